@@ -1,0 +1,145 @@
+//! What a configured metric says about itself. Checks, summaries, gates and docs all read this.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::{Role, digest};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    /// What a row must have. The runner checks these, so a metric is never called without them.
+    #[serde(skip)]
+    pub inputs: Vec<Input>,
+    /// Equal signatures mean comparable scores. See [`signature`].
+    pub signature: String,
+    #[serde(default)]
+    pub shape: Shape,
+    /// A value outside it is a row error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scale: Option<Scale>,
+    pub higher_is_better: bool,
+    /// A score at least this good passes, and the summary adds a pass rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<f64>,
+    /// A severity at least this high is a defect, and the summary adds a defect rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub defect_at: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pooling: Option<Pooling>,
+    #[serde(skip)]
+    pub turns: Turns,
+}
+
+impl Description {
+    /// An unbounded, continuous score for which higher is better.
+    pub fn new(signature: String, roles: &[Role]) -> Self {
+        let inputs = roles.iter().copied().map(Input::Role).collect();
+        Description { inputs, signature, higher_is_better: true, ..Default::default() }
+    }
+
+    pub fn scaled(self, shape: Shape, low: f64, high: f64) -> Self {
+        Description { shape, scale: Some(Scale(low, high)), ..self }
+    }
+
+    pub fn lower_is_better(self) -> Self {
+        Description { higher_is_better: false, ..self }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Input {
+    Role(Role),
+    /// Any name or dotted path that [`crate::Row::path`] resolves.
+    Column(String),
+}
+
+impl Input {
+    pub fn name(&self) -> &str {
+        match self {
+            Input::Role(role) => role.name(),
+            Input::Column(name) => name,
+        }
+    }
+}
+
+/// The kind of value, which decides the method for its interval.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    /// Decided from the values, for users' own metrics.
+    #[default]
+    Unknown,
+    Continuous,
+    /// Whole numbers on a scale.
+    Rating,
+    PassFail,
+    Label,
+    /// Labels of the form `expected → predicted`, shown as a table.
+    Confusion,
+}
+
+/// The lowest and highest possible score.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Scale(pub f64, pub f64);
+
+impl Scale {
+    pub fn contains(self, value: f64) -> bool {
+        (self.0..=self.1).contains(&value)
+    }
+
+    pub fn width(self) -> f64 {
+        self.1 - self.0
+    }
+}
+
+/// How a chat becomes one score.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Turns {
+    /// Each assistant turn is scored, and the row gets the mean.
+    #[default]
+    Mean,
+    Worst,
+    /// The metric reads the chat itself, once.
+    Whole,
+}
+
+/// Names the formula that turns summed counts into a corpus score. It is data, so that a stored
+/// run can be sliced, resampled and merged without its pipeline.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pooling {
+    pub formula: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<f64>,
+    /// The corpus score is the metric, as for F-beta, so tables and gates use it, not the mean.
+    #[serde(default)]
+    pub leads: bool,
+}
+
+/// `kind@revision`, then each setting that is not null. Long values are replaced by a digest.
+///
+/// Raise `revision` whenever the same settings would give other scores.
+pub fn signature(kind: &str, revision: u32, settings: &impl Serialize) -> String {
+    let mut parts = Vec::new();
+    if let Ok(Json::Object(settings)) = serde_json::to_value(settings) {
+        for (key, value) in settings.iter().filter(|(_, value)| !value.is_null()) {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let plain = text.len() <= 64 && !text.contains(['|', '\n']);
+            parts.push(format!("|{key}:{}", if plain { text } else { digest(text.as_bytes()) }));
+        }
+    }
+    parts.sort();
+    format!("{kind}@{revision}{}", parts.concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_signature_ignores_order_and_unset_options() {
+        let settings = json!({"tokenizer": "unicode", "stem": true, "limit": null});
+        assert_eq!(signature("rougeL", 1, &settings), "rougeL@1|stem:true|tokenizer:unicode");
+    }
+}

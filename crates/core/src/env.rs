@@ -1,0 +1,86 @@
+//! Environment variables, passed around as a value so that `.env` never changes the process.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+
+const SECRET_WORDS: [&str; 7] =
+    ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIAL", "WEBHOOK"];
+
+/// Shorter values, such as the `mock` given to a local server, would blank out ordinary words.
+const SHORTEST_SECRET: usize = 8;
+
+#[derive(Clone, Default)]
+pub struct Env {
+    variables: BTreeMap<String, String>,
+    /// Longest first, so that a secret which contains another is removed whole.
+    secrets: Vec<String>,
+}
+
+impl Env {
+    /// Later pairs win over earlier ones.
+    pub fn new(pairs: impl IntoIterator<Item = (String, String)>) -> Self {
+        let mut env = Env { variables: pairs.into_iter().collect(), secrets: Vec::new() };
+        let names: Vec<_> =
+            env.variables.keys().filter(|name| Env::looks_secret(name)).cloned().collect();
+        names.iter().for_each(|name| env.mark_secret(name));
+        env
+    }
+
+    /// The variable's value. An empty one counts as unset, as in `${VAR:-default}`.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.variables.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    pub fn looks_secret(name: &str) -> bool {
+        let name = name.to_ascii_uppercase();
+        name.split('_').any(|part| SECRET_WORDS.iter().any(|word| part.ends_with(word)))
+    }
+
+    /// Treats a variable as a secret whatever its name, as `api_key_env` asks.
+    pub fn mark_secret(&mut self, name: &str) {
+        if let Some(value) =
+            self.get(name).map(str::trim).filter(|value| value.len() >= SHORTEST_SECRET)
+        {
+            self.secrets.push(value.to_owned());
+            self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        }
+    }
+
+    /// The text without the value of any secret variable. Use it on all that is stored or shown.
+    pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.secrets.iter().fold(text.into(), |text, secret| {
+            if text.contains(secret) { text.replace(secret, "[redacted]").into() } else { text }
+        })
+    }
+}
+
+impl fmt::Debug for Env {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.variables.keys()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_removed_and_other_values_kept() {
+        let pairs = [
+            ("OPENAI_API_KEY", "sk-1234567890"),
+            ("MAX_TOKENS", "12345678"),
+            ("ODD", "hunter2hunter2"),
+        ];
+        let mut env = Env::new(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        env.mark_secret("ODD");
+        assert_eq!(
+            env.redact("sk-1234567890 hunter2hunter2 12345678"),
+            "[redacted] [redacted] 12345678"
+        );
+    }
+}

@@ -1,0 +1,90 @@
+//! What a column means to a metric.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The part that a column plays in a row.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Id,
+    Query,
+    Response,
+    GroundTruth,
+    Context,
+    Messages,
+    ToolCalls,
+    ToolDefinitions,
+}
+
+impl Role {
+    pub const ALL: [Role; 8] = [
+        Role::Id,
+        Role::Query,
+        Role::Response,
+        Role::GroundTruth,
+        Role::Context,
+        Role::Messages,
+        Role::ToolCalls,
+        Role::ToolDefinitions,
+    ];
+
+    /// The role's own name, then its usual other names.
+    pub fn names(self) -> &'static [&'static str] {
+        match self {
+            Role::Id => &["id"],
+            Role::Query => &["query", "question", "input"],
+            Role::Response => &["response", "answer", "output"],
+            Role::GroundTruth => &["ground_truth", "reference", "expected"],
+            Role::Context => &["context", "contexts"],
+            Role::Messages => &["messages", "conversation"],
+            Role::ToolCalls => &["tool_calls"],
+            Role::ToolDefinitions => &["tool_definitions"],
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.names()[0]
+    }
+
+    /// The role that goes by `name`, in any spelling.
+    pub fn named(name: &str) -> Option<Role> {
+        Role::ALL.into_iter().find(|role| role.names().iter().any(|own| same_name(own, name)))
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Whether two column names differ only in case and word separators, as `Ground Truth`,
+/// `groundTruth` and `ground_truth` do.
+pub fn same_name(a: &str, b: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = char> {
+        name.chars()
+            .filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-'))
+            .flat_map(char::to_lowercase)
+    }
+    // A leading underscore marks a different column, such as a database's `_id`.
+    a.starts_with('_') == b.starts_with('_') && letters(a).eq(letters(b))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_match_in_any_spelling() {
+        assert_eq!(Role::named(" Ground Truth"), Some(Role::GroundTruth));
+        assert_eq!(Role::named("toolCalls"), Some(Role::ToolCalls));
+        assert_eq!(Role::named("ANSWER"), Some(Role::Response));
+        assert_eq!(Role::named("answer_v2"), None);
+        assert_eq!(Role::named("_id"), None);
+    }
+}

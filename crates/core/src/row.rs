@@ -1,0 +1,199 @@
+//! A row as metrics, templates and users' functions see it.
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Value as Json};
+
+use crate::{Cell, Role, same_name};
+
+/// Columns under their own names, and the roles that some of them play.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Row<'a> {
+    columns: Vec<(Cow<'a, str>, Option<Cell<'a>>)>,
+    roles: [Option<Cell<'a>>; Role::ALL.len()],
+}
+
+impl<'a> Row<'a> {
+    /// A row with no roles yet. A column that the dataset has and this row lacks is `None`.
+    pub fn new(columns: Vec<(Cow<'a, str>, Option<Cell<'a>>)>) -> Self {
+        Row { columns, roles: Default::default() }
+    }
+
+    /// A row from a JSON object, in which each role is the first key that has one of its names.
+    pub fn from_object(object: &Map<String, Json>) -> Row<'static> {
+        let columns =
+            object.iter().map(|(name, value)| (name.clone().into(), Cell::from_json(value)));
+        let mut row = Row::new(columns.collect());
+        for role in Role::ALL {
+            let cell = role.names().iter().find_map(|name| row.column(name)).cloned();
+            row.set_role(role, cell);
+        }
+        row
+    }
+
+    pub fn set_role(&mut self, role: Role, cell: Option<Cell<'a>>) {
+        self.roles[role as usize] = cell;
+    }
+
+    /// Sets a role under all of its names, so that nothing can read a stale column for it.
+    pub fn give(&mut self, role: Role, cell: Option<Cell<'a>>) {
+        for (name, stale) in &mut self.columns {
+            if role.names().iter().any(|own| same_name(own, name)) {
+                stale.clone_from(&cell);
+            }
+        }
+        self.set_role(role, cell);
+    }
+
+    /// Adds a column, or replaces the one of that name.
+    pub fn set_column(&mut self, name: Cow<'a, str>, cell: Option<Cell<'a>>) {
+        match self.columns.iter_mut().find(|(own, _)| *own == name) {
+            Some(column) => column.1 = cell,
+            None => self.columns.push((name, cell)),
+        }
+    }
+
+    pub fn role(&self, role: Role) -> Option<&Cell<'a>> {
+        self.roles[role as usize].as_ref()
+    }
+
+    pub fn text(&self, role: Role) -> Option<&str> {
+        self.role(role).map(Cell::as_str)
+    }
+
+    /// A role that may be a list, as its items. Empty when the row lacks it.
+    pub fn texts(&self, role: Role) -> Vec<Cow<'_, str>> {
+        self.role(role).map(Cell::texts).unwrap_or_default()
+    }
+
+    /// The value that `name` stands for: a column, else a role by any of its names.
+    pub fn get(&self, name: &str) -> Option<&Cell<'a>> {
+        match self.columns.iter().find(|(own, _)| own == name) {
+            Some((_, cell)) => cell.as_ref(),
+            None => {
+                Role::named(name).and_then(|role| self.role(role)).or_else(|| self.column(name))
+            }
+        }
+    }
+
+    /// Like [`Row::get`], and `a.b.0` also reaches into a cell that holds JSON.
+    pub fn path(&self, path: &str) -> Option<Cell<'_>> {
+        if let Some(cell) = self.get(path) {
+            return Some(cell.borrowed());
+        }
+        // A column's own name may hold dots, so the longest prefix that is a column wins.
+        let (cell, rest) = path
+            .rmatch_indices('.')
+            .find_map(|(dot, _)| Some((self.get(&path[..dot])?, &path[dot + 1..])))?;
+        let root = cell.structure()?;
+        let value = rest.split('.').try_fold(&root, |value, step| match value {
+            Json::Array(items) => items.get(step.parse::<usize>().ok()?),
+            _ => value.get(step),
+        })?;
+        Cell::from_json(value)
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = (&str, Option<&Cell<'a>>)> {
+        self.columns.iter().map(|(name, cell)| (name.as_ref(), cell.as_ref()))
+    }
+
+    /// Every present column, then every role under those of its names that no column has.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &Cell<'a>)> {
+        let roles = Role::ALL
+            .into_iter()
+            .filter_map(|role| Some((role, self.role(role)?)))
+            .flat_map(|(role, cell)| role.names().iter().map(move |name| (*name, cell)))
+            .filter(|(name, _)| self.columns.iter().all(|(own, _)| own != name));
+        self.columns().filter_map(|(name, cell)| Some((name, cell?))).chain(roles)
+    }
+
+    /// The JSON value that templates and functions get for `name`. Text that spells a list or a
+    /// chat is parsed where the name is a role that needs one.
+    pub fn value(&self, name: &str) -> Option<Json> {
+        let cell = self.get(name)?;
+        let parsed = match (cell, Role::named(name)) {
+            (Cell::Text(_), Some(Role::Messages | Role::ToolCalls | Role::ToolDefinitions)) => {
+                cell.structure()
+            }
+            (Cell::Text(text), Some(Role::GroundTruth | Role::Context))
+                if cell.texts() != [text.as_ref()] =>
+            {
+                cell.structure()
+            }
+            _ => None,
+        };
+        Some(parsed.unwrap_or_else(|| cell.to_json()))
+    }
+
+    /// All of [`Row::variables`] as one JSON object.
+    pub fn to_object(&self) -> Map<String, Json> {
+        self.variables()
+            .filter_map(|(name, _)| Some((name.to_owned(), self.value(name)?)))
+            .collect()
+    }
+
+    pub fn borrowed(&self) -> Row<'_> {
+        Row {
+            columns: self
+                .columns()
+                .map(|(name, cell)| (name.into(), cell.map(Cell::borrowed)))
+                .collect(),
+            roles: self.roles.each_ref().map(|cell| cell.as_ref().map(Cell::borrowed)),
+        }
+    }
+
+    pub fn into_owned(self) -> Row<'static> {
+        let columns = self.columns.into_iter();
+        Row {
+            columns: columns
+                .map(|(name, cell)| (name.into_owned().into(), cell.map(Cell::into_owned)))
+                .collect(),
+            roles: self.roles.map(|cell| cell.map(Cell::into_owned)),
+        }
+    }
+
+    fn column(&self, name: &str) -> Option<&Cell<'a>> {
+        self.columns.iter().find(|(own, _)| same_name(own, name))?.1.as_ref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn row(value: Json) -> Row<'static> {
+        Row::from_object(value.as_object().unwrap())
+    }
+
+    #[test]
+    fn a_role_answers_to_all_its_free_names() {
+        let row = row(json!({"question": "Why?", "answer": "Because", "output": "raw"}));
+        assert_eq!(row.get("query").unwrap().as_str(), "Why?");
+        assert_eq!(row.get("response").unwrap().as_str(), "Because");
+        assert_eq!(row.get("output").unwrap().as_str(), "raw");
+    }
+
+    #[test]
+    fn a_given_role_hides_stale_columns() {
+        let mut row = row(json!({"Answer": "old", "output": "older"}));
+        row.give(Role::Response, Some("new".into()));
+        assert!(row.to_object().values().all(|value| value == "new"));
+    }
+
+    #[test]
+    fn paths_reach_into_json() {
+        let row = row(json!({"a.b": {"c": [1, {"d": "deep"}]}, "text": "{\"k\": 2}"}));
+        assert_eq!(row.path("a.b.c.1.d").unwrap().as_str(), "deep");
+        assert_eq!(row.path("text.k").unwrap().as_str(), "2");
+        assert_eq!(row.path("a.b.x"), None);
+    }
+
+    #[test]
+    fn only_list_roles_parse_their_text() {
+        let row = row(json!({"contexts": "[\"a\"]", "response": "[\"a\"]"}));
+        assert_eq!(row.value("context"), Some(json!(["a"])));
+        assert_eq!(row.value("response"), Some(json!("[\"a\"]")));
+    }
+}
