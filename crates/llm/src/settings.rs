@@ -1,0 +1,127 @@
+//! The `[models.NAME]` table of a pipeline.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use evalpipe_core::{Env, OptionError};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json};
+
+/// A model, where it is served and how fast it may be called.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelSettings {
+    /// The API that the server speaks.
+    pub provider: Provider,
+    /// The model's name; on Azure, the deployment's.
+    pub model: Option<String>,
+    /// The server's address. By default the provider's usual variable, or else its public API.
+    pub base_url: Option<String>,
+    /// The name of the environment variable that holds the key.
+    pub api_key_env: Option<String>,
+    /// Azure's `api-version`, or Anthropic's `anthropic-version`.
+    pub api_version: Option<String>,
+    /// The most requests in flight at once. The default is 16.
+    pub concurrency: Option<usize>,
+    /// The endpoint's request limit. Without it, the limit is found from the server's refusals.
+    pub requests_per_minute: Option<f64>,
+    /// The endpoint's limit on input and output tokens together.
+    pub tokens_per_minute: Option<f64>,
+    /// The deadline of one attempt, such as "60s" or "2m", or a number of seconds.
+    pub timeout: Option<Timeout>,
+    /// Sends judge calls through the provider's batch API: half the price, within a day.
+    pub batch: bool,
+    /// The price of a million input tokens.
+    pub input_price: Option<f64>,
+    /// The price of a million input tokens that the provider had cached; by default `input_price`.
+    pub cached_input_price: Option<f64>,
+    /// The price of a million output tokens.
+    pub output_price: Option<f64>,
+    /// Parameters for every request, such as `{ temperature = 0 }`. A prompt file's own win.
+    pub parameters: Map<String, Json>,
+    /// Further HTTP headers, as gateways ask for.
+    pub headers: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Provider {
+    /// OpenAI and every compatible server, such as Ollama, vLLM and llama.cpp.
+    #[default]
+    #[serde(rename = "openai")]
+    OpenAi,
+    /// Azure OpenAI.
+    #[serde(alias = "azure_openai")]
+    Azure,
+    /// Anthropic's Messages API.
+    Anthropic,
+    /// Google's Gemini API.
+    Gemini,
+    /// Azure AI Content Safety, for the content-risk metrics only.
+    AzureContentSafety,
+}
+
+impl Provider {
+    pub fn name(self) -> &'static str {
+        match self {
+            Provider::OpenAi => "openai",
+            Provider::Azure => "azure",
+            Provider::Anthropic => "anthropic",
+            Provider::Gemini => "gemini",
+            Provider::AzureContentSafety => "azure_content_safety",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a duration such as \"60s\", or a number of seconds")]
+pub enum Timeout {
+    Seconds(f64),
+    Text(String),
+}
+
+impl Timeout {
+    pub(crate) fn duration(&self) -> Result<Duration, OptionError> {
+        let duration = match self {
+            Timeout::Seconds(seconds) => Duration::try_from_secs_f64(*seconds).ok(),
+            Timeout::Text(text) => parse_duration(text),
+        };
+        duration.filter(|duration| (1..=86_400_000).contains(&duration.as_millis())).ok_or_else(
+            || {
+                OptionError::at(
+                    "timeout",
+                    "`timeout` must be a duration of at most a day, such as \"60s\" or \"2m\"",
+                )
+            },
+        )
+    }
+}
+
+/// Reads `1.5`, `38s`, `250ms` or `6m0s`. A bare number is seconds.
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    let text = text.trim().to_ascii_lowercase();
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => text.parse::<jiff::SignedDuration>().ok()?.try_into().ok(),
+    }
+}
+
+impl ModelSettings {
+    /// The model of a pipeline with no `[models]` table, if the environment describes one.
+    /// Its name may be missing, since a prompt file can supply it.
+    pub fn from_env(env: &Env) -> Option<ModelSettings> {
+        let text = |name| env.get(name).map(|value| value.trim().to_owned());
+        let azure = env.get("AZURE_OPENAI_ENDPOINT").map(|_| ModelSettings {
+            provider: Provider::Azure,
+            model: text("AZURE_OPENAI_DEPLOYMENT_NAME").or_else(|| text("EVALPIPE_MODEL")),
+            api_version: text("AZURE_OPENAI_API_VERSION"),
+            ..ModelSettings::default()
+        });
+        let openai = env
+            .get("OPENAI_API_KEY")
+            .or(env.get("OPENAI_BASE_URL"))
+            .map(|_| ModelSettings { model: text("EVALPIPE_MODEL"), ..ModelSettings::default() });
+        azure.or(openai)
+    }
+}
