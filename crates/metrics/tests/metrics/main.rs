@@ -1,0 +1,3 @@
+mod catalogue;
+mod published;
+mod support;

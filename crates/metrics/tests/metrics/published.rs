@@ -1,0 +1,109 @@
+//! Real model outputs against the reference packages' scores. The texts belong to others, so they
+//! are read from beside the repository, and these tests pass idly where they are absent.
+
+use std::path::Path;
+
+use serde_json::Value as Json;
+
+use crate::support::{build, close, outcomes, pool, read_lines};
+
+struct Set {
+    name: String,
+    rows: Vec<Json>,
+    expected: Vec<Json>,
+    corpus: Json,
+}
+
+fn sets() -> Vec<Set> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/cases/texts");
+    let files = std::fs::read_dir(&folder).into_iter().flatten().map(Result::unwrap);
+    let names = files.filter_map(|file| {
+        Some(file.file_name().to_str()?.strip_suffix(".expected.jsonl")?.to_owned())
+    });
+    let read = |name: String| {
+        let path = |ending| folder.join(format!("{name}.{ending}"));
+        let corpus = serde_json::from_slice(&std::fs::read(path("corpus.json")).unwrap()).unwrap();
+        let (rows, expected) = (read_lines(&path("jsonl")), read_lines(&path("expected.jsonl")));
+        Set { name, rows, expected, corpus }
+    };
+    names.map(read).collect()
+}
+
+fn is_ascii(row: &Json) -> bool {
+    ["response", "ground_truth"].iter().all(|role| row[role].as_str().unwrap().is_ascii())
+}
+
+/// The ids of the chosen rows on which `spec` differs from the expected `key`, and how many were
+/// compared. Where every row is compared, so is the corpus score.
+fn differences(
+    sets: &[Set],
+    spec: &str,
+    key: &str,
+    chosen: fn(&Json) -> bool,
+) -> (Vec<String>, usize) {
+    let (metric, mut wrong, mut compared) = (build(spec), Vec::new(), 0);
+    for set in sets {
+        let pairs = set.rows.iter().zip(&set.expected);
+        let (rows, expected): (Vec<_>, Vec<_>) = pairs
+            .filter(|(row, expected)| chosen(row) && expected[key].is_number())
+            .map(|(row, expected)| (row.clone(), &expected[key]))
+            .unzip();
+        let actual = outcomes(&*metric, &rows);
+        for ((row, actual), expected) in rows.iter().zip(&actual).zip(expected) {
+            if !close(actual.number(), expected) {
+                wrong.push(format!(
+                    "{} {}: {:?}, not {expected}",
+                    set.name,
+                    row["id"],
+                    actual.number()
+                ));
+            }
+        }
+        compared += rows.len();
+        if let Some(corpus) = set.corpus.get(key).filter(|_| rows.len() == set.rows.len()) {
+            assert!(close(pool(&*metric, &actual), &corpus["score"]), "{spec} on {}", set.name);
+        }
+    }
+    assert!(sets.is_empty() || compared > 0, "nothing has `{key}`");
+    (wrong, compared)
+}
+
+fn assert_equal(sets: &[Set], spec: &str, key: &str, chosen: fn(&Json) -> bool) {
+    let (wrong, _) = differences(sets, spec, key, chosen);
+    assert!(
+        wrong.is_empty(),
+        "{spec} differs on {}: {:#?}",
+        wrong.len(),
+        &wrong[..wrong.len().min(5)]
+    );
+}
+
+/// With the reference's tokenizer on every row, and by default on ASCII.
+fn assert_parity(sets: &[Set], name: &str, options: &str, key: &str) {
+    assert_equal(sets, &format!("{name} {{ tokenizer = 'reference', {options} }}"), key, |_| true);
+    assert_equal(sets, &format!("{name} {{ {options} }}"), key, is_ascii);
+}
+
+#[test]
+fn squad_metrics_equal_the_reference() {
+    let sets = sets();
+    assert_parity(&sets, "f1_score", "", "f1");
+    assert_parity(&sets, "exact_match", "", "exact_match");
+}
+
+#[test]
+fn bleu_equals_sacrebleu() {
+    let sets = sets();
+    assert_parity(&sets, "bleu", "", "bleu");
+    assert_equal(&sets, "bleu { tokenizer = 'zh' }", "bleu_zh", |_| true);
+    assert_equal(&sets, "bleu { tokenizer = 'char' }", "bleu_char", |_| true);
+}
+
+#[test]
+fn rouge_equals_rouge_score() {
+    let sets = sets();
+    for name in ["rouge1", "rouge2", "rougeL", "rougeLsum"] {
+        assert_parity(&sets, name, "", name);
+        assert_parity(&sets, name, "stem = true", &format!("{name}_stem"));
+    }
+}
