@@ -25,6 +25,15 @@ impl Interval {
         let margin = student_quantile(count.checked_sub(1)?)? * variance_of_mean.sqrt();
         margin.is_finite().then_some(Interval(center - margin, center + margin))
     }
+
+    /// The middle 95% of `draws` resampled values, by the ranks at which a p-value reaches 0.05.
+    /// Draws that gave no value count as lying in both tails.
+    pub(crate) fn middle(values: &mut [f64], draws: usize) -> Option<Self> {
+        let outside = ((draws + 1) / 40).checked_sub(draws - values.len() + 1)?;
+        let last = values.len() - 1;
+        let mut at = |rank| *values.select_nth_unstable_by(rank, f64::total_cmp).1;
+        Some(Interval(at(outside), at(last - outside)))
+    }
 }
 
 /// The lowest and highest possible score.
@@ -38,6 +47,34 @@ impl Scale {
 
     pub(crate) fn clip(self, value: f64) -> f64 {
         value.max(self.0).min(self.1)
+    }
+
+    /// Whether a score can be stated as a share of this scale.
+    pub(crate) fn is_bounded(&self) -> bool {
+        self.width().is_finite() && self.width() > 0.0
+    }
+}
+
+/// The sign that turns `candidate - baseline` into a worsening.
+pub(crate) fn worsening(higher_is_better: bool) -> f64 {
+    if higher_is_better { -1.0 } else { 1.0 }
+}
+
+/// `to - from`, or zero when they differ by rounding alone.
+pub(crate) fn change(from: f64, to: f64) -> f64 {
+    let change = to - from;
+    if change.abs() < 1e-13 * from.abs().max(to.abs()) { 0.0 } else { change }
+}
+
+/// The Euclidean length, safe from overflow and underflow.
+pub(crate) fn norm(values: impl Iterator<Item = f64> + Clone) -> f64 {
+    let largest = values.clone().fold(f64::MIN_POSITIVE, |most, value| most.max(value.abs()));
+    largest * values.map(|value| (value / largest).powi(2)).sum::<f64>().sqrt()
+}
+
+pub(crate) fn add(sums: &mut [f64], values: &[f64]) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum += value;
     }
 }
 
@@ -73,27 +110,27 @@ pub(crate) fn variance(values: &[f64]) -> f64 {
     covariance(values, values)
 }
 
-/// The independent units of a dataset: its groups, or else its rows.
+/// The independent units that some rows form: their groups, or else the rows themselves.
 pub(crate) struct Units {
     of_row: Option<Vec<u32>>,
     pub count: usize,
 }
 
 impl Units {
-    pub fn new(rows: usize, groups: Groups) -> Self {
-        let Some(groups) = groups else { return Units { of_row: None, count: rows } };
-        assert_eq!(groups.len(), rows, "every row needs a group");
+    pub fn new(rows: impl Iterator<Item = usize>, groups: Groups) -> Self {
+        let Some(groups) = groups else { return Units { of_row: None, count: rows.count() } };
         // Renumbering keeps the cost of a small slice independent of the whole dataset's size.
-        let mut numbers = std::collections::HashMap::new();
-        let renumber = |group| {
+        let mut numbers = foldhash::HashMap::default();
+        let renumber = |row: usize| {
             let next = numbers.len() as u32;
-            *numbers.entry(group).or_insert(next)
+            *numbers.entry(groups[row]).or_insert(next)
         };
-        let of_row = groups.iter().copied().map(renumber).collect();
+        let of_row = rows.map(renumber).collect();
         Units { of_row: Some(of_row), count: numbers.len() }
     }
 
-    pub fn of(&self, row: usize) -> usize {
-        self.of_row.as_ref().map_or(row, |units| units[row] as usize)
+    /// The unit of the row at this position among those given to `new`.
+    pub fn of(&self, position: usize) -> usize {
+        self.of_row.as_ref().map_or(position, |units| units[position] as usize)
     }
 }

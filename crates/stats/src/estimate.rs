@@ -21,9 +21,7 @@ impl Kind {
         let all = |test: fn(f64) -> bool| scores.iter().flatten().all(|&score| test(score));
         match scale {
             None | Some(Scale(0.0, 1.0)) if all(|x| x == 0.0 || x == 1.0) => Kind::PassFail,
-            Some(scale) if scale.width().is_finite() && all(|x| x.fract() == 0.0) => {
-                Kind::Rating(scale)
-            }
+            Some(scale) if scale.is_bounded() && all(|x| x.fract() == 0.0) => Kind::Rating(scale),
             _ => Kind::Continuous,
         }
     }
@@ -31,6 +29,7 @@ impl Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
+    /// For a corpus metric, its corpus score.
     pub mean: f64,
     /// `None` for one continuous score, or one group.
     pub ci: Option<Interval>,
@@ -44,13 +43,11 @@ pub fn estimate(scores: &[Option<f64>], kind: Kind, groups: Groups) -> Option<Es
     if values.is_empty() {
         return None;
     }
-    let ci = match groups {
-        None => independent(&values, kind),
-        Some(groups) => {
-            let scored = groups.iter().zip(scores).filter(|(_, score)| score.is_some());
-            let groups: Vec<u32> = scored.map(|(&group, _)| group).collect();
-            clustered(&values, kind, &Units::new(values.len(), Some(&groups)))
-        }
+    let units = Units::new((0..scores.len()).filter(|&row| scores[row].is_some()), groups);
+    let ci = if units.count == values.len() {
+        independent(&values, kind)
+    } else {
+        clustered(&values, kind, &units)
     };
     Some(Estimate { mean: mean(&values), ci, n: values.len() })
 }
@@ -80,9 +77,6 @@ fn independent(values: &[f64], kind: Kind) -> Option<Interval> {
 }
 
 fn clustered(values: &[f64], kind: Kind, units: &Units) -> Option<Interval> {
-    if units.count == values.len() {
-        return independent(values, kind);
-    }
     let center = mean(values);
     let mut residuals = vec![0.0; units.count];
     for (row, value) in values.iter().enumerate() {

@@ -5,8 +5,28 @@
 //! - [`Groups`] marks rows that are not independent.
 //! - The same `seed` gives the same result on any number of threads.
 
+mod agreement;
 mod basics;
+mod bootstrap;
+mod corpus;
+mod drift;
+mod early_stop;
 mod estimate;
+mod flips;
+mod gate;
+mod paired;
+mod random;
+mod swaps;
 
+pub use agreement::{Agreement, agreement, corrected_mean};
 pub use basics::{Groups, Interval, Scale};
+pub use corpus::{Counts, Formula, corpus_estimate};
+pub use drift::{Drift, DriftStatus};
+pub use early_stop::EarlyStop;
 pub use estimate::{Estimate, Kind, estimate, wilson};
+pub use gate::{
+    Bound, BoundGate, BoundReason, DropGate, DropReason, DropResult, MAX_MISSING, Outcome, Policy,
+    check_drops,
+};
+pub use paired::{Difference, Paired, Scores, Verdict, compare};
+pub use random::shuffled;

@@ -1,0 +1,200 @@
+//! Whether a stream of scores has become worse than a reference, however long it is watched.
+//!
+//! Scores become losses from 0 to 1. The reference gives a ceiling on its true mean loss, once.
+//! Gamblers then bet that the stream's losses exceed that ceiling. Each window adds a little new
+//! money, one unit over all time, so their wealth reaches `1 / risk` with a chance of at most `risk`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::basics::{Scale, mean};
+
+/// Shares of wealth to stake. Large ones win fast on a large change, small ones on a slight one.
+const STAKES: [f64; 9] = [0.9, 0.6, 0.35, 0.2, 0.1, 0.05, 0.025, 0.01, 0.004];
+/// The share of alpha spent on the ceiling, which decides the smallest change that can be seen.
+const CEILING_SHARE: f64 = 0.8;
+/// Half of the new money arrives within this many windows.
+const HALF_SPENT: f64 = 100.0;
+/// A recovery is judged on at least this many rows, so that one lucky window is not announced.
+const RECOVERY_ROWS: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DriftStatus {
+    Steady,
+    /// This window raised the alarm.
+    Drifted,
+    StillDrifted,
+    /// This window ended the alarm.
+    Recovered,
+}
+
+/// One metric's test. Its size is fixed, and it continues exactly after being saved and loaded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drift {
+    /// The scores whose losses are 0 and 1.
+    best: f64,
+    worst: f64,
+    reference_loss: f64,
+    ceiling: f64,
+    risk: f64,
+    windows: u64,
+    wealth: [f64; STAKES.len()],
+    /// During an alarm, the rows not yet judged for a recovery.
+    alarm: Option<Pending>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Pending {
+    rows: usize,
+    loss: f64,
+}
+
+impl Drift {
+    /// `alpha` is the chance of ever raising a false alarm: divide it among the metrics watched.
+    /// Without a scale, scores are clipped to the reference's range. `None` for an empty reference.
+    pub fn new(
+        reference: &[f64],
+        scale: Option<Scale>,
+        higher_is_better: bool,
+        alpha: f64,
+    ) -> Option<Self> {
+        let range = observed_range(reference)?;
+        let Scale(low, high) = scale.filter(Scale::is_bounded).unwrap_or(range);
+        let (best, worst) = if higher_is_better { (high, low) } else { (low, high) };
+        let losses: Vec<f64> = reference.iter().map(|&score| loss(score, best, worst)).collect();
+        Some(Drift {
+            best,
+            worst,
+            reference_loss: mean(&losses),
+            ceiling: ceiling(&losses, alpha * CEILING_SHARE),
+            risk: alpha * (1.0 - CEILING_SHARE),
+            windows: 0,
+            wealth: [0.0; STAKES.len()],
+            alarm: None,
+        })
+    }
+
+    /// Takes the next window's scores. Windows may have any size.
+    pub fn push(&mut self, window: &[f64]) -> DriftStatus {
+        let losses: Vec<f64> = window.iter().map(|&x| loss(x, self.best, self.worst)).collect();
+        match self.alarm {
+            Some(pending) => self.look_for_recovery(pending, &losses),
+            None if losses.is_empty() => DriftStatus::Steady,
+            None => self.look_for_drift(&losses),
+        }
+    }
+
+    pub fn is_drifted(&self) -> bool {
+        self.alarm.is_some()
+    }
+
+    /// A stream whose mean is no worse than this raises no alarm. A larger reference tightens it.
+    pub fn tolerated_mean(&self) -> f64 {
+        self.best + self.ceiling * (self.worst - self.best)
+    }
+
+    fn look_for_drift(&mut self, losses: &[f64]) -> DriftStatus {
+        let age = HALF_SPENT + self.windows as f64;
+        let new_money = HALF_SPENT / (age * (age + 1.0));
+        self.windows += 1;
+        for (wealth, stake) in self.wealth.iter_mut().zip(STAKES) {
+            let returns = losses.iter().map(|loss| loss / self.ceiling - 1.0);
+            *wealth = (*wealth + new_money) * growth(stake, returns);
+        }
+        if !is_rich(self.wealth, self.risk) {
+            return DriftStatus::Steady;
+        }
+        self.wealth = [0.0; STAKES.len()];
+        self.alarm = Some(Pending::default());
+        DriftStatus::Drifted
+    }
+
+    fn look_for_recovery(&mut self, mut pending: Pending, losses: &[f64]) -> DriftStatus {
+        pending.rows += losses.len();
+        pending.loss += losses.iter().sum::<f64>();
+        if pending.rows >= RECOVERY_ROWS {
+            if pending.loss / pending.rows as f64 <= self.reference_loss.midpoint(self.ceiling) {
+                self.alarm = None;
+                return DriftStatus::Recovered;
+            }
+            pending = Pending::default();
+        }
+        self.alarm = Some(pending);
+        DriftStatus::StillDrifted
+    }
+}
+
+fn loss(score: f64, best: f64, worst: f64) -> f64 {
+    ((score - best) / (worst - best)).clamp(0.0, 1.0)
+}
+
+fn observed_range(scores: &[f64]) -> Option<Scale> {
+    let low = scores.iter().copied().reduce(f64::min)?;
+    let high = scores.iter().copied().reduce(f64::max)?;
+    let margin = if low == high { low.abs().max(1.0) } else { 0.0 };
+    Some(Scale(low - margin, high + margin))
+}
+
+/// The factor by which wealth grows when `stake` of it is bet on each return, none below -1.
+fn growth(stake: f64, returns: impl Iterator<Item = f64>) -> f64 {
+    returns.map(|gain| (stake * gain).ln_1p()).sum::<f64>().exp()
+}
+
+fn is_rich(wealth: [f64; STAKES.len()], risk: f64) -> bool {
+    wealth.iter().sum::<f64>() * risk >= STAKES.len() as f64
+}
+
+/// The lowest mean loss that betting on the reference refutes, wrongly with a chance of `risk`.
+fn ceiling(losses: &[f64], risk: f64) -> f64 {
+    let (mut plausible, mut refuted) = (mean(losses), 1.0);
+    for _ in 0..24 {
+        let claim = plausible.midpoint(refuted);
+        let returns = losses.iter().map(|loss| (claim - loss) / (1.0 - claim));
+        if is_rich(STAKES.map(|stake| growth(stake, returns.clone())), risk) {
+            refuted = claim;
+        } else {
+            plausible = claim;
+        }
+    }
+    refuted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{DriftStatus::*, *};
+
+    fn window(passes_in_ten: usize) -> Vec<f64> {
+        (0..200).map(|row| f64::from(row % 10 < passes_in_ten)).collect()
+    }
+
+    #[test]
+    fn an_alarm_is_raised_once_and_ends_across_restarts() {
+        let mut unbroken = Drift::new(&window(9), Some(Scale(0.0, 1.0)), true, 0.05).unwrap();
+        let mut saved = serde_json::to_string(&unbroken).unwrap();
+        let steps = [
+            (9, Steady),
+            (10, Steady),
+            (0, Drifted),
+            (5, StillDrifted),
+            (9, Recovered),
+            (9, Steady),
+        ];
+        for (passes, expected) in steps {
+            let mut restarted: Drift = serde_json::from_str(&saved).unwrap();
+            assert_eq!(restarted.push(&window(passes)), expected);
+            unbroken.push(&window(passes));
+            assert_eq!(restarted, unbroken);
+            saved = serde_json::to_string(&restarted).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_constant_reference_without_a_scale_follows_the_direction() {
+        assert_eq!(Drift::new(&[], None, true, 0.05), None);
+        let mut drift = Drift::new(&[0.0; 200], None, false, 0.05).unwrap();
+        assert_eq!(drift.push(&[]), Steady);
+        assert_eq!(drift.push(&[0.0; 100_000]), Steady);
+        assert_eq!(drift.push(&[-1.0; 200]), Steady);
+        assert_eq!(drift.push(&[1.0; 100_000]), Drifted);
+    }
+}

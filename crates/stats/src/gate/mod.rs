@@ -1,0 +1,31 @@
+//! Gates: whether a run may pass. Missing scores can hold a gate back, but never make it fail.
+
+mod bound;
+mod drop;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::bound::{Bound, BoundGate, BoundReason};
+pub use self::drop::{DropGate, DropReason, DropResult, Policy, check_drops};
+
+/// The share of a gate's rows that may lack a pair, or a score, before it cannot pass.
+pub const MAX_MISSING: f64 = 0.05;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Passed,
+    Failed,
+    Undecided,
+}
+
+impl Outcome {
+    /// The scheduled rule: a failure stands only if the same gate also fails on a fresh rerun.
+    pub fn confirmed_by(self, rerun: Outcome) -> Outcome {
+        if self == Outcome::Failed { rerun } else { self }
+    }
+}
+
+pub(crate) fn too_many_missing(missing: usize, rows: usize, tolerated: f64) -> bool {
+    missing as f64 / rows as f64 > tolerated
+}
