@@ -1,0 +1,139 @@
+//! A checked copy of the input, which any number of passes can read.
+
+use std::ops::Range;
+use std::path::Path;
+
+use arrow_array::{Array, StringArray};
+
+use crate::batch::too_many_columns;
+use crate::{Batch, Columns, DataError, Error, MAX_COLUMNS, Source, Spool, formats, map_ordered};
+
+#[derive(Clone, Copy)]
+pub struct ReadOptions<'a> {
+    /// Where the copy is kept.
+    pub scratch: &'a Path,
+    /// The workbook's sheet. By default, the one that looks like data.
+    pub sheet: Option<&'a str>,
+    /// Columns that the pipeline names. With the roles' names, they tell a header from a title.
+    pub expected: &'a [String],
+    /// Asked between batches; reading ends with `Interrupted` when it says so.
+    pub should_stop: &'a (dyn Fn() -> bool + Sync),
+}
+
+pub struct Dataset {
+    spool: Spool,
+    parts: Vec<Part>,
+    columns: Columns,
+    digest: String,
+    empty_is_text: Vec<String>,
+}
+
+struct Part {
+    stored_at: usize,
+    rows: Range<usize>,
+    /// Which of the stored rows are selected, if not all.
+    chosen: Option<Vec<u32>>,
+}
+
+impl Dataset {
+    pub fn read(sources: Vec<Source>, options: ReadOptions) -> Result<Dataset, Error> {
+        let mut spool = Spool::new(options.scratch)?;
+        let (mut parts, mut columns) = (Vec::<Part>::new(), Columns::default());
+        let mut hasher = blake3::Hasher::new();
+        let names: Vec<_> = sources.iter().map(|source| source.name.clone()).collect();
+        for source in sources {
+            let prepare = |job: formats::Job| {
+                let batch = job()?;
+                Ok((Spool::encode(&batch)?, Columns::of(&batch), hash(&batch), batch.len(), batch.file))
+            };
+            map_ordered(formats::open(source, options)?, prepare, |(encoded, own, hash, rows, file)| {
+                if (options.should_stop)() {
+                    return Err(Error::Io(std::io::ErrorKind::Interrupted.into()));
+                }
+                columns.merge(own);
+                if columns.names().len() > MAX_COLUMNS {
+                    return Err(DataError::in_file(&file, too_many_columns()).into());
+                }
+                if rows > 0 {
+                    spool.push(&encoded)?;
+                    hasher.update(hash.as_bytes());
+                    let first = parts.last().map_or(0, |part| part.rows.end);
+                    parts.push(Part { stored_at: parts.len(), rows: first..first + rows, chosen: None });
+                }
+                Ok(())
+            })?;
+        }
+        if parts.is_empty() {
+            return Err(DataError::in_file(&names.join(", "), "has no rows of data").into());
+        }
+        let digest = hasher.finalize().to_hex()[..32].to_owned();
+        Ok(Dataset { spool, parts, columns, digest, empty_is_text: Vec::new() })
+    }
+
+    pub fn columns(&self) -> &Columns {
+        &self.columns
+    }
+
+    /// Identifies all that was read, whatever is selected.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    pub fn rows(&self) -> usize {
+        self.parts.last().map_or(0, |part| part.rows.end)
+    }
+
+    /// The row numbers of each batch.
+    pub fn parts(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
+        self.parts.iter().map(|part| part.rows.clone())
+    }
+
+    /// The batch that holds a row, and the row's place in it.
+    pub fn locate(&self, row: usize) -> (usize, usize) {
+        let part = self.parts.partition_point(|part| part.rows.end <= row);
+        (part, row - self.parts[part].rows.start)
+    }
+
+    pub fn batch(&self, part: usize) -> Result<Batch, Error> {
+        let part = &self.parts[part];
+        let mut batch = self.spool.get(part.stored_at)?;
+        if batch.tabular {
+            for column in batch.columns.iter_mut().filter(|c| self.empty_is_text.contains(&c.name)) {
+                let (offsets, text, _absent) = column.values.clone().into_parts();
+                column.values = StringArray::new(offsets, text, None);
+            }
+        }
+        Ok(part.chosen.as_ref().map(|chosen| batch.take(chosen)).unwrap_or(batch))
+    }
+
+    /// Reads a spreadsheet's empty cells in this column as empty text, as suits a response.
+    pub fn keep_empty_cells(&mut self, column: &str) {
+        self.empty_is_text.push(column.to_owned());
+    }
+
+    /// Keeps the rows whose entry is true, and numbers them afresh.
+    pub fn select(&mut self, keep: &[bool]) {
+        let mut first = 0;
+        self.parts.retain_mut(|part| {
+            let stored = |place: usize| part.chosen.as_ref().map_or(place as u32, |chosen| chosen[place]);
+            let keep = &keep[part.rows.clone()];
+            let chosen: Vec<u32> = (0..keep.len()).filter(|&place| keep[place]).map(stored).collect();
+            part.rows = first..first + chosen.len();
+            first = part.rows.end;
+            if chosen.len() < keep.len() {
+                part.chosen = Some(chosen);
+            }
+            !part.rows.is_empty()
+        });
+    }
+}
+
+fn hash(batch: &Batch) -> blake3::Hash {
+    let mut hasher = blake3::Hasher::new();
+    for column in &batch.columns {
+        hasher.update(column.name.as_bytes()).update(&[column.is_json.into()]);
+        hasher.update(column.values.offsets().inner().inner()).update(column.values.value_data());
+        hasher.update(column.values.nulls().map_or(&[], |nulls| nulls.validity()));
+    }
+    hasher.finalize()
+}

@@ -1,0 +1,153 @@
+//! CSV, TSV and their relatives.
+//!
+//! The `csv` crate never fails: it lets an unclosed quote swallow the rows after it, and drops
+//! the quotes of a cell such as `"No" she said`. Either would change scores silently.
+
+use std::io::{BufRead, Cursor};
+use std::sync::Arc;
+
+use super::Jobs;
+use super::table::{self, Layout, Record, SAMPLE_RECORDS};
+use crate::source::{Bytes, buffered};
+use crate::{DataError, MAX_ROW_BYTES, ReadOptions};
+
+const SEPARATORS: [u8; 4] = [b',', b'\t', b';', b'|'];
+
+pub(super) fn open(
+    file: Arc<str>,
+    sample: &[u8],
+    text: Bytes,
+    usual_separator: u8,
+    options: ReadOptions,
+) -> Result<Jobs, DataError> {
+    let first_records = |separator| {
+        let reader = Reader::new(file.clone(), Box::new(Cursor::new(sample.to_vec())), separator);
+        reader.map_while(Result::ok).filter(Record::has_content).take(SAMPLE_RECORDS).collect::<Vec<_>>()
+    };
+    let declared = match sample.strip_prefix(b"\"").unwrap_or(sample) {
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator, b'\r' | b'\n' | b'"', ..] => Some(*separator),
+        _ => None,
+    };
+    let separator = declared.filter(u8::is_ascii).unwrap_or_else(|| {
+        let fit = |&separator: &u8| {
+            (Layout::find(&first_records(separator), options.expected).fit, separator == usual_separator)
+        };
+        SEPARATORS.into_iter().max_by_key(fit).unwrap_or(usual_separator)
+    });
+
+    let records = first_records(separator);
+    let records = &records[usize::from(declared.is_some()).min(records.len())..];
+    let header = records.get(Layout::find(records, options.expected).header);
+    let spaced = header.is_some_and(|header| header.len() > 1 && header.cells().skip(1).all(|c| c.starts_with(' ')));
+    let reader = Reader { spaced, ..Reader::new(file.clone(), Box::new(buffered(text)), separator) };
+    table::open(file, reader.skip(declared.is_some().into()), Some(separator.into()), options)
+}
+
+struct Reader {
+    file: Arc<str>,
+    text: Box<dyn BufRead>,
+    separator: u8,
+    /// Each separator is followed by a space that is no part of the cell.
+    spaced: bool,
+    line: u64,
+}
+
+impl Reader {
+    fn new(file: Arc<str>, text: Box<dyn BufRead>, separator: u8) -> Self {
+        Reader { file, text, separator, spaced: false, line: 0 }
+    }
+
+    /// Appends one line with its ending, which may be LF, CRLF or CR. False at the end of the file.
+    fn read_line(&mut self, out: &mut String, row_line: u64) -> Result<bool, DataError> {
+        let mut line = Vec::new();
+        loop {
+            let buffer = self.text.fill_buf().map_err(|error| DataError::unreadable(&self.file, error))?;
+            let taken = match line.last() {
+                Some(b'\n') => 0,
+                Some(b'\r') => usize::from(buffer.first() == Some(&b'\n')),
+                _ => memchr::memchr2(b'\n', b'\r', buffer).map_or(buffer.len(), |end| end + 1),
+            };
+            if taken == 0 {
+                break;
+            }
+            line.extend_from_slice(&buffer[..taken]);
+            self.text.consume(taken);
+            if out.len() + line.len() > MAX_ROW_BYTES {
+                return Err(DataError::row_too_large(&self.file, row_line));
+            }
+        }
+        self.line += 1;
+        *out += simdutf8::basic::from_utf8(&line).map_err(|_| DataError::not_utf8(&self.file, self.line))?;
+        Ok(!line.is_empty())
+    }
+
+    fn record(&mut self) -> Result<Option<Record>, DataError> {
+        let (mut raw, mut record) = (String::new(), Record::new(self.line + 1));
+        if !self.read_line(&mut raw, record.line)? {
+            return Ok(None);
+        }
+        let mut start = 0;
+        loop {
+            if self.spaced && start > 0 && raw[start..].starts_with(' ') {
+                start += 1;
+            }
+            let end = match self.quoted(&mut raw, start, &mut record)? {
+                Some(end) => end,
+                None => {
+                    let length = memchr::memchr3(self.separator, b'\n', b'\r', &raw.as_bytes()[start..]);
+                    let end = length.map_or(raw.len(), |length| start + length);
+                    record.push(&raw[start..end]);
+                    end
+                }
+            };
+            if raw.as_bytes().get(end) != Some(&self.separator) {
+                return Ok(Some(record));
+            }
+            start = end + 1;
+        }
+    }
+
+    /// Adds the cell at `start` if it is quoted, and returns where it ends. Reads further lines as needed.
+    fn quoted(&mut self, raw: &mut String, start: usize, record: &mut Record) -> Result<Option<usize>, DataError> {
+        if !raw[start..].starts_with('"') {
+            return Ok(None);
+        }
+        let (opened_on, mut searched) = (self.line, start + 1);
+        let unclosed = |file: &str| {
+            let remedy = "Put the whole cell in quotes, and double each quote inside it";
+            DataError::at(file, opened_on, format!("a quote opens a cell here and is not closed. {remedy}"))
+        };
+        let close = loop {
+            match raw[searched..].find('"').map(|offset| searched + offset) {
+                Some(quote) if raw[quote + 1..].starts_with('"') => searched = quote + 2,
+                Some(quote) => break quote,
+                None => {
+                    searched = raw.len();
+                    if !self.read_line(raw, record.line)? {
+                        return Err(unclosed(&self.file));
+                    }
+                }
+            }
+        };
+        let end = raw.len() - raw[close + 1..].trim_start_matches(' ').len();
+        match raw.as_bytes().get(end) {
+            Some(&byte) if byte != self.separator && byte != b'\n' && byte != b'\r' => {
+                // Within one line, the quotes were part of the text.
+                if self.line == opened_on { Ok(None) } else { Err(unclosed(&self.file)) }
+            }
+            _ => {
+                // A line break in a cell is the same text whichever system saved the file.
+                record.push(&raw[start + 1..close].replace("\"\"", "\"").replace("\r\n", "\n"));
+                Ok(Some(end))
+            }
+        }
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Result<Record, DataError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.record().transpose()
+    }
+}

@@ -1,0 +1,116 @@
+//! One JSON object to one row, with every value spelled as it was.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use evalpipe_core::{Cell, MAX_NESTING, excerpt, nesting};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::BatchBuilder;
+
+/// The cells of one line of JSON Lines, in order. The error says what is wrong with it.
+pub fn parse_json_row(text: &str) -> Result<Vec<(String, Option<Cell<'static>>)>, String> {
+    let mut builder = BatchBuilder::default();
+    add_row(&mut builder, text.trim(), 1)?;
+    let batch = builder.finish("".into(), false);
+    Ok(batch.columns.iter().map(|column| (column.name.clone(), column.cell(0).map(Cell::into_owned))).collect())
+}
+
+pub(super) fn add_row(builder: &mut BatchBuilder, text: &str, line: u64) -> Result<(), String> {
+    if !text.starts_with('{') {
+        return Err(format!("each row must be a JSON object in braces; found `{}`", excerpt(text, 40)));
+    }
+    let mended;
+    let entries = match serde_json::from_str::<Entries>(text) {
+        Ok(entries) => entries,
+        Err(error) => {
+            mended = without_non_finite(text.trim_end_matches(','));
+            serde_json::from_str(&mended).map_err(|_| explain(&error, text, line))?
+        }
+    };
+    if !entries.0.is_empty() {
+        builder.start_row(line);
+    }
+    entries.0.iter().try_for_each(|(Key(name), raw)| builder.set_checked(name, &cell(raw.get())?))
+}
+
+/// The cell for any valid JSON value. An explicit `null` is kept, so that the output has it too.
+pub(super) fn cell(raw: &str) -> Result<Cell<'_>, String> {
+    if !raw.starts_with(['[', '{']) {
+        return Ok(Cell::from_raw(raw).unwrap_or(Cell::Json(Cow::Borrowed("null"))));
+    }
+    if nesting(raw) > MAX_NESTING {
+        return Err(format!("a value nests deeper than the limit of {MAX_NESTING} levels"));
+    }
+    Ok(Cell::Json(outside_strings(raw, |part, out| out.extend(part.split_ascii_whitespace())).into()))
+}
+
+/// Python writes a missing number as `NaN`, which JSON does not have.
+fn without_non_finite(text: &str) -> String {
+    outside_strings(text, |part, out| {
+        *out += &part.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null");
+    })
+}
+
+/// Copies JSON text, with the parts between its strings rewritten.
+fn outside_strings(text: &str, rewrite: impl Fn(&str, &mut String)) -> String {
+    let (mut out, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some(open) = rest.find('"') {
+        rewrite(&rest[..open], &mut out);
+        let mut escaped = false;
+        let close = rest.bytes().skip(open + 1).position(|byte| {
+            let closes = byte == b'"' && !escaped;
+            escaped = byte == b'\\' && !escaped;
+            closes
+        });
+        let end = close.map_or(rest.len(), |close| open + close + 2);
+        out += &rest[open..end];
+        rest = &rest[end..];
+    }
+    rewrite(rest, &mut out);
+    out
+}
+
+fn explain(error: &serde_json::Error, text: &str, first_line: u64) -> String {
+    if error.is_eof() {
+        let end = &text[text.floor_char_boundary(text.len().saturating_sub(30))..];
+        return format!("the JSON is cut off after `{}`. Complete the row or remove it", excerpt(end, 40));
+    }
+    let cause = error.to_string();
+    let cause = cause.split(" at line ").next().unwrap_or_default();
+    let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or(text);
+    let near = excerpt(&line[line.floor_char_boundary(error.column().saturating_sub(15))..], 40);
+    let place = match error.line() {
+        0 | 1 => format!("column {}", error.column()),
+        further => format!("line {}", first_line + further as u64 - 1),
+    };
+    format!("invalid JSON at {place}, near `{near}`: {cause}")
+}
+
+struct Entries<'a>(Vec<(Key<'a>, &'a RawValue)>);
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Deserialize<'de> for Entries<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Entries(Vec::with_capacity(8)))
+    }
+}
+
+impl<'de> Visitor<'de> for Entries<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,31 @@
+//! Files to Arrow batches, and results back to files.
+//!
+//! A [`Dataset`] reads its files once, checks them, and keeps a copy on disk. Every later pass
+//! reads that copy a [`Batch`] at a time, so memory does not grow with the data.
+
+mod batch;
+mod columns;
+mod dataset;
+mod error;
+mod export;
+mod formats;
+mod parallel;
+mod roles;
+mod source;
+mod spool;
+
+pub use batch::{Batch, BatchBuilder, Column};
+pub use columns::Columns;
+pub use dataset::{Dataset, ReadOptions};
+pub use error::{DataError, Error};
+pub use export::{ParquetSink, RowGroup};
+pub use formats::parse_json_row;
+pub use parallel::map_ordered;
+pub use roles::{RoleError, Roles};
+pub use source::{Source, read_text};
+pub use spool::Spool;
+
+/// The largest row, in bytes.
+pub const MAX_ROW_BYTES: usize = 64 << 20;
+/// The most distinct column names in a dataset.
+pub const MAX_COLUMNS: usize = 4096;

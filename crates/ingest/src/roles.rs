@@ -1,0 +1,127 @@
+//! Which column plays which role.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use evalpipe_core::{Cell, Role, Row, nearest, same_name};
+
+use crate::{Batch, Columns};
+
+/// For each role, the column or dotted path that it is read from.
+#[derive(Clone, Debug, Default)]
+pub struct Roles {
+    /// A role has several spellings of one name when the files of a glob differ.
+    places: BTreeMap<Role, Vec<String>>,
+    /// Roles that the pipeline mapped. They win over any column that has one of their names.
+    mapped: Vec<Role>,
+    /// Roles with two candidates, which matters only if something reads them.
+    ambiguous: Vec<RoleError>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct RoleError {
+    pub role: Role,
+    pub message: String,
+}
+
+impl Columns {
+    /// The column that a name or dotted path starts at, in any spelling.
+    pub fn find(&self, path: &str) -> Option<&str> {
+        let prefixes = std::iter::once(path).chain(path.rmatch_indices('.').map(|(dot, _)| &path[..dot]));
+        prefixes.into_iter().find_map(|name| {
+            self.names().find(|own| *own == name).or_else(|| self.names().find(|own| same_name(own, name)))
+        })
+    }
+
+    /// A sentence that lists the columns, for an error about the missing one `wanted`.
+    pub fn instead_of(&self, wanted: &str) -> String {
+        const LISTED: usize = 20;
+        let names = self.names().take(LISTED).map(|name| format!("`{}`", evalpipe_core::excerpt(name, 40)));
+        let more = if self.names().len() > LISTED { ", …" } else { "" };
+        let hint = nearest(wanted, self.names()).map(|name| format!(" Did you mean `{name}`?"));
+        format!("The data has {}{more}.{}", names.collect::<Vec<_>>().join(", "), hint.unwrap_or_default())
+    }
+}
+
+impl Roles {
+    pub fn resolve(columns: &Columns, mapping: &BTreeMap<Role, String>) -> Result<Roles, Vec<RoleError>> {
+        let mut roles = Roles { mapped: mapping.keys().copied().collect(), ..Roles::default() };
+        let mut errors = Vec::new();
+        // A column that was mapped to one role is not also guessed to be another.
+        let spellings = |name: &str| {
+            let free = |own: &&str| mapping.values().all(|path| path != own);
+            let mut found: Vec<_> = columns.names().filter(free).filter(|own| same_name(own, name)).collect();
+            found.sort_by_key(|own| *own != name);
+            found.into_iter().map(str::to_owned).collect::<Vec<_>>()
+        };
+        for role in Role::ALL {
+            if let Some(path) = mapping.get(&role) {
+                if columns.find(path).is_none() {
+                    let message = format!("there is no column `{path}`. {}", columns.instead_of(path));
+                    errors.push(RoleError { role, message });
+                }
+                roles.places.insert(role, vec![path.clone()]);
+                continue;
+            }
+            let candidates = role.names().iter().map(|name| spellings(name));
+            let mut candidates: Vec<_> = candidates.filter(|found| !found.is_empty()).collect();
+            match candidates.as_slice() {
+                [] => {}
+                [first, second, ..] if !same_name(&first[0], role.name()) => {
+                    let (first, second) = (&first[0], &second[0]);
+                    let message = format!(
+                        "both `{first}` and `{second}` could be the {role}. Say which, as in \
+                         `columns = {{ {role} = \"{first}\" }}` under [data], or `--set data.columns.{role}={first}`"
+                    );
+                    roles.ambiguous.push(RoleError { role, message });
+                }
+                _ => drop(roles.places.insert(role, candidates.swap_remove(0))),
+            }
+        }
+        if errors.is_empty() { Ok(roles) } else { Err(errors) }
+    }
+
+    /// The columns or paths that a role is read from; empty if the data lacks it.
+    pub fn places(&self, role: Role) -> &[String] {
+        self.places.get(&role).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.places.contains_key(&role)
+    }
+
+    pub fn ambiguity(&self, role: Role) -> Option<&RoleError> {
+        self.ambiguous.iter().find(|error| error.role == role)
+    }
+
+    /// One place for each role, as a run records it.
+    pub fn mapping(&self) -> BTreeMap<Role, String> {
+        self.places.iter().map(|(role, places)| (*role, places[0].clone())).collect()
+    }
+
+    /// A function from a row's number within the batch to the row.
+    pub fn rows<'a>(&'a self, batch: &'a Batch) -> impl Fn(usize) -> Row<'a> + Sync + 'a {
+        let position = |name: &String| batch.columns.iter().position(|column| column.name == *name);
+        let plan: Vec<_> = (self.places.iter())
+            .map(|(&role, places)| (role, places.iter().filter_map(position).collect::<Vec<_>>(), &places[0]))
+            .collect();
+        move |index| {
+            let cells = batch.columns.iter().map(|c| (Cow::Borrowed(c.name.as_str()), c.cell(index)));
+            let mut row = Row::new(cells.collect());
+            let find = |(role, positions, path): &(Role, Vec<usize>, &String)| match positions.as_slice() {
+                [] if self.mapped.contains(role) => row.path(path).map(Cell::into_owned),
+                positions => positions.iter().find_map(|&position| batch.columns[position].cell(index)),
+            };
+            let mut cells: [Option<Cell>; Role::ALL.len()] = Default::default();
+            plan.iter().for_each(|step| cells[step.0 as usize] = find(step));
+            for (role, cell) in Role::ALL.into_iter().zip(cells) {
+                if self.mapped.contains(&role) && batch.column(role.name()).is_some() {
+                    row.set_column(role.name().into(), cell.clone());
+                }
+                row.set_role(role, cell);
+            }
+            row
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Where bytes come from: files, globs, standard input, and compression around any of them.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::DataError;
+
+/// Compressed data may grow to this size, or to `MOST_EXPANSION` times its own if that is more.
+const FREE_EXPANSION_BYTES: u64 = 1 << 30;
+const MOST_EXPANSION: u64 = 500;
+
+pub(crate) type Bytes = Box<dyn Read + Send>;
+
+/// One input. It is opened when its turn comes, so a glob may match any number of files.
+pub struct Source {
+    /// How messages name it. Its extension is a hint to the format.
+    pub name: String,
+    /// The file on this machine, if it is one.
+    pub path: Option<PathBuf>,
+    /// The stored size in bytes, if known.
+    size: Option<u64>,
+    open: Box<dyn FnOnce() -> io::Result<Bytes> + Send>,
+}
+
+impl Source {
+    pub fn stream(
+        name: String,
+        size: Option<u64>,
+        open: impl FnOnce() -> io::Result<Bytes> + Send + 'static,
+    ) -> Source {
+        Source { name, path: None, size, open: Box::new(open) }
+    }
+
+    pub fn file(path: PathBuf) -> Source {
+        let size = path.metadata().ok().filter(|about| about.is_file()).map(|about| about.len());
+        let (name, own) = (path.display().to_string(), path.clone());
+        let source = Source::stream(name, size, move || Ok(Box::new(File::open(own)?)));
+        Source { path: size.map(|_| path), ..source }
+    }
+
+    /// The files that a path or glob under `folder` names, in order of name. `-` is standard input.
+    pub fn find(pattern: &str, folder: &Path) -> Result<Vec<Source>, DataError> {
+        if pattern == "-" {
+            return Ok(vec![Source::stream("standard input".into(), None, || Ok(Box::new(io::stdin())))]);
+        }
+        let path = folder.join(pattern);
+        let fault = |message: &str| DataError::in_file(&path.display().to_string(), message);
+        if path.is_dir() {
+            return Err(fault("is a folder. Name a file in it, or a glob such as `*.jsonl`"));
+        }
+        if path.exists() {
+            return Ok(vec![Source::file(path)]);
+        }
+        if !pattern.contains(['*', '?', '[']) {
+            return Err(fault("no such file"));
+        }
+        let literal_folder = PathBuf::from(glob::Pattern::escape(&folder.to_string_lossy()));
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let mut sources = Vec::new();
+        for found in glob::glob_with(&literal_folder.join(pattern).to_string_lossy(), options)
+            .map_err(|error| fault(&format!("is not a valid glob: {}", error.msg)))?
+        {
+            let found = found.map_err(|error| fault(&error.to_string()))?;
+            // Excel keeps a `~$` lock file beside each open workbook.
+            let is_lock = found.file_name().is_some_and(|name| name.to_string_lossy().starts_with("~$"));
+            if found.is_file() && !is_lock {
+                sources.push(Source::file(found));
+            }
+        }
+        if sources.is_empty() { Err(fault("no file matches this glob")) } else { Ok(sources) }
+    }
+
+    /// The decompressed bytes, and the file itself if they are its own.
+    pub(crate) fn open(self) -> io::Result<(Bytes, Option<PathBuf>)> {
+        let (start, bytes) = peek((self.open)()?, 4)?;
+        let expanded: Bytes = match start.as_slice() {
+            [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
+            [0x28, 0xb5, 0x2f, 0xfd] => Box::new(zstd::Decoder::new(bytes)?),
+            _ => return Ok((bytes, self.path)),
+        };
+        let left = self.size.map_or(u64::MAX, expansion_limit);
+        Ok((Box::new(Bounded { inner: expanded, left }), None))
+    }
+}
+
+pub(crate) fn expansion_limit(stored_size: u64) -> u64 {
+    stored_size.saturating_mul(MOST_EXPANSION).max(FREE_EXPANSION_BYTES)
+}
+
+pub(crate) fn expands_too_far() -> io::Error {
+    io::Error::other(format!(
+        "it expands to over {} GiB and over {MOST_EXPANSION} times its size, which is past the limit. \
+         If that is right, decompress it first",
+        FREE_EXPANSION_BYTES >> 30
+    ))
+}
+
+struct Bounded {
+    inner: Bytes,
+    left: u64,
+}
+
+impl Read for Bounded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        self.left = self.left.checked_sub(count as u64).ok_or_else(expands_too_far)?;
+        Ok(count)
+    }
+}
+
+/// Up to `count` bytes from the start, and a reader that still has them.
+pub(crate) fn peek(mut bytes: Bytes, count: u64) -> io::Result<(Vec<u8>, Bytes)> {
+    let mut start = Vec::new();
+    bytes.by_ref().take(count).read_to_end(&mut start)?;
+    Ok((start.clone(), Box::new(Cursor::new(start).chain(bytes))))
+}
+
+/// UTF-8 bytes, from UTF-16 if a byte-order mark says so. Whoever parses them validates them.
+pub(crate) fn decode(bytes: Bytes) -> Bytes {
+    Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
+}
+
+pub(crate) fn buffered(bytes: Bytes) -> impl BufRead + Send {
+    BufReader::with_capacity(1 << 16, bytes)
+}
+
+/// A whole text file, such as a pipeline, read by the same rules as data.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    io::read_to_string(decode(Box::new(File::open(path)?)))
+}

@@ -1,0 +1,86 @@
+//! Batches kept in an unnamed file, which disappears with the process however that ends.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt64Type;
+use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::StreamDecoder;
+use arrow_ipc::writer::StreamWriter;
+use arrow_schema::extension::Json;
+use arrow_schema::{ArrowError, DataType, Field, Schema};
+
+use crate::{Batch, Column};
+
+pub struct Spool {
+    file: Mutex<File>,
+    parts: Vec<Range<u64>>,
+}
+
+impl Spool {
+    /// `folder` should be on a real disk; the system's temporary folder is often in memory.
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        Ok(Spool { file: Mutex::new(tempfile::tempfile_in(folder)?), parts: Vec::new() })
+    }
+
+    /// A batch as an Arrow stream of its own. Separate from `push` so that it can run in parallel.
+    pub fn encode(batch: &Batch) -> io::Result<Vec<u8>> {
+        let mut fields = vec![Field::new("line", DataType::UInt64, false)];
+        let mut arrays: Vec<ArrayRef> = vec![Arc::new(UInt64Array::from(batch.lines.clone()))];
+        for column in &batch.columns {
+            let field = Field::new(&column.name, DataType::Utf8, true);
+            fields.push(if column.is_json { field.with_extension_type(Json::default()) } else { field });
+            arrays.push(Arc::new(column.values.clone()));
+        }
+        let origin = [("file", batch.file.to_string()), ("tabular", batch.tabular.to_string())];
+        let origin = HashMap::from(origin.map(|(key, value)| (key.to_owned(), value)));
+        let write = || -> Result<_, ArrowError> {
+            let record = RecordBatch::try_new(Arc::new(Schema::new_with_metadata(fields, origin)), arrays)?;
+            let bytes = Vec::with_capacity(record.get_array_memory_size() + 4096);
+            let mut writer = StreamWriter::try_new(bytes, record.schema_ref())?;
+            writer.write(&record)?;
+            writer.into_inner()
+        };
+        write().map_err(io::Error::other)
+    }
+
+    pub fn push(&mut self, encoded: &[u8]) -> io::Result<()> {
+        let start = self.parts.last().map_or(0, |part| part.end);
+        let file = self.file.get_mut().unwrap_or_else(PoisonError::into_inner);
+        file.seek(SeekFrom::Start(start))?;
+        file.write_all(encoded)?;
+        self.parts.push(start..start + encoded.len() as u64);
+        Ok(())
+    }
+
+    pub fn get(&self, part: usize) -> io::Result<Batch> {
+        let place = &self.parts[part];
+        let mut bytes = Vec::with_capacity((place.end - place.start) as usize);
+        {
+            let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+            file.seek(SeekFrom::Start(place.start))?;
+            (&mut *file).take(place.end - place.start).read_to_end(&mut bytes)?;
+        }
+        let decoded = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes));
+        let record = decoded.map_err(io::Error::other)?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let schema = record.schema_ref();
+        let origin = |key: &str| schema.metadata().get(key).map_or("", String::as_str);
+        let columns = schema.fields().iter().zip(record.columns()).skip(1).map(|(field, array)| Column {
+            name: field.name().clone(),
+            is_json: field.extension_type_name().is_some(),
+            values: array.as_string().clone(),
+        });
+        Ok(Batch {
+            file: origin("file").into(),
+            lines: record.column(0).as_primitive::<UInt64Type>().values().to_vec(),
+            tabular: origin("tabular") == "true",
+            columns: columns.collect(),
+        })
+    }
+}
