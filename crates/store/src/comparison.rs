@@ -1,0 +1,135 @@
+//! The stored and printed shape of comparisons and gates.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Comparison {
+    /// Run ids.
+    pub baseline: String,
+    pub candidate: String,
+    pub metrics: IndexMap<String, Difference>,
+    pub baseline_variant: Option<String>,
+    pub candidate_variant: Option<String>,
+    /// Rows whose id is in both runs, and in one alone.
+    pub paired: usize,
+    pub only_baseline: usize,
+    pub only_candidate: usize,
+    /// Metrics that were not compared, each with the reason.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub left_out: IndexMap<String, String>,
+    /// By `slice_by` column, then its value, then the metric.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub slices: IndexMap<String, IndexMap<String, IndexMap<String, Difference>>>,
+    /// The rows that got worse by most.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub regressed: Vec<Example>,
+    /// What differs in how the runs were made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+}
+
+/// One metric over the rows that both runs scored, in the metric's own units.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    /// The candidate's mean less the baseline's.
+    pub delta: f64,
+    /// `None` when too few rows changed for an honest one.
+    pub ci: Option<[f64; 2]>,
+    pub p: f64,
+    pub n: usize,
+    pub better: usize,
+    pub worse: usize,
+    pub verdict: Verdict,
+    pub baseline: f64,
+    pub candidate: f64,
+    /// Paired rows that failed in each run.
+    pub baseline_errors: usize,
+    pub candidate_errors: usize,
+    /// The least and most that `delta` could be if the rows scored in one run only had both scores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bounds: Option<[f64; 2]>,
+    /// The same comparison of the corpus scores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub corpus: Option<Box<Difference>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline_defect_rate: Option<f64>,
+    /// The candidate's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub defect_rate: Option<f64>,
+    /// The share of rows whose severity rose.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jailbreak_defect_rate: Option<f64>,
+    /// The ids of those rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jailbreak_rows: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Better,
+    Worse,
+    #[default]
+    NoEvidence,
+}
+
+/// A row in both runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Example {
+    pub id: String,
+    pub query: Option<String>,
+    pub baseline: Option<String>,
+    pub candidate: Option<String>,
+    /// The baseline's score and the candidate's, for each metric that got worse.
+    pub scores: IndexMap<String, [f64; 2]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    /// A setting's name, `data`, or `prompt`.
+    pub what: String,
+    pub baseline: Option<String>,
+    pub candidate: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GateResult {
+    pub run: String,
+    pub metric: String,
+    pub outcome: GateOutcome,
+    pub reason: String,
+    /// As in the pipeline, such as `max_drop = 0.02` or `min = 0.9, of = "pass_rate"`.
+    pub rule: String,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GateOutcome {
+    Passed,
+    Undecided,
+    Failed,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Verdict::Better => "better",
+            Verdict::Worse => "worse",
+            Verdict::NoEvidence => "no evidence",
+        })
+    }
+}
+
+impl fmt::Display for GateOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            GateOutcome::Passed => "passed",
+            GateOutcome::Undecided => "undecided",
+            GateOutcome::Failed => "failed",
+        })
+    }
+}

@@ -1,0 +1,35 @@
+//! Writing files so that no reader ever sees half of one.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result, new_id};
+
+pub fn write_atomically(path: &Path, content: &[u8]) -> Result<()> {
+    let draft = Draft::beside(path);
+    let written = File::create(&draft.path).and_then(|mut file| file.write_all(content));
+    written.and_then(|()| draft.publish()).map_err(Error::writing(path))
+}
+
+/// A file under a hidden name. It is removed unless it is published.
+pub(crate) struct Draft {
+    pub path: PathBuf,
+    pub destination: PathBuf,
+}
+
+impl Draft {
+    pub fn beside(destination: &Path) -> Draft {
+        Draft { path: destination.with_file_name(format!(".{}.part", new_id())), destination: destination.to_owned() }
+    }
+
+    pub fn publish(&self) -> io::Result<()> {
+        fs::rename(&self.path, &self.destination)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _already_published = fs::remove_file(&self.path);
+    }
+}

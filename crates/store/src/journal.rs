@@ -1,0 +1,97 @@
+//! What was paid for in one run, written as it arrives: model replies and the results of users' code.
+
+use std::ops::Range;
+use std::path::Path;
+
+use evalpipe_core::Usage;
+use rusqlite::{OptionalExtension, params};
+
+use crate::database::Database;
+use crate::{Error, Result};
+
+/// Entries are only appended, and the latest for a row and step counts. Usage adds up over all.
+const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS entries (
+        row INTEGER NOT NULL, step TEXT NOT NULL,
+        requests INTEGER NOT NULL, cached INTEGER NOT NULL,
+        input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, cost REAL,
+        result TEXT NOT NULL, exchanges TEXT
+    );
+    CREATE INDEX IF NOT EXISTS by_row ON entries (row);";
+
+pub struct Journal(Database);
+
+#[derive(Clone, Debug, Default)]
+pub struct Entry {
+    pub row: usize,
+    /// A metric's key, or a variant's step.
+    pub step: String,
+    /// JSON, in a shape that is the step's own affair.
+    pub result: String,
+    pub usage: Usage,
+    /// JSON: the prompts and replies behind the result.
+    pub exchanges: Option<String>,
+}
+
+impl Journal {
+    pub(crate) fn open(path: &Path) -> Result<Journal> {
+        Database::open(path, SCHEMA).map(Journal).map_err(Error::writing(path))
+    }
+
+    /// Queues the entry at once, and ends when it is committed. See [`Journal::check`].
+    pub fn append(&self, entry: Entry) -> impl Future<Output = ()> + Send + use<> {
+        self.0.write(move |connection| {
+            let Entry { row, step, result, usage, exchanges } = entry;
+            let [requests, cached, input, output] =
+                [usage.requests, usage.cached, usage.input_tokens, usage.output_tokens].map(|count| count as i64);
+            let values = params![row as i64, step, requests, cached, input, output, usage.cost, result, exchanges];
+            connection.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(values)?;
+            Ok(())
+        })
+    }
+
+    /// Ends when all that was appended is committed.
+    pub async fn flush(&self) -> Result<()> {
+        self.0.write(|_| Ok(())).await;
+        self.check()
+    }
+
+    /// Fails once any write has, as on a full disk.
+    pub fn check(&self) -> Result<()> {
+        self.0.check()
+    }
+
+    /// Calls `each` with the row, step and result of these rows' entries, a row's oldest first.
+    pub fn results(&self, rows: Range<usize>, mut each: impl FnMut(usize, &str, &str)) -> Result<()> {
+        let mut read = || -> rusqlite::Result<()> {
+            let connection = self.0.reader();
+            let query = "SELECT row, step, result FROM entries WHERE row >= ? AND row < ? ORDER BY row, rowid";
+            let mut statement = connection.prepare_cached(query)?;
+            let mut found = statement.query([rows.start as i64, rows.end as i64])?;
+            while let Some(entry) = found.next()? {
+                each(entry.get::<_, i64>(0)? as usize, entry.get_ref(1)?.as_str()?, entry.get_ref(2)?.as_str()?);
+            }
+            Ok(())
+        };
+        read().map_err(Error::reading(self.0.path()))
+    }
+
+    /// The prompts and replies behind a row's latest result for a step.
+    pub fn exchanges(&self, row: usize, step: &str) -> Result<Option<String>> {
+        let query = "SELECT exchanges FROM entries WHERE row = ? AND step = ? ORDER BY rowid DESC LIMIT 1";
+        let found = self.0.reader().query_row(query, params![row as i64, step], |entry| entry.get(0));
+        found.optional().map(Option::flatten).map_err(Error::reading(self.0.path()))
+    }
+
+    /// Over every attempt at the run.
+    pub fn usage(&self) -> Result<Usage> {
+        let query = "SELECT total(requests), total(cached), total(input_tokens), total(output_tokens), sum(cost) \
+                     FROM entries";
+        let read = |sums: &rusqlite::Row| {
+            let count = |column| sums.get::<_, f64>(column).map(|sum| sum as u64);
+            let (requests, cached, input_tokens, output_tokens) = (count(0)?, count(1)?, count(2)?, count(3)?);
+            Ok(Usage { requests, cached, input_tokens, output_tokens, cost: sums.get(4)? })
+        };
+        self.0.reader().query_row(query, [], read).map_err(Error::reading(self.0.path()))
+    }
+}

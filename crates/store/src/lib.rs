@@ -1,0 +1,27 @@
+//! Runs, the journal and the reply cache on disk. `docs/store.md` has the layout.
+
+mod cache;
+mod comparison;
+mod database;
+mod error;
+mod files;
+mod journal;
+mod reference;
+mod run;
+mod scores;
+mod scores_file;
+mod store;
+mod summary;
+
+pub use cache::Cache;
+pub use comparison::{Change, Comparison, Difference, Example, GateOutcome, GateResult, Verdict};
+pub use error::{Error, Result};
+pub use files::write_atomically;
+pub use journal::{Entry, Journal};
+pub use reference::{Reference, Scope, Target};
+pub use run::{OUTPUT_FILES, RESULTS_JSONL, RESULTS_PARQUET, Run, RunLock, SCORES, SOURCES, SUMMARY};
+pub use scores::{Categories, ScoreColumn, ScoreTable, State};
+pub use store::{Listing, Store, new_id};
+pub use summary::{
+    Data, FORMAT, Figures, Git, Group, MetricSummary, Origin, Shard, Slice, Status, Summary, Tracking,
+};

@@ -1,0 +1,221 @@
+//! `summary.json`: everything about a run but its rows. Released fields keep their meaning.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use evalpipe_core::{Description, Role, Usage};
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::{Comparison, GateOutcome, GateResult};
+
+/// The version of the store's layout and of each run's files.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub id: String,
+    pub variant: Option<String>,
+    pub status: Status,
+    pub rows: usize,
+    /// By output column, in the pipeline's order.
+    pub metrics: IndexMap<String, MetricSummary>,
+    pub usage: Usage,
+    pub tracking: Option<Tracking>,
+    /// Why the run is not `finished`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<String>,
+    /// What the user should know, though nothing failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// By `slice_by` column, then by its value.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub slices: IndexMap<String, IndexMap<String, Slice>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gates: Vec<GateResult>,
+    /// Against this run's baseline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
+    pub experiment: String,
+    pub group: Group,
+    pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub data: Data,
+    pub origin: Origin,
+    pub format: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Running,
+    Finished,
+    Incomplete,
+    Interrupted,
+    StoppedEarly,
+}
+
+/// The runs that one command made, one for each variant.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub id: String,
+    pub position: usize,
+    pub size: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tracking {
+    pub run_id: String,
+    pub url: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MetricSummary {
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// How often each text result was given, most frequent first.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub labels: IndexMap<String, u64>,
+    /// The first row's error, as an example.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_error: Option<String>,
+    /// The key under `[metrics]` that wrote this column; `None` for a variant's latency, tokens and cost.
+    pub metric: Option<String>,
+    /// Whether the column is a detail beside a score, such as its spread.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_detail: bool,
+    /// Whether a model gave the score.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_judged: bool,
+    #[serde(flatten)]
+    pub description: Description,
+}
+
+/// One score over some rows. Intervals are 95%.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Figures {
+    pub mean: Option<f64>,
+    pub ci: Option<[f64; 2]>,
+    pub n: usize,
+    pub errors: usize,
+    pub skipped: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub corpus: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub corpus_ci: Option<[f64; 2]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pass_rate: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pass_rate_ci: Option<[f64; 2]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub defect_rate: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub defect_rate_ci: Option<[f64; 2]>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Slice {
+    pub rows: usize,
+    pub metrics: IndexMap<String, Figures>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Data {
+    /// The path, glob or URL, as the pipeline gave it.
+    pub path: String,
+    pub digest: String,
+    /// False when `--limit`, `--shard` or the like left out rows that the pipeline asks for.
+    pub is_whole: bool,
+    /// The column or path of the results that holds each role.
+    pub roles: BTreeMap<Role, String>,
+    /// The results' columns that are not scores.
+    pub columns: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// Seeds sampling, shuffling and resampling.
+    pub seed: u64,
+}
+
+/// Part `index`, from 1, of `count`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: u32,
+    pub count: u32,
+}
+
+/// What made the run. None of it holds a secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The pipeline file, if there was one.
+    pub pipeline: Option<String>,
+    pub git: Option<Git>,
+    /// Models, prompt digests and other settings that a comparison names when they differ.
+    pub settings: BTreeMap<String, String>,
+    /// The text of the variant's prompts, by file name or registry URI.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub prompts: BTreeMap<String, String>,
+    /// For each model, the names that its provider reported.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub served_by: BTreeMap<String, Vec<String>>,
+    /// The pipeline's `max_error_rate`, `[compare]` and `[gates]`, so that merged shards can be judged.
+    pub rules: Json,
+    /// Digests of what `--resume` and `merge` need to be unchanged.
+    pub fingerprints: BTreeMap<String, String>,
+    /// The version of evalpipe.
+    pub version: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Git {
+    pub commit: Option<String>,
+    /// `None` for a detached checkout, and `pull/N` or the like for a pull request in CI.
+    pub branch: Option<String>,
+    pub default_branch: String,
+}
+
+impl Summary {
+    /// The id, with the variant if there is one.
+    pub fn title(&self) -> String {
+        self.variant.as_ref().map_or_else(|| self.id.clone(), |variant| format!("{} ({variant})", self.id))
+    }
+
+    /// Whether the run is fit to be a baseline, wherever it was made.
+    pub fn passed(&self) -> bool {
+        self.status == Status::Finished
+            && self.data.is_whole
+            && self.gates.iter().all(|gate| gate.outcome == GateOutcome::Passed)
+    }
+
+    /// Made outside git, or on `branch`, which defaults to the repository's default branch.
+    pub fn is_on_branch(&self, branch: Option<&str>) -> bool {
+        let on = |git: &Git| git.branch.as_deref() == Some(branch.unwrap_or(&git.default_branch));
+        self.origin.git.as_ref().is_none_or(on)
+    }
+}
+
+impl MetricSummary {
+    /// The figure that stands for the metric, with its interval: the mean, unless the corpus score leads.
+    pub fn headline(&self, figures: &Figures) -> (Option<f64>, Option<[f64; 2]>) {
+        match &self.description.pooling {
+            Some(pooling) if pooling.leads => (figures.corpus, figures.corpus_ci),
+            _ => (figures.mean, figures.ci),
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Status::Running => "running",
+            Status::Finished => "finished",
+            Status::Incomplete => "incomplete",
+            Status::Interrupted => "interrupted",
+            Status::StoppedEarly => "stopped early",
+        })
+    }
+}
