@@ -136,7 +136,9 @@ impl BatchBuilder {
             return Err(too_many_columns());
         }
         if self.columns[column].is_json.len() == self.lines.len() {
-            return Err(format!("the key `{name}` appears twice in this row. Remove or rename one"));
+            return Err(format!(
+                "the key `{name}` appears twice in this row. Remove or rename one"
+            ));
         }
         self.set(column, cell);
         Ok(())

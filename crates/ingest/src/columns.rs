@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use arrow_array::builder::{ListBuilder, StringBuilder};
-use arrow_array::{Array, ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray, new_null_array};
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray, new_null_array,
+};
 use arrow_schema::extension::Json;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use evalpipe_core::Cell;
@@ -48,9 +50,14 @@ impl Kind {
 
     fn of_column(column: &Column) -> Kind {
         if !column.is_json {
-            return if column.values.null_count() < column.values.len() { Kind::Text } else { Kind::Empty };
+            return if column.values.null_count() < column.values.len() {
+                Kind::Text
+            } else {
+                Kind::Empty
+            };
         }
-        let widen = |kind: Kind, raw| if kind == Kind::Json { kind } else { kind.or(Kind::of(raw)) };
+        let widen =
+            |kind: Kind, raw| if kind == Kind::Json { kind } else { kind.or(Kind::of(raw)) };
         column.values.iter().flatten().fold(Kind::Empty, widen)
     }
 
@@ -87,12 +94,15 @@ impl Kind {
                 Arc::new(cells.map(|cell| Some(cell?.as_str().to_owned())).collect::<StringArray>())
             }
             Kind::Boolean => Arc::new(cells.map(parsed::<bool>).collect::<BooleanArray>()),
-            Kind::Whole | Kind::LongWhole => Arc::new(cells.map(parsed::<i64>).collect::<Int64Array>()),
+            Kind::Whole | Kind::LongWhole => {
+                Arc::new(cells.map(parsed::<i64>).collect::<Int64Array>())
+            }
             Kind::Float => Arc::new(cells.map(parsed::<f64>).collect::<Float64Array>()),
             Kind::TextList => {
                 let mut lists = ListBuilder::new(StringBuilder::new());
                 for cell in cells {
-                    let texts = cell.and_then(|cell| serde_json::from_str::<Vec<String>>(cell.as_str()).ok());
+                    let texts = cell
+                        .and_then(|cell| serde_json::from_str::<Vec<String>>(cell.as_str()).ok());
                     lists.append_option(texts.map(|texts| texts.into_iter().map(Some)));
                 }
                 Arc::new(lists.finish())
@@ -110,12 +120,19 @@ impl Kind {
 
 impl Columns {
     pub fn of(batch: &Batch) -> Self {
-        Columns(batch.columns.iter().map(|column| (column.name.clone(), Kind::of_column(column))).collect())
+        Columns(
+            batch
+                .columns
+                .iter()
+                .map(|column| (column.name.clone(), Kind::of_column(column)))
+                .collect(),
+        )
     }
 
     pub fn merge(&mut self, other: Columns) {
         for (position, (name, kind)) in other.0.into_iter().enumerate() {
-            let same_place = self.0.get(position).is_some_and(|(own, _)| *own == name).then_some(position);
+            let same_place =
+                self.0.get(position).is_some_and(|(own, _)| *own == name).then_some(position);
             match same_place.or_else(|| self.0.iter().position(|(own, _)| *own == name)) {
                 Some(known) => self.0[known].1 = self.0[known].1.or(kind),
                 None => self.0.push((name, kind)),
@@ -132,7 +149,10 @@ impl Columns {
     }
 
     pub fn rename(&mut self, old: &str, new: &str) {
-        self.0.iter_mut().filter(|(name, _)| name == old).for_each(|(name, _)| *name = new.to_owned());
+        self.0
+            .iter_mut()
+            .filter(|(name, _)| name == old)
+            .for_each(|(name, _)| *name = new.to_owned());
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -148,7 +168,9 @@ impl Columns {
     }
 
     pub(crate) fn schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(self.0.iter().map(|(name, kind)| kind.field(name)).collect::<Vec<_>>()))
+        Arc::new(Schema::new(
+            self.0.iter().map(|(name, kind)| kind.field(name)).collect::<Vec<_>>(),
+        ))
     }
 
     /// A batch's columns in the order and types of [`Columns::schema`].
@@ -166,7 +188,8 @@ mod tests {
 
     #[test]
     fn a_column_gets_the_narrowest_type_that_loses_nothing() {
-        let kind = |cells: &[&str]| cells.iter().fold(Kind::Empty, |kind, raw| kind.or(Kind::of(raw)));
+        let kind =
+            |cells: &[&str]| cells.iter().fold(Kind::Empty, |kind, raw| kind.or(Kind::of(raw)));
         assert_eq!(kind(&["1", "null", "2.5"]), Kind::Float);
         assert_eq!(kind(&["1", "9007199254740993"]), Kind::LongWhole);
         assert_eq!(kind(&["0.5", "9007199254740993"]), Kind::Json);

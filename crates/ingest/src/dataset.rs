@@ -44,24 +44,38 @@ impl Dataset {
         for source in sources {
             let prepare = |job: formats::Job| {
                 let batch = job()?;
-                Ok((Spool::encode(&batch)?, Columns::of(&batch), hash(&batch), batch.len(), batch.file))
+                Ok((
+                    Spool::encode(&batch)?,
+                    Columns::of(&batch),
+                    hash(&batch),
+                    batch.len(),
+                    batch.file,
+                ))
             };
-            map_ordered(formats::open(source, options)?, prepare, |(encoded, own, hash, rows, file)| {
-                if (options.should_stop)() {
-                    return Err(Error::Io(std::io::ErrorKind::Interrupted.into()));
-                }
-                columns.merge(own);
-                if columns.names().len() > MAX_COLUMNS {
-                    return Err(DataError::in_file(&file, too_many_columns()).into());
-                }
-                if rows > 0 {
-                    spool.push(&encoded)?;
-                    hasher.update(hash.as_bytes());
-                    let first = parts.last().map_or(0, |part| part.rows.end);
-                    parts.push(Part { stored_at: parts.len(), rows: first..first + rows, chosen: None });
-                }
-                Ok(())
-            })?;
+            map_ordered(
+                formats::open(source, options)?,
+                prepare,
+                |(encoded, own, hash, rows, file)| {
+                    if (options.should_stop)() {
+                        return Err(Error::Io(std::io::ErrorKind::Interrupted.into()));
+                    }
+                    columns.merge(own);
+                    if columns.names().len() > MAX_COLUMNS {
+                        return Err(DataError::in_file(&file, too_many_columns()).into());
+                    }
+                    if rows > 0 {
+                        spool.push(&encoded)?;
+                        hasher.update(hash.as_bytes());
+                        let first = parts.last().map_or(0, |part| part.rows.end);
+                        parts.push(Part {
+                            stored_at: parts.len(),
+                            rows: first..first + rows,
+                            chosen: None,
+                        });
+                    }
+                    Ok(())
+                },
+            )?;
         }
         if parts.is_empty() {
             return Err(DataError::in_file(&names.join(", "), "has no rows of data").into());
@@ -98,7 +112,8 @@ impl Dataset {
         let part = &self.parts[part];
         let mut batch = self.spool.get(part.stored_at)?;
         if batch.tabular {
-            for column in batch.columns.iter_mut().filter(|c| self.empty_is_text.contains(&c.name)) {
+            for column in batch.columns.iter_mut().filter(|c| self.empty_is_text.contains(&c.name))
+            {
                 let (offsets, text, _absent) = column.values.clone().into_parts();
                 column.values = StringArray::new(offsets, text, None);
             }
@@ -115,9 +130,11 @@ impl Dataset {
     pub fn select(&mut self, keep: &[bool]) {
         let mut first = 0;
         self.parts.retain_mut(|part| {
-            let stored = |place: usize| part.chosen.as_ref().map_or(place as u32, |chosen| chosen[place]);
+            let stored =
+                |place: usize| part.chosen.as_ref().map_or(place as u32, |chosen| chosen[place]);
             let keep = &keep[part.rows.clone()];
-            let chosen: Vec<u32> = (0..keep.len()).filter(|&place| keep[place]).map(stored).collect();
+            let chosen: Vec<u32> =
+                (0..keep.len()).filter(|&place| keep[place]).map(stored).collect();
             part.rows = first..first + chosen.len();
             first = part.rows.end;
             if chosen.len() < keep.len() {

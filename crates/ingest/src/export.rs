@@ -18,14 +18,18 @@ use crate::{Batch, Columns};
 impl Batch {
     /// Appends one JSON object a line, without the absent cells. Returns each line's length.
     pub fn write_json_lines(&self, out: &mut Vec<u8>) -> Vec<u32> {
-        let keys: Vec<String> = self.columns.iter().map(|column| quote(&column.name) + ":").collect();
-        let cell_bytes: usize = self.columns.iter().map(|column| column.values.value_data().len()).sum();
+        let keys: Vec<String> =
+            self.columns.iter().map(|column| quote(&column.name) + ":").collect();
+        let cell_bytes: usize =
+            self.columns.iter().map(|column| column.values.value_data().len()).sum();
         let key_bytes: usize = keys.iter().map(|key| key.len() + 3).sum();
         out.reserve(cell_bytes + cell_bytes / 16 + key_bytes * self.len());
         let write_row = |row| {
             let start = out.len();
             out.push(b'{');
-            for (key, column) in keys.iter().zip(&self.columns).filter(|(_, c)| c.values.is_valid(row)) {
+            for (key, column) in
+                keys.iter().zip(&self.columns).filter(|(_, c)| c.values.is_valid(row))
+            {
                 if out.len() > start + 1 {
                     out.push(b',');
                 }
@@ -84,7 +88,8 @@ impl ParquetSink {
             .set_statistics_enabled(EnabledStatistics::None)
             .build();
         let writer = ArrowWriter::try_new(File::create(path)?, columns.schema(), Some(properties));
-        let (file, factory) = writer.and_then(ArrowWriter::into_serialized_writer).map_err(io::Error::other)?;
+        let (file, factory) =
+            writer.and_then(ArrowWriter::into_serialized_writer).map_err(io::Error::other)?;
         Ok((ParquetSink(file), RowGroup { factory, columns }))
     }
 

@@ -28,37 +28,50 @@ pub struct RoleError {
 impl Columns {
     /// The column that a name or dotted path starts at, in any spelling.
     pub fn find(&self, path: &str) -> Option<&str> {
-        let prefixes = std::iter::once(path).chain(path.rmatch_indices('.').map(|(dot, _)| &path[..dot]));
+        let prefixes =
+            std::iter::once(path).chain(path.rmatch_indices('.').map(|(dot, _)| &path[..dot]));
         prefixes.into_iter().find_map(|name| {
-            self.names().find(|own| *own == name).or_else(|| self.names().find(|own| same_name(own, name)))
+            self.names()
+                .find(|own| *own == name)
+                .or_else(|| self.names().find(|own| same_name(own, name)))
         })
     }
 
     /// A sentence that lists the columns, for an error about the missing one `wanted`.
     pub fn instead_of(&self, wanted: &str) -> String {
         const LISTED: usize = 20;
-        let names = self.names().take(LISTED).map(|name| format!("`{}`", evalpipe_core::excerpt(name, 40)));
+        let names =
+            self.names().take(LISTED).map(|name| format!("`{}`", evalpipe_core::excerpt(name, 40)));
         let more = if self.names().len() > LISTED { ", …" } else { "" };
         let hint = nearest(wanted, self.names()).map(|name| format!(" Did you mean `{name}`?"));
-        format!("The data has {}{more}.{}", names.collect::<Vec<_>>().join(", "), hint.unwrap_or_default())
+        format!(
+            "The data has {}{more}.{}",
+            names.collect::<Vec<_>>().join(", "),
+            hint.unwrap_or_default()
+        )
     }
 }
 
 impl Roles {
-    pub fn resolve(columns: &Columns, mapping: &BTreeMap<Role, String>) -> Result<Roles, Vec<RoleError>> {
+    pub fn resolve(
+        columns: &Columns,
+        mapping: &BTreeMap<Role, String>,
+    ) -> Result<Roles, Vec<RoleError>> {
         let mut roles = Roles { mapped: mapping.keys().copied().collect(), ..Roles::default() };
         let mut errors = Vec::new();
         // A column that was mapped to one role is not also guessed to be another.
         let spellings = |name: &str| {
             let free = |own: &&str| mapping.values().all(|path| path != own);
-            let mut found: Vec<_> = columns.names().filter(free).filter(|own| same_name(own, name)).collect();
+            let mut found: Vec<_> =
+                columns.names().filter(free).filter(|own| same_name(own, name)).collect();
             found.sort_by_key(|own| *own != name);
             found.into_iter().map(str::to_owned).collect::<Vec<_>>()
         };
         for role in Role::ALL {
             if let Some(path) = mapping.get(&role) {
                 if columns.find(path).is_none() {
-                    let message = format!("there is no column `{path}`. {}", columns.instead_of(path));
+                    let message =
+                        format!("there is no column `{path}`. {}", columns.instead_of(path));
                     errors.push(RoleError { role, message });
                 }
                 roles.places.insert(role, vec![path.clone()]);
@@ -104,14 +117,21 @@ impl Roles {
     pub fn rows<'a>(&'a self, batch: &'a Batch) -> impl Fn(usize) -> Row<'a> + Sync + 'a {
         let position = |name: &String| batch.columns.iter().position(|column| column.name == *name);
         let plan: Vec<_> = (self.places.iter())
-            .map(|(&role, places)| (role, places.iter().filter_map(position).collect::<Vec<_>>(), &places[0]))
+            .map(|(&role, places)| {
+                (role, places.iter().filter_map(position).collect::<Vec<_>>(), &places[0])
+            })
             .collect();
         move |index| {
-            let cells = batch.columns.iter().map(|c| (Cow::Borrowed(c.name.as_str()), c.cell(index)));
+            let cells =
+                batch.columns.iter().map(|c| (Cow::Borrowed(c.name.as_str()), c.cell(index)));
             let mut row = Row::new(cells.collect());
-            let find = |(role, positions, path): &(Role, Vec<usize>, &String)| match positions.as_slice() {
+            let find = |(role, positions, path): &(Role, Vec<usize>, &String)| match positions
+                .as_slice()
+            {
                 [] if self.mapped.contains(role) => row.path(path).map(Cell::into_owned),
-                positions => positions.iter().find_map(|&position| batch.columns[position].cell(index)),
+                positions => {
+                    positions.iter().find_map(|&position| batch.columns[position].cell(index))
+                }
             };
             let mut cells: [Option<Cell>; Role::ALL.len()] = Default::default();
             plan.iter().for_each(|step| cells[step.0 as usize] = find(step));

@@ -44,7 +44,9 @@ impl Source {
     /// The files that a path or glob under `folder` names, in order of name. `-` is standard input.
     pub fn find(pattern: &str, folder: &Path) -> Result<Vec<Source>, DataError> {
         if pattern == "-" {
-            return Ok(vec![Source::stream("standard input".into(), None, || Ok(Box::new(io::stdin())))]);
+            return Ok(vec![Source::stream("standard input".into(), None, || {
+                Ok(Box::new(io::stdin()))
+            })]);
         }
         let path = folder.join(pattern);
         let fault = |message: &str| DataError::in_file(&path.display().to_string(), message);
@@ -58,14 +60,16 @@ impl Source {
             return Err(fault("no such file"));
         }
         let literal_folder = PathBuf::from(glob::Pattern::escape(&folder.to_string_lossy()));
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let options =
+            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let mut sources = Vec::new();
         for found in glob::glob_with(&literal_folder.join(pattern).to_string_lossy(), options)
             .map_err(|error| fault(&format!("is not a valid glob: {}", error.msg)))?
         {
             let found = found.map_err(|error| fault(&error.to_string()))?;
             // Excel keeps a `~$` lock file beside each open workbook.
-            let is_lock = found.file_name().is_some_and(|name| name.to_string_lossy().starts_with("~$"));
+            let is_lock =
+                found.file_name().is_some_and(|name| name.to_string_lossy().starts_with("~$"));
             if found.is_file() && !is_lock {
                 sources.push(Source::file(found));
             }

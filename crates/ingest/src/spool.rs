@@ -35,13 +35,18 @@ impl Spool {
         let mut arrays: Vec<ArrayRef> = vec![Arc::new(UInt64Array::from(batch.lines.clone()))];
         for column in &batch.columns {
             let field = Field::new(&column.name, DataType::Utf8, true);
-            fields.push(if column.is_json { field.with_extension_type(Json::default()) } else { field });
+            fields.push(if column.is_json {
+                field.with_extension_type(Json::default())
+            } else {
+                field
+            });
             arrays.push(Arc::new(column.values.clone()));
         }
         let origin = [("file", batch.file.to_string()), ("tabular", batch.tabular.to_string())];
         let origin = HashMap::from(origin.map(|(key, value)| (key.to_owned(), value)));
         let write = || -> Result<_, ArrowError> {
-            let record = RecordBatch::try_new(Arc::new(Schema::new_with_metadata(fields, origin)), arrays)?;
+            let record =
+                RecordBatch::try_new(Arc::new(Schema::new_with_metadata(fields, origin)), arrays)?;
             let bytes = Vec::with_capacity(record.get_array_memory_size() + 4096);
             let mut writer = StreamWriter::try_new(bytes, record.schema_ref())?;
             writer.write(&record)?;
@@ -71,11 +76,12 @@ impl Spool {
         let record = decoded.map_err(io::Error::other)?.ok_or(io::ErrorKind::UnexpectedEof)?;
         let schema = record.schema_ref();
         let origin = |key: &str| schema.metadata().get(key).map_or("", String::as_str);
-        let columns = schema.fields().iter().zip(record.columns()).skip(1).map(|(field, array)| Column {
-            name: field.name().clone(),
-            is_json: field.extension_type_name().is_some(),
-            values: array.as_string().clone(),
-        });
+        let columns =
+            schema.fields().iter().zip(record.columns()).skip(1).map(|(field, array)| Column {
+                name: field.name().clone(),
+                is_json: field.extension_type_name().is_some(),
+                values: array.as_string().clone(),
+            });
         Ok(Batch {
             file: origin("file").into(),
             lines: record.column(0).as_primitive::<UInt64Type>().values().to_vec(),

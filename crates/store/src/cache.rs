@@ -29,9 +29,17 @@ pub struct Cache {
 impl Cache {
     pub(crate) fn open(path: &Path, owner: &str, reuse: bool) -> Result<Cache> {
         let database = Database::open(path, SCHEMA).or_else(|error| {
-            if is_damage(&error) && set_aside(path) { Database::open(path, SCHEMA) } else { Err(error) }
+            if is_damage(&error) && set_aside(path) {
+                Database::open(path, SCHEMA)
+            } else {
+                Err(error)
+            }
         });
-        Ok(Cache { database: database.map_err(Error::writing(path))?, owner: owner.to_owned(), reuse })
+        Ok(Cache {
+            database: database.map_err(Error::writing(path))?,
+            owner: owner.to_owned(),
+            reuse,
+        })
     }
 
     /// A reply that cannot be read is a miss: it can be asked for again.
@@ -43,11 +51,19 @@ impl Cache {
         statement.query_row(params![key, self.owner, self.reuse], |found| found.get(0)).ok()
     }
 
-    pub fn put(&self, key: [u8; 32], value: Vec<u8>, lasting: bool) -> impl Future<Output = ()> + Send + use<> {
+    pub fn put(
+        &self,
+        key: [u8; 32],
+        value: Vec<u8>,
+        lasting: bool,
+    ) -> impl Future<Output = ()> + Send + use<> {
         let owner = self.owner.clone();
         self.database.write(move |connection| {
             let insert = "INSERT INTO replies (key, owner, lasting, value) VALUES (?, ?, ?, ?)";
-            connection.prepare_cached(insert)?.execute(params![key, owner, lasting, value]).map(drop)
+            connection
+                .prepare_cached(insert)?
+                .execute(params![key, owner, lasting, value])
+                .map(drop)
         })
     }
 
@@ -59,7 +75,12 @@ impl Cache {
     pub fn set_note(&self, name: &str, value: Vec<u8>) -> impl Future<Output = ()> + Send + use<> {
         let (owner, name) = (self.owner.clone(), name.to_owned());
         self.database.write(move |connection| {
-            connection.execute("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)", params![owner, name, value]).map(drop)
+            connection
+                .execute(
+                    "INSERT OR REPLACE INTO notes VALUES (?, ?, ?)",
+                    params![owner, name, value],
+                )
+                .map(drop)
         })
     }
 }
@@ -70,7 +91,10 @@ impl Drop for Cache {
     fn drop(&mut self) {
         match self.database.failure() {
             Some(error) if is_damage(error) => drop(set_aside(self.database.path())),
-            Some(error) => tracing::warn!("some replies were not cached: {}: {error}", self.database.path().display()),
+            Some(error) => tracing::warn!(
+                "some replies were not cached: {}: {error}",
+                self.database.path().display()
+            ),
             None => {}
         }
     }
@@ -78,7 +102,10 @@ impl Drop for Cache {
 
 fn set_aside(path: &Path) -> bool {
     let aside = path.with_extension("damaged");
-    tracing::warn!("the reply cache is damaged. It is now {}, and a new one takes its place", aside.display());
+    tracing::warn!(
+        "the reply cache is damaged. It is now {}, and a new one takes its place",
+        aside.display()
+    );
     for companion in ["db-wal", "db-shm"] {
         let _may_not_exist = fs::remove_file(path.with_extension(companion));
     }

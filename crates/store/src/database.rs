@@ -81,12 +81,17 @@ fn connect(path: &Path, schema: &str) -> rusqlite::Result<Connection> {
     connection.busy_timeout(PATIENCE)?;
     // An empty file has nothing to lose, so making it waits for no disk. After that a commit
     // survives the process, and a checkpoint survives the machine.
-    let setup = format!("PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; {schema} PRAGMA synchronous = NORMAL;");
+    let setup = format!(
+        "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; {schema} PRAGMA synchronous = NORMAL;"
+    );
     let started = Instant::now();
     loop {
         match connection.execute_batch(&setup) {
             // The switch to WAL does not wait for the busy timeout.
-            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && started.elapsed() < PATIENCE => {
+            Err(error)
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                    && started.elapsed() < PATIENCE =>
+            {
                 std::thread::sleep(Duration::from_millis(5));
             }
             result => return result.map(|()| connection),
@@ -100,11 +105,14 @@ fn write_all(
     failure: &OnceLock<rusqlite::Error>,
 ) {
     while let Ok(first) = queue.recv() {
-        let (writes, waiting): (Vec<_>, Vec<_>) = std::iter::once(first).chain(queue.try_iter()).unzip();
-        let committed = connection.transaction_with_behavior(TransactionBehavior::Immediate).and_then(|transaction| {
-            writes.into_iter().try_for_each(|write| write(&transaction))?;
-            transaction.commit()
-        });
+        let (writes, waiting): (Vec<_>, Vec<_>) =
+            std::iter::once(first).chain(queue.try_iter()).unzip();
+        let committed = connection
+            .transaction_with_behavior(TransactionBehavior::Immediate)
+            .and_then(|transaction| {
+                writes.into_iter().try_for_each(|write| write(&transaction))?;
+                transaction.commit()
+            });
         if let Err(error) = committed {
             failure.get_or_init(|| error);
         }

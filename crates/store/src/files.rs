@@ -20,7 +20,10 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub fn beside(destination: &Path) -> Draft {
-        Draft { path: destination.with_file_name(format!(".{}.part", new_id())), destination: destination.to_owned() }
+        Draft {
+            path: destination.with_file_name(format!(".{}.part", new_id())),
+            destination: destination.to_owned(),
+        }
     }
 
     pub fn publish(&self) -> io::Result<()> {

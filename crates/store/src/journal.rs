@@ -43,9 +43,14 @@ impl Journal {
         self.0.write(move |connection| {
             let Entry { row, step, result, usage, exchanges } = entry;
             let [requests, cached, input, output] =
-                [usage.requests, usage.cached, usage.input_tokens, usage.output_tokens].map(|count| count as i64);
-            let values = params![row as i64, step, requests, cached, input, output, usage.cost, result, exchanges];
-            connection.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(values)?;
+                [usage.requests, usage.cached, usage.input_tokens, usage.output_tokens]
+                    .map(|count| count as i64);
+            let values = params![
+                row as i64, step, requests, cached, input, output, usage.cost, result, exchanges
+            ];
+            connection
+                .prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+                .execute(values)?;
             Ok(())
         })
     }
@@ -62,14 +67,22 @@ impl Journal {
     }
 
     /// Calls `each` with the row, step and result of these rows' entries, a row's oldest first.
-    pub fn results(&self, rows: Range<usize>, mut each: impl FnMut(usize, &str, &str)) -> Result<()> {
+    pub fn results(
+        &self,
+        rows: Range<usize>,
+        mut each: impl FnMut(usize, &str, &str),
+    ) -> Result<()> {
         let mut read = || -> rusqlite::Result<()> {
             let connection = self.0.reader();
             let query = "SELECT row, step, result FROM entries WHERE row >= ? AND row < ? ORDER BY row, rowid";
             let mut statement = connection.prepare_cached(query)?;
             let mut found = statement.query([rows.start as i64, rows.end as i64])?;
             while let Some(entry) = found.next()? {
-                each(entry.get::<_, i64>(0)? as usize, entry.get_ref(1)?.as_str()?, entry.get_ref(2)?.as_str()?);
+                each(
+                    entry.get::<_, i64>(0)? as usize,
+                    entry.get_ref(1)?.as_str()?,
+                    entry.get_ref(2)?.as_str()?,
+                );
             }
             Ok(())
         };
@@ -78,8 +91,10 @@ impl Journal {
 
     /// The prompts and replies behind a row's latest result for a step.
     pub fn exchanges(&self, row: usize, step: &str) -> Result<Option<String>> {
-        let query = "SELECT exchanges FROM entries WHERE row = ? AND step = ? ORDER BY rowid DESC LIMIT 1";
-        let found = self.0.reader().query_row(query, params![row as i64, step], |entry| entry.get(0));
+        let query =
+            "SELECT exchanges FROM entries WHERE row = ? AND step = ? ORDER BY rowid DESC LIMIT 1";
+        let found =
+            self.0.reader().query_row(query, params![row as i64, step], |entry| entry.get(0));
         found.optional().map(Option::flatten).map_err(Error::reading(self.0.path()))
     }
 
@@ -89,7 +104,8 @@ impl Journal {
                      FROM entries";
         let read = |sums: &rusqlite::Row| {
             let count = |column| sums.get::<_, f64>(column).map(|sum| sum as u64);
-            let (requests, cached, input_tokens, output_tokens) = (count(0)?, count(1)?, count(2)?, count(3)?);
+            let (requests, cached, input_tokens, output_tokens) =
+                (count(0)?, count(1)?, count(2)?, count(3)?);
             Ok(Usage { requests, cached, input_tokens, output_tokens, cost: sums.get(4)? })
         };
         self.0.reader().query_row(query, [], read).map_err(Error::reading(self.0.path()))

@@ -19,9 +19,12 @@ pub use error::{Error, Result};
 pub use files::write_atomically;
 pub use journal::{Entry, Journal};
 pub use reference::{Reference, Scope, Target};
-pub use run::{OUTPUT_FILES, RESULTS_JSONL, RESULTS_PARQUET, Run, RunLock, SCORES, SOURCES, SUMMARY};
+pub use run::{
+    OUTPUT_FILES, RESULTS_JSONL, RESULTS_PARQUET, Run, RunLock, SCORES, SOURCES, SUMMARY,
+};
 pub use scores::{Categories, ScoreColumn, ScoreTable, State};
 pub use store::{Listing, Store, new_id};
 pub use summary::{
-    Data, FORMAT, Figures, Git, Group, MetricSummary, Origin, Shard, Slice, Status, Summary, Tracking,
+    Data, FORMAT, Figures, Git, Group, MetricSummary, Origin, Shard, Slice, Status, Summary,
+    Tracking,
 };

@@ -51,7 +51,9 @@ impl Reference {
             _ if !text.is_empty() && base.join(text).is_dir() => {
                 return Ok(Reference { target: Target::Folder(base.join(text)), variant: None });
             }
-            _ if !head.is_empty() && head.chars().all(|c| c.is_ascii_hexdigit()) => Target::Id(head.to_lowercase()),
+            _ if !head.is_empty() && head.chars().all(|c| c.is_ascii_hexdigit()) => {
+                Target::Id(head.to_lowercase())
+            }
             _ => {
                 return Err(Error::Reference(format!(
                     "`{text}` names no run. Give an id from `evalpipe runs`, `latest`, `latest~1`, `last-passed`, \
@@ -70,7 +72,9 @@ impl Reference {
         runs.retain(|run| run.summary.variant.as_ref() == Some(wanted));
         if had_runs && runs.is_empty() {
             let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-            return Err(Error::Reference(format!("that run has no variant `{wanted}`; it has {known}")));
+            return Err(Error::Reference(format!(
+                "that run has no variant `{wanted}`; it has {known}"
+            )));
         }
         Ok(runs)
     }
@@ -82,17 +86,24 @@ impl Store {
     pub fn resolve(&self, reference: &Reference, scope: Scope) -> Result<Vec<Run>> {
         let in_scope = |runs: &Vec<Run>| {
             let summary = &runs[0].summary;
-            scope.experiment.is_none_or(|name| name == summary.experiment) && scope.except != Some(&summary.group.id)
+            scope.experiment.is_none_or(|name| name == summary.experiment)
+                && scope.except != Some(&summary.group.id)
         };
         let newest = |fits: &dyn Fn(&Run) -> bool| -> Result<Vec<Run>> {
-            let wanted = |run: &Run| reference.variant.is_none() || run.summary.variant == reference.variant;
+            let wanted =
+                |run: &Run| reference.variant.is_none() || run.summary.variant == reference.variant;
             let groups = self.history()?.filter(in_scope);
-            let mut fitting = groups.map(|runs| runs.into_iter().filter(|run| wanted(run) && fits(run)).collect());
+            let mut fitting = groups
+                .map(|runs| runs.into_iter().filter(|run| wanted(run) && fits(run)).collect());
             Ok(fitting.find(|runs: &Vec<Run>| !runs.is_empty()).unwrap_or_default())
         };
         match &reference.target {
-            Target::Latest(steps) => reference.pick(self.history()?.filter(in_scope).nth(*steps).unwrap_or_default()),
-            Target::LastPassed => newest(&|run| run.summary.passed() && run.summary.is_on_branch(scope.branch)),
+            Target::Latest(steps) => {
+                reference.pick(self.history()?.filter(in_scope).nth(*steps).unwrap_or_default())
+            }
+            Target::LastPassed => {
+                newest(&|run| run.summary.passed() && run.summary.is_on_branch(scope.branch))
+            }
             Target::Pinned => newest(&Run::is_pinned),
             Target::Id(prefix) => reference.pick(self.by_id(prefix, reference.variant.is_some())?),
             Target::Folder(folder) => in_folder(folder),
@@ -103,7 +114,8 @@ impl Store {
     fn by_id(&self, prefix: &str, with_siblings: bool) -> Result<Vec<Run>> {
         let mut found = Vec::new();
         for group in self.groups()? {
-            let matching: Vec<_> = group.iter().filter(|run| run.id.starts_with(prefix)).cloned().collect();
+            let matching: Vec<_> =
+                group.iter().filter(|run| run.id.starts_with(prefix)).cloned().collect();
             if group[0].group == prefix || (with_siblings && !matching.is_empty()) {
                 found.push(group);
             } else {
@@ -126,14 +138,22 @@ impl Store {
 
 /// The newest run, or group of variants, that `--out` wrote here. Older ones may lie beside it.
 fn in_folder(folder: &Path) -> Result<Vec<Run>> {
-    let inside = fs::read_dir(folder).map_err(Error::reading(folder))?.flatten().map(|entry| entry.path());
-    let variants = inside.filter_map(|path| Run::open(&path).ok()).filter(|run| run.folder == run.out_folder(folder));
+    let inside =
+        fs::read_dir(folder).map_err(Error::reading(folder))?.flatten().map(|entry| entry.path());
+    let variants = inside
+        .filter_map(|path| Run::open(&path).ok())
+        .filter(|run| run.folder == run.out_folder(folder));
     let mut runs: Vec<_> = variants.collect();
     if folder.join(SUMMARY).exists() {
         runs.push(Run::open(folder).map_err(|error| Error::Reference(error.to_string()))?);
     }
-    let Some(newest) = runs.iter().max_by_key(|run| run.summary.started).map(|run| run.summary.group.id.clone()) else {
-        return Err(Error::Reference(format!("{} has no {SUMMARY}. Name a folder that `--out` wrote", folder.display())));
+    let Some(newest) =
+        runs.iter().max_by_key(|run| run.summary.started).map(|run| run.summary.group.id.clone())
+    else {
+        return Err(Error::Reference(format!(
+            "{} has no {SUMMARY}. Name a folder that `--out` wrote",
+            folder.display()
+        )));
     };
     runs.retain(|run| run.summary.group.id == newest);
     runs.sort_by_key(|run| run.summary.group.position);

@@ -67,7 +67,10 @@ impl Run {
                 Err(TryLockError::Error(cause)) => return Err(Error::writing(&path)(cause)),
             }
         }
-        Err(Error::Reference(format!("run {} is still running in another process", self.summary.id)))
+        Err(Error::Reference(format!(
+            "run {} is still running in another process",
+            self.summary.id
+        )))
     }
 
     /// Replaces the summary in one step. That step is what makes a run finished.
@@ -100,8 +103,13 @@ impl Run {
 
     pub fn require_results(&self) -> Result<()> {
         let Summary { id, status, .. } = &self.summary;
-        let remedy = if *status == Status::Running { "Wait for it" } else { "Finish it with `run --resume`" };
-        let missing = || Error::Reference(format!("run {id} is {status} and has no results yet. {remedy}"));
+        let remedy = if *status == Status::Running {
+            "Wait for it"
+        } else {
+            "Finish it with `run --resume`"
+        };
+        let missing =
+            || Error::Reference(format!("run {id} is {status} and has no results yet. {remedy}"));
         self.has_results().then_some(()).ok_or_else(missing)
     }
 
@@ -111,16 +119,25 @@ impl Run {
     }
 
     /// Some rows of the results, with their scores, reasons and roles.
-    pub fn rows(&self, table: &ScoreTable, rows: impl IntoIterator<Item = usize>) -> Result<Vec<Row<'static>>> {
+    pub fn rows(
+        &self,
+        table: &ScoreTable,
+        rows: impl IntoIterator<Item = usize>,
+    ) -> Result<Vec<Row<'static>>> {
         let path = self.folder.join(RESULTS_JSONL);
         let mut file = File::open(&path).map_err(Error::reading(&path))?;
         let read = |row: usize| {
             let start = row.checked_sub(1).map_or(0, |above| table.line_ends[above]);
             let mut line = String::new();
             file.seek(SeekFrom::Start(start))
-                .and_then(|_| (&mut file).take(table.line_ends[row].saturating_sub(start)).read_to_string(&mut line))
+                .and_then(|_| {
+                    (&mut file)
+                        .take(table.line_ends[row].saturating_sub(start))
+                        .read_to_string(&mut line)
+                })
                 .map_err(Error::reading(&path))?;
-            self.parse_row(&line).map_err(|_| Error::reading(&path)("it was changed after the run wrote it"))
+            self.parse_row(&line)
+                .map_err(|_| Error::reading(&path)("it was changed after the run wrote it"))
         };
         rows.into_iter().map(read).collect()
     }
@@ -142,7 +159,11 @@ impl Run {
 
     pub fn set_pinned(&self, pinned: bool) -> Result<()> {
         let path = self.folder.join(PIN);
-        let changed = if pinned { fs::write(&path, "") } else { if_present(fs::remove_file(&path)).map(drop) };
+        let changed = if pinned {
+            fs::write(&path, "")
+        } else {
+            if_present(fs::remove_file(&path)).map(drop)
+        };
         changed.map_err(Error::writing(&path))
     }
 
@@ -163,11 +184,14 @@ impl Run {
                 fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
                 for name in OUTPUT_FILES {
                     let draft = Draft::beside(&folder.join(name));
-                    fs::copy(run.folder.join(name), &draft.path).map_err(Error::writing(&draft.destination))?;
+                    fs::copy(run.folder.join(name), &draft.path)
+                        .map_err(Error::writing(&draft.destination))?;
                     drafts.push(draft);
                 }
             }
-            drafts.iter().try_for_each(|draft| draft.publish().map_err(Error::writing(&draft.destination)))
+            drafts
+                .iter()
+                .try_for_each(|draft| draft.publish().map_err(Error::writing(&draft.destination)))
         };
         copy().inspect_err(|_| made.iter().for_each(|folder| drop(fs::remove_dir(folder))))
     }

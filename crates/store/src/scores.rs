@@ -81,7 +81,8 @@ impl Categories {
 
     /// Each value with its rows, in order of value.
     pub fn members(&self) -> Vec<(&str, Vec<usize>)> {
-        let mut members: Vec<_> = self.values.iter().map(|value| (value.as_str(), Vec::new())).collect();
+        let mut members: Vec<_> =
+            self.values.iter().map(|value| (value.as_str(), Vec::new())).collect();
         self.codes.iter().enumerate().for_each(|(row, &code)| members[code as usize].1.push(row));
         members.sort();
         members

@@ -12,8 +12,8 @@ use arrow_array::builder::StringBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Float64Type, UInt8Type, UInt32Type, UInt64Type};
 use arrow_array::{
-    ArrayRef, FixedSizeListArray, Float32Array, Float64Array, RecordBatch, StringArray, UInt8Array, UInt32Array,
-    UInt64Array,
+    ArrayRef, FixedSizeListArray, Float32Array, Float64Array, RecordBatch, StringArray, UInt8Array,
+    UInt32Array, UInt64Array,
 };
 use arrow_ipc::reader::FileReader;
 use arrow_ipc::writer::FileWriter;
@@ -26,7 +26,10 @@ const ROWS_PER_BATCH: usize = 1 << 14;
 impl ScoreTable {
     pub fn write(&self, path: &Path) -> Result<()> {
         let write = || -> Result<(), ArrowError> {
-            let mut writer = FileWriter::try_new(BufWriter::new(File::create(path)?), self.batch(0..0)?.schema_ref())?;
+            let mut writer = FileWriter::try_new(
+                BufWriter::new(File::create(path)?),
+                self.batch(0..0)?.schema_ref(),
+            )?;
             for start in (0..self.rows()).step_by(ROWS_PER_BATCH) {
                 writer.write(&self.batch(start..self.rows().min(start + ROWS_PER_BATCH))?)?;
             }
@@ -49,7 +52,8 @@ impl ScoreTable {
             for batch in FileReader::try_new_buffered(File::open(path)?, None)? {
                 let batch = batch?;
                 for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-                    let unexpected = || ArrowError::SchemaError(format!("unexpected column `{}`", field.name()));
+                    let unexpected =
+                        || ArrowError::SchemaError(format!("unexpected column `{}`", field.name()));
                     table.extend(field.name(), array, &mut ids).ok_or_else(unexpected)?;
                 }
             }
@@ -65,16 +69,24 @@ impl ScoreTable {
             ("line_end".into(), Arc::new(UInt64Array::from(self.line_ends[rows.clone()].to_vec()))),
         ];
         let clusters = self.clusters.iter().map(|categories| ("cluster", categories));
-        for (kind, categories) in clusters.chain(self.slices.iter().map(|categories| ("slice", categories))) {
-            let values = StringArray::from_iter_values(rows.clone().map(|row| categories.value(row)));
+        for (kind, categories) in
+            clusters.chain(self.slices.iter().map(|categories| ("slice", categories)))
+        {
+            let values =
+                StringArray::from_iter_values(rows.clone().map(|row| categories.value(row)));
             arrays.push((format!("{kind}:{}", categories.column), Arc::new(values)));
         }
         for ScoreColumn { name, states, numbers, counts, width } in &self.columns {
-            let states = UInt8Array::from_iter_values(states[rows.clone()].iter().map(|&state| state as u8));
+            let states =
+                UInt8Array::from_iter_values(states[rows.clone()].iter().map(|&state| state as u8));
             arrays.push((format!("state:{name}"), Arc::new(states)));
-            arrays.push((format!("number:{name}"), Arc::new(Float64Array::from(numbers[rows.clone()].to_vec()))));
+            arrays.push((
+                format!("number:{name}"),
+                Arc::new(Float64Array::from(numbers[rows.clone()].to_vec())),
+            ));
             if *width > 0 {
-                let flat = Float32Array::from(counts[rows.start * width..rows.end * width].to_vec());
+                let flat =
+                    Float32Array::from(counts[rows.start * width..rows.end * width].to_vec());
                 let item = Arc::new(Field::new_list_field(DataType::Float32, false));
                 let lists = FixedSizeListArray::try_new(item, *width as i32, Arc::new(flat), None)?;
                 arrays.push((format!("counts:{name}"), Arc::new(lists)));
@@ -86,7 +98,10 @@ impl ScoreTable {
     fn extend(&mut self, field: &str, array: &ArrayRef, ids: &mut StringBuilder) -> Option<()> {
         let (kind, name) = field.split_once(':').unwrap_or((field, ""));
         let fill = |categories: &mut Categories| {
-            array.as_string_opt::<i32>()?.iter().for_each(|value| categories.push(value.unwrap_or_default()));
+            array
+                .as_string_opt::<i32>()?
+                .iter()
+                .for_each(|value| categories.push(value.unwrap_or_default()));
             Some(())
         };
         match kind {
@@ -106,9 +121,12 @@ impl ScoreTable {
                 let states = codes.iter().map(|&code| all[usize::from(code).min(all.len() - 1)]);
                 find_or_add(&mut self.columns, name).states.extend(states);
             }
-            "number" => find_or_add(&mut self.columns, name).numbers.extend(array.as_primitive_opt::<Float64Type>()?.values()),
+            "number" => find_or_add(&mut self.columns, name)
+                .numbers
+                .extend(array.as_primitive_opt::<Float64Type>()?.values()),
             "counts" => {
-                let (lists, column) = (array.as_fixed_size_list_opt()?, find_or_add(&mut self.columns, name));
+                let (lists, column) =
+                    (array.as_fixed_size_list_opt()?, find_or_add(&mut self.columns, name));
                 column.width = lists.value_length() as usize;
                 column.counts.extend(lists.values().as_primitive_opt::<Float32Type>()?.values());
             }

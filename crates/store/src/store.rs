@@ -31,13 +31,17 @@ pub fn new_id() -> String {
 impl Store {
     /// `EVALPIPE_STORE`, or the nearest `.evalpipe` at or above `folder`. Nothing is made yet.
     pub fn find(folder: &Path, env: &Env) -> Result<Store> {
-        let nearest = || folder.ancestors().map(|above| above.join(FOLDER)).find(|root| root.is_dir());
+        let nearest =
+            || folder.ancestors().map(|above| above.join(FOLDER)).find(|root| root.is_dir());
         let root = env.get("EVALPIPE_STORE").map(|root| folder.join(root)).or_else(nearest);
         let store = Store { root: root.unwrap_or_else(|| folder.join(FOLDER)) };
         let path = store.root.join("format");
         match fs::read_to_string(&path) {
             Ok(format) if format.trim().parse().is_ok_and(|format: u32| format > FORMAT) => {
-                Err(Error::Reference(format!("a newer evalpipe wrote {}. Upgrade evalpipe", store.root.display())))
+                Err(Error::Reference(format!(
+                    "a newer evalpipe wrote {}. Upgrade evalpipe",
+                    store.root.display()
+                )))
             }
             _ => Ok(store),
         }
@@ -73,7 +77,12 @@ impl Store {
 
     pub fn create_run(&self, summary: Summary) -> Result<(Run, RunLock)> {
         let Summary { id, group, started, .. } = &summary;
-        let name = format!("{}-{}-{:03}-{id}", started.strftime("%Y%m%dT%H%M%S%6f"), group.id, group.position);
+        let name = format!(
+            "{}-{}-{:03}-{id}",
+            started.strftime("%Y%m%dT%H%M%S%6f"),
+            group.id,
+            group.position
+        );
         let folder = self.folder("runs")?.join(name);
         fs::create_dir(&folder).map_err(Error::writing(&folder))?;
         let run = Run { folder, summary };
@@ -86,10 +95,13 @@ impl Store {
     pub fn groups(&self) -> Result<Vec<Vec<Listing>>> {
         let folder = self.root.join("runs");
         let entries = if_present(fs::read_dir(&folder)).map_err(Error::reading(&folder))?;
-        let mut names: Vec<_> = entries.into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
+        let mut names: Vec<_> =
+            entries.into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
         names.sort();
         let listings = names.iter().filter_map(|name| {
-            let [_started, group, _position, id] = name.to_str()?.split('-').collect::<Vec<_>>()[..] else {
+            let [_started, group, _position, id] =
+                name.to_str()?.split('-').collect::<Vec<_>>()[..]
+            else {
                 return None;
             };
             Some(Listing { group: group.to_owned(), id: id.to_owned(), folder: folder.join(name) })
@@ -102,9 +114,13 @@ impl Store {
     pub fn history(&self) -> Result<impl Iterator<Item = Vec<Run>> + use<>> {
         let open = |listing: &Listing| {
             let begun = listing.folder.join(crate::SUMMARY).exists();
-            begun.then(|| Run::open(&listing.folder).inspect_err(|error| tracing::warn!("{error}")).ok())?
+            begun.then(|| {
+                Run::open(&listing.folder).inspect_err(|error| tracing::warn!("{error}")).ok()
+            })?
         };
         let groups = self.groups()?.into_iter();
-        Ok(groups.map(move |group| group.iter().filter_map(open).collect::<Vec<_>>()).filter(|runs| !runs.is_empty()))
+        Ok(groups
+            .map(move |group| group.iter().filter_map(open).collect::<Vec<_>>())
+            .filter(|runs| !runs.is_empty()))
     }
 }

@@ -181,7 +181,9 @@ pub struct Git {
 impl Summary {
     /// The id, with the variant if there is one.
     pub fn title(&self) -> String {
-        self.variant.as_ref().map_or_else(|| self.id.clone(), |variant| format!("{} ({variant})", self.id))
+        self.variant
+            .as_ref()
+            .map_or_else(|| self.id.clone(), |variant| format!("{} ({variant})", self.id))
     }
 
     /// Whether the run is fit to be a baseline, wherever it was made.

@@ -22,15 +22,24 @@ pub(super) fn open(
 ) -> Result<Jobs, DataError> {
     let first_records = |separator| {
         let reader = Reader::new(file.clone(), Box::new(Cursor::new(sample.to_vec())), separator);
-        reader.map_while(Result::ok).filter(Record::has_content).take(SAMPLE_RECORDS).collect::<Vec<_>>()
+        reader
+            .map_while(Result::ok)
+            .filter(Record::has_content)
+            .take(SAMPLE_RECORDS)
+            .collect::<Vec<_>>()
     };
     let declared = match sample.strip_prefix(b"\"").unwrap_or(sample) {
-        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator, b'\r' | b'\n' | b'"', ..] => Some(*separator),
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator, b'\r' | b'\n' | b'"', ..] => {
+            Some(*separator)
+        }
         _ => None,
     };
     let separator = declared.filter(u8::is_ascii).unwrap_or_else(|| {
         let fit = |&separator: &u8| {
-            (Layout::find(&first_records(separator), options.expected).fit, separator == usual_separator)
+            (
+                Layout::find(&first_records(separator), options.expected).fit,
+                separator == usual_separator,
+            )
         };
         SEPARATORS.into_iter().max_by_key(fit).unwrap_or(usual_separator)
     });
@@ -38,8 +47,11 @@ pub(super) fn open(
     let records = first_records(separator);
     let records = &records[usize::from(declared.is_some()).min(records.len())..];
     let header = records.get(Layout::find(records, options.expected).header);
-    let spaced = header.is_some_and(|header| header.len() > 1 && header.cells().skip(1).all(|c| c.starts_with(' ')));
-    let reader = Reader { spaced, ..Reader::new(file.clone(), Box::new(buffered(text)), separator) };
+    let spaced = header.is_some_and(|header| {
+        header.len() > 1 && header.cells().skip(1).all(|c| c.starts_with(' '))
+    });
+    let reader =
+        Reader { spaced, ..Reader::new(file.clone(), Box::new(buffered(text)), separator) };
     table::open(file, reader.skip(declared.is_some().into()), Some(separator.into()), options)
 }
 
@@ -61,7 +73,8 @@ impl Reader {
     fn read_line(&mut self, out: &mut String, row_line: u64) -> Result<bool, DataError> {
         let mut line = Vec::new();
         loop {
-            let buffer = self.text.fill_buf().map_err(|error| DataError::unreadable(&self.file, error))?;
+            let buffer =
+                self.text.fill_buf().map_err(|error| DataError::unreadable(&self.file, error))?;
             let taken = match line.last() {
                 Some(b'\n') => 0,
                 Some(b'\r') => usize::from(buffer.first() == Some(&b'\n')),
@@ -77,7 +90,8 @@ impl Reader {
             }
         }
         self.line += 1;
-        *out += simdutf8::basic::from_utf8(&line).map_err(|_| DataError::not_utf8(&self.file, self.line))?;
+        *out += simdutf8::basic::from_utf8(&line)
+            .map_err(|_| DataError::not_utf8(&self.file, self.line))?;
         Ok(!line.is_empty())
     }
 
@@ -94,7 +108,8 @@ impl Reader {
             let end = match self.quoted(&mut raw, start, &mut record)? {
                 Some(end) => end,
                 None => {
-                    let length = memchr::memchr3(self.separator, b'\n', b'\r', &raw.as_bytes()[start..]);
+                    let length =
+                        memchr::memchr3(self.separator, b'\n', b'\r', &raw.as_bytes()[start..]);
                     let end = length.map_or(raw.len(), |length| start + length);
                     record.push(&raw[start..end]);
                     end
@@ -108,14 +123,23 @@ impl Reader {
     }
 
     /// Adds the cell at `start` if it is quoted, and returns where it ends. Reads further lines as needed.
-    fn quoted(&mut self, raw: &mut String, start: usize, record: &mut Record) -> Result<Option<usize>, DataError> {
+    fn quoted(
+        &mut self,
+        raw: &mut String,
+        start: usize,
+        record: &mut Record,
+    ) -> Result<Option<usize>, DataError> {
         if !raw[start..].starts_with('"') {
             return Ok(None);
         }
         let (opened_on, mut searched) = (self.line, start + 1);
         let unclosed = |file: &str| {
             let remedy = "Put the whole cell in quotes, and double each quote inside it";
-            DataError::at(file, opened_on, format!("a quote opens a cell here and is not closed. {remedy}"))
+            DataError::at(
+                file,
+                opened_on,
+                format!("a quote opens a cell here and is not closed. {remedy}"),
+            )
         };
         let close = loop {
             match raw[searched..].find('"').map(|offset| searched + offset) {

@@ -15,13 +15,18 @@ use crate::source::{Bytes, buffered};
 use crate::{BatchBuilder, DataError, MAX_ROW_BYTES};
 
 pub(super) fn open(file: Arc<str>, sample: &[u8], text: Bytes) -> Jobs {
-    let first_line = sample.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default();
-    let one_a_line = first_line.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(first_line).is_ok();
-    let mut splitter = Splitter { file, text: Box::new(buffered(text)), line: 1, array: Array::NotSeen };
+    let first_line =
+        sample.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let one_a_line =
+        first_line.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(first_line).is_ok();
+    let mut splitter =
+        Splitter { file, text: Box::new(buffered(text)), line: 1, array: Array::NotSeen };
     jobs(move || {
-        let mut chunk = Chunk { text: Vec::with_capacity(BATCH_BYTES + (BATCH_BYTES >> 3)), rows: Vec::new() };
+        let mut chunk =
+            Chunk { text: Vec::with_capacity(BATCH_BYTES + (BATCH_BYTES >> 3)), rows: Vec::new() };
         while chunk.text.len() < BATCH_BYTES && chunk.rows.len() < BATCH_ROWS {
-            let found = if one_a_line { splitter.line(&mut chunk)? } else { splitter.value(&mut chunk)? };
+            let found =
+                if one_a_line { splitter.line(&mut chunk)? } else { splitter.value(&mut chunk)? };
             if !found {
                 break;
             }
@@ -43,9 +48,13 @@ impl Chunk {
             for (place, line) in self.rows {
                 let text = simdutf8::basic::from_utf8(&self.text[place]);
                 // Files joined with `cat` keep their byte-order marks.
-                let text = text.map_err(|_| DataError::not_utf8(&file, line))?.trim_start_matches('\u{feff}').trim();
+                let text = text
+                    .map_err(|_| DataError::not_utf8(&file, line))?
+                    .trim_start_matches('\u{feff}')
+                    .trim();
                 if !text.is_empty() {
-                    add_row(&mut builder, text, line).map_err(|message| DataError::at(&file, line, message))?;
+                    add_row(&mut builder, text, line)
+                        .map_err(|message| DataError::at(&file, line, message))?;
                 }
             }
             Ok(builder.finish(file, false))
@@ -70,7 +79,8 @@ struct Splitter {
 impl Splitter {
     fn line(&mut self, chunk: &mut Chunk) -> Result<bool, DataError> {
         let start = chunk.text.len();
-        let read = self.text.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut chunk.text);
+        let read =
+            self.text.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut chunk.text);
         let length = read.map_err(|error| DataError::unreadable(&self.file, error))?;
         if length > MAX_ROW_BYTES {
             return Err(DataError::row_too_large(&self.file, self.line));
@@ -90,7 +100,8 @@ impl Splitter {
         let (start, first_line) = (chunk.text.len(), self.line);
         let (mut depth, mut in_string, mut escaped, mut ended) = (0u32, false, false, false);
         while !ended {
-            let buffer = self.text.fill_buf().map_err(|error| DataError::unreadable(&self.file, error))?;
+            let buffer =
+                self.text.fill_buf().map_err(|error| DataError::unreadable(&self.file, error))?;
             let end = buffer.iter().position(|&byte| {
                 match byte {
                     b'\n' => self.line += 1,
@@ -118,7 +129,8 @@ impl Splitter {
 
     fn skip_to_object(&mut self) -> Result<bool, DataError> {
         loop {
-            let buffer = self.text.fill_buf().map_err(|error| DataError::unreadable(&self.file, error))?;
+            let buffer =
+                self.text.fill_buf().map_err(|error| DataError::unreadable(&self.file, error))?;
             match buffer.first() {
                 None if self.array == Array::Open => {
                     let message = "the list of rows is never closed with `]`. The file may have been cut short";
@@ -133,7 +145,8 @@ impl Splitter {
                 Some(_) => {
                     let line = buffer.split(|&byte| byte == b'\n').next().unwrap_or_default();
                     let found = excerpt(&String::from_utf8_lossy(line), 40);
-                    let message = format!("each row must be a JSON object in braces; found `{found}`");
+                    let message =
+                        format!("each row must be a JSON object in braces; found `{found}`");
                     return Err(DataError::at(&self.file, self.line, message));
                 }
             }

@@ -15,12 +15,19 @@ pub fn parse_json_row(text: &str) -> Result<Vec<(String, Option<Cell<'static>>)>
     let mut builder = BatchBuilder::default();
     add_row(&mut builder, text.trim(), 1)?;
     let batch = builder.finish("".into(), false);
-    Ok(batch.columns.iter().map(|column| (column.name.clone(), column.cell(0).map(Cell::into_owned))).collect())
+    Ok(batch
+        .columns
+        .iter()
+        .map(|column| (column.name.clone(), column.cell(0).map(Cell::into_owned)))
+        .collect())
 }
 
 pub(super) fn add_row(builder: &mut BatchBuilder, text: &str, line: u64) -> Result<(), String> {
     if !text.starts_with('{') {
-        return Err(format!("each row must be a JSON object in braces; found `{}`", excerpt(text, 40)));
+        return Err(format!(
+            "each row must be a JSON object in braces; found `{}`",
+            excerpt(text, 40)
+        ));
     }
     let mended;
     let entries = match serde_json::from_str::<Entries>(text) {
@@ -44,13 +51,16 @@ pub(super) fn cell(raw: &str) -> Result<Cell<'_>, String> {
     if nesting(raw) > MAX_NESTING {
         return Err(format!("a value nests deeper than the limit of {MAX_NESTING} levels"));
     }
-    Ok(Cell::Json(outside_strings(raw, |part, out| out.extend(part.split_ascii_whitespace())).into()))
+    Ok(Cell::Json(
+        outside_strings(raw, |part, out| out.extend(part.split_ascii_whitespace())).into(),
+    ))
 }
 
 /// Python writes a missing number as `NaN`, which JSON does not have.
 fn without_non_finite(text: &str) -> String {
     outside_strings(text, |part, out| {
-        *out += &part.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null");
+        *out +=
+            &part.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null");
     })
 }
 
@@ -76,7 +86,10 @@ fn outside_strings(text: &str, rewrite: impl Fn(&str, &mut String)) -> String {
 fn explain(error: &serde_json::Error, text: &str, first_line: u64) -> String {
     if error.is_eof() {
         let end = &text[text.floor_char_boundary(text.len().saturating_sub(30))..];
-        return format!("the JSON is cut off after `{}`. Complete the row or remove it", excerpt(end, 40));
+        return format!(
+            "the JSON is cut off after `{}`. Complete the row or remove it",
+            excerpt(end, 40)
+        );
     }
     let cause = error.to_string();
     let cause = cause.split(" at line ").next().unwrap_or_default();

@@ -35,9 +35,18 @@ pub(crate) fn open(source: Source, options: ReadOptions) -> Result<Jobs, Error> 
     let (bytes, path) = source.open().map_err(unreadable)?;
     let (magic, bytes) = peek(bytes, 4).map_err(unreadable)?;
     match magic.as_slice() {
-        b"PAR1" => return Ok(parquet::open(name.clone(), seekable(bytes, path, options).map_err(unreadable)?)?),
+        b"PAR1" => {
+            return Ok(parquet::open(
+                name.clone(),
+                seekable(bytes, path, options).map_err(unreadable)?,
+            )?);
+        }
         b"PK\x03\x04" => {
-            return Ok(workbook::open(name.clone(), seekable(bytes, path, options).map_err(unreadable)?, options)?);
+            return Ok(workbook::open(
+                name.clone(),
+                seekable(bytes, path, options).map_err(unreadable)?,
+                options,
+            )?);
         }
         [0xd0, 0xcf, 0x11, 0xe0] => {
             let message = "is an old or password-protected Excel file. Save it as a plain .xlsx";

@@ -13,7 +13,8 @@ use super::{BATCH_BYTES, BATCH_ROWS, Job, Jobs, jobs, json_row};
 use crate::{Batch, BatchBuilder, DataError, MAX_ROW_BYTES};
 
 pub(super) fn open(file: Arc<str>, content: File) -> Result<Jobs, DataError> {
-    let unreadable = |error| DataError::in_file(&file, format!("cannot be read as Parquet: {error}"));
+    let unreadable =
+        |error| DataError::in_file(&file, format!("cannot be read as Parquet: {error}"));
     let builder = ParquetRecordBatchReaderBuilder::try_new(content).map_err(unreadable)?;
     // Dictionary-encoded text is far larger in memory than its stored size says.
     let row_bytes = |group: &parquet::file::metadata::RowGroupMetaData| {
@@ -39,8 +40,9 @@ fn convert(record: &RecordBatch, file: Arc<str>, first_line: u64) -> Result<Batc
     let options = EncoderOptions::default().with_explicit_nulls(true);
     let mut columns = Vec::new();
     for (field, array) in record.schema_ref().fields().iter().zip(record.columns()) {
-        let encoder = make_encoder(field, array, &options)
-            .map_err(|error| DataError::unreadable(&file, format!("column `{}`: {error}", field.name())))?;
+        let encoder = make_encoder(field, array, &options).map_err(|error| {
+            DataError::unreadable(&file, format!("column `{}`: {error}", field.name()))
+        })?;
         let holds_json = field.extension_type_name() == Some("arrow.json");
         columns.push((field.name(), array.as_string_opt::<i32>(), holds_json, encoder));
     }
@@ -54,14 +56,17 @@ fn convert(record: &RecordBatch, file: Arc<str>, first_line: u64) -> Result<Batc
                 _ if encoder.is_null(row) => Cell::Json("null".into()),
                 Some(texts) => {
                     let text = texts.value(row);
-                    let is_json = *holds_json && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+                    let is_json =
+                        *holds_json && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
                     if is_json { json_row::cell(text.trim()).map_err(fault)? } else { text.into() }
                 }
                 None => {
                     spelled.clear();
                     encoder.encode(row, &mut spelled);
-                    json_row::cell(str::from_utf8(&spelled).map_err(|_| DataError::not_utf8(&file, line))?)
-                        .map_err(fault)?
+                    json_row::cell(
+                        str::from_utf8(&spelled).map_err(|_| DataError::not_utf8(&file, line))?,
+                    )
+                    .map_err(fault)?
                 }
             };
             builder.set_checked(name, &cell).map_err(fault)?;

@@ -49,8 +49,9 @@ impl Record {
     fn is_totals(&self, width: usize) -> bool {
         let words = ["total", "totals", "sum", "grand total"];
         let mut filled = self.filled();
-        filled.next().is_some_and(|first| words.iter().any(|word| same_name(first.trim_end_matches(':'), word)))
-            && filled.all(|cell| !cell.contains(char::is_alphabetic))
+        filled.next().is_some_and(|first| {
+            words.iter().any(|word| same_name(first.trim_end_matches(':'), word))
+        }) && filled.all(|cell| !cell.contains(char::is_alphabetic))
             && self.filled().count() < width
     }
 }
@@ -71,8 +72,11 @@ pub(super) struct Fit {
 
 impl Layout {
     pub fn find(records: &[Record], expected: &[String]) -> Layout {
-        let is_known = |cell: &&str| Role::named(cell).is_some() || expected.iter().any(|e| same_name(e, cell));
-        let known: Vec<_> = records.iter().map(|record| record.filled().filter(is_known).count()).collect();
+        let is_known = |cell: &&str| {
+            Role::named(cell).is_some() || expected.iter().any(|e| same_name(e, cell))
+        };
+        let known: Vec<_> =
+            records.iter().map(|record| record.filled().filter(is_known).count()).collect();
         let filled: Vec<_> = records.iter().map(|record| record.filled().count()).collect();
         let frequency = |count: &usize| (filled.iter().filter(|own| *own == count).count(), *count);
         let usual = filled.iter().copied().max_by_key(frequency).unwrap_or(0);
@@ -88,7 +92,10 @@ impl Layout {
         let fit = records.get(header).map(|names| Fit {
             known_names: known[header],
             several_columns: names.len() > 1,
-            rows_as_wide: records[header..].iter().filter(|record| record.len() == names.len()).count(),
+            rows_as_wide: records[header..]
+                .iter()
+                .filter(|record| record.len() == names.len())
+                .count(),
         });
         Layout { header, fit: fit.unwrap_or_default() }
     }
@@ -109,7 +116,10 @@ pub(super) fn open(
     let position = Layout::find(&sample, options.expected).header;
     let below = sample.split_off(position + 1);
     if position > 0 {
-        tracing::warn!("{file}: the header is on line {}; the rows above it are left out", sample[position].line);
+        tracing::warn!(
+            "{file}: the header is on line {}; the rows above it are left out",
+            sample[position].line
+        );
     }
     let header = Arc::new(Header::new(file, &sample[position], &below, separator)?);
 
@@ -119,7 +129,11 @@ pub(super) fn open(
         while bytes < BATCH_BYTES && chunk.len() < BATCH_ROWS {
             let Some(record) = records.next().transpose()? else { break };
             if records.peek().is_none() && record.is_totals(header.names.len()) {
-                tracing::warn!("{}: line {} is a totals row, and is left out", header.file, record.line);
+                tracing::warn!(
+                    "{}: line {} is a totals row, and is left out",
+                    header.file,
+                    record.line
+                );
                 break;
             }
             bytes += record.text.len() + record.len();
@@ -141,7 +155,12 @@ struct Header {
 }
 
 impl Header {
-    fn new(file: Arc<str>, record: &Record, below: &[Record], separator: Option<char>) -> Result<Self, DataError> {
+    fn new(
+        file: Arc<str>,
+        record: &Record,
+        below: &[Record],
+        separator: Option<char>,
+    ) -> Result<Self, DataError> {
         let mut names: Vec<String> = record.cells().map(|name| name.trim().to_owned()).collect();
         while names.pop_if(|name| name.is_empty()).is_some() {}
         if names.len() > MAX_COLUMNS {
@@ -150,12 +169,20 @@ impl Header {
         for (position, name) in names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             if let Some(first) = names[..position].iter().position(|earlier| earlier == name) {
                 let (first, second) = (first + 1, position + 1);
-                let message = format!("the header has `{name}` twice, in columns {first} and {second}. Rename one");
+                let message = format!(
+                    "the header has `{name}` twice, in columns {first} and {second}. Rename one"
+                );
                 return Err(DataError::at(&file, record.line, message));
             }
         }
         let narrowest_row = below.iter().map(Record::len).min().unwrap_or(0);
-        Ok(Header { file, line: record.line, names, widest: record.len().max(narrowest_row), separator })
+        Ok(Header {
+            file,
+            line: record.line,
+            names,
+            widest: record.len().max(narrowest_row),
+            separator,
+        })
     }
 
     fn check(&self, record: &Record) -> Result<(), String> {
@@ -165,13 +192,21 @@ impl Header {
         }
         let Some(separator) = self.separator else { return Ok(()) };
         let (found, wanted) = (record.len(), self.names.len());
-        if found < wanted || found > self.widest || record.cells().skip(wanted).any(|cell| !cell.trim().is_empty()) {
+        if found < wanted
+            || found > self.widest
+            || record.cells().skip(wanted).any(|cell| !cell.trim().is_empty())
+        {
             let remedy = match found < wanted {
-                true => "Add the missing cells, or put quotes around a cell that holds a line break".to_owned(),
+                true => {
+                    "Add the missing cells, or put quotes around a cell that holds a line break"
+                        .to_owned()
+                }
                 false => format!("Put quotes around a cell that holds {separator:?}"),
             };
             let row = excerpt(&record.cells().collect::<Vec<_>>().join(&separator.to_string()), 60);
-            return Err(format!("the row has {found} cells, but the header has {wanted}: `{row}`. {remedy}"));
+            return Err(format!(
+                "the row has {found} cells, but the header has {wanted}: `{row}`. {remedy}"
+            ));
         }
         Ok(())
     }
@@ -184,10 +219,14 @@ impl Header {
             let fault = |message| DataError::at(&self.file, record.line, message);
             self.check(record).map_err(fault)?;
             builder.start_row(record.line);
-            for (position, text) in record.cells().enumerate().filter(|(_, text)| !text.trim().is_empty()) {
+            for (position, text) in
+                record.cells().enumerate().filter(|(_, text)| !text.trim().is_empty())
+            {
                 match columns.get(position) {
                     Some(&Some(column)) => builder.set(column, &Cell::from(text)),
-                    _ => builder.set_checked(&format!("column_{}", position + 1), &text.into()).map_err(fault)?,
+                    _ => builder
+                        .set_checked(&format!("column_{}", position + 1), &text.into())
+                        .map_err(fault)?,
                 }
             }
         }

@@ -14,20 +14,25 @@ use crate::{DataError, MAX_COLUMNS, ReadOptions};
 type Workbook = Xlsx<BufReader<File>>;
 
 pub(super) fn open(file: Arc<str>, content: File, options: ReadOptions) -> Result<Jobs, DataError> {
-    let unreadable = |error| DataError::in_file(&file, format!("cannot be read as an .xlsx workbook: {error}"));
+    let unreadable =
+        |error| DataError::in_file(&file, format!("cannot be read as an .xlsx workbook: {error}"));
     let stored_size = content.metadata().map_or(0, |about| about.len());
-    let expanded = zip::ZipArchive::new(&content).ok().and_then(|archive| archive.decompressed_size());
+    let expanded =
+        zip::ZipArchive::new(&content).ok().and_then(|archive| archive.decompressed_size());
     if expanded.is_some_and(|size| size > expansion_limit(stored_size).into()) {
         return Err(DataError::unreadable(&file, expands_too_far()));
     }
     let mut workbook = Xlsx::new(BufReader::new(content)).map_err(unreadable)?;
-    let sheet = choose_sheet(&mut workbook, options).map_err(|message| DataError::in_file(&file, message))?;
+    let sheet = choose_sheet(&mut workbook, options)
+        .map_err(|message| DataError::in_file(&file, message))?;
 
     // The cell reader borrows its workbook, so a thread owns both.
     let (sender, records) = mpsc::sync_channel(1024);
     let name = file.clone();
     std::thread::spawn(move || {
-        if let Err(error) = read_sheet(&mut workbook, &sheet, |record| sender.send(Ok(record)).is_ok()) {
+        if let Err(error) =
+            read_sheet(&mut workbook, &sheet, |record| sender.send(Ok(record)).is_ok())
+        {
             let _reader_gone = sender.send(Err(DataError::unreadable(&name, error)));
         }
     });
@@ -35,11 +40,14 @@ pub(super) fn open(file: Arc<str>, content: File, options: ReadOptions) -> Resul
 }
 
 fn choose_sheet(workbook: &mut Workbook, options: ReadOptions) -> Result<String, String> {
-    let listed = |names: &[String]| names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+    let listed = |names: &[String]| {
+        names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+    };
     if let Some(wanted) = options.sheet {
         let names = workbook.sheet_names();
         let found = names.iter().find(|name| name.eq_ignore_ascii_case(wanted)).cloned();
-        return found.ok_or_else(|| format!("has no sheet `{wanted}`. Its sheets are {}", listed(&names)));
+        return found
+            .ok_or_else(|| format!("has no sheet `{wanted}`. Its sheets are {}", listed(&names)));
     }
     let mut fits = Vec::new();
     for sheet in workbook.sheets_metadata().to_vec() {
@@ -49,14 +57,16 @@ fn choose_sheet(workbook: &mut Workbook, options: ReadOptions) -> Result<String,
                 sample.extend(record.has_content().then_some(record));
                 sample.len() < SAMPLE_RECORDS
             };
-            read_sheet(workbook, &sheet.name, keep).map_err(|error| format!("cannot be read: {error}"))?;
+            read_sheet(workbook, &sheet.name, keep)
+                .map_err(|error| format!("cannot be read: {error}"))?;
         }
         if sample.len() > 1 {
             fits.push((Layout::find(&sample, options.expected).fit.known_names, sheet.name));
         }
     }
     let best = fits.iter().map(|(known, _)| *known).max().ok_or("has no rows of data")?;
-    let mut names: Vec<_> = fits.into_iter().filter(|(known, _)| *known == best).map(|(_, name)| name).collect();
+    let mut names: Vec<_> =
+        fits.into_iter().filter(|(known, _)| *known == best).map(|(_, name)| name).collect();
     match names.len() {
         1 => Ok(names.remove(0)),
         _ => Err(format!(
@@ -67,7 +77,11 @@ fn choose_sheet(workbook: &mut Workbook, options: ReadOptions) -> Result<String,
 }
 
 /// Gives each row to `accept` until that returns false.
-fn read_sheet(workbook: &mut Workbook, sheet: &str, mut accept: impl FnMut(Record) -> bool) -> Result<(), XlsxError> {
+fn read_sheet(
+    workbook: &mut Workbook,
+    sheet: &str,
+    mut accept: impl FnMut(Record) -> bool,
+) -> Result<(), XlsxError> {
     let mut cells = workbook.worksheet_cells_reader(sheet)?;
     let mut record = Record::new(1);
     while let Some(cell) = cells.next_cell()? {
@@ -91,7 +105,9 @@ fn text(value: &DataRef) -> String {
     match value {
         DataRef::Empty => String::new(),
         DataRef::SharedString(text) => (*text).to_owned(),
-        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => text.clone(),
+        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => {
+            text.clone()
+        }
         DataRef::Int(whole) => whole.to_string(),
         // Excel shows 15 digits, so 0.1 + 0.2 is 0.3 to whoever made the file.
         DataRef::Float(number) if number.fract() != 0.0 => {
