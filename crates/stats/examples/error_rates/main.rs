@@ -1,0 +1,22 @@
+//! Prints the error rates in `docs/statistics.md`, from seeded simulations of the real code.
+//!
+//! An argument keeps only the scenarios whose name contains it.
+
+mod scenarios;
+mod synthetic;
+mod trials;
+
+use std::io::{Result, Write, stdout};
+
+fn main() -> Result<()> {
+    let filter = std::env::args().nth(1).unwrap_or_default();
+    let mut out = stdout();
+    for (title, scenarios) in scenarios::SECTIONS {
+        writeln!(out, "\n| {title} | Measured | Trials |\n|---|---|---|")?;
+        for scenario in scenarios.iter().filter(|scenario| scenario.name.contains(&filter)) {
+            let percent = 100.0 * scenario.rate(scenario.trials);
+            writeln!(out, "| {} | {percent:.1}% | {} |", scenario.name, scenario.trials)?;
+        }
+    }
+    Ok(())
+}

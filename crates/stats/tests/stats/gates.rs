@@ -1,0 +1,116 @@
+use evalpipe_stats::DropReason::*;
+use evalpipe_stats::*;
+
+use crate::synthetic::*;
+
+fn gate(metric: Paired, max_drop: f64) -> DropGate {
+    DropGate { metric, included: None, max_drop }
+}
+
+/// Runs of equal scores, one after another.
+fn scores(runs: &[(Option<f64>, usize)]) -> Column {
+    runs.iter().flat_map(|&(score, rows)| vec![score; rows]).collect()
+}
+
+/// Against a baseline that scored 4 on every row.
+fn reason(candidate: &[(Option<f64>, usize)], max_drop: f64, policy: Policy) -> DropReason {
+    let candidate = scores(candidate);
+    let baseline = vec![Some(4.0); candidate.len()];
+    check_drops(&[gate(rating_metric(&baseline, &candidate), max_drop)], None, policy, 0)[0].reason
+}
+
+#[test]
+fn a_drop_fails_when_significant_and_large() {
+    let fell = [(Some(3.9), 50), (Some(4.0), 50)];
+    assert_eq!(reason(&fell, 0.049, Policy::DEFAULT), Regression);
+    assert_eq!(reason(&fell, 0.05, Policy::DEFAULT), WithinMaxDrop);
+    assert_eq!(reason(&fell, 0.0, Policy::SCHEDULED), BelowMinimum { minimum: 0.1 });
+    assert_eq!(reason(&[(Some(3.9), 100)], 0.0, Policy::SCHEDULED), Regression);
+    assert_eq!(reason(&[(Some(1.0), 4), (Some(4.0), 96)], 0.0, Policy::DEFAULT), NotSignificant);
+    assert_eq!(reason(&[(Some(5.0), 100)], 0.0, Policy::DEFAULT), NotSignificant);
+    assert_eq!(reason(&fell, 0.0, Policy { alpha: 1e-5, min_drop: 0.0 }), AlphaTooSmall);
+}
+
+#[test]
+fn too_few_rows_are_undecided_unless_identical() {
+    for (policy, needs) in [(Policy::DEFAULT, 5), (Policy::SCHEDULED, 7)] {
+        let has = needs - 1;
+        assert_eq!(reason(&[(Some(1.0), has)], 0.0, policy), TooFewRows { has, needs });
+        assert_eq!(reason(&[(Some(1.0), needs)], 0.0, policy), Regression);
+        assert_eq!(reason(&[(Some(4.0), 1)], 0.0, policy), Identical);
+    }
+    assert_eq!(reason(&[], 0.0, Policy::DEFAULT), NoScore);
+}
+
+#[test]
+fn groups_are_what_is_counted() {
+    let (baseline, candidate) = (scores(&[(Some(4.0), 90)]), scores(&[(Some(1.0), 90)]));
+    let groups: Vec<u32> = (0..90).map(|row| row % 3).collect();
+    let gates = [gate(rating_metric(&baseline, &candidate), 0.0); 3];
+    let found = check_drops(&gates, Some(&groups), Policy::DEFAULT, 0);
+    assert_eq!(found[2].reason, TooFewRows { has: 3, needs: 6 });
+}
+
+#[test]
+fn unpaired_rows_never_pass_and_never_cause_a_failure() {
+    let check = |score, unpaired| {
+        reason(&[(Some(score), 100 - unpaired), (None, unpaired)], 0.0, Policy::DEFAULT)
+    };
+    assert_eq!(check(4.0, 5), Identical);
+    assert_eq!(check(3.0, 5), Regression);
+    assert_eq!(check(4.0, 6), TooManyUnpaired);
+    assert_eq!(check(3.0, 50), TooManyUnpaired);
+    assert_eq!(check(1.0, 100), TooManyUnpaired);
+    assert_eq!(check(3.0, 10), RegressionDespiteUnpaired { at_least: 0.8 });
+}
+
+#[test]
+fn each_gate_has_its_own_rows_and_direction() {
+    let baseline = scores(&[(Some(3.0), 100)]);
+    let candidate = scores(&[(Some(2.0), 30), (Some(4.0), 30), (None, 40)]);
+    let metric = rating_metric(&baseline, &candidate);
+    let inverse = Paired { higher_is_better: false, ..metric };
+    let slices = [0..30, 30..60].map(|slice| (0..100).map(|row| slice.contains(&row)).collect());
+    let [fell, rose]: &[Vec<bool>; 2] = &slices;
+    let gates = [(metric, fell), (metric, rose), (inverse, fell), (inverse, rose)]
+        .map(|(metric, rows)| DropGate { included: Some(rows), ..gate(metric, 0.5) });
+    let found = check_drops(&gates, None, Policy::DEFAULT, 0);
+    let reasons: Vec<DropReason> = found.iter().map(|result| result.reason).collect();
+    assert_eq!(reasons, [Regression, NotSignificant, NotSignificant, Regression]);
+}
+
+#[test]
+fn a_copy_of_a_gate_costs_no_power_but_another_metric_does() {
+    let mut source = Source::new(1);
+    let difficulty = source.normals(100);
+    let runs = [0.0, 0.15, 0.0, 0.0].map(|drop| source.ratings(&difficulty, drop));
+    let [one, other] = [0, 2].map(|at| gate(rating_metric(&runs[at], &runs[at + 1]), 0.0));
+    let p =
+        |gates: &[DropGate]| check_drops(gates, None, Policy::DEFAULT, 0)[0].adjusted_p.unwrap();
+    assert_eq!(p(&[one]), p(&[one, one]));
+    assert!(p(&[one, other]) > 1.3 * p(&[one]));
+}
+
+#[test]
+fn a_corpus_gate_fails_on_a_drop_and_is_undecided_in_an_outage() {
+    let mut source = Source::new(2);
+    let rows = [0.8, 0.7].map(|chance| source.bleu_run(100, chance));
+    let (baseline, mut candidate) = (as_counts(&rows[0]), as_counts(&rows[1]));
+    let check = |baseline: Counts, candidate: Counts| {
+        let gates = [gate(bleu_metric(baseline, candidate), 1.0)];
+        check_drops(&gates, None, Policy::DEFAULT, 0)[0].reason
+    };
+    assert_eq!(check(&baseline, &candidate), Regression);
+    assert_eq!(check(&candidate, &baseline), NotSignificant);
+    assert_eq!(check(&baseline, &baseline), Identical);
+    candidate[..6].fill(None);
+    assert_eq!(check(&baseline, &candidate), TooManyUnpaired);
+}
+
+#[test]
+fn a_scheduled_failure_needs_its_rerun_to_fail() {
+    for rerun in [Outcome::Passed, Outcome::Failed, Outcome::Undecided] {
+        assert_eq!(Outcome::Failed.confirmed_by(rerun), rerun);
+        assert_eq!(Outcome::Passed.confirmed_by(rerun), Outcome::Passed);
+    }
+}
