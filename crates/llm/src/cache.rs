@@ -7,6 +7,9 @@ use futures::future::{BoxFuture, FutureExt, ready};
 
 use crate::lock;
 
+pub(crate) type Key = [u8; 32];
+
+/// Replies by the hash of what was asked, and a run's notes on its batches.
 pub trait ReplyCache: Send + Sync {
     fn get(&self, key: &[u8; 32]) -> Option<Vec<u8>>;
 

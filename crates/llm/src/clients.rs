@@ -1,213 +1,205 @@
-//! The plain OpenAI chat path. Other providers, pacing and batches report that they are missing.
+//! What the models of one run share.
 
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use evalpipe_core::{Env, OptionError, Usage};
-use serde::Serialize;
-use serde_json::{Value as Json, json};
+use tokio::sync::Semaphore;
 
-use crate::*;
+use crate::access::{Access, is_secret_header};
+use crate::address::{Address, shown};
+use crate::batch::Batches;
+use crate::cache::Key;
+use crate::endpoint::Endpoint;
+use crate::flights::Flights;
+use crate::forecast::Rehearsal;
+use crate::http::Http;
+use crate::ledger::Ledger;
+use crate::model::{Inner, Served};
+use crate::providers::to_bytes;
+use crate::{
+    Budget, CallError, Forecast, Halt, MemoryCache, Model, ModelSettings, Provider, Reply,
+    ReplyCache, Severities, Timeout, lock,
+};
 
-/// Limits on one invocation.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Budget {
-    pub max_cost: Option<f64>,
-    pub max_requests: Option<u64>,
-}
+const DEFAULT_CONCURRENCY: usize = 16;
 
-/// What a dry run would have asked of one model.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Forecast {
-    /// The model's identity.
-    pub model: String,
-    pub calls: u64,
-    pub input_tokens: u64,
-    /// Of the input tokens alone. Absent without prices.
-    pub cost: Option<f64>,
-    pub first_request: Option<Request>,
-}
-
-pub fn http_client_builder() -> reqwest::ClientBuilder {
-    #[allow(deprecated)]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    reqwest::Client::builder()
-}
-
+/// Makes [`Model`]s that share connections, pacing, the cache and the budget. Clones share them too.
 #[derive(Clone)]
-pub struct Clients(Arc<Shared>);
+pub struct Clients {
+    shared: Arc<Shared>,
+    registry: Arc<Mutex<Registry>>,
+}
 
-struct Shared {
-    env: Env,
-    cache: Option<Arc<dyn ReplyCache>>,
-    usage: Mutex<Usage>,
-    http: OnceLock<reqwest::Result<reqwest::Client>>,
+pub(crate) struct Shared {
+    pub env: Env,
+    pub cache: Arc<dyn ReplyCache>,
+    pub ledger: Ledger,
+    pub http: Http,
+    pub judgements: Flights<Result<Reply, CallError>>,
+    pub moderations: Flights<Result<Severities, CallError>>,
+    /// Present in a dry run.
+    pub rehearsal: Option<Mutex<Rehearsal>>,
+}
+
+#[derive(Default)]
+struct Registry {
+    models: Vec<Model>,
+    /// By address and by the key's variable, since each account has its own limits.
+    endpoints: HashMap<(String, Option<String>), Arc<Endpoint>>,
+    served: HashMap<Key, Arc<Served>>,
 }
 
 impl Clients {
-    pub fn new(env: Env, _budget: Budget, cache: Arc<dyn ReplyCache>, spent: Usage) -> Self {
-        Clients(Arc::new(Shared {
-            env,
-            cache: Some(cache),
-            usage: spent.into(),
-            http: OnceLock::new(),
-        }))
+    /// `spent` is what earlier attempts of a resumed run used. It counts towards the totals only.
+    pub fn new(env: Env, budget: Budget, cache: Arc<dyn ReplyCache>, spent: Usage) -> Self {
+        Clients::build(env, Ledger::new(budget, spent), cache, None)
     }
 
+    /// Needs no key and sends nothing: every call adds to [`Clients::forecasts`] and is deferred.
     pub fn dry_run(env: Env) -> Self {
-        Clients(Arc::new(Shared {
-            env,
-            cache: None,
-            usage: Mutex::default(),
-            http: OnceLock::new(),
-        }))
+        let ledger = Ledger::new(Budget::default(), Usage::default());
+        Clients::build(env, ledger, Arc::new(MemoryCache::default()), Some(Mutex::default()))
     }
 
+    fn build(
+        env: Env,
+        ledger: Ledger,
+        cache: Arc<dyn ReplyCache>,
+        rehearsal: Option<Mutex<Rehearsal>>,
+    ) -> Self {
+        let (http, judgements, moderations) = Default::default();
+        let shared = Shared { env, cache, ledger, http, judgements, moderations, rehearsal };
+        Clients { shared: Arc::new(shared), registry: Arc::default() }
+    }
+
+    /// Checks the settings and finds the key, without contacting anything.
     pub fn model(&self, settings: &ModelSettings) -> Result<Model, OptionError> {
-        if settings.provider != Provider::OpenAi || settings.batch {
-            return Err(OptionError::general("only plain `openai` calls are implemented"));
+        let mut registry = lock(&self.registry);
+        if let Some(known) = registry.models.iter().find(|model| model.0.settings == *settings) {
+            return Ok(known.clone());
         }
-        let name = settings.model.clone().ok_or(OptionError::at("model", "name a `model`"))?;
-        let base = settings.base_url.as_deref().or(self.0.env.get("OPENAI_BASE_URL"));
-        let base = base.ok_or(OptionError::at("base_url", "give a `base_url`"))?;
+        let (shared, provider) = (self.shared.clone(), settings.provider);
+        settings.check()?;
         let timeout = settings.timeout.as_ref().map(Timeout::duration).transpose()?;
-        Ok(Model {
-            shared: self.0.clone(),
-            identity: format!("openai/{name}").into(),
-            name: name.into(),
-            url: format!("{}/chat/completions", base.trim_end_matches('/')).into(),
-            timeout: timeout.unwrap_or(Duration::from_secs(60)),
-            settings: Arc::new(settings.clone()),
-        })
+        let name = self.name(settings)?;
+        let address = Address::new(settings, &name, &shared.env)?;
+        let access = match shared.rehearsal {
+            Some(_) => Access::default(),
+            None => Access::new(settings, &address, &shared.env)?,
+        };
+
+        let place = shown(&address.model_root);
+        // Azure limits each deployment by itself.
+        let limited =
+            if provider == Provider::Azure { format!("{place} {name}") } else { place.clone() };
+        let endpoint =
+            registry.endpoints.entry((limited, access.variable.clone())).or_default().clone();
+        let concurrency = settings.concurrency.unwrap_or(DEFAULT_CONCURRENCY);
+        endpoint.serve(settings, concurrency);
+
+        // A header or a query can choose another model behind a gateway. Keys change, and do not.
+        let query =
+            address.model_root.query_pairs().map(|(name, value)| (name.into(), value.into()));
+        let mut routing: Vec<(String, String)> =
+            settings.headers.clone().into_iter().chain(query).collect();
+        routing.retain(|(name, _)| !is_secret_header(name));
+        let fingerprint = blake3::hash(&to_bytes(&(provider, place, &name, routing))).into();
+        let served = registry.served.entry(fingerprint).or_insert_with(|| {
+            let (batches, changes) = Batches::restore(&fingerprint, &*shared.cache);
+            Arc::new(Served { fingerprint, changes: Mutex::new(changes), batches })
+        });
+
+        let model = Model(Arc::new(Inner {
+            served: served.clone(),
+            identity: format!("{}/{name}", provider.name()),
+            chat_url: provider.chat_url(&address.model_root, &name),
+            settings: settings.clone(),
+            slots: Semaphore::new(concurrency),
+            shared,
+            endpoint,
+            name,
+            address,
+            access,
+            timeout,
+            concurrency,
+        }));
+        registry.models.push(model.clone());
+        Ok(model)
     }
 
+    fn name(&self, settings: &ModelSettings) -> Result<String, OptionError> {
+        let env = &self.shared.env;
+        let usual = match settings.provider {
+            Provider::AzureContentSafety => return Ok("text-analysis".to_owned()),
+            Provider::Azure => env.get("AZURE_OPENAI_DEPLOYMENT_NAME"),
+            Provider::OpenAi => env.get("EVALPIPE_MODEL"),
+            Provider::Anthropic | Provider::Gemini => None,
+        };
+        let name =
+            settings.model.as_deref().or(usual).map(str::trim).filter(|name| !name.is_empty());
+        let name = name.ok_or_else(|| {
+            let remedy = match settings.provider {
+                Provider::Azure => ", or AZURE_OPENAI_DEPLOYMENT_NAME",
+                Provider::OpenAi => ", or EVALPIPE_MODEL",
+                _ => "",
+            };
+            OptionError::at("model", format!("no model is named: set `model`{remedy}"))
+        })?;
+        let unpriced = settings.input_price.is_none() && !name.contains("moderation");
+        if unpriced && self.shared.ledger.budget.max_cost.is_some() {
+            return Err(OptionError::general(format!(
+                "`max_cost` needs the prices of `{name}`: give `input_price` and `output_price`, per million tokens"
+            )));
+        }
+        Ok(name.to_owned())
+    }
+
+    /// The totals so far, with those of earlier attempts.
     pub fn usage(&self) -> Usage {
-        *lock(&self.0.usage)
+        self.shared.ledger.totals()
     }
 
     /// What was changed to suit a model, one sentence each.
     pub fn notices(&self) -> Vec<String> {
-        Vec::new()
+        let mut notices = Vec::new();
+        for model in self.models() {
+            let changes = model.0.changes().0.into_iter();
+            notices.extend(changes.map(|change| format!("{} {}", model.name(), change.notice())));
+        }
+        notices.sort();
+        notices.dedup();
+        notices
     }
 
     /// What a dry run would have asked of each model.
     pub fn forecasts(&self) -> Vec<Forecast> {
-        Vec::new()
+        self.shared.rehearsal.as_ref().map_or_else(Vec::new, |dry| lock(dry).forecasts.clone())
     }
 
     /// Submits the queued requests, and gives their number.
     pub async fn submit_batches(&self) -> Result<usize, Halt> {
-        Ok(0)
+        let mut submitted = 0;
+        for model in self.models() {
+            submitted += model.0.submit_batches().await?;
+        }
+        Ok(submitted)
     }
 
     /// Stores the results of finished batches, and gives the number of requests still pending.
+    /// It knows the batches of the models made so far.
     pub async fn collect_batches(&self) -> Result<usize, Halt> {
-        Ok(0)
-    }
-}
-
-#[derive(Clone)]
-pub struct Model {
-    shared: Arc<Shared>,
-    name: Arc<str>,
-    identity: Arc<str>,
-    url: Arc<str>,
-    timeout: Duration,
-    settings: Arc<ModelSettings>,
-}
-
-fn other(error: impl ToString) -> CallError {
-    RowFault::new(FaultKind::Other, error.to_string()).into()
-}
-
-impl Model {
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn identity(&self) -> &str {
-        &self.identity
-    }
-
-    pub fn provider(&self) -> Provider {
-        self.settings.provider
-    }
-
-    pub fn concurrency(&self) -> usize {
-        self.settings.concurrency.unwrap_or(16)
-    }
-
-    pub async fn generate(&self, request: &Request, meter: &Meter) -> Result<Reply, CallError> {
-        self.shared.cache.as_ref().ok_or(CallError::Deferred)?;
-        let mut body = self.settings.parameters.clone();
-        body.extend(request.parameters.clone());
-        body.insert("model".into(), self.name().into());
-        body.insert("messages".into(), json!(request.messages));
-        let http = self.shared.http.get_or_init(|| http_client_builder().build());
-        let mut call = http.as_ref().map_err(other)?.post(&*self.url).timeout(self.timeout);
-        if let Some(key) =
-            self.settings.api_key_env.as_ref().and_then(|name| self.shared.env.get(name))
-        {
-            call = call.bearer_auth(key);
+        let mut models = self.models();
+        models.sort_by_key(|model| model.0.served.fingerprint);
+        models.dedup_by_key(|model| model.0.served.fingerprint);
+        let mut pending = 0;
+        for model in models {
+            pending += model.0.collect_batches().await?;
         }
-        let started = Instant::now();
-        let response = call.json(&body).send().await.and_then(|r| r.error_for_status());
-        let answer: Json =
-            response.map_err(|e| other(e.without_url()))?.json().await.map_err(other)?;
-        let choice = &answer["choices"][0];
-        let reply = Reply {
-            text: choice["message"]["content"].as_str().unwrap_or_default().into(),
-            tool_calls: choice["message"]["tool_calls"].as_array().cloned().unwrap_or_default(),
-            finish: serde_json::from_value(choice["finish_reason"].clone()).unwrap_or_default(),
-            logprobs: serde_json::from_value(choice["logprobs"]["content"].clone())
-                .unwrap_or_default(),
-            model: answer["model"].as_str().unwrap_or_default().into(),
-            usage: Usage {
-                requests: 1,
-                input_tokens: answer["usage"]["prompt_tokens"].as_u64().unwrap_or(0),
-                output_tokens: answer["usage"]["completion_tokens"].as_u64().unwrap_or(0),
-                ..Usage::default()
-            },
-            latency: started.elapsed(),
-        };
-        *lock(&self.shared.usage) += reply.usage;
-        meter.add(reply.usage);
-        meter.record(request, &reply);
-        Ok(reply)
+        Ok(pending)
     }
 
-    pub async fn judge(
-        &self,
-        request: &Request,
-        sample: u32,
-        usable: &(dyn Fn(&Reply) -> bool + Sync),
-        meter: &Meter,
-    ) -> Result<Reply, CallError> {
-        let cache = self.shared.cache.as_ref().ok_or(CallError::Deferred)?;
-        let sent = json!([&*self.url, self.name(), self.settings.parameters, request, sample]);
-        let key = blake3::hash(sent.to_string().as_bytes()).into();
-        if let Some(reply) = cache.get(&key).and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
-            let usage = Usage { cached: 1, ..Usage::default() };
-            *lock(&self.shared.usage) += usage;
-            meter.add(usage);
-            meter.record(request, &reply);
-            return Ok(reply);
-        }
-        let reply = self.generate(request, meter).await?;
-        cache.put(key, serde_json::to_vec(&reply).map_err(other)?, usable(&reply)).await;
-        Ok(reply)
-    }
-
-    /// One vector per text, in order.
-    pub async fn embed(
-        &self,
-        _texts: &[String],
-        _meter: &Meter,
-    ) -> Result<Vec<Vec<f32>>, CallError> {
-        Err(other("embeddings are not implemented"))
-    }
-
-    pub async fn moderate(&self, _text: &str, _meter: &Meter) -> Result<Severities, CallError> {
-        Err(other("moderation is not implemented"))
+    fn models(&self) -> Vec<Model> {
+        lock(&self.registry).models.clone()
     }
 }

@@ -2,20 +2,44 @@
 //!
 //! [`Clients`] holds what a run's models share. Each [`Model`] is a cheap handle made from it.
 
+mod access;
+mod adapt;
+mod address;
+mod batch;
 mod cache;
+mod chat;
 mod clients;
+mod embed;
+mod endpoint;
+mod entra;
 mod error;
+mod failure;
+mod flights;
+mod forecast;
+mod health;
+mod http;
+mod ledger;
 mod message;
 mod meter;
+mod model;
+mod moderate;
+mod pacing;
+mod providers;
+mod send;
 mod settings;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use cache::{MemoryCache, ReplyCache};
-pub use clients::{Budget, Clients, Forecast, Model, http_client_builder};
+pub use clients::Clients;
+pub use entra::AzureToken;
 pub use error::{CallError, FaultKind, Halt, HaltKind, RowFault, Severities};
+pub use forecast::Forecast;
+pub use http::http_client_builder;
+pub use ledger::Budget;
 pub use message::{Content, Finish, Image, Message, Part, Reply, Request, TokenLogprob};
 pub use meter::{Exchange, Meter};
+pub use model::Model;
 pub use settings::{ModelSettings, Provider, Timeout};
 
 /// No lock here guards an invariant that a panic elsewhere could break.

@@ -46,6 +46,10 @@ impl Message {
     pub fn assistant(text: impl Into<String>) -> Self {
         Message::new("assistant", text)
     }
+
+    pub(crate) fn is_system(&self) -> bool {
+        matches!(self.role.as_str(), "system" | "developer")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -149,13 +153,19 @@ pub enum Finish {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TokenLogprob {
     pub token: String,
+    #[serde(deserialize_with = "null_as_impossible")]
     pub logprob: f64,
     /// The likeliest tokens at this place. Their own lists are empty.
     #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub top_logprobs: Vec<TokenLogprob>,
 }
 
-pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+/// JSON has no minus infinity: llama.cpp writes null for it, and OpenAI -9999.
+fn null_as_impossible<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(-9999.0))
+}
+
+fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
     T: Deserialize<'de> + Default,

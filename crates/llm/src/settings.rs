@@ -8,6 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
+const MOST_CONCURRENCY: usize = 10_000;
+
 /// A model, where it is served and how fast it may be called.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -108,6 +110,32 @@ pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
 }
 
 impl ModelSettings {
+    pub(crate) fn check(&self) -> Result<(), OptionError> {
+        let require = |holds: bool, key: &str, rule: &str| {
+            holds.then_some(()).ok_or_else(|| OptionError::at(key, format!("`{key}` {rule}")))
+        };
+        let concurrency = self.concurrency.is_none_or(|n| (1..=MOST_CONCURRENCY).contains(&n));
+        require(concurrency, "concurrency", &format!("must be from 1 to {MOST_CONCURRENCY}"))?;
+        for (key, rate) in [
+            ("requests_per_minute", self.requests_per_minute),
+            ("tokens_per_minute", self.tokens_per_minute),
+        ] {
+            require(rate.is_none_or(|rate| rate > 0.0), key, "must be above 0")?;
+        }
+        for (key, price) in [
+            ("input_price", self.input_price),
+            ("cached_input_price", self.cached_input_price),
+            ("output_price", self.output_price),
+        ] {
+            require(price.is_none_or(|p| p.is_finite() && p >= 0.0), key, "must be 0 or more")?;
+            let has_input = price.is_none() || self.input_price.is_some();
+            require(has_input, key, "needs `input_price` beside it")?;
+        }
+        let has_batches =
+            matches!(self.provider, Provider::OpenAi | Provider::Azure | Provider::Anthropic);
+        require(!self.batch || has_batches, "batch", "works with openai, azure and anthropic only")
+    }
+
     /// The model of a pipeline with no `[models]` table, if the environment describes one.
     /// Its name may be missing, since a prompt file can supply it.
     pub fn from_env(env: &Env) -> Option<ModelSettings> {
@@ -122,6 +150,12 @@ impl ModelSettings {
             .get("OPENAI_API_KEY")
             .or(env.get("OPENAI_BASE_URL"))
             .map(|_| ModelSettings { model: text("EVALPIPE_MODEL"), ..ModelSettings::default() });
-        azure.or(openai)
+        // An Azure endpoint alone does not push aside an OpenAI model that is fully described.
+        let no_deployment = env.get("AZURE_OPENAI_DEPLOYMENT_NAME").is_none();
+        if no_deployment && env.get("EVALPIPE_MODEL").is_some() {
+            openai.or(azure)
+        } else {
+            azure.or(openai)
+        }
     }
 }

@@ -1,0 +1,136 @@
+//! The headers that a model's requests carry, and keeping their secrets out of messages.
+
+use evalpipe_core::{Env, OptionError};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::address::Address;
+use crate::failure::{Cause, Failure};
+use crate::{AzureToken, HaltKind, ModelSettings, Provider};
+
+/// Shorter values, such as the `none` given to a local server, would blank out ordinary words.
+const SHORTEST_SECRET: usize = 6;
+
+#[derive(Default)]
+pub(crate) struct Access {
+    headers: HeaderMap,
+    entra: Option<AzureToken>,
+    /// The variable that the key came from.
+    pub variable: Option<String>,
+    secrets: Vec<String>,
+}
+
+impl Access {
+    pub fn new(
+        settings: &ModelSettings,
+        address: &Address,
+        env: &Env,
+    ) -> Result<Self, OptionError> {
+        let conventions = settings.provider.conventions();
+        let mut access = Access::default();
+        access.secrets.extend(address.root.password().map(str::to_owned));
+        let query = address.root.query_pairs().filter(|(key, _)| key != "api-version");
+        access.secrets.extend(query.map(|(_, value)| value.into_owned()));
+        if settings.provider == Provider::Anthropic {
+            let version = settings.api_version.as_deref().unwrap_or("2023-06-01");
+            access.add("api_version", "anthropic-version", version)?;
+        }
+
+        let key = |name: &str| env.get(name).map(str::trim).filter(|key| !key.is_empty());
+        let usual = conventions.key_variables.iter().copied();
+        let found = match settings.api_key_env.as_deref() {
+            Some(name) => Some((name, key(name).ok_or_else(|| unset(name))?)),
+            None => usual.filter(|_| address.trusted).find_map(|name| Some((name, key(name)?))),
+        };
+        if let Some((variable, key)) = found {
+            let scheme = if conventions.key_header == "authorization" { "Bearer " } else { "" };
+            access.add("api_key_env", conventions.key_header, &format!("{scheme}{key}"))?;
+            access.secrets.push(key.to_owned());
+            access.variable = Some(variable.to_owned());
+        }
+        for (name, value) in &settings.headers {
+            access.add(&format!("headers.{name}"), name, value)?;
+            if is_secret_header(name) {
+                access.secrets.extend(value.split_whitespace().last().map(str::to_owned));
+            }
+        }
+        access.secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+
+        if found.is_none() && !settings.headers.keys().any(|name| is_secret_header(name)) {
+            let scope = conventions.scope.filter(|_| address.trusted);
+            access.entra = scope.and_then(|scope| AzureToken::new(env, scope));
+            if access.entra.is_none() && address.official {
+                let or_entra =
+                    if scope.is_some() { ", or install `az` and run `az login`" } else { "" };
+                let variable = conventions.key_variables[0];
+                return Err(OptionError::general(format!(
+                    "no key for this model: set {variable}, or name another variable in `api_key_env`{or_entra}"
+                )));
+            }
+        }
+        Ok(access)
+    }
+
+    fn add(&mut self, option: &str, name: &str, value: &str) -> Result<(), OptionError> {
+        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
+        let (name, mut value) = header.filter(|_| value.is_ascii()).ok_or_else(|| {
+            let remedy = "look for a line break or a non-ASCII character";
+            OptionError::at(
+                option,
+                format!("the `{name}` header cannot carry this value; {remedy}"),
+            )
+        })?;
+        value.set_sensitive(is_secret_header(name.as_str()));
+        self.headers.insert(name, value);
+        Ok(())
+    }
+
+    pub async fn headers(&self) -> Result<HeaderMap, Failure> {
+        let mut headers = self.headers.clone();
+        if let Some(entra) = &self.entra {
+            let refused = |message| Failure::new(Cause::Halt(HaltKind::Credentials), message);
+            let token = entra.get().await.map_err(refused)?;
+            let mut value = HeaderValue::try_from(format!("Bearer {token}"))
+                .map_err(|_| refused("`az` gave a malformed token".to_owned()))?;
+            value.set_sensitive(true);
+            headers.insert("authorization", value);
+        }
+        Ok(headers)
+    }
+
+    /// What to do about refused credentials.
+    pub fn remedy(&self) -> String {
+        match (&self.variable, &self.entra) {
+            (Some(variable), _) => format!("Check the key in {variable}"),
+            (None, Some(_)) => "Check `az login` and the account's role on the resource".into(),
+            (None, None) => "Name the variable that holds its key in `api_key_env`".into(),
+        }
+    }
+
+    /// Servers sometimes quote the credentials that they were sent.
+    pub fn redact(&self, text: &str) -> String {
+        let token = self.entra.as_ref().and_then(AzureToken::latest);
+        let secrets = self.secrets.iter().chain(&token);
+        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
+    }
+
+    /// Whether a reply quotes a real key. Placeholders such as `not-needed` are shorter.
+    pub fn is_quoted_in(&self, text: &str) -> bool {
+        self.secrets.iter().any(|secret| secret.len() >= 16 && text.contains(secret))
+    }
+}
+
+pub(crate) fn is_secret_header(name: &str) -> bool {
+    name.to_ascii_lowercase().contains("auth") || Env::looks_secret(&name.replace('-', "_"))
+}
+
+fn unset(name: &str) -> OptionError {
+    let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    // Keys are long and hold digits. One that was pasted here must not be repeated.
+    let may_be_key = name.len() >= 20 && name.chars().filter(char::is_ascii_digit).count() > 2;
+    let message = if is_name && !may_be_key {
+        format!("the variable {name} is not set; set it to the key, or put it in `.env`")
+    } else {
+        "`api_key_env` takes the name of a variable that is set, never the key itself".to_owned()
+    };
+    OptionError::at("api_key_env", message)
+}

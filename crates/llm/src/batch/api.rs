@@ -1,0 +1,174 @@
+//! The HTTP calls that submit, find and read a batch.
+
+use std::time::Duration;
+
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use reqwest::multipart::{Form, Part};
+use reqwest::{Method, RequestBuilder, Response};
+use serde_json::{Value as Json, json};
+
+use super::{Job, Queue};
+use crate::failure::{Cause, Failure};
+use crate::health::backoff;
+use crate::http::{join, read_json};
+use crate::model::Inner;
+use crate::providers::{items, text};
+use crate::{Halt, HaltKind, Provider};
+
+const ATTEMPTS: u32 = 6;
+const DEADLINE: Duration = Duration::from_secs(60);
+/// For up to 200 MB.
+const TRANSFER: Duration = Duration::from_secs(1800);
+/// How far the provider's clock may be behind ours.
+const CLOCK_SKEW_SECONDS: i64 = 120;
+
+impl Inner {
+    pub(super) fn is_inline(&self) -> bool {
+        self.settings.provider == Provider::Anthropic
+    }
+
+    pub(super) fn batch_path(&self) -> &'static str {
+        let dated_azure = self.address.root != self.address.model_root;
+        if dated_azure { "/chat/completions" } else { "/v1/chat/completions" }
+    }
+
+    /// A path under the provider's collection of batches.
+    pub(super) fn batches<'a>(&self, rest: &[&'a str]) -> Vec<&'a str> {
+        let collection: &[&str] =
+            if self.is_inline() { &["messages", "batches"] } else { &["batches"] };
+        [collection, rest].concat()
+    }
+
+    async fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Failure> {
+        let url = join(&self.address.root, path);
+        let request = self.shared.http.client(&url)?.request(method, url);
+        Ok(request.headers(self.access.headers().await?).timeout(DEADLINE))
+    }
+
+    pub(super) async fn persist<T, F>(&self, mut attempt: impl FnMut(u32) -> F) -> Result<T, Halt>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let mut failures = 0;
+        loop {
+            let failure = match attempt(failures).await {
+                Ok(done) => return Ok(done),
+                Err(failure) => failure,
+            };
+            failures += 1;
+            let kind = match failure.cause {
+                Cause::Halt(kind) => kind,
+                Cause::Fault(_) => HaltKind::UnknownModel,
+                Cause::Throttled if failures == ATTEMPTS => HaltKind::Quota,
+                _ if failures == ATTEMPTS => HaltKind::EndpointDown,
+                _ => {
+                    tokio::time::sleep(failure.wait.unwrap_or_default().max(backoff(failures)))
+                        .await;
+                    continue;
+                }
+            };
+            return Err(self.halt(kind, &format!("batch API: {}", failure.message)));
+        }
+    }
+
+    pub(super) async fn get(&self, path: &[&str]) -> Result<Json, Failure> {
+        read_json(self.request(Method::GET, path).await?.send().await?).await
+    }
+
+    pub(super) async fn download(&self, path: &[&str]) -> Result<Response, Failure> {
+        let response = self.request(Method::GET, path).await?.timeout(TRANSFER).send().await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        Err(Failure::malformed("results", &read_json(response).await?))
+    }
+
+    /// Uploads the requests where the provider takes a file, and gives its id.
+    pub(super) async fn upload(&self, queue: &Queue) -> Result<Option<String>, Halt> {
+        if self.is_inline() {
+            return Ok(None);
+        }
+        let (id, mut file) = self
+            .persist(|_| async {
+                let part = Part::stream_with_length(stream(queue)?, queue.bytes)
+                    .file_name("evalpipe.jsonl");
+                let form = Form::new().text("purpose", "batch").part("file", part);
+                let request = self.request(Method::POST, &["files"]).await?.timeout(TRANSFER);
+                let file = read_json(request.multipart(form).send().await?).await?;
+                Ok((id_of(&file)?, file))
+            })
+            .await?;
+        // Azure refuses a file that it is still checking.
+        for round in 1..100 {
+            if !matches!(text(&file["status"]), "pending" | "running") {
+                break;
+            }
+            tokio::time::sleep(backoff(round)).await;
+            file = self.persist(|_| async { self.get(&["files", &id]).await }).await?;
+        }
+        Ok(Some(id))
+    }
+
+    /// A failed attempt may have created the batch all the same, so the next looks for it first.
+    pub(super) async fn create(
+        &self,
+        job: &Job,
+        queue: &Queue,
+        known: &[Job],
+    ) -> Result<String, Halt> {
+        self.persist(|failures| async move {
+            if failures > 0
+                && let Some(id) = self.find(job, known).await?
+            {
+                return Ok(id);
+            }
+            let request = self.request(Method::POST, &self.batches(&[])).await?;
+            let request = match &job.file {
+                Some(file) => request.json(&json!({
+                    "input_file_id": file,
+                    "endpoint": self.batch_path(),
+                    "completion_window": "24h",
+                })),
+                None => request
+                    .header(CONTENT_TYPE, "application/json")
+                    .header(CONTENT_LENGTH, queue.bytes)
+                    .timeout(TRANSFER)
+                    .body(stream(queue)?),
+            };
+            id_of(&read_json(request.send().await?).await?)
+        })
+        .await
+    }
+
+    /// Looks among the latest batches for a job whose submission was never confirmed. Anthropic
+    /// keeps no label, so time and size must do; results count only under the job's own keys.
+    pub(super) async fn find(&self, job: &Job, known: &[Job]) -> Result<Option<String>, Failure> {
+        let request = self.request(Method::GET, &self.batches(&[])).await?;
+        let list = match read_json(request.query(&[("limit", 100)]).send().await?).await {
+            Err(failure) if failure.cause == Cause::Halt(HaltKind::UnknownModel) => {
+                return Ok(None);
+            }
+            list => list?,
+        };
+        let is_it = |batch: &&Json| match &job.file {
+            Some(file) => batch["input_file_id"] == **file,
+            None => {
+                let created = text(&batch["created_at"]).parse::<jiff::Timestamp>();
+                let counts = batch["request_counts"].as_object().into_iter().flatten();
+                created.is_ok_and(|at| at.as_second() >= job.submitted - CLOCK_SKEW_SECONDS)
+                    && counts.map(|(_, n)| crate::ledger::count(n)).sum::<u64>()
+                        == job.requests as u64
+                    && known.iter().all(|other| other.id.as_deref() != batch["id"].as_str())
+            }
+        };
+        items(&list["data"]).iter().find(is_it).map(id_of).transpose()
+    }
+}
+
+fn stream(queue: &Queue) -> Result<reqwest::Body, Failure> {
+    queue.body().map_err(|error| Failure::new(Cause::Passing, error.to_string()))
+}
+
+fn id_of(object: &Json) -> Result<String, Failure> {
+    object["id"].as_str().map(str::to_owned).ok_or_else(|| Failure::malformed("`id`", object))
+}

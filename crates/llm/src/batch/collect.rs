@@ -1,0 +1,186 @@
+//! Moving the results of finished batches into the cache.
+
+use futures::future::{BoxFuture, join_all};
+use reqwest::header::HeaderMap;
+use serde_json::Value as Json;
+
+use super::{Collected, Manifest, PRICE, collected_key, parse_key};
+use crate::chat::Adapted;
+use crate::failure::{Cause, Failure, Rejection};
+use crate::http::LARGEST_REPLY;
+use crate::model::Inner;
+use crate::providers::{text, to_bytes};
+use crate::send::{Answer, Verdict};
+use crate::{FaultKind, Halt, HaltKind, Reply, RowFault, lock};
+
+/// What is left of a job while its results are read.
+struct Reading {
+    unanswered: Manifest,
+    halt: Option<Halt>,
+}
+
+impl Inner {
+    pub async fn collect_batches(&self) -> Result<usize, Halt> {
+        let mut jobs = self.served.batches.jobs.lock().await;
+        for index in (0..jobs.len()).rev() {
+            if jobs[index].id.is_none() {
+                jobs[index].id = self.persist(|_| self.find(&jobs[index], &jobs)).await?;
+                self.save(&jobs).await;
+            }
+            let job = &jobs[index];
+            let mut halt = None;
+            if let Some(id) = &job.id {
+                let path = self.batches(&[id]);
+                let batch = self.persist(|_| self.get(&path)).await?;
+                let status = batch["status"].as_str().unwrap_or(text(&batch["processing_status"]));
+                if !matches!(status, "completed" | "ended" | "expired" | "cancelled" | "failed") {
+                    continue;
+                }
+                halt = self
+                    .collect(id, &batch, status, Manifest::load(job, &*self.shared.cache))
+                    .await?;
+            }
+            let job = jobs.remove(index);
+            self.save(&jobs).await;
+            self.release(&Manifest::load(&job, &*self.shared.cache));
+            self.shared.cache.set_note(&job.manifest, Vec::new()).await;
+            halt.map_or(Ok(()), Err)?;
+        }
+        Ok(lock(&self.served.batches.pending).len())
+    }
+
+    /// An inner halt leaves the job done with, and its unanswered requests free to be queued again.
+    async fn collect(
+        &self,
+        id: &str,
+        batch: &Json,
+        status: &str,
+        manifest: Manifest,
+    ) -> Result<Option<Halt>, Halt> {
+        let files = ["output_file_id", "error_file_id"].map(|field| text(&batch[field]));
+        let paths = if self.is_inline() {
+            // `results_url` leads here too, but the key must not follow an address from a reply.
+            vec![self.batches(&[id, "results"])]
+        } else {
+            files
+                .iter()
+                .filter(|id| !id.is_empty())
+                .map(|id| vec!["files", id, "content"])
+                .collect()
+        };
+        let reading = std::sync::Mutex::new(Reading { unanswered: manifest, halt: None });
+        for path in &paths {
+            self.persist(|_| self.read_results(path, &reading)).await?;
+        }
+
+        if status == "failed" {
+            let rejection = Rejection::new(400, batch["errors"]["data"].clone());
+            let quota = rejection.coded(&["limit", "quota"]);
+            let kind = if quota { HaltKind::Quota } else { HaltKind::UnknownModel };
+            let detail = format!("batch {id} failed: {}", rejection.words);
+            return Ok(Some(self.halt(kind, &detail)));
+        }
+        let (keys, halt): (Vec<_>, _) = {
+            let mut reading = lock(&reading);
+            (reading.unanswered.keys().collect(), reading.halt.take())
+        };
+        let fault = self.unanswered(&format!("batch {id} is {status}"));
+        let writes = keys
+            .iter()
+            .map(|key| self.shared.cache.put(collected_key(key), to_bytes(&fault), false));
+        join_all(writes.collect::<Vec<_>>()).await;
+        Ok(halt)
+    }
+
+    async fn read_results(
+        &self,
+        path: &[&str],
+        reading: &std::sync::Mutex<Reading>,
+    ) -> Result<(), Failure> {
+        let mut response = self.download(path).await?;
+        let mut text = Vec::new();
+        loop {
+            let chunk = response.chunk().await?;
+            let complete = match &chunk {
+                Some(chunk) => {
+                    chunk.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| text.len() + at)
+                }
+                None => text.len(),
+            };
+            text.extend_from_slice(chunk.as_deref().unwrap_or_default());
+            let lines = text[..complete].split(|byte| *byte == b'\n');
+            let writes: Vec<_> =
+                lines.filter_map(|line| self.store(line, &mut lock(reading))).collect();
+            join_all(writes).await;
+            text.drain(..complete);
+            if chunk.is_none() {
+                return Ok(());
+            }
+            if text.len() > LARGEST_REPLY {
+                return Err(Failure::new(Cause::Fault(FaultKind::Other), "a result is too large"));
+            }
+        }
+    }
+
+    fn store(&self, line: &[u8], reading: &mut Reading) -> Option<BoxFuture<'static, ()>> {
+        let line: Json = serde_json::from_str(&String::from_utf8_lossy(line)).ok()?;
+        let id = text(&line["custom_id"]);
+        let form = reading.unanswered.requests.remove(id)?;
+        let form = reading.unanswered.forms.get(form)?;
+        let collected = match self.read_result(&line, form) {
+            Ok(Answer { tokens, verdict }) => {
+                let usage = tokens.unwrap_or_default().usage(&self.settings, PRICE);
+                if !matches!(verdict, Verdict::Done(_)) {
+                    self.shared.ledger.add_to_totals(usage);
+                }
+                match verdict {
+                    Verdict::Done(reply) => Collected::Reply(Reply { usage, ..reply }),
+                    Verdict::Fault(fault) => {
+                        Collected::Fault(self.fault(fault.kind, &fault.message))
+                    }
+                    Verdict::Again => return None,
+                }
+            }
+            Err(failure) if failure.rejection.as_ref().is_some_and(|it| form.adapt(self, it)) => {
+                return None;
+            }
+            Err(failure) => match failure.cause {
+                Cause::Fault(kind) => Collected::Fault(self.fault(kind, &failure.message)),
+                Cause::Halt(kind) => {
+                    reading.halt.get_or_insert_with(|| self.halt(kind, &failure.message));
+                    return None;
+                }
+                _ => self.unanswered(&failure.message),
+            },
+        };
+        Some(self.shared.cache.put(collected_key(&parse_key(id)?), to_bytes(&collected), false))
+    }
+
+    fn read_result(&self, line: &Json, form: &Adapted) -> Result<Answer<Reply>, Failure> {
+        let (result, response) = (&line["result"], &line["response"]);
+        let (status, error) = match (text(&result["type"]), response["status_code"].as_u64()) {
+            ("succeeded", _) => return form.read(self, &result["message"]),
+            (_, Some(200)) => return form.read(self, &response["body"]),
+            (_, Some(status)) => (status.try_into().unwrap_or(500), &response["body"]),
+            ("errored", _) => {
+                let error = result["error"].get("error").unwrap_or(&result["error"]);
+                let status = match text(&error["type"]) {
+                    "invalid_request_error" => 400,
+                    "authentication_error" | "permission_error" => 401,
+                    "billing_error" => 402,
+                    "not_found_error" => 404,
+                    _ => 500,
+                };
+                (status, error)
+            }
+            ("", None) => (500, &line["error"]),
+            (ending, None) => return Err(Failure::new(Cause::Passing, ending)),
+        };
+        Err(Rejection::new(status, error.clone()).failure(&HeaderMap::new()))
+    }
+
+    fn unanswered(&self, detail: &str) -> Collected {
+        let message = format!("the batch did not answer this request: {}", self.clean(detail));
+        Collected::Fault(RowFault::new(FaultKind::Exhausted, message))
+    }
+}

@@ -1,0 +1,205 @@
+//! Judge calls through the providers' batch APIs.
+//!
+//! A request is queued on disk, submitted as part of a job, and collected into the cache under a
+//! key of its own. The judge that next asks for it takes it from there, and is charged for it.
+
+mod api;
+mod collect;
+mod queue;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+
+use crate::adapt::Changes;
+use crate::cache::Key;
+use crate::chat::{Adapted, Chat};
+use crate::model::{Inner, Usable};
+use crate::providers::to_bytes;
+use crate::send::Call;
+use crate::{CallError, Halt, HaltKind, Meter, Reply, ReplyCache, RowFault, lock};
+use queue::Queue;
+
+/// The share of the list price that a batch costs.
+pub(crate) const PRICE: f64 = 0.5;
+
+pub(crate) struct Batches {
+    note: String,
+    /// Queued or submitted, and not yet collected.
+    pending: Mutex<HashSet<Key>>,
+    queues: Mutex<Vec<Queue>>,
+    jobs: tokio::sync::Mutex<Vec<Job>>,
+    /// Failures already reported, which only a later invocation asks for again.
+    reported: Mutex<HashMap<Key, RowFault>>,
+}
+
+/// What a run's note holds for one model.
+#[derive(Default, Serialize, Deserialize)]
+struct Saved {
+    jobs: Vec<Job>,
+    changes: Changes,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Job {
+    /// Absent from just before the submission until the provider confirms it.
+    id: Option<String>,
+    /// The uploaded file, where the provider takes one.
+    file: Option<String>,
+    /// Seconds since 1970.
+    submitted: i64,
+    requests: usize,
+    /// The note that holds its [`Manifest`].
+    manifest: String,
+}
+
+/// The requests of a job: each key in hexadecimal, and which of the `forms` it was sent in.
+#[derive(Default, Serialize, Deserialize)]
+struct Manifest {
+    requests: HashMap<String, usize>,
+    forms: Vec<Adapted>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Collected {
+    Reply(Reply),
+    Fault(RowFault),
+}
+
+impl Manifest {
+    fn load(job: &Job, cache: &dyn ReplyCache) -> Manifest {
+        read_note(cache, &job.manifest)
+    }
+
+    fn keys(&self) -> impl Iterator<Item = Key> {
+        self.requests.keys().filter_map(|id| parse_key(id))
+    }
+}
+
+fn read_note<T: Default + serde::de::DeserializeOwned>(cache: &dyn ReplyCache, name: &str) -> T {
+    cache.note(name).and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+}
+
+fn parse_key(id: &str) -> Option<Key> {
+    blake3::Hash::from_hex(id).ok().map(Key::from)
+}
+
+fn collected_key(key: &Key) -> Key {
+    blake3::keyed_hash(key, b"collected").into()
+}
+
+impl Batches {
+    /// Takes up the jobs of earlier attempts, and what they had learnt about the model.
+    pub fn restore(fingerprint: &Key, cache: &dyn ReplyCache) -> (Batches, Changes) {
+        let note = format!("batches/{}", evalpipe_core::digest(fingerprint));
+        let Saved { jobs, changes } = read_note(cache, &note);
+        let mut pending = HashSet::new();
+        jobs.iter().for_each(|job| pending.extend(Manifest::load(job, cache).keys()));
+        let (queues, reported) = Default::default();
+        (Batches { note, pending: pending.into(), queues, jobs: jobs.into(), reported }, changes)
+    }
+}
+
+impl Inner {
+    pub async fn judge_in_batch(
+        &self,
+        key: Key,
+        mut chat: Chat<'_>,
+        usable: Usable<'_>,
+        meter: &Meter,
+    ) -> Result<Reply, CallError> {
+        let (batches, cache) = (&self.served.batches, &self.shared.cache);
+        if let Some(fault) = lock(&batches.reported).get(&key) {
+            return Err(fault.clone().into());
+        }
+        match cache.get(&collected_key(&key)).and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        {
+            Some(Collected::Reply(reply)) => {
+                self.charge(reply.usage, meter);
+                cache.put(key, to_bytes(&reply), usable(&reply)).await;
+                return Ok(reply);
+            }
+            Some(Collected::Fault(fault)) => {
+                if fault.kind == crate::FaultKind::Exhausted {
+                    lock(&batches.reported).insert(key, fault.clone());
+                    cache.put(collected_key(&key), b"null".to_vec(), false).await;
+                }
+                return Err(fault.into());
+            }
+            None if lock(&batches.pending).contains(&key) => return Err(CallError::Deferred),
+            None => {}
+        }
+
+        // The real cost is known only after this invocation, so the budget gets the estimate.
+        let estimate = chat.estimate().usage(&self.settings, PRICE);
+        let reservation = self.shared.ledger.reserve(estimate.cost).await?;
+        let body = chat.body();
+        self.enqueue(&key, &body, chat.sent)?;
+        lock(&batches.pending).insert(key);
+        reservation.spend(estimate);
+        Err(CallError::Deferred)
+    }
+
+    pub async fn submit_batches(&self) -> Result<usize, Halt> {
+        let batches = &self.served.batches;
+        let mut jobs = batches.jobs.lock().await;
+        let mut submitted = 0;
+        loop {
+            let Some(mut queue) = lock(&batches.queues).pop() else { return Ok(submitted) };
+            let outcome = self.submit(&mut queue, &mut jobs).await;
+            if outcome.is_err() && !jobs.iter().any(|job| job.manifest == queue.name) {
+                self.release(&queue.manifest);
+            }
+            submitted += outcome?;
+        }
+    }
+
+    async fn submit(&self, queue: &mut Queue, jobs: &mut Vec<Job>) -> Result<usize, Halt> {
+        queue.close().map_err(|error| self.disk_halt(&error))?;
+        let mut job = Job {
+            id: None,
+            file: self.upload(queue).await?,
+            submitted: jiff::Timestamp::now().as_second(),
+            requests: queue.manifest.requests.len(),
+            manifest: queue.name.clone(),
+        };
+        // Saved first, so that after a crash the job is looked for and not submitted again.
+        self.shared.cache.set_note(&job.manifest, to_bytes(&queue.manifest)).await;
+        jobs.push(job.clone());
+        self.save(jobs).await;
+        let created = self.create(&job, queue, jobs).await;
+        jobs.pop();
+        match created {
+            Ok(id) => job.id = Some(id),
+            Err(halt) if halt.kind == HaltKind::EndpointDown => {
+                jobs.push(job);
+                return Err(halt);
+            }
+            Err(halt) => {
+                self.save(jobs).await;
+                return Err(halt);
+            }
+        }
+        let requests = job.requests;
+        jobs.push(job);
+        self.save(jobs).await;
+        Ok(requests)
+    }
+
+    async fn save(&self, jobs: &[Job]) {
+        let saved = Saved { jobs: jobs.to_vec(), changes: self.changes() };
+        self.shared.cache.set_note(&self.served.batches.note, to_bytes(&saved)).await;
+    }
+
+    /// Lets the requests be queued again, unless they have been collected.
+    fn release(&self, manifest: &Manifest) {
+        let mut pending = lock(&self.served.batches.pending);
+        manifest.keys().for_each(|key| _ = pending.remove(&key));
+    }
+
+    fn disk_halt(&self, error: &std::io::Error) -> Halt {
+        let message = format!("cannot write a batch to the temporary folder: {error}");
+        Halt { message, kind: HaltKind::EndpointDown }
+    }
+}

@@ -1,0 +1,113 @@
+//! A chat request as a [`Call`]: merged with the model's defaults, adapted and translated.
+
+use std::borrow::Cow;
+
+use reqwest::Url;
+use serde_json::Value as Json;
+
+use crate::adapt::{self, Change, Changes, LIMITS, Parameters};
+use crate::failure::{Failure, Rejection};
+use crate::ledger::Tokens;
+use crate::model::Inner;
+use crate::send::{Answer, Call, Verdict};
+use crate::{Finish, Provider, Reply, Request};
+
+/// Ours to set. A stream, in particular, could not be read.
+const RESERVED: [&str; 4] = ["model", "messages", "stream", "stream_options"];
+
+pub(crate) struct Chat<'a> {
+    model: &'a Inner,
+    request: &'a Request,
+    /// As asked for, in the order of their names.
+    pub parameters: Parameters,
+    pub sent: Adapted,
+}
+
+/// How a request was last sent.
+#[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Adapted {
+    changes: Changes,
+    parameters: Parameters,
+}
+
+impl<'a> Chat<'a> {
+    pub fn new(model: &'a Inner, request: &'a Request) -> Self {
+        let mut parameters = model.settings.parameters.clone();
+        if LIMITS.iter().any(|name| request.parameters.contains_key(*name)) {
+            parameters.retain(|name, _| !LIMITS.contains(&name.as_str()));
+        }
+        parameters.extend(request.parameters.clone());
+        parameters.retain(|name, value| {
+            let is_empty = value.is_null() || value.as_array().is_some_and(Vec::is_empty);
+            !is_empty && !RESERVED.contains(&name.as_str())
+        });
+        parameters.sort_keys();
+        Chat { model, request, parameters, sent: Adapted::default() }
+    }
+}
+
+impl Call for Chat<'_> {
+    type Output = Reply;
+
+    fn url(&self) -> Url {
+        self.model.chat_url.clone()
+    }
+
+    fn estimate(&self) -> Tokens {
+        Tokens::estimate(self.request, adapt::limit(&self.parameters))
+    }
+
+    fn body(&mut self) -> Vec<u8> {
+        let (model, provider) = (self.model, self.model.settings.provider);
+        let mut parameters = self.parameters.clone();
+        for name in provider.lacks().iter().filter(|name| parameters.contains_key(**name)) {
+            model.learn(Change::Without((*name).to_owned()));
+        }
+        if provider == Provider::OpenAi && model.address.official {
+            // Users' data is not to be kept there, and all its models take the newer name.
+            parameters.entry("store").or_insert(false.into());
+            if let Some(limit) = parameters.shift_remove("max_tokens") {
+                parameters.entry("max_completion_tokens").or_insert(limit);
+            }
+        }
+        let changes = model.changes();
+        let mut messages = Cow::Borrowed(self.request.messages.as_slice());
+        changes.apply(&mut messages, &mut parameters);
+        self.sent = Adapted { changes, parameters: parameters.clone() };
+        provider.chat_body(&model.name, messages, parameters)
+    }
+
+    fn read(&mut self, body: Json) -> Result<Answer<Reply>, Failure> {
+        self.sent.read(self.model, &body)
+    }
+
+    fn adapt(&mut self, rejection: &Rejection) -> bool {
+        self.sent.adapt(self.model, rejection)
+    }
+}
+
+impl Adapted {
+    pub fn read(&self, model: &Inner, body: &Json) -> Result<Answer<Reply>, Failure> {
+        let mut answer = model.settings.provider.read_chat(body)?;
+        let Verdict::Done(reply) = &mut answer.verdict else { return Ok(answer) };
+        if reply.model.is_empty() {
+            reply.model.clone_from(&model.name);
+        }
+        if model.access.is_quoted_in(&reply.text) {
+            reply.text = model.access.redact(&reply.text);
+            reply.logprobs.clear();
+        }
+        let only_thought =
+            reply.finish == Finish::Length && reply.text.is_empty() && reply.tool_calls.is_empty();
+        if let Some(change) = self.changes.more_room(&self.parameters).filter(|_| only_thought) {
+            model.learn(change);
+            answer.verdict = Verdict::Again;
+        }
+        Ok(answer)
+    }
+
+    pub fn adapt(&self, model: &Inner, rejection: &Rejection) -> bool {
+        let change = self.changes.remedy(rejection, &self.parameters);
+        change.map(|change| model.learn(change)).is_some()
+    }
+}

@@ -1,0 +1,177 @@
+//! Tokens, money and the budget.
+
+use std::pin::pin;
+use std::sync::Mutex;
+
+use evalpipe_core::Usage;
+use serde_json::Value as Json;
+use tokio::sync::Notify;
+
+use crate::{Content, Halt, HaltKind, ModelSettings, Part, Request, lock};
+
+/// Limits on one invocation. A resumed run starts with its whole budget again.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Budget {
+    pub max_cost: Option<f64>,
+    pub max_requests: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Tokens {
+    pub input: u64,
+    /// The part of `input` that the provider had cached.
+    pub cached_input: u64,
+    /// Includes hidden reasoning.
+    pub output: u64,
+}
+
+/// A count that a server reported, kept small enough to be summed safely.
+pub(crate) fn count(number: &Json) -> u64 {
+    number.as_u64().unwrap_or(0).min(u32::MAX.into())
+}
+
+impl Tokens {
+    const IMAGE: u64 = 1000;
+    const USUAL_OUTPUT: u64 = 256;
+
+    /// About four ASCII characters to a token, and one token for any other character.
+    pub fn in_text(text: &str) -> u64 {
+        let ascii = text.bytes().filter(u8::is_ascii).count();
+        (ascii.div_ceil(4) + text.chars().count() - ascii) as u64
+    }
+
+    pub fn of_input(input: u64) -> Tokens {
+        Tokens { input, ..Tokens::default() }
+    }
+
+    pub fn estimate(request: &Request, limit: Option<u64>) -> Tokens {
+        let part = |part: &Part| match part {
+            Part::Text { text } => Tokens::in_text(text),
+            Part::Image { .. } => Tokens::IMAGE,
+        };
+        let messages = request.messages.iter().map(|message| match &message.content {
+            Content::Text(text) => 4 + Tokens::in_text(text),
+            Content::Parts(parts) => 4 + parts.iter().map(part).sum::<u64>(),
+        });
+        let tools =
+            request.parameters.get("tools").map(|tools| Tokens::in_text(&tools.to_string()));
+        let output = limit.unwrap_or(Tokens::USUAL_OUTPUT);
+        Tokens { input: messages.chain(tools).sum(), cached_input: 0, output }
+    }
+
+    pub fn total(self) -> u64 {
+        self.input + self.output
+    }
+
+    /// One answered request, at a share of the list price.
+    pub fn usage(self, settings: &ModelSettings, share: f64) -> Usage {
+        let cost = settings.input_price.map(|input_price| {
+            let cached = self.cached_input.min(self.input);
+            let millions = (self.input - cached) as f64 * input_price
+                + cached as f64 * settings.cached_input_price.unwrap_or(input_price)
+                + self.output as f64 * settings.output_price.unwrap_or(0.0);
+            millions / 1e6 * share
+        });
+        Usage { requests: 1, cached: 0, input_tokens: self.input, output_tokens: self.output, cost }
+    }
+}
+
+pub(crate) struct Ledger {
+    pub budget: Budget,
+    books: Mutex<Books>,
+    settled: Notify,
+}
+
+#[derive(Default)]
+struct Books {
+    totals: Usage,
+    /// What counts against the budget.
+    requests: u64,
+    cost: f64,
+    dearest: f64,
+    /// Calls that may go ahead and have not ended.
+    open: u64,
+    open_cost: f64,
+    halt: Option<Halt>,
+}
+
+/// Room in the budget for one call, held over all its attempts.
+pub(crate) struct Reservation<'a> {
+    ledger: &'a Ledger,
+    cost: f64,
+}
+
+impl Ledger {
+    pub fn new(budget: Budget, spent: Usage) -> Self {
+        let books = Mutex::new(Books { totals: spent, ..Books::default() });
+        Ledger { budget, books, settled: Notify::new() }
+    }
+
+    pub fn totals(&self) -> Usage {
+        lock(&self.books).totals
+    }
+
+    pub fn add_to_totals(&self, usage: Usage) {
+        lock(&self.books).totals += usage;
+    }
+
+    /// Near the end of the budget, waits to see what the calls in flight really cost.
+    pub async fn reserve(&self, estimate: Option<f64>) -> Result<Reservation<'_>, Halt> {
+        loop {
+            let settled = pin!(self.settled.notified());
+            if let Some(cost) = self.try_reserve(estimate)? {
+                return Ok(Reservation { ledger: self, cost });
+            }
+            settled.await;
+        }
+    }
+
+    fn try_reserve(&self, estimate: Option<f64>) -> Result<Option<f64>, Halt> {
+        let mut books = lock(&self.books);
+        if let Some(halt) = &books.halt {
+            return Err(halt.clone());
+        }
+        let Budget { max_cost, max_requests } = self.budget;
+        let cost = estimate.map_or(0.0, |estimate| estimate.max(books.dearest));
+        let fits = max_requests.is_none_or(|max| books.requests + books.open < max)
+            && max_cost.is_none_or(|max| books.cost + books.open_cost + cost <= max);
+        if !fits && books.open > 0 {
+            return Ok(None);
+        }
+        // The estimate is generous, so the last calls go one by one while an average one fits.
+        let average = books.cost / books.requests.max(1) as f64;
+        let spent = match (max_requests, max_cost) {
+            _ if fits => None,
+            (Some(max), _) if books.requests >= max => Some(format!("max_requests = {max}")),
+            (_, Some(max)) if books.cost + average >= max => Some(format!("max_cost = {max}")),
+            _ => None,
+        };
+        if let Some(limit) = spent {
+            let message = format!("the budget is spent ({limit})");
+            return Err(books.halt.insert(Halt { message, kind: HaltKind::Budget }).clone());
+        }
+        books.open += 1;
+        books.open_cost += cost;
+        Ok(Some(cost))
+    }
+}
+
+impl Reservation<'_> {
+    pub fn spend(self, usage: Usage) {
+        let mut books = lock(&self.ledger.books);
+        let cost = usage.cost.unwrap_or(0.0);
+        books.requests += usage.requests;
+        books.cost += cost;
+        books.dearest = books.dearest.max(cost);
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        let mut books = lock(&self.ledger.books);
+        books.open -= 1;
+        books.open_cost -= self.cost;
+        drop(books);
+        self.ledger.settled.notify_waiters();
+    }
+}

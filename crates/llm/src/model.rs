@@ -1,0 +1,167 @@
+//! A handle on one model.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use evalpipe_core::Usage;
+use reqwest::Url;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+
+use crate::access::Access;
+use crate::adapt::{Change, Changes};
+use crate::address::Address;
+use crate::batch::Batches;
+use crate::cache::Key;
+use crate::chat::Chat;
+use crate::clients::Shared;
+use crate::endpoint::Endpoint;
+use crate::providers::to_bytes;
+use crate::send::{Call, Sent};
+use crate::{CallError, HaltKind, Meter, ModelSettings, Provider, Reply, Request, lock};
+
+pub(crate) type Usable<'a> = &'a (dyn Fn(&Reply) -> bool + Sync);
+
+/// A model with its settings. Clones share everything.
+#[derive(Clone)]
+pub struct Model(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub shared: Arc<Shared>,
+    pub endpoint: Arc<Endpoint>,
+    pub served: Arc<Served>,
+    pub settings: ModelSettings,
+    pub name: String,
+    pub identity: String,
+    pub address: Address,
+    pub chat_url: Url,
+    pub access: Access,
+    pub timeout: Option<Duration>,
+    pub concurrency: usize,
+    pub slots: Semaphore,
+}
+
+/// What all settings that name the same model at the same endpoint share.
+pub(crate) struct Served {
+    /// Stands for the endpoint and the model in cache keys.
+    pub fingerprint: Key,
+    pub changes: Mutex<Changes>,
+    pub batches: Batches,
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Model").field(&self.identity()).finish()
+    }
+}
+
+impl Model {
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The provider and the name, as in `openai/gpt-4.1-mini`.
+    pub fn identity(&self) -> &str {
+        &self.0.identity
+    }
+
+    pub fn provider(&self) -> Provider {
+        self.0.settings.provider
+    }
+
+    pub fn concurrency(&self) -> usize {
+        self.0.concurrency
+    }
+
+    /// Asks the system under test: never cached, shared or put in a batch.
+    pub async fn generate(&self, request: &Request, meter: &Meter) -> Result<Reply, CallError> {
+        let model = &*self.0;
+        let chat = model.chat(request)?;
+        model.rehearse(None, chat.estimate(), Some(request))?;
+        let reply = Box::pin(model.send(chat, meter)).await?.reply();
+        meter.record(request, &reply);
+        Ok(reply)
+    }
+
+    /// Asks a judge, unless the same request and `sample` was answered before or is in flight.
+    /// A reply that is not `usable` is remembered for this run only.
+    pub async fn judge(
+        &self,
+        request: &Request,
+        sample: u32,
+        usable: &(dyn Fn(&Reply) -> bool + Sync),
+        meter: &Meter,
+    ) -> Result<Reply, CallError> {
+        let model = &*self.0;
+        let chat = model.chat(request)?;
+        let key = model.key(&("chat", &request.messages, &chat.parameters, sample));
+        model.rehearse(Some(key), chat.estimate(), Some(request))?;
+        let ask = async {
+            if let Some(reply) = model.recall(&key, meter) {
+                return Ok(reply);
+            }
+            if model.settings.batch {
+                return Box::pin(model.judge_in_batch(key, chat, usable, meter)).await;
+            }
+            let sent = Box::pin(model.send(chat, meter)).await?;
+            let reply = sent.reply();
+            model.shared.cache.put(key, to_bytes(&reply), usable(&reply)).await;
+            Ok(reply)
+        };
+        let (reply, asked) = model.shared.judgements.share(key, ask).await;
+        let reply = reply?;
+        if !asked {
+            model.count_cached(meter);
+        }
+        meter.record(request, &reply);
+        Ok(reply)
+    }
+}
+
+impl Sent<'_, Reply> {
+    fn reply(&self) -> Reply {
+        Reply { usage: self.usage, latency: self.latency, ..self.output.clone() }
+    }
+}
+
+impl Inner {
+    fn chat<'a>(&'a self, request: &'a Request) -> Result<Chat<'a>, CallError> {
+        match self.settings.provider {
+            Provider::AzureContentSafety => Err(self.cannot("chat")),
+            _ => Ok(Chat::new(self, request)),
+        }
+    }
+
+    pub fn cannot(&self, what: &str) -> CallError {
+        let detail = format!("{} has no {what} API", self.settings.provider.name());
+        self.halt(HaltKind::UnknownModel, &detail).into()
+    }
+
+    /// The key of a request as it was asked for. Adaptations are left out, since they follow from
+    /// the model, and a later run must find the reply before it has learnt them.
+    pub fn key(&self, asked: &impl Serialize) -> Key {
+        blake3::keyed_hash(&self.served.fingerprint, &to_bytes(asked)).into()
+    }
+
+    /// A damaged entry counts as absent.
+    pub fn recall<T: DeserializeOwned>(&self, key: &Key, meter: &Meter) -> Option<T> {
+        let known = serde_json::from_slice(&self.shared.cache.get(key)?).ok()?;
+        self.count_cached(meter);
+        Some(known)
+    }
+
+    pub fn count_cached(&self, meter: &Meter) {
+        lock(&self.endpoint.health).answered_before = true;
+        self.charge(Usage { cached: 1, ..Usage::default() }, meter);
+    }
+
+    pub fn changes(&self) -> Changes {
+        lock(&self.served.changes).clone()
+    }
+
+    pub fn learn(&self, change: Change) {
+        lock(&self.served.changes).0.insert(change);
+    }
+}
