@@ -116,6 +116,7 @@ impl Clients {
             chat_url: provider.chat_url(&address.model_root, &name),
             settings: settings.clone(),
             slots: Semaphore::new(concurrency),
+            gathering: Mutex::default(),
             shared,
             endpoint,
             name,

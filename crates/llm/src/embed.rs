@@ -1,25 +1,32 @@
 //! Hosted embeddings.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use futures::future::join_all;
 use reqwest::Url;
 use serde_json::{Value as Json, json};
+use tokio::sync::OnceCell;
 
+use crate::cache::Key;
 use crate::failure::Failure;
 use crate::http::join;
 use crate::ledger::{Tokens, count};
 use crate::model::Inner;
 use crate::providers::{gemini_url, items, to_bytes};
 use crate::send::{Answer, Call, Verdict};
-use crate::{CallError, FaultKind, Meter, Model, Provider, RowFault};
+use crate::{CallError, FaultKind, Meter, Model, Provider, RowFault, lock};
 
 /// Within the limits of every provider, Gemini's being the lowest.
 const MOST_TEXTS: usize = 96;
 const MOST_TOKENS: u64 = 100_000;
+/// How long a request waits for the texts of other rows to join it.
+const GATHERING_TIME: Duration = Duration::from_millis(2);
 
 impl Model {
     /// One vector per text, in order. Each distinct text is asked for once, and then cached.
+    /// The texts of concurrent calls share requests.
     pub async fn embed(&self, texts: &[String], meter: &Meter) -> Result<Vec<Vec<f32>>, CallError> {
         let model = &*self.0;
         if matches!(self.provider(), Provider::Anthropic | Provider::AzureContentSafety) {
@@ -29,65 +36,141 @@ impl Model {
             return Err(RowFault::new(FaultKind::Other, "an empty text has no embedding").into());
         }
 
-        let mut vectors = HashMap::new();
-        let mut groups: Vec<Embed> = Vec::new();
-        for text in texts {
-            vectors.entry(text.as_str()).or_insert_with(|| {
-                let cached = model.shared.cache.get(&model.embedding_key(text));
-                let Some(bytes) = cached else {
-                    let tokens = Tokens::in_text(text);
-                    match groups.last_mut().filter(|group| group.has_room(tokens)) {
-                        Some(group) => group.add(text, tokens),
-                        None => groups.push(Embed { model, texts: vec![text], tokens }),
-                    }
-                    return Vec::new();
-                };
-                model.count_cached(meter);
-                bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
-            });
-        }
+        let (mut vectors, groups) = model.enlist(texts, meter);
+        let shares = groups.into_iter().map(|(group, own)| model.share_of(group, own, meter));
         // Every group runs to its end even if another fails, so that what is paid for is kept.
-        for fetched in join_all(groups.into_iter().map(|group| group.fetch(meter))).await {
+        for fetched in join_all(shares.collect::<Vec<_>>()).await {
             vectors.extend(fetched?);
         }
         Ok(texts.iter().map(|text| vectors[text.as_str()].clone()).collect())
     }
 }
 
+/// The texts that callers are waiting for.
+#[derive(Default)]
+pub(crate) struct Gathering {
+    /// The group that has not been sent yet, and its tokens.
+    open: (Weak<Group>, u64),
+    awaited: HashMap<Key, Weak<Group>>,
+}
+
+/// The texts of one request. Whichever of their callers comes first sends it, and is charged.
+#[derive(Default)]
+struct Group {
+    texts: Mutex<Vec<String>>,
+    outcome: OnceCell<Result<Vectors, CallError>>,
+}
+
+type Vectors = HashMap<String, Vec<f32>>;
+
+/// Groups, each with the texts that one caller needs of it.
+type Shares<'a> = Vec<(Arc<Group>, Vec<&'a str>)>;
+
+impl Gathering {
+    fn group_of(&mut self, key: Key, text: &str) -> Arc<Group> {
+        if let Some(group) = self.awaited.get(&key).and_then(Weak::upgrade) {
+            return group;
+        }
+        let (tokens, open) = (Tokens::in_text(text), self.open.0.upgrade());
+        let has_room = |group: &Arc<Group>| {
+            lock(&group.texts).len() < MOST_TEXTS && self.open.1 + tokens <= MOST_TOKENS
+        };
+        let group = open.filter(has_room).unwrap_or_else(|| {
+            let group = Arc::default();
+            self.open = (Arc::downgrade(&group), 0);
+            group
+        });
+        self.open.1 += tokens;
+        lock(&group.texts).push(text.to_owned());
+        self.awaited.insert(key, Arc::downgrade(&group));
+        group
+    }
+}
+
 impl Inner {
-    fn embedding_key(&self, text: &str) -> [u8; 32] {
+    fn embedding_key(&self, text: &str) -> Key {
         self.key(&("embedding", text, &self.settings.parameters))
+    }
+
+    /// The cached vectors, and the groups that will bring the others.
+    fn enlist<'a>(
+        &self,
+        texts: &'a [String],
+        meter: &Meter,
+    ) -> (HashMap<&'a str, Vec<f32>>, Shares<'a>) {
+        let (mut vectors, mut shares) = (HashMap::new(), Shares::new());
+        let mut gathering = lock(&self.gathering);
+        for text in texts {
+            vectors.entry(text.as_str()).or_insert_with(|| {
+                let key = self.embedding_key(text);
+                if let Some(bytes) = self.shared.cache.get(&key) {
+                    self.count_cached(meter);
+                    return bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
+                }
+                let group = gathering.group_of(key, text);
+                match shares.last_mut().filter(|(last, _)| Arc::ptr_eq(last, &group)) {
+                    Some((_, own)) => own.push(text),
+                    None => shares.push((group, vec![text])),
+                }
+                Vec::new()
+            });
+        }
+        (vectors, shares)
+    }
+
+    async fn share_of<'a>(
+        &self,
+        group: Arc<Group>,
+        own: Vec<&'a str>,
+        meter: &Meter,
+    ) -> Result<Vec<(&'a str, Vec<f32>)>, CallError> {
+        let alone;
+        let fetched = match group.outcome.get_or_init(|| self.fetch_group(&group, meter)).await {
+            // Another caller's text may be to blame.
+            Err(CallError::Row(_)) if lock(&group.texts).len() > own.len() => {
+                alone = self.fetch(own.iter().map(ToString::to_string).collect(), meter).await?;
+                &alone
+            }
+            fetched => fetched.as_ref().map_err(Clone::clone)?,
+        };
+        Ok(own.into_iter().map(|text| (text, fetched[text].clone())).collect())
+    }
+
+    async fn fetch_group(&self, group: &Arc<Group>, meter: &Meter) -> Result<Vectors, CallError> {
+        tokio::time::sleep(GATHERING_TIME).await;
+        let texts = {
+            let open = &mut lock(&self.gathering).open;
+            if open.0.as_ptr() == Arc::as_ptr(group) {
+                *open = Default::default();
+            }
+            lock(&group.texts).clone()
+        };
+        let keys: Vec<_> = texts.iter().map(|text| self.embedding_key(text)).collect();
+        let outcome = self.fetch(texts, meter).await;
+        let awaited = &mut lock(&self.gathering).awaited;
+        keys.iter().for_each(|key| _ = awaited.remove(key));
+        outcome
+    }
+
+    async fn fetch(&self, texts: Vec<String>, meter: &Meter) -> Result<Vectors, CallError> {
+        let call = Embed { model: self, texts: &texts };
+        self.rehearse(None, call.estimate(), None)?;
+        let sent = Box::pin(self.send(call, meter)).await?;
+        let writes = texts.iter().zip(&sent.output).map(|(text, vector)| {
+            let bytes = vector.iter().flat_map(|number| number.to_le_bytes()).collect();
+            self.shared.cache.put(self.embedding_key(text), bytes, true)
+        });
+        join_all(writes.collect::<Vec<_>>()).await;
+        Ok(texts.into_iter().zip(sent.output).collect())
     }
 }
 
 struct Embed<'a> {
     model: &'a Inner,
-    texts: Vec<&'a str>,
-    tokens: u64,
+    texts: &'a [String],
 }
 
-impl<'a> Embed<'a> {
-    fn has_room(&self, tokens: u64) -> bool {
-        self.texts.len() < MOST_TEXTS && self.tokens + tokens <= MOST_TOKENS
-    }
-
-    fn add(&mut self, text: &'a str, tokens: u64) {
-        self.texts.push(text);
-        self.tokens += tokens;
-    }
-
-    async fn fetch(self, meter: &Meter) -> Result<Vec<(&'a str, Vec<f32>)>, CallError> {
-        let (model, texts) = (self.model, self.texts.clone());
-        model.rehearse(None, self.estimate(), None)?;
-        let sent = Box::pin(model.send(self, meter)).await?;
-        let writes = texts.iter().zip(&sent.output).map(|(text, vector)| {
-            let bytes = vector.iter().flat_map(|number| number.to_le_bytes()).collect();
-            model.shared.cache.put(model.embedding_key(text), bytes, true)
-        });
-        join_all(writes.collect::<Vec<_>>()).await;
-        Ok(texts.into_iter().zip(sent.output).collect())
-    }
-
+impl Embed<'_> {
     fn is_gemini(&self) -> bool {
         self.model.settings.provider == Provider::Gemini
     }
@@ -106,7 +189,7 @@ impl Call for Embed<'_> {
     }
 
     fn estimate(&self) -> Tokens {
-        Tokens::of_input(self.tokens)
+        Tokens::of_input(self.texts.iter().map(|text| Tokens::in_text(text)).sum())
     }
 
     fn body(&mut self) -> Vec<u8> {

@@ -16,7 +16,6 @@ pub(crate) struct Endpoint {
     pub slots: Semaphore,
     pub pacer: Mutex<Pacer>,
     pub health: Mutex<Health>,
-    size: Mutex<usize>,
     /// Waiting requests go in order, and only the first of them holds a timer.
     line: tokio::sync::Mutex<()>,
     halt: watch::Sender<Option<Halt>>,
@@ -28,7 +27,6 @@ impl Default for Endpoint {
             slots: Semaphore::new(0),
             pacer: Mutex::new(Pacer::new(Instant::now())),
             health: Mutex::default(),
-            size: Mutex::default(),
             line: tokio::sync::Mutex::default(),
             halt: watch::Sender::new(None),
         }
@@ -38,7 +36,7 @@ impl Default for Endpoint {
 impl Endpoint {
     /// The endpoint has as many slots as the model with the most.
     pub fn serve(&self, settings: &ModelSettings, concurrency: usize) {
-        let mut size = lock(&self.size);
+        let size = &mut lock(&self.health).slots;
         self.slots.add_permits(concurrency.saturating_sub(*size));
         *size = concurrency.max(*size);
         lock(&self.pacer).limit(settings.requests_per_minute, settings.tokens_per_minute);

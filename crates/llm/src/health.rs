@@ -1,5 +1,6 @@
 //! Whether to try a failed request again, and telling a bad row from a dead endpoint.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use crate::HaltKind;
@@ -15,13 +16,15 @@ const BLIP: Duration = Duration::from_secs(14);
 /// How long it may throttle everything: more than a window of a minute.
 const THROTTLING: Duration = Duration::from_secs(75);
 /// So many new requests must fail in a row before the endpoint, and not the rows, is blamed.
-const WITNESSES: u32 = 8;
-const WITNESSES_AT_START: u32 = 3;
+/// A run keeps several rows in flight for each slot, so an outage soon has two for each.
+const WITNESSES: RangeInclusive<usize> = 8..=32;
+const WITNESSES_AT_START: usize = 3;
 /// A request that is throttled so often while others pass is not waiting for its turn.
 const PASSED_OVER: u32 = 3;
 
 #[derive(Default)]
 pub(crate) struct Health {
+    pub slots: usize,
     answers: u64,
     last_answer: Option<Instant>,
     /// The cache holds replies of it, so that what is left may be just the rows that it fails on.
@@ -30,7 +33,7 @@ pub(crate) struct Health {
     failing_since: Option<Instant>,
     throttled_since: Option<Instant>,
     /// Since the last answer: requests that failed for the first time.
-    witnesses: u32,
+    witnesses: usize,
 }
 
 /// One request's history.
@@ -60,7 +63,8 @@ pub(crate) enum Next {
 
 impl Health {
     pub fn answered(&mut self, now: Instant) {
-        *self = Health { answers: self.answers + 1, last_answer: Some(now), ..Health::default() };
+        let (slots, answers) = (self.slots, self.answers + 1);
+        *self = Health { slots, answers, last_answer: Some(now), ..Health::default() };
     }
 
     pub fn failed(
@@ -71,7 +75,9 @@ impl Health {
         now: Instant,
     ) -> Next {
         let (first, latest) = attempts.answers_seen.unwrap_or((self.answers, self.answers));
-        self.witnesses += u32::from(attempts.answers_seen.is_none());
+        // A request that hung while later ones were answered says nothing about the endpoint.
+        let is_evidence = self.last_answer.is_none_or(|answer| sent >= answer);
+        self.witnesses += usize::from(is_evidence && attempts.answers_seen.is_none());
         attempts.answers_seen = Some((first, self.answers));
         let wait = failure.wait.unwrap_or_default();
 
@@ -81,22 +87,26 @@ impl Health {
             attempts.passed_over += u32::from(self.answers > latest);
             if attempts.is_typical() {
                 let since = *self.throttled_since.get_or_insert(now);
-                return match (now - since > THROTTLING.max(wait * 2), self.is_to_blame()) {
+                return match (
+                    now - since > THROTTLING.max(wait * 2),
+                    self.is_to_blame(failure.cause),
+                ) {
                     (true, true) => Next::Halt(HaltKind::Quota),
                     (true, false) if attempts.throttled >= ATTEMPTS => Next::GiveUp,
                     _ => Next::RetryIn(wait.max(backoff(attempts.throttled.min(2)))),
                 };
             }
-        } else {
-            let since =
-                *self.failing_since.get_or_insert(sent.max(self.last_answer.unwrap_or(sent)));
+        } else if is_evidence {
+            let since = *self.failing_since.get_or_insert(sent);
             let unreachable = failure.cause == Cause::Unreachable;
             let patience = match (self.answers, unreachable) {
                 (0, true) => NEVER_REACHED,
                 (0, false) => NEVER_ANSWERED,
                 _ => BLIP,
             };
-            if now - since > patience.max(wait * 3) && (unreachable || self.is_to_blame()) {
+            if now - since > patience.max(wait * 3)
+                && (unreachable || self.is_to_blame(failure.cause))
+            {
                 return Next::Halt(HaltKind::EndpointDown);
             }
         }
@@ -116,9 +126,13 @@ impl Health {
         })))
     }
 
-    fn is_to_blame(&self) -> bool {
-        let known = self.answers > 0 || self.answered_before;
-        self.witnesses >= if known { WITNESSES } else { WITNESSES_AT_START }
+    fn is_to_blame(&self, cause: Cause) -> bool {
+        let needed = match cause {
+            _ if self.answers == 0 && !self.answered_before => WITNESSES_AT_START,
+            Cause::Passing => (2 * self.slots).clamp(*WITNESSES.start(), *WITNESSES.end()),
+            _ => *WITNESSES.start(),
+        };
+        self.witnesses >= needed
     }
 }
 
@@ -134,7 +148,7 @@ mod tests {
     /// How `rows` requests that fail for `seconds` end: a halt or a first giving up, and when.
     fn outcome(answered: bool, rows: usize, cause: Cause, seconds: u64) -> Option<(Next, u64)> {
         let start = Instant::now();
-        let mut health = Health::default();
+        let mut health = Health { slots: 16, ..Health::default() };
         if answered {
             health.answered(start);
         }
@@ -161,13 +175,24 @@ mod tests {
             (true, 1, Cause::Unreachable, down(), 30),
             (true, 64, Cause::Passing, down(), 17),
             (true, 64, Cause::Throttled, Next::Halt(HaltKind::Quota), 76),
-            (true, 5, Cause::Passing, Next::GiveUp, 30),
+            (true, 20, Cause::Passing, Next::GiveUp, 30),
             (true, 1, Cause::Throttled, Next::GiveUp, 76),
         ];
         for (answered, rows, cause, expected, within) in cases {
             let (end, seconds) = outcome(answered, rows, cause, 600).unwrap();
             assert_eq!(end, expected, "{cause:?}");
             assert!(seconds <= within, "{cause:?} took {seconds} s");
+        }
+    }
+
+    #[test]
+    fn requests_that_hung_while_others_were_answered_halt_nothing() {
+        let (sent, mut health) = (Instant::now(), Health::default());
+        health.answered(sent + Duration::from_secs(1));
+        let (failure, now) = (Failure::new(Cause::TimedOut, ""), sent + Duration::from_secs(60));
+        for _ in 0..64 {
+            let next = health.failed(&mut Attempts::default(), &failure, sent, now);
+            assert!(matches!(next, Next::RetryIn(_)));
         }
     }
 

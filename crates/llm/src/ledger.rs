@@ -9,6 +9,9 @@ use tokio::sync::Notify;
 
 use crate::{Content, Halt, HaltKind, ModelSettings, Part, Request, lock};
 
+/// Until one call has ended, an estimate may lack thousands of tokens of hidden reasoning.
+const FIRST_CAUTION: f64 = 16.0;
+
 /// Limits on one invocation. A resumed run starts with its whole budget again.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Budget {
@@ -132,7 +135,8 @@ impl Ledger {
             return Err(halt.clone());
         }
         let Budget { max_cost, max_requests } = self.budget;
-        let cost = estimate.map_or(0.0, |estimate| estimate.max(books.dearest));
+        let caution = if books.requests == 0 { FIRST_CAUTION } else { 1.0 };
+        let cost = estimate.map_or(0.0, |estimate| (estimate * caution).max(books.dearest));
         let fits = max_requests.is_none_or(|max| books.requests + books.open < max)
             && max_cost.is_none_or(|max| books.cost + books.open_cost + cost <= max);
         if !fits && books.open > 0 {

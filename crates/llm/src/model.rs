@@ -17,6 +17,7 @@ use crate::batch::Batches;
 use crate::cache::Key;
 use crate::chat::Chat;
 use crate::clients::Shared;
+use crate::embed::Gathering;
 use crate::endpoint::Endpoint;
 use crate::providers::to_bytes;
 use crate::send::{Call, Sent};
@@ -41,6 +42,7 @@ pub(crate) struct Inner {
     pub timeout: Option<Duration>,
     pub concurrency: usize,
     pub slots: Semaphore,
+    pub gathering: Mutex<Gathering>,
 }
 
 /// What all settings that name the same model at the same endpoint share.

@@ -259,6 +259,30 @@ async fn embeddings_are_grouped_ordered_and_cached_by_text() {
 }
 
 #[tokio::test]
+async fn rows_share_embedding_requests_but_not_each_others_faults() {
+    let server = Server::start(|seen| {
+        let texts = seen.json["input"].as_array().unwrap().iter();
+        let data: Json =
+            texts.map(|text| json!({"embedding": [text.as_str().unwrap().len()]})).collect();
+        let too_long = error(400, json!({"code": "context_length_exceeded"}));
+        if seen.text.contains("huge") { too_long } else { ok(json!({"data": data})) }
+    })
+    .await;
+    let model = clients().model(&settings(&server.url, json!({}))).unwrap();
+    let row =
+        async |texts: [&str; 2]| model.embed(&texts.map(String::from), &Meter::default()).await;
+    let (a, b) = tokio::join!(row(["a", "same"]), row(["same", "bb"]));
+    assert_eq!(json!([a.unwrap(), b.unwrap()]), json!([[[1.0], [4.0]], [[4.0], [2.0]]]));
+    assert_eq!(
+        (server.seen().len(), &server.last().json["input"]),
+        (1, &json!(["a", "same", "bb"]))
+    );
+
+    let (bad, good) = tokio::join!(row(["huge", "a"]), row(["ccc", "a"]));
+    assert_eq!((fault(bad).kind, good.unwrap()[0][0]), (FaultKind::TooLong, 3.0));
+}
+
+#[tokio::test]
 async fn moderation_gives_the_worst_piece_and_never_guesses_a_category() {
     let server = Server::start(|seen| {
         let text = seen.json["text"].as_str().unwrap();
