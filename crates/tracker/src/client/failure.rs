@@ -1,0 +1,179 @@
+//! Why a request failed, in words that name the cause, and whether to send it again.
+
+use std::time::Duration;
+
+use evalpipe_core::excerpt;
+use reqwest::header::RETRY_AFTER;
+use reqwest::{Response, Url};
+use serde_json::Value as Json;
+
+use super::{Client, redirection};
+use crate::Error;
+
+const MOST_ERROR_BYTES: usize = 64 << 10;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub error: Error,
+    /// The HTTP status, or 0 if there was no answer.
+    pub status: u16,
+    /// MLflow's own name for the fault. It is empty when something else answered.
+    pub code: String,
+    retry: Retry,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Retry {
+    Never,
+    /// The request did not reach the server.
+    Unsent,
+    /// The server may have done the work.
+    Uncertain,
+    Throttled(Option<Duration>),
+}
+
+impl Failure {
+    /// Whether the server lacks the method, as older versions and other products do.
+    pub fn is_unsupported(&self) -> bool {
+        matches!(self.status, 405 | 501)
+            || (self.status == 404 && self.code != "RESOURCE_DOES_NOT_EXIST")
+            || matches!(self.code.as_str(), "ENDPOINT_NOT_FOUND" | "FEATURE_DISABLED")
+    }
+
+    pub(super) fn pause_before_retry(&self, attempts: u32, repeatable: bool) -> Option<Duration> {
+        let growing = Duration::from_millis(100 << attempts);
+        match self.retry {
+            Retry::Unsent if attempts < 3 => Some(growing),
+            Retry::Uncertain if attempts < 4 && repeatable => Some(growing),
+            Retry::Throttled(asked) if attempts < 6 => {
+                Some(asked.unwrap_or(growing)).filter(|pause| *pause <= LONGEST_PAUSE)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Failure { error, status: 0, code: String::new(), retry: Retry::Never }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+impl Client {
+    pub(super) async fn rejected(&self, mut response: Response) -> Failure {
+        let (url, status) = (response.url().clone(), response.status());
+        let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+        let asked = seconds.and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
+        let mut body = Vec::new();
+        while let Ok(Some(chunk)) = self.next_chunk(&mut response).await {
+            body.extend_from_slice(chunk.as_ref());
+            if body.len() > MOST_ERROR_BYTES {
+                break;
+            }
+        }
+        let json: Json = serde_json::from_slice(&body).unwrap_or_default();
+        let code = json["error_code"].as_str().unwrap_or_default().to_owned();
+        let said = self.gist(&body);
+        let message = format!("{} answered {status} to {}: {said}", self.name(&url), url.path());
+        let (error, retry) = match status.as_u16() {
+            300..=399 => {
+                let target = redirection(&response).map(|url| url.origin().ascii_serialization());
+                let target = target.unwrap_or_else(|| "another address".into());
+                let remedy = "Give the final address, or credentials if that is a login page";
+                (
+                    Error::Refused(format!("{message}. It points to {target}. {remedy}")),
+                    Retry::Never,
+                )
+            }
+            403 if said.contains("Host header") => {
+                let remedy = "Add this host name to the server's MLFLOW_SERVER_ALLOWED_HOSTS";
+                (Error::Refused(format!("{message}. {remedy}")), Retry::Never)
+            }
+            401 | 403 if self.is_own(&url) => {
+                let remedy = self.server.credentials.remedy();
+                (Error::Refused(format!("{message}. {remedy}")), Retry::Never)
+            }
+            // A 404 page says that this is not the API, and nothing about what the server holds.
+            404 if json.is_object() => (Error::NotFound(message), Retry::Never),
+            404 if self.is_own(&url) => {
+                (Error::Refused(format!("{message}. Check the tracking URI")), Retry::Never)
+            }
+            _ if code == "RESOURCE_DOES_NOT_EXIST" => (Error::NotFound(message), Retry::Never),
+            429 => (Error::Unreachable(message), Retry::Throttled(asked)),
+            408 | 500 | 502..=599 => (Error::Unreachable(message), Retry::Uncertain),
+            _ => (Error::Refused(message), Retry::Never),
+        };
+        Failure { error, status: status.as_u16(), code, retry }
+    }
+
+    pub(super) fn broken(&self, url: &Url, cause: reqwest::Error) -> Failure {
+        let retry = match (cause.is_timeout() || cause.is_builder(), cause.is_connect()) {
+            (true, _) => Retry::Never,
+            (false, true) => Retry::Unsent,
+            (false, false) => Retry::Uncertain,
+        };
+        // A signed address is a secret.
+        let cause = cause.without_url();
+        let chain = std::iter::successors(Some(&cause as &dyn std::error::Error), |e| e.source());
+        let root = chain.last().map(ToString::to_string).unwrap_or_default();
+        let message = format!("cannot reach {}: {root}", self.name(url));
+        if root.to_lowercase().contains("certificate") {
+            let remedy = "MLFLOW_TRACKING_SERVER_CERT_PATH names a private authority, and \
+                          MLFLOW_TRACKING_CLIENT_CERT_PATH a client certificate";
+            return Error::Refused(format!("{message}. {remedy}")).into();
+        }
+        Failure { retry, ..Error::Unreachable(message).into() }
+    }
+
+    pub(super) fn silent(&self, url: &Url, wait: Duration) -> Failure {
+        let message = format!("{} gave no answer in {} s", self.name(url), wait.as_secs());
+        Error::Unreachable(message).into()
+    }
+
+    pub(super) fn unreadable(&self, url: &Url, body: &[u8], cause: &serde_json::Error) -> Failure {
+        let what = if cause.is_data() { cause.to_string() } else { self.gist(body) };
+        Error::Refused(format!(
+            "{} did not answer as MLflow does: {what}. Check the tracking URI, and whether a \
+             login page or proxy stands in front of it",
+            self.name(url)
+        ))
+        .into()
+    }
+
+    fn name(&self, url: &Url) -> String {
+        if self.is_own(url) {
+            format!("the tracking server {}", self.server.uri)
+        } else {
+            url.origin().ascii_serialization()
+        }
+    }
+
+    /// What a body says, in one short line without secrets.
+    fn gist(&self, body: &[u8]) -> String {
+        let text = String::from_utf8_lossy(body);
+        let json: Json = serde_json::from_str(&text).unwrap_or_default();
+        let messages = [&json["message"], &json["detail"], &json["error"]["message"]];
+        let between = |open, close| Some(text.split_once(open)?.1.split_once(close)?.0);
+        let said = match messages.into_iter().find_map(Json::as_str) {
+            Some(message) => message.to_owned(),
+            None if text.trim_start().starts_with('<') => {
+                let title = between("<title>", "</title>");
+                let title = title.map(|title| format!("an HTML page titled \"{}\"", title.trim()));
+                let storage_fault = between("<Code>", "</Code>").map(str::to_owned);
+                title.or(storage_fault).unwrap_or_else(|| "an HTML page".into())
+            }
+            None if text.trim().is_empty() => "no explanation".into(),
+            None => text.to_string(),
+        };
+        let secrets = self.server.credentials.secrets();
+        let said = secrets.iter().fold(said, |said, secret| said.replace(secret, "[redacted]"));
+        excerpt(&self.env.redact(&said), 400).trim_end_matches('.').to_owned()
+    }
+}

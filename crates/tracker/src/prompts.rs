@@ -1,0 +1,166 @@
+//! MLflow's prompt registry, in which a prompt is a registered model with certain tags.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value as Json, json};
+
+use crate::api::Pair;
+use crate::{Error, Result, Tracker};
+
+const IS_PROMPT: &str = "mlflow.prompt.is_prompt";
+const TEXT: &str = "mlflow.prompt.text";
+const TYPE: &str = "_mlflow_prompt_type";
+const LONGEST_TEXT: usize = 100_000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RegisteredPrompt {
+    pub name: String,
+    pub version: u64,
+    /// A chat prompt has a `role:` line before each message.
+    pub text: String,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    version: Json,
+    #[serde(default)]
+    tags: Vec<Pair>,
+}
+
+#[derive(Deserialize)]
+struct OneVersion {
+    model_version: Version,
+}
+
+impl Version {
+    fn number(&self) -> Result<u64> {
+        let number = self.version.as_u64().or_else(|| self.version.as_str()?.parse().ok());
+        number.ok_or_else(|| Error::Refused(format!("{} is no prompt version", self.version)))
+    }
+
+    fn tag(&self, key: &str) -> Option<&str> {
+        self.tags.iter().find(|tag| tag.key == key).map(|tag| tag.value.as_str())
+    }
+}
+
+impl Tracker {
+    /// Loads `prompts:/NAME/VERSION`, `prompts:/NAME@ALIAS` or `prompts:/NAME@latest`.
+    pub async fn load_prompt(&self, uri: &str) -> Result<RegisteredPrompt> {
+        let path = uri.strip_prefix("prompts:/").unwrap_or_default();
+        let by_alias = path.split_once('@').or(path.strip_suffix("/latest").zip(Some("latest")));
+        let (name, method, selector) = match (registry_version(uri), by_alias) {
+            (Some((name, version)), _) => (name, "model-versions/get", ("version", version)),
+            (None, Some((name, alias))) if is_name(name) && !alias.is_empty() => {
+                (name, "registered-models/alias", ("alias", alias))
+            }
+            _ => {
+                return Err(Error::Refused(format!(
+                    "`{uri}` names no prompt. Write `prompts:/NAME/VERSION` or `prompts:/NAME@ALIAS`"
+                )));
+            }
+        };
+        let found = if selector == ("alias", "latest") {
+            self.latest_version(name).await
+        } else {
+            let reply = self.client.get::<OneVersion>(method, &[("name", name), selector]).await;
+            reply.map(|reply| Some(reply.model_version))
+        };
+        let missing = || Error::NotFound(format!("there is no prompt `{uri}` on {}", self.uri()));
+        let version = match found {
+            // A missing alias is an invalid parameter to MLflow.
+            Err(failure) if failure.code == "INVALID_PARAMETER_VALUE" => Err(missing()),
+            Err(failure) if matches!(failure.error, Error::NotFound(_)) => Err(missing()),
+            other => other?.ok_or_else(missing),
+        }?;
+        let stored = version.tag(TEXT).ok_or_else(|| {
+            Error::Refused(format!("`{name}` on {} is a model, not a prompt", self.uri()))
+        })?;
+        let text = match version.tag(TYPE) {
+            Some("chat") => chat_as_text(stored).ok_or_else(|| {
+                Error::Refused(format!("`{uri}` has a message that is not plain text"))
+            })?,
+            _ => stored.to_owned(),
+        };
+        Ok(RegisteredPrompt { name: name.to_owned(), version: version.number()?, text })
+    }
+
+    /// Adds a version, and returns its number.
+    pub async fn register_prompt(
+        &self,
+        name: &str,
+        text: &str,
+        alias: Option<&str>,
+    ) -> Result<u64> {
+        if !is_name(name) {
+            return Err(Error::Refused(format!(
+                "`{name}` cannot name a prompt. Use letters, digits, `-`, `_` and `.`"
+            )));
+        }
+        if text.chars().count() > LONGEST_TEXT {
+            return Err(Error::Refused(format!(
+                "the registry takes prompts of up to {LONGEST_TEXT} characters. Shorten this one"
+            )));
+        }
+        let is_prompt = Pair::new(IS_PROMPT, "true");
+        let request = json!({"name": name, "tags": [is_prompt]});
+        match self.client.post::<IgnoredAny>("registered-models/create", &request).await {
+            Err(failure) if failure.code == "RESOURCE_ALREADY_EXISTS" => {
+                let held: Json =
+                    self.client.get("registered-models/get", &[("name", name)]).await?;
+                let tags = held["registered_model"]["tags"].as_array();
+                if !tags.is_some_and(|tags| tags.contains(&json!(is_prompt))) {
+                    let taken = format!("`{name}` is a model on {}", self.uri());
+                    return Err(Error::Refused(format!("{taken}. Choose another name")));
+                }
+            }
+            other => drop(other?),
+        }
+        let tags = [is_prompt, Pair::new(TEXT, text), Pair::new(TYPE, "text")];
+        let request = json!({"name": name, "source": "dummy-source", "tags": tags});
+        let made: OneVersion = self.client.post_once("model-versions/create", &request).await?;
+        let version = made.model_version.number()?;
+        if let Some(alias) = alias {
+            let request = json!({"name": name, "alias": alias, "version": version.to_string()});
+            let set = self.client.post::<IgnoredAny>("registered-models/alias", &request).await;
+            set.map_err(|failure| {
+                let cause = failure.error;
+                Error::Refused(format!("version {version} was made, but has no alias: {cause}"))
+            })?;
+        }
+        Ok(version)
+    }
+
+    async fn latest_version(&self, name: &str) -> Result<Option<Version>, crate::client::Failure> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(default)]
+            model_versions: Vec<Version>,
+        }
+        let request = json!({"name": name});
+        let reply: Reply =
+            self.client.post("registered-models/get-latest-versions", &request).await?;
+        Ok(reply.model_versions.into_iter().max_by_key(|version| version.number().ok()))
+    }
+}
+
+/// The name and version in `prompts:/NAME/VERSION`.
+pub(crate) fn registry_version(uri: &str) -> Option<(&str, &str)> {
+    let (name, version) = uri.strip_prefix("prompts:/")?.split_once('/')?;
+    (is_name(name) && version.parse::<u64>().is_ok()).then_some((name, version))
+}
+
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+fn chat_as_text(stored: &str) -> Option<String> {
+    let messages: Vec<Json> = serde_json::from_str(stored).ok()?;
+    let written = |message: &Json| {
+        let content = match &message["content"] {
+            Json::Array(parts) => parts.iter().map(|part| part["text"].as_str()).collect(),
+            other => other.as_str().map(str::to_owned),
+        };
+        Some(format!("{}:\n{}\n", message["role"].as_str()?, content?))
+    };
+    Some(messages.iter().map(written).collect::<Option<Vec<_>>>()?.join("\n"))
+}

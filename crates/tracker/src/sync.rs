@@ -1,0 +1,256 @@
+//! Bringing the server's copy of runs up to date.
+
+use std::path::Path;
+
+use evalpipe_store::{Run, ScoreTable, Status, Summary, Tracking};
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde_json::{Value as Json, json};
+
+use crate::api::{Data, Pair, RemoteRun};
+use crate::artifacts::{Artifacts, Content};
+use crate::names::{Limits, WHOLE_VALUES};
+use crate::place::Place;
+use crate::record::{PROBLEMS, Record, fit_pairs, mlflow_status, tag};
+use crate::state::{self, Held, Sent};
+use crate::table::{self, TABLE};
+use crate::{Error, Result, Tracker};
+
+const UPLOADS_AT_ONCE: usize = 4;
+
+impl Tracker {
+    /// Shows a group of live runs as running. A failure is left for [`Tracker::sync`] to report.
+    pub async fn begin(&self, runs: &[Run]) {
+        let (tracker, mut runs) = (self.clone(), runs.to_vec());
+        // A task of its own outlives a dropped caller, so no request to create a run is cut short.
+        let task = tokio::spawn(async move { tracker.sync(&mut runs).await });
+        if let Ok(Err(error)) = task.await {
+            tracing::debug!("the run is not yet on the tracking server: {error}");
+        }
+    }
+
+    /// Sends whatever the server lacks of these runs, and sets each one's `summary.tracking`.
+    pub async fn sync(&self, runs: &mut [Run]) -> Result<()> {
+        for group in runs.chunk_by_mut(|a, b| a.summary.group.id == b.summary.group.id) {
+            self.sync_group(group).await?;
+        }
+        Ok(())
+    }
+
+    async fn sync_group(&self, runs: &mut [Run]) -> Result<()> {
+        // Locks are taken in one order, so that two processes cannot each wait for the other.
+        let mut runs: Vec<_> = runs.iter_mut().collect();
+        runs.sort_by(|a, b| a.folder.cmp(&b.folder));
+        runs.dedup_by(|a, b| a.folder == b.folder);
+        let mut work = Vec::new();
+        for run in runs {
+            let held = Held::take(&run.folder, self).await?;
+            // It may have been resumed or finished since the caller read it.
+            if let Some(newer) = Run::open(&run.folder).ok().filter(|now| is_later(now, run)) {
+                *run = newer;
+            }
+            work.push((run, held));
+        }
+        let mut place = Place::new(&self.client);
+        let mut refusal = None;
+        for (run, held) in &mut work {
+            match self.sync_run(run, held, &mut place).await {
+                Err(error) if error.is_unreachable() => return Err(error),
+                Err(error) => refusal = refusal.or(Some(error)),
+                Ok(()) => {}
+            }
+        }
+        if let Some(error) = refusal {
+            return Err(error);
+        }
+        if let Some(parent) = &mut place.parent {
+            let summaries: Vec<_> = work.iter().map(|(run, _)| &run.summary).collect();
+            self.update_parent(parent, &summaries, &work[0].1).await?;
+        }
+        for (run, held) in &mut work {
+            if run.summary.status != Status::Running {
+                held.state.complete = Some(state::stamp(run));
+                held.save()?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn sync_run(&self, run: &mut Run, held: &mut Held, place: &mut Place<'_>) -> Result<()> {
+        let Some(mut remote) = place.copy_of(run, held).await? else { return Ok(()) };
+        let run_id = remote.info.run_id.clone();
+        let url = self.client.server.run_page(&remote.info.experiment_id, &run_id);
+        let tracking = Some(Tracking { run_id: run_id.clone(), url });
+        if run.summary.tracking != tracking {
+            run.summary.tracking = tracking;
+            // The summary of an unfinished run belongs to the process that runs or resumes it.
+            if run.has_results() {
+                run.save()?;
+            }
+        }
+        let revision = state::revision(&run.summary);
+        if held.state.sent.revision != revision {
+            held.state.sent = Sent { revision, ..Default::default() };
+            if remote.tag(tag::COMPLETE) == Some("true") {
+                let tags = vec![Pair::new(tag::COMPLETE, "false")];
+                self.client.log(&run_id, &Data { tags, ..Default::default() }, 0, 0).await?;
+                remote.data.tags.retain(|held| held.key != tag::COMPLETE);
+            }
+        }
+
+        let limits = Limits::of(self.client.server.kind);
+        let record = Record::of(run, &user_tags(held), limits);
+        let contents = self.send_contents(run, &remote, &record, held).await;
+        held.save()?;
+        let mut missing = record.missing_from(&remote.data, limits);
+        let is_host = held.state.host_run_id.as_ref() == Some(&run_id);
+        if is_host {
+            missing
+                .tags
+                .retain(|own| !own.key.starts_with("mlflow.") || remote.tag(&own.key).is_none());
+        }
+        if contents.is_ok() && run.has_results() && remote.tag(tag::COMPLETE) != Some("true") {
+            missing.tags.push(Pair::new(tag::COMPLETE, "true"));
+        }
+        // The scores are worth showing even if, say, the artifact store refuses the files.
+        let end = end_time(&run.summary);
+        let logged = match &contents {
+            Err(Error::Unreachable(_)) => Ok(()),
+            _ => self.client.log(&run_id, &missing, end, 0).await,
+        };
+        contents.and(logged)?;
+        if run.summary.problems.is_empty() && remote.tag(PROBLEMS).is_some() {
+            let request = json!({"run_id": run_id, "key": PROBLEMS});
+            self.client.post_once::<IgnoredAny>("runs/delete-tag", &request).await?;
+        }
+        if !is_host {
+            self.client.set_status(&mut remote, mlflow_status(run.summary.status), end).await?;
+        }
+        place.remove_strays(&remote, held).await
+    }
+
+    /// The dataset, artifacts and traces.
+    async fn send_contents(
+        &self,
+        run: &Run,
+        remote: &RemoteRun,
+        record: &Record,
+        held: &mut Held,
+    ) -> Result<()> {
+        if run.summary.status == Status::Running {
+            return Ok(());
+        }
+        self.send_dataset(&run.summary, remote).await?;
+        let scores = run.has_results().then(|| run.scores()).transpose()?;
+        self.send_files(run, scores.as_ref(), remote, record, held).await?;
+        match &scores {
+            Some(scores) => self.send_traces(run, scores, remote, held).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn send_dataset(&self, summary: &Summary, remote: &RemoteRun) -> Result<()> {
+        let data = &summary.data;
+        let is_known =
+            !remote.inputs.dataset_inputs.is_empty() && remote.tag(tag::STATUS).is_some();
+        if is_known || data.digest.is_empty() {
+            return Ok(());
+        }
+        let name = Path::new(&data.path).file_name().map(|name| name.to_string_lossy());
+        let source_type = if data.path.starts_with("s3://") { "s3" } else { "local" };
+        let dataset = json!({
+            "name": name.unwrap_or("data".into()),
+            "digest": data.digest.chars().take(32).collect::<String>(),
+            "source_type": source_type,
+            "source": json!({"uri": data.path}).to_string(),
+            "profile": json!({"num_rows": summary.rows}).to_string(),
+        });
+        let input = json!({"tags": [Pair::new("mlflow.data.context", "eval")], "dataset": dataset});
+        let request = json!({"run_id": remote.info.run_id, "datasets": [input]});
+        match self.client.post::<IgnoredAny>("runs/log-inputs", &request).await {
+            // The params name the data too.
+            Err(failure) if !failure.is_unsupported() => Err(failure.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn send_files(
+        &self,
+        run: &Run,
+        scores: Option<&ScoreTable>,
+        remote: &RemoteRun,
+        record: &Record,
+        held: &mut Held,
+    ) -> Result<()> {
+        let sent = &held.state.sent.files;
+        let stored = state::files(run).into_iter();
+        let mut missing: Vec<_> = stored
+            .filter(|file| sent.get(&file.name) != Some(&file.size))
+            .map(|file| (file.name, Content::File { path: file.path, size: file.size }))
+            .collect();
+        if let Some(scores) = scores.filter(|_| !sent.contains_key(TABLE)) {
+            missing.push((TABLE.into(), Content::Bytes(table::build(run, scores)?)));
+        }
+        if !record.whole_values.is_empty() && !sent.contains_key(WHOLE_VALUES) {
+            let text = format!("{:#}", Json::from(record.whole_values.clone()));
+            missing.push((WHOLE_VALUES.into(), Content::Bytes(text.into())));
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let artifacts = &Artifacts::of_run(&self.client, &remote.info)?;
+        let upload = |(name, content): (String, Content)| async move {
+            artifacts.upload(&name, &content).await.map(|()| (name, content.size()))
+        };
+        let mut uploads = stream::iter(missing).map(upload).buffer_unordered(UPLOADS_AT_ONCE);
+        while let Some(uploaded) = uploads.next().await {
+            let (name, size) = uploaded?;
+            held.state.sent.files.insert(name, size);
+            held.save()?;
+        }
+        Ok(())
+    }
+
+    async fn update_parent(
+        &self,
+        parent: &mut RemoteRun,
+        children: &[&Summary],
+        held: &Held,
+    ) -> Result<()> {
+        let limits = Limits::of(self.client.server.kind);
+        let mut tags =
+            fit_pairs(&user_tags(held), limits.key_length, limits.tag_length, limits.tags / 2).0;
+        tags.retain(|own| parent.tag(&own.key) != Some(&own.value));
+        self.client.log(&parent.info.run_id, &Data { tags, ..Default::default() }, 0, 0).await?;
+        if held.state.host_run_id.as_ref() == Some(&parent.info.run_id) {
+            return Ok(());
+        }
+        let group = &children[0].group;
+        let mut statuses: Vec<_> =
+            children.iter().map(|child| mlflow_status(child.status).to_owned()).collect();
+        if children.len() < group.size {
+            let experiment_id = &parent.info.experiment_id;
+            let all = self.client.runs_tagged(experiment_id, tag::GROUP, &group.id).await?;
+            let siblings = all.into_iter().filter(|run| run.tag(tag::KIND) == Some("run"));
+            statuses.extend(siblings.map(|run| run.info.status));
+        }
+        let has = |status: &&str| statuses.iter().any(|own| own == status);
+        let worst = ["RUNNING", "KILLED", "FAILED"].into_iter().find(has).unwrap_or("FINISHED");
+        let end = children.iter().map(|child| end_time(child)).max().unwrap_or_default();
+        self.client.set_status(parent, worst, end).await
+    }
+}
+
+/// Whether the folder holds results that the caller's copy of the run predates.
+fn is_later(now: &Run, read: &Run) -> bool {
+    now.has_results() && (!read.has_results() || now.summary.ended > read.summary.ended)
+}
+
+fn user_tags(held: &Held) -> Vec<Pair> {
+    held.state.settings.tags.iter().map(|(key, value)| Pair::new(key, value)).collect()
+}
+
+fn end_time(summary: &Summary) -> i64 {
+    summary.ended.unwrap_or_else(Timestamp::now).as_millisecond()
+}

@@ -1,0 +1,287 @@
+//! A run's rows as traces, with their scores as assessments.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use evalpipe_core::{Cell, Role, Row, Shape, excerpt};
+use evalpipe_store::{Run, ScoreTable, Summary};
+use futures::{StreamExt, TryStreamExt, stream};
+use reqwest::{Method, RequestBuilder};
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value as Json, json};
+
+use super::{Assessment, Assessor, REQUESTS_AT_ONCE, ROW_TAG, location};
+use crate::api::{Info, RemoteRun};
+use crate::artifacts::{Artifacts, Content};
+use crate::client::{Call, Failure};
+use crate::server::Kind;
+use crate::state::Held;
+use crate::{Error, Result, Tracker, names, stable_id, table};
+
+const ROWS_A_BATCH: usize = 100;
+const PREVIEW_LENGTH: usize = 900;
+/// In characters. The results files have longer texts whole.
+const LONGEST_TEXT: usize = 50_000;
+
+struct RowTrace {
+    /// The trace's id, without its `tr-`.
+    hex: String,
+    info: Json,
+    /// In nanoseconds.
+    start: i128,
+    inputs: Json,
+    outputs: Json,
+}
+
+impl Tracker {
+    pub(crate) async fn send_traces(
+        &self,
+        run: &Run,
+        scores: &ScoreTable,
+        remote: &RemoteRun,
+        held: &mut Held,
+    ) -> Result<()> {
+        let limit = held.state.settings.trace_limit().min(scores.rows());
+        if self.client.server.kind != Kind::Mlflow || held.state.sent.spans >= limit {
+            return Ok(());
+        }
+        let rows = table::sample(scores, limit);
+        for batch in rows[held.state.sent.spans..].chunks(ROWS_A_BATCH) {
+            let traces = row_traces(run, scores, batch, &remote.info)?;
+            let sent = &mut held.state.sent;
+            let mut unsent =
+                traces.get(sent.traces.saturating_sub(sent.spans)..).unwrap_or_default();
+            // The first goes alone, to learn whether the server has traces at all.
+            if let Some((first, rest)) = unsent.split_first().filter(|_| sent.traces == 0) {
+                match self.send_info(first).await {
+                    Err(failure) if failure.is_unsupported() => {
+                        sent.spans = limit;
+                        return Ok(());
+                    }
+                    other => other?,
+                }
+                (sent.traces, unsent) = (1, rest);
+            }
+            let requests: Vec<_> = unsent.iter().map(|trace| self.send_info(trace)).collect();
+            let mut answers = stream::iter(requests).buffered(REQUESTS_AT_ONCE);
+            while answers.try_next().await?.is_some() {
+                sent.traces += 1;
+            }
+            // Spans go second: a trace that has them costs the server nearly twice as much to start.
+            self.send_spans(&traces, &remote.info.experiment_id).await?;
+            sent.spans += batch.len();
+            held.save()?;
+        }
+        Ok(())
+    }
+
+    /// The id of the row's trace.
+    pub(super) async fn ensure_row_trace(&self, run: &Run, row_id: &str) -> Result<String> {
+        let summary = &run.summary;
+        let unsynced = || {
+            Error::NotFound(format!(
+                "run {} is not on {}. Run `evalpipe sync`",
+                summary.id,
+                self.uri()
+            ))
+        };
+        let run_id = &summary.tracking.as_ref().ok_or_else(unsynced)?.run_id;
+        let trace_id = format!("tr-{}", stable_id(&[run_id, row_id]));
+        match self.client.get::<Json>(&format!("v3/traces/{trace_id}"), &[]).await {
+            Ok(held) if held["trace"]["trace_info"]["tags"][SPANS_TAG].is_string() => {
+                return Ok(trace_id);
+            }
+            Err(failure) if failure.is_unsupported() => return Err(self.lacks_traces()),
+            Err(failure) if !matches!(failure.error, Error::NotFound(_)) => Err(failure)?,
+            _ => {}
+        }
+        let remote = self.client.run(run_id).await?.ok_or_else(unsynced)?;
+        let scores = run.scores()?;
+        let row = scores.ids.iter().position(|id| id == Some(row_id));
+        let row = row
+            .ok_or_else(|| Error::NotFound(format!("run {} has no row `{row_id}`", summary.id)))?;
+        let traces = row_traces(run, &scores, &[row], &remote.info)?;
+        self.send_info(&traces[0]).await?;
+        self.send_spans(&traces, &remote.info.experiment_id).await?;
+        Ok(trace_id)
+    }
+
+    async fn send_info(&self, trace: &RowTrace) -> Result<(), Failure> {
+        let request = json!({"trace": {"trace_info": trace.info}});
+        self.client.post::<IgnoredAny>("v3/traces", &request).await.map(drop)
+    }
+
+    async fn send_spans(&self, traces: &[RowTrace], experiment_id: &str) -> Result<()> {
+        let spans: Vec<_> = traces.iter().map(RowTrace::otlp_span).collect();
+        let request = json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]});
+        let fill =
+            |request: RequestBuilder| Ok(request.header("x-mlflow-experiment-id", experiment_id));
+        let call =
+            Call { fill: &fill, ..Call::new(Method::POST, self.client.server.url("v1/traces")) };
+        let fill = |builder: RequestBuilder| (call.fill)(builder.json(&request));
+        match self
+            .client
+            .send(Call { fill: &fill, url: call.url.clone(), method: Method::POST, ..call })
+            .await
+        {
+            // Early versions of MLflow 3 take no spans, or none in JSON.
+            Err(failure) if failure.is_unsupported() || matches!(failure.status, 400 | 415) => {
+                let uploads: Vec<_> = traces.iter().map(|trace| self.upload_span(trace)).collect();
+                stream::iter(uploads).buffered(REQUESTS_AT_ONCE).try_collect().await
+            }
+            other => Ok(other.map(drop)?),
+        }
+    }
+
+    async fn upload_span(&self, trace: &RowTrace) -> Result<()> {
+        let held: Json = self.client.get(&format!("v3/traces/tr-{}", trace.hex), &[]).await?;
+        let uri = held["trace"]["trace_info"]["tags"]["mlflow.artifactLocation"].as_str();
+        let uri = uri.ok_or_else(|| self.lacks_traces())?;
+        let content = Content::Bytes(json!({"spans": [trace.stored_span()]}).to_string().into());
+        Artifacts::at(&self.client, uri)?.upload("traces.json", &content).await
+    }
+}
+
+const SPANS_TAG: &str = "mlflow.trace.spansLocation";
+
+impl RowTrace {
+    fn span_id(&self) -> &str {
+        &self.hex[16..]
+    }
+
+    /// Each value is JSON text.
+    fn attributes(&self) -> [(&'static str, String); 4] {
+        [
+            ("mlflow.traceRequestId", json!(format!("tr-{}", self.hex)).to_string()),
+            ("mlflow.spanType", json!("CHAIN").to_string()),
+            ("mlflow.spanInputs", self.inputs.to_string()),
+            ("mlflow.spanOutputs", self.outputs.to_string()),
+        ]
+    }
+
+    fn otlp_span(&self) -> Json {
+        let attribute = |(key, value)| json!({"key": key, "value": {"stringValue": value}});
+        json!({
+            "traceId": self.hex,
+            "spanId": self.span_id(),
+            "name": "row",
+            "startTimeUnixNano": self.start.to_string(),
+            "endTimeUnixNano": self.start.to_string(),
+            "status": {"code": 1},
+            "attributes": self.attributes().map(attribute),
+        })
+    }
+
+    /// The span as `traces.json` has it.
+    fn stored_span(&self) -> Json {
+        let id = u128::from_str_radix(&self.hex, 16).unwrap_or_default().to_be_bytes();
+        let attributes = self.attributes().map(|(key, value)| (key.to_owned(), Json::from(value)));
+        json!({
+            "trace_id": BASE64_STANDARD.encode(id),
+            "span_id": BASE64_STANDARD.encode(&id[8..]),
+            "parent_span_id": null,
+            "name": "row",
+            "start_time_unix_nano": self.start as i64,
+            "end_time_unix_nano": self.start as i64,
+            "events": [],
+            "status": {"code": "STATUS_CODE_OK", "message": ""},
+            "attributes": Map::from_iter(attributes),
+        })
+    }
+}
+
+fn row_traces(
+    run: &Run,
+    scores: &ScoreTable,
+    rows: &[usize],
+    remote: &Info,
+) -> Result<Vec<RowTrace>> {
+    let summary = &run.summary;
+    let trace = |&number: &usize| {
+        let row = run.rows(scores, [number])?.remove(0);
+        let row_id = scores.ids.value(number);
+        let hex = stable_id(&[&remote.run_id, row_id]);
+        let trace_id = format!("tr-{hex}");
+        let inputs = inputs(summary, &row, row_id);
+        let outputs = row.role(Role::Response).map_or(Json::Null, bounded);
+        let assessments = assessments(summary, &row).into_iter().map(|assessment| {
+            let mut assessment = assessment.to_json(&trace_id);
+            assessment["metadata"] = json!({"mlflow.assessment.sourceRunId": remote.run_id});
+            assessment
+        });
+        let preview = |role, whole: &Json| {
+            excerpt(
+                &row.text(role).map_or_else(|| whole.to_string(), str::to_owned),
+                PREVIEW_LENGTH,
+            )
+        };
+        let info = json!({
+            "trace_id": trace_id,
+            "trace_location": location(&remote.experiment_id),
+            "request_time": format!("{:.3}", summary.started),
+            "execution_duration": "0s",
+            "state": "OK",
+            "request_preview": preview(Role::Query, &inputs),
+            "response_preview": preview(Role::Response, &outputs),
+            "tags": {"mlflow.traceName": "row", ROW_TAG: excerpt(row_id, 250)},
+            "trace_metadata": {"mlflow.sourceRun": remote.run_id, "mlflow.trace_schema.version": "3"},
+            "assessments": assessments.collect::<Vec<_>>(),
+        });
+        Ok(RowTrace { hex, info, start: summary.started.as_nanosecond(), inputs, outputs })
+    };
+    rows.iter().map(trace).collect()
+}
+
+/// What the row asks. The UI pairs the traces of two runs by it, so it holds nothing a variant gives.
+fn inputs(summary: &Summary, row: &Row, row_id: &str) -> Json {
+    let asked = [Role::Query, Role::Messages].into_iter();
+    let mut inputs: Map<_, _> =
+        asked.filter_map(|role| Some((role.name().to_owned(), bounded(row.role(role)?)))).collect();
+    if inputs.is_empty() {
+        let has_role = |name: &String| summary.data.roles.values().any(|column| column == name);
+        let others = summary.data.columns.iter().filter(|name| !has_role(name));
+        inputs.extend(others.filter_map(|name| Some((name.clone(), bounded(row.get(name)?)))));
+    }
+    inputs.insert("id".into(), row_id.into());
+    inputs.into()
+}
+
+fn bounded(cell: &Cell) -> Json {
+    match cell.as_str().char_indices().nth(LONGEST_TEXT) {
+        Some((end, _)) => {
+            format!("{}... [cut; see eval_results.jsonl]", &cell.as_str()[..end]).into()
+        }
+        None => cell.to_json(),
+    }
+}
+
+fn assessments(summary: &Summary, row: &Row) -> Vec<Assessment> {
+    let cells: std::collections::HashMap<_, _> = row.columns().collect();
+    let cell = |name: &str| cells.get(name).copied().flatten();
+    let text =
+        |name: String| cell(&name).map(|cell| cell.as_str().chars().take(LONGEST_TEXT).collect());
+    let names = names::assessment_names(summary.metrics.keys().map(String::as_str));
+    let scores = summary.metrics.iter().zip(names).filter(|((_, metric), _)| !metric.is_detail);
+    let assess = |((column, metric), name): ((&String, &evalpipe_store::MetricSummary), String)| {
+        let value = match cell(column).map(bounded) {
+            // The UI shows booleans as pass and fail.
+            Some(Json::Number(number))
+                if metric.description.shape == Shape::PassFail
+                    && matches!(number.as_u64(), Some(0 | 1)) =>
+            {
+                Ok((number.as_u64() == Some(1)).into())
+            }
+            Some(value) => Ok(value),
+            None => Err(text(format!("{column}_error"))?),
+        };
+        let assessor = if metric.is_judged { Assessor::Judge } else { Assessor::Code };
+        Some(Assessment {
+            key: format!("score:{column}"),
+            name,
+            value,
+            reason: text(format!("{column}_reason")),
+            by: assessor("evalpipe".into()),
+            at: summary.ended.unwrap_or(summary.started),
+            overrides: None,
+        })
+    };
+    scores.filter_map(assess).collect()
+}
