@@ -1,0 +1,23 @@
+//! Local encoder models and their metrics: embeddings, BERTScore, entailment and classifiers.
+//!
+//! A [`Spec`] from [`BUILTINS`] holds checked options. [`Spec::load`] turns it into a [`Metric`],
+//! and [`Models`] makes sure that metrics on the same model share it.
+
+mod batches;
+mod cache;
+mod config;
+mod embedder;
+mod hub;
+mod language;
+mod metrics;
+mod model;
+mod models;
+mod network;
+mod source;
+mod tokenizer;
+mod weights;
+mod windows;
+
+pub use hub::Download;
+pub use metrics::{BUILTINS, Hosted, Metric, Spec};
+pub use models::{LoadError, Models};
