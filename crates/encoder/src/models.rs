@@ -115,3 +115,48 @@ async fn vocabulary(files: &mut Files, settings: Json) -> Result<Vocabulary, Str
                   which writes one";
     Err(files.lacks("tokenizer.json", remedy))
 }
+
+#[cfg(test)]
+mod tests {
+    use evalpipe_core::{Outcome, Row};
+
+    use super::*;
+    use crate::model::{Plan, Values};
+    use crate::network::Output;
+
+    #[tokio::test]
+    #[ignore = "downloads models"]
+    async fn raw_pairs_match_the_reference() {
+        let path =
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/cases/texts/nli-pairs.jsonl");
+        let Ok(pairs) = std::fs::read_to_string(path) else { return };
+        let rows: Vec<Row> = pairs
+            .lines()
+            .map(|line| Row::from_object(&serde_json::from_str(line).unwrap()))
+            .collect();
+        let hub = Hub::new(&Env::new(std::env::vars()), Arc::new(|_| {}));
+        for name in ["nli-MiniLM2-L6-H768", "nli-deberta-v3-xsmall"] {
+            let source =
+                Source::Hub { name: format!("cross-encoder/{name}"), revision: "main".into() };
+            let model = load(&source, &hub).await.unwrap();
+            model.network.prepare(Output::Logits).unwrap();
+            let plan = |row: &Row| {
+                let ids = |column| model.ids(row.get(column).unwrap().as_str());
+                let sequences = vec![model.tokenizer.pair(&ids("premise")?, &ids("hypothesis")?)];
+                Ok(Plan { sequences, notes: row.value(name).unwrap() })
+            };
+            let largest_error = |expected: Json, logits: &[Values]| {
+                let chances =
+                    crate::metrics::softmax(&logits[0]).into_iter().zip(model.labels().unwrap());
+                let errors =
+                    chances.map(|(chance, label)| chance - expected[label].as_f64().unwrap());
+                Outcome::of(errors.map(f64::abs).fold(0.0, f64::max))
+            };
+            let errors = model.score(&rows, Output::Logits, plan, largest_error);
+            assert!(
+                errors.iter().all(|error| error.number().unwrap() < 1e-4),
+                "{name}: {errors:?}"
+            );
+        }
+    }
+}

@@ -95,8 +95,8 @@ async fn real_outputs_and_awkward_texts_match_the_references() {
 #[ignore = "downloads models"]
 async fn inference_pairs_match_the_reference() {
     let Some(mut pairs) = shared("nli-pairs") else { return };
-    // The metric skips a row with no context.
-    pairs.retain(|pair| pair["premise"] != "");
+    // The metric trims sentences and skips a row with no context. A unit test has the raw pairs.
+    pairs.retain(|pair| pair["premise"].as_str().unwrap().starts_with(char::is_alphabetic));
     let object = |pair: &Json| {
         let claim = pair["hypothesis"].as_str().unwrap();
         match claim.split_inclusive("? ").collect::<Vec<_>>()[..] {
