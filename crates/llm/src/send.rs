@@ -90,7 +90,7 @@ impl Inner {
                 Ok(Answer { tokens, verdict }) => {
                     let tokens = tokens.unwrap_or(Tokens::of_input(estimate.input));
                     lock(&self.endpoint.pacer).settle(ticket, estimate.total(), tokens.total());
-                    lock(&self.endpoint.health).answered(now);
+                    lock(&self.endpoint.health).answered(sent, now);
                     let usage = tokens.usage(&self.settings, 1.0);
                     if let Some(reservation) = reservation.take() {
                         reservation.spend(usage);
@@ -143,8 +143,9 @@ impl Inner {
     }
 
     async fn post(&self, url: Url, body: Vec<u8>, timed_out: bool) -> Result<Json, Failure> {
-        // Unless the deadline is the user's, a slow reasoning model gets longer the second time.
-        let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT * if timed_out { 3 } else { 1 });
+        // Unless the deadline is the user's, a model that may just be slow gets longer next time.
+        let longer = timed_out && lock(&self.endpoint.health).may_be_slow(DEFAULT_TIMEOUT);
+        let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT * if longer { 3 } else { 1 });
         let request = self.shared.http.client(&url)?.post(url);
         let request = request.headers(self.access.headers().await?);
         let request = request.header(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -161,7 +162,7 @@ impl Inner {
         let next = match failure.cause {
             Cause::Halt(kind) => Next::Halt(kind),
             Cause::Fault(kind) => {
-                lock(&self.endpoint.health).answered(now);
+                lock(&self.endpoint.health).answered(sent, now);
                 return Err(self.fault(kind, &failure.message).into());
             }
             _ => lock(&self.endpoint.health).failed(attempts, failure, sent, now),

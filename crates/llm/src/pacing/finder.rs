@@ -196,7 +196,8 @@ impl Finder {
         let (since, sample) = ((self.sent - self.fresh) as f64, sample as f64);
         let doubled = |times: f64| times.min(20.0).exp2();
         let Some(refused_at) = refused_at else {
-            return Some(sustained * doubled((since / sample.max(6.0)).powi(2)));
+            let rounds = since / sample.max(6.0);
+            return Some(sustained * doubled(rounds * rounds.min(1.0)));
         };
         let gap = refused_at.clamp(sustained, 3.0 * sustained) - sustained;
         let closing = sustained + gap * (1.0 - 1.0 / doubled(since / sample.max(16.0)));
