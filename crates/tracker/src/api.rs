@@ -48,7 +48,7 @@ pub(crate) struct Data {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Inputs {
-    pub dataset_inputs: Vec<IgnoredAny>,
+    pub dataset_inputs: Vec<Json>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

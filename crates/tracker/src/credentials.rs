@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use evalpipe_core::Env;
+use evalpipe_core::{Env, ini_section};
 use evalpipe_llm::AzureToken;
 
 use crate::{Error, Result};
@@ -25,7 +25,7 @@ pub(crate) struct DatabricksProfile {
 
 impl Credentials {
     pub fn for_mlflow(login: Option<(String, String)>, env: &Env) -> Result<Credentials, String> {
-        let saved = ini_section(in_home(env, ".mlflow/credentials").as_deref(), "mlflow")?;
+        let saved = saved_section(in_home(env, ".mlflow/credentials").as_deref(), "mlflow")?;
         let find = |name: &str| {
             env.get(name).map(str::to_owned).or_else(|| saved.get(&name.to_lowercase()).cloned())
         };
@@ -101,7 +101,7 @@ impl DatabricksProfile {
             };
             env.iter().filter_map(own).collect()
         } else {
-            ini_section(file.as_deref(), name)?
+            saved_section(file.as_deref(), name)?
         };
         let value = |key: &str| values.get(key).filter(|value| !value.is_empty()).cloned();
         let login = value("username").zip(value("password"));
@@ -125,18 +125,9 @@ fn in_home(env: &Env, name: &str) -> Option<PathBuf> {
 }
 
 /// One section of an INI file, with keys in lower case. It is empty if there is no such file.
-fn ini_section(path: Option<&Path>, wanted: &str) -> Result<BTreeMap<String, String>, String> {
+fn saved_section(path: Option<&Path>, wanted: &str) -> Result<BTreeMap<String, String>, String> {
     let Some(path) = path.filter(|path| path.is_file()) else { return Ok(BTreeMap::new()) };
     let text = evalpipe_ingest::read_text(path)
         .map_err(|error| format!("needs credentials from a file that cannot be read: {error}"))?;
-    let (mut section, mut values) = ("", BTreeMap::new());
-    for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
-        if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-            section = name.trim();
-        } else if let Some((key, value)) = line.split_once(['=', ':']).filter(|_| section == wanted)
-        {
-            values.insert(key.trim().to_lowercase(), value.trim().to_owned());
-        }
-    }
-    Ok(values)
+    Ok(ini_section(&text, wanted))
 }

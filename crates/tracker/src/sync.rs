@@ -46,9 +46,13 @@ impl Tracker {
         let mut work = Vec::new();
         for run in runs {
             let held = Held::take(&run.folder, self).await?;
-            // It may have been resumed or finished since the caller read it.
-            if let Some(newer) = Run::open(&run.folder).ok().filter(|now| is_later(now, run)) {
-                *run = newer;
+            // Since the caller read it, the run may have ended, or been resumed and ended again.
+            match Run::open(&run.folder).ok().filter(Run::has_results) {
+                Some(_) if run.summary.status == Status::Running => continue,
+                Some(now) if !run.has_results() || now.summary.ended > run.summary.ended => {
+                    *run = now;
+                }
+                _ => {}
             }
             work.push((run, held));
         }
@@ -81,15 +85,16 @@ impl Tracker {
         let Some(mut remote) = place.copy_of(run, held).await? else { return Ok(()) };
         let run_id = remote.info.run_id.clone();
         let url = self.client.server.run_page(&remote.info.experiment_id, &run_id);
-        let tracking = Some(Tracking { run_id: run_id.clone(), url });
-        if run.summary.tracking != tracking {
-            run.summary.tracking = tracking;
-            // The summary of an unfinished run belongs to the process that runs or resumes it.
-            if run.has_results() {
-                run.save()?;
-            }
-        }
+        run.summary.tracking = Some(Tracking { run_id: run_id.clone(), url });
         let revision = state::revision(&run.summary);
+        // The summary of an unfinished run belongs to the process that runs or resumes it.
+        let is_outdated = |stored: Run| {
+            stored.summary.tracking != run.summary.tracking
+                && state::revision(&stored.summary) == revision
+        };
+        if run.has_results() && Run::open(&run.folder).is_ok_and(is_outdated) {
+            run.save()?;
+        }
         if held.state.sent.revision != revision {
             held.state.sent = Sent { revision, ..Default::default() };
             if remote.tag(tag::COMPLETE) == Some("true") {
@@ -141,27 +146,27 @@ impl Tracker {
         if run.summary.status == Status::Running {
             return Ok(());
         }
-        self.send_dataset(&run.summary, remote).await?;
-        let scores = run.has_results().then(|| run.scores()).transpose()?;
-        self.send_files(run, scores.as_ref(), remote, record, held).await?;
-        match &scores {
-            Some(scores) => self.send_traces(run, scores, remote, held).await,
-            None => Ok(()),
+        if !run.has_results() {
+            return self.send_files(run, None, remote, record, held).await;
         }
+        let scores = run.scores()?;
+        self.send_dataset(&run.summary, remote).await?;
+        self.send_files(run, Some(&scores), remote, record, held).await?;
+        self.send_traces(run, &scores, remote, held).await
     }
 
     async fn send_dataset(&self, summary: &Summary, remote: &RemoteRun) -> Result<()> {
         let data = &summary.data;
-        let is_known =
-            !remote.inputs.dataset_inputs.is_empty() && remote.tag(tag::STATUS).is_some();
-        if is_known || data.digest.is_empty() {
+        let digest: String = data.digest.chars().take(32).collect();
+        let is_known = |input: &Json| input["dataset"]["digest"] == digest.as_str();
+        if digest.is_empty() || remote.inputs.dataset_inputs.iter().any(is_known) {
             return Ok(());
         }
         let name = Path::new(&data.path).file_name().map(|name| name.to_string_lossy());
         let source_type = if data.path.starts_with("s3://") { "s3" } else { "local" };
         let dataset = json!({
             "name": name.unwrap_or("data".into()),
-            "digest": data.digest.chars().take(32).collect::<String>(),
+            "digest": digest,
             "source_type": source_type,
             "source": json!({"uri": data.path}).to_string(),
             "profile": json!({"num_rows": summary.rows}).to_string(),
@@ -240,11 +245,6 @@ impl Tracker {
         let end = children.iter().map(|child| end_time(child)).max().unwrap_or_default();
         self.client.set_status(parent, worst, end).await
     }
-}
-
-/// Whether the folder holds results that the caller's copy of the run predates.
-fn is_later(now: &Run, read: &Run) -> bool {
-    now.has_results() && (!read.has_results() || now.summary.ended > read.summary.ended)
 }
 
 fn user_tags(held: &Held) -> Vec<Pair> {

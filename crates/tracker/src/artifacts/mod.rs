@@ -1,119 +1,134 @@
 //! A run's files, wherever its `artifact_uri` says that they go.
 
-use std::fs::File;
-use std::io::{Seek, SeekFrom};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+mod azure_ml;
+mod content;
+mod databricks;
+mod folder;
+mod signed;
 
+use std::path::Path;
+
+use evalpipe_core::Env;
+use evalpipe_objects::{Error as ObjectError, Location, is_object_url};
 use evalpipe_store::Error as StoreError;
-use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use reqwest::{Body, Method, RequestBuilder, Response, Url};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use reqwest::{Method, Url};
 
 use crate::api::Info;
-use crate::client::{Call, Client, Failure};
+use crate::client::{Call, Client};
 use crate::server::{Kind, decoded, under};
 use crate::{Error, Result};
-
-const PIECE: usize = 256 << 10;
-
-pub(crate) enum Content {
-    File { path: PathBuf, size: u64 },
-    Bytes(Vec<u8>),
-}
+use azure_ml::AzureRun;
+pub(crate) use content::Content;
+use folder::Folder;
 
 pub(crate) struct Artifacts<'a> {
     client: &'a Client,
-    root: Root,
+    root: Root<'a>,
 }
 
-enum Root {
-    /// MLflow's proxy, or any other store that takes a plain PUT.
-    Http(Url),
-    Folder(PathBuf),
-}
-
-impl Content {
-    pub fn size(&self) -> u64 {
-        match self {
-            Content::File { size, .. } => *size,
-            Content::Bytes(bytes) => bytes.len() as u64,
-        }
-    }
-
-    /// Makes a part of the content the request's body. A file is read as it is sent.
-    fn fill(&self, request: RequestBuilder, part: Range<u64>) -> Result<RequestBuilder> {
-        let length = part.end - part.start;
-        let body = match self {
-            Content::Bytes(bytes) => bytes[part.start as usize..part.end as usize].to_vec().into(),
-            Content::File { path, .. } => {
-                let mut file = File::open(path).map_err(StoreError::reading(path))?;
-                file.seek(SeekFrom::Start(part.start)).map_err(StoreError::reading(path))?;
-                let reader = tokio::fs::File::from_std(file).take(length);
-                Body::wrap_stream(futures::stream::try_unfold(reader, |mut reader| async {
-                    let mut piece = Vec::with_capacity(PIECE);
-                    let read = reader.read_buf(&mut piece).await?;
-                    Ok::<_, std::io::Error>((read > 0).then_some((piece, reader)))
-                }))
-            }
-        };
-        Ok(request.header(CONTENT_LENGTH, length).body(body))
-    }
+enum Root<'a> {
+    /// MLflow's proxy or another web server, and the method that uploads to it.
+    Http(Url, Method),
+    Folder(Folder),
+    Objects(Location),
+    AzureMl(AzureRun),
+    Databricks {
+        run_id: &'a str,
+    },
 }
 
 impl<'a> Artifacts<'a> {
-    pub fn of_run(client: &'a Client, run: &Info) -> Result<Self> {
-        Artifacts::at(client, &run.artifact_uri)
+    pub fn of_run(client: &'a Client, run: &'a Info) -> Result<Self> {
+        Ok(Artifacts { client, root: Root::parse(client, &run.artifact_uri, Some(&run.run_id))? })
     }
 
-    pub fn at(client: &'a Client, uri: &str) -> Result<Self> {
-        let unsupported = |kind: &str| {
-            Error::Refused(format!(
-                "the server keeps this run's artifacts at a `{kind}` address, which evalpipe cannot \
-                 write to. Start it with `--serve-artifacts` and use a new experiment"
-            ))
-        };
-        // One letter is a Windows drive.
-        let root = match Url::parse(uri).ok().filter(|url| url.scheme().len() > 1) {
-            None => Root::Folder(uri.into()),
-            Some(url) => match url.scheme() {
-                "mlflow-artifacts" => Root::Http(proxy_address(client, &url)),
-                "http" | "https" => Root::Http(url),
-                "file" => Root::Folder(url.to_file_path().map_err(|()| unsupported("file"))?),
-                other => return Err(unsupported(other)),
-            },
-        };
-        Ok(Artifacts { client, root })
+    pub fn of_trace(client: &'a Client, uri: &str) -> Result<Self> {
+        Ok(Artifacts { client, root: Root::parse(client, uri, None)? })
     }
 
     pub async fn upload(&self, name: &str, content: &Content) -> Result<()> {
-        let name = &self.flattened(name);
+        let client = self.client;
+        // GitLab has no folders.
+        let flat = (client.server.kind == Kind::GitLab).then(|| name.replace(['/', ' '], "_"));
+        let name = flat.as_deref().unwrap_or(name);
         match &self.root {
-            Root::Http(root) => Ok(put(self.client, under(root, name), content).await?),
-            Root::Folder(root) => copy(content, &root.join(name)).await,
+            Root::Http(root, method) => {
+                content.send(client, Call::new(method.clone(), under(root, name))).await
+            }
+            Root::Folder(folder) => folder.upload(client, name, content).await,
+            Root::Objects(location) => match content {
+                Content::File { path, .. } => location.upload_file(name, path).await,
+                Content::Bytes(bytes) => location.upload(name, bytes.as_slice()).await,
+            }
+            .map_err(|error| from_objects(error, StoreError::reading(Path::new(name)))),
+            Root::AzureMl(run) => {
+                run.for_writing(client, name).await?.upload(client, content).await
+            }
+            Root::Databricks { run_id } => {
+                databricks::sign(client, "write", run_id, name).await?.upload(client, content).await
+            }
         }
     }
 
     pub async fn download(&self, name: &str, to: &Path) -> Result<()> {
+        let client = self.client;
         match &self.root {
-            Root::Http(root) => {
-                let response = self.client.send(Call::new(Method::GET, under(root, name))).await?;
-                save(self.client, response, to).await
+            Root::Http(root, _) => client.save(Call::new(Method::GET, under(root, name)), to).await,
+            Root::Folder(folder) => folder.download(client, name, to).await,
+            Root::Objects(location) => {
+                let downloaded = location.download(name, to).await;
+                downloaded.map_err(|error| from_objects(error, StoreError::writing(to)))
             }
-            Root::Folder(root) => {
-                let from = root.join(name);
-                tokio::fs::copy(&from, to).await.map_err(StoreError::reading(&from))?;
-                Ok(())
+            Root::AzureMl(run) => run.for_reading(client, name).await?.download(client, to).await,
+            Root::Databricks { run_id } => {
+                databricks::sign(client, "read", run_id, name).await?.download(client, to).await
             }
         }
     }
+}
 
-    /// GitLab has no folders.
-    fn flattened(&self, name: &str) -> String {
-        match self.client.server.kind {
-            Kind::GitLab => name.replace(['/', ' '], "_"),
-            _ => name.to_owned(),
+impl<'a> Root<'a> {
+    fn parse(client: &Client, uri: &str, run_id: Option<&'a str>) -> Result<Root<'a>> {
+        let scheme = uri.split_once(':').map_or("", |(scheme, _)| scheme);
+        let unsupported = || {
+            Error::Refused(format!(
+                "the server keeps this run's artifacts at a `{scheme}:` address that evalpipe cannot \
+                 use. Start the server with `--serve-artifacts` and use a new experiment"
+            ))
+        };
+        if is_object_url(uri) {
+            let location = Location::open(uri, &storage_env(&client.env));
+            return location.map(Root::Objects).map_err(|error| Error::Refused(error.to_string()));
         }
+        // One letter is a Windows drive.
+        if !uri.is_empty() && (scheme.len() <= 1 || scheme.contains('/')) {
+            return Ok(Root::Folder(Folder::new(uri.into(), run_id)));
+        }
+        let url = Url::parse(uri).map_err(|_| unsupported())?;
+        let root = match (url.scheme(), client.server.kind) {
+            ("mlflow-artifacts", _) => Some(Root::Http(proxy_address(client, &url), Method::PUT)),
+            ("http" | "https", _) => Some(Root::Http(url, Method::PUT)),
+            ("file", _) => {
+                let path = url.to_file_path().unwrap_or_else(|()| decoded(url.path()).into());
+                Some(Root::Folder(Folder::new(path, run_id)))
+            }
+            ("azureml", Kind::AzureMl) => AzureRun::parse(client, uri).map(Root::AzureMl),
+            ("dbfs", _) if url.path().starts_with(databricks::MANAGED_ROOT) => {
+                run_id.map(|run_id| Root::Databricks { run_id })
+            }
+            ("dbfs", _) => {
+                let path = decoded(url.path());
+                let is_volume = path.starts_with("/Volumes/");
+                let (route, method) = if is_volume {
+                    ("api/2.0/fs/files", Method::PUT)
+                } else {
+                    ("dbfs", Method::POST)
+                };
+                Some(Root::Http(under(&client.server.url(route), &path), method))
+            }
+            _ => None,
+        };
+        root.ok_or_else(unsupported)
     }
 }
 
@@ -126,38 +141,21 @@ fn proxy_address(client: &Client, uri: &Url) -> Url {
     under(&base, &decoded(uri.path()))
 }
 
-async fn put(client: &Client, url: Url, content: &Content) -> Result<(), Failure> {
-    let fill = |request: RequestBuilder| {
-        content.fill(request.header(CONTENT_TYPE, "application/octet-stream"), 0..content.size())
-    };
-    let call = Call { fill: &fill, bytes: content.size(), ..Call::new(Method::PUT, url) };
-    let mut response = client.send(call).await?;
-    // A connection is used again only once its answer has been read.
-    while client.next_chunk(&mut response).await?.is_some() {}
-    Ok(())
+/// The environment, with MLflow's settings for S3 under the names that AWS gives them.
+fn storage_env(env: &Env) -> Env {
+    let renamed = [
+        ("MLFLOW_S3_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"),
+        ("MLFLOW_S3_IGNORE_TLS", "AWS_ALLOW_INVALID_CERTIFICATES"),
+    ];
+    let renamed = renamed.into_iter().filter_map(|(from, to)| Some((to, env.get(from)?)));
+    Env::new(env.iter().chain(renamed).map(|(name, value)| (name.to_owned(), value.to_owned())))
 }
 
-async fn copy(content: &Content, to: &Path) -> Result<()> {
-    let write = async {
-        tokio::fs::create_dir_all(to.parent().unwrap_or(to)).await?;
-        match content {
-            Content::File { path, .. } => tokio::fs::copy(path, to).await.map(drop),
-            Content::Bytes(bytes) => tokio::fs::write(to, bytes).await,
-        }
-    };
-    write.await.map_err(|cause| {
-        Error::Refused(format!(
-            "the server keeps artifacts in a folder, and {} cannot be written here: {cause}. Mount \
-             it, or start the server with `--serve-artifacts` and use a new experiment",
-            to.display()
-        ))
-    })
-}
-
-async fn save(client: &Client, mut response: Response, to: &Path) -> Result<()> {
-    let mut file = tokio::fs::File::create(to).await.map_err(StoreError::writing(to))?;
-    while let Some(chunk) = client.next_chunk(&mut response).await? {
-        file.write_all(chunk.as_ref()).await.map_err(StoreError::writing(to))?;
+fn from_objects(error: ObjectError, local: impl Fn(std::io::Error) -> StoreError) -> Error {
+    match error {
+        ObjectError::Refused(message) => Error::Refused(message),
+        ObjectError::NotFound(message) => Error::NotFound(message),
+        ObjectError::Unreachable(message) => Error::Unreachable(message),
+        ObjectError::Local(cause) => local(cause).into(),
     }
-    Ok(file.flush().await.map_err(StoreError::writing(to))?)
 }

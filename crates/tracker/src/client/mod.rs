@@ -3,15 +3,18 @@
 mod failure;
 mod tls;
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use evalpipe_core::{Env, OptionError};
+use evalpipe_store::Error as StoreError;
 use reqwest::header::{AUTHORIZATION, HeaderValue, LOCATION};
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
+use tokio::io::AsyncWriteExt;
 
 use crate::server::Server;
 use crate::{Error, Result};
@@ -125,7 +128,25 @@ impl Client {
         serde_json::from_slice(json).map_err(|cause| self.unreadable(&url, &body, &cause))
     }
 
-    pub async fn next_chunk(
+    /// For a request whose answer says nothing more than its status.
+    pub async fn perform(&self, call: Call<'_>) -> Result<(), Failure> {
+        let mut response = self.send(call).await?;
+        // A connection is used again only once its answer has been read.
+        while self.next_chunk(&mut response).await?.is_some() {}
+        Ok(())
+    }
+
+    /// Streams the answer into a file.
+    pub async fn save(&self, call: Call<'_>, to: &Path) -> Result<()> {
+        let mut response = self.send(call).await?;
+        let mut file = tokio::fs::File::create(to).await.map_err(StoreError::writing(to))?;
+        while let Some(chunk) = self.next_chunk(&mut response).await? {
+            file.write_all(chunk.as_ref()).await.map_err(StoreError::writing(to))?;
+        }
+        Ok(file.flush().await.map_err(StoreError::writing(to))?)
+    }
+
+    async fn next_chunk(
         &self,
         response: &mut Response,
     ) -> Result<Option<impl AsRef<[u8]> + use<>>, Failure> {

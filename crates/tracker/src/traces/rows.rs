@@ -112,22 +112,17 @@ impl Tracker {
     async fn send_spans(&self, traces: &[RowTrace], experiment_id: &str) -> Result<()> {
         let spans: Vec<_> = traces.iter().map(RowTrace::otlp_span).collect();
         let request = json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]});
-        let fill =
-            |request: RequestBuilder| Ok(request.header("x-mlflow-experiment-id", experiment_id));
-        let call =
-            Call { fill: &fill, ..Call::new(Method::POST, self.client.server.url("v1/traces")) };
-        let fill = |builder: RequestBuilder| (call.fill)(builder.json(&request));
-        match self
-            .client
-            .send(Call { fill: &fill, url: call.url.clone(), method: Method::POST, ..call })
-            .await
-        {
+        let fill = |builder: RequestBuilder| {
+            Ok(builder.header("x-mlflow-experiment-id", experiment_id).json(&request))
+        };
+        let url = self.client.server.url("v1/traces");
+        match self.client.perform(Call { fill: &fill, ..Call::new(Method::POST, url) }).await {
             // Early versions of MLflow 3 take no spans, or none in JSON.
             Err(failure) if failure.is_unsupported() || matches!(failure.status, 400 | 415) => {
                 let uploads: Vec<_> = traces.iter().map(|trace| self.upload_span(trace)).collect();
                 stream::iter(uploads).buffered(REQUESTS_AT_ONCE).try_collect().await
             }
-            other => Ok(other.map(drop)?),
+            other => Ok(other?),
         }
     }
 
@@ -136,7 +131,7 @@ impl Tracker {
         let uri = held["trace"]["trace_info"]["tags"]["mlflow.artifactLocation"].as_str();
         let uri = uri.ok_or_else(|| self.lacks_traces())?;
         let content = Content::Bytes(json!({"spans": [trace.stored_span()]}).to_string().into());
-        Artifacts::at(&self.client, uri)?.upload("traces.json", &content).await
+        Artifacts::of_trace(&self.client, uri)?.upload("traces.json", &content).await
     }
 }
 
