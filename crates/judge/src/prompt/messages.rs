@@ -1,0 +1,250 @@
+//! Cutting rendered text into messages. Only what the template's author wrote has any structure.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use evalpipe_core::{excerpt, parse_lenient};
+use evalpipe_llm::{Content, Message, Part};
+use serde_json::Value as Json;
+
+use super::images::{is_address, links};
+use super::model::Dialect;
+use crate::template::{Inputs, Printed, Rendered};
+
+const ROLES: [&str; 6] = ["system", "user", "assistant", "developer", "tool", "function"];
+
+/// An expression with one of these in it, such as `turn.role`, may supply a marker's role.
+const SPEAKER_NAMES: [&str; 4] = ["role", "speaker", "sender", "author"];
+
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub dialect: Dialect,
+    /// The inputs of `kind: thread`.
+    pub threads: Vec<String>,
+    /// The inputs of `kind: image`.
+    pub pictures: Vec<String>,
+    /// The `data:` URLs of local images, by the target of their link.
+    pub images: HashMap<String, String>,
+}
+
+struct Splitter<'a> {
+    layout: &'a Layout,
+    text: &'a str,
+    values: &'a [Printed<'a>],
+    inputs: &'a Inputs,
+    messages: Vec<Message>,
+}
+
+impl Layout {
+    pub fn messages(&self, rendered: &Rendered, inputs: &Inputs) -> Result<Vec<Message>, String> {
+        let Rendered { text, values } = rendered;
+        let mut splitter = Splitter { layout: self, text, values, inputs, messages: Vec::new() };
+        let (mut open, mut start, mut position) = (None, 0, 0);
+        for line in text.split('\n') {
+            let range = position..position + line.len();
+            position = range.end + 1;
+            if let Some(next) = splitter.marker(range.clone()) {
+                let marked = open.is_some();
+                let header = open.replace(next).unwrap_or_else(|| Message::system(""));
+                splitter.section(header, start..range.start, marked)?;
+                start = position.min(text.len());
+            }
+        }
+        let unmarked = if self.dialect == Dialect::Plain { "user" } else { "system" };
+        let header = open.unwrap_or_else(|| Message::new(unmarked, ""));
+        splitter.section(header, start..text.len(), true)?;
+        Ok(splitter.messages)
+    }
+}
+
+impl<'a> Splitter<'a> {
+    /// The values that overlap the range or touch its ends.
+    fn values_at(&self, range: Range<usize>) -> &'a [Printed<'a>] {
+        let first = self.values.partition_point(|value| value.range.end < range.start);
+        let end = self.values.partition_point(|value| value.range.start <= range.end);
+        &self.values[first..end]
+    }
+
+    /// The empty message that a line such as `# User:` or `user[name="Al"]:` opens.
+    fn marker(&self, line: Range<usize>) -> Option<Message> {
+        let text = &self.text[line.clone()];
+        let through_colon = text.trim_end();
+        let head = through_colon.strip_suffix(':')?.trim_start();
+        let head = head.strip_prefix('#').unwrap_or(head).trim_start();
+        let colon = line.start + through_colon.len() - 1;
+        let (word, attributes) = match head.trim_end().split_once('[') {
+            Some((word, rest)) => (word, rest.strip_suffix(']')?),
+            None => (head.trim_end(), ""),
+        };
+        let role = ROLES.into_iter().find(|role| word.trim_end().eq_ignore_ascii_case(role))?;
+        let word = colon - head.len()..colon - head.len() + role.len();
+
+        let allowed = |value: &Printed| {
+            let names = |name: &str| value.expression.to_lowercase().contains(name);
+            let is_speaker = value.range == word
+                && (SPEAKER_NAMES.into_iter().any(names)
+                    || names(&format!("'{role}'"))
+                    || names(&format!("\"{role}\"")));
+            let is_attribute = value.range.start > word.end && value.range.end < colon;
+            is_speaker || (is_attribute && !attributes.is_empty())
+        };
+        if !self.values_at(line).iter().all(allowed) {
+            return None;
+        }
+        let mut message = Message::new(role, "");
+        for (key, value) in attributes.split(',').filter_map(|pair| pair.split_once('=')) {
+            set_field(&mut message, key.trim(), value.trim().trim_matches(['"', '\'']));
+        }
+        Some(message)
+    }
+
+    /// Adds the message between two markers, parted wherever it prints a thread.
+    fn section(
+        &mut self,
+        mut header: Message,
+        mut range: Range<usize>,
+        mut keep_empty: bool,
+    ) -> Result<(), String> {
+        if self.layout.dialect == Dialect::Promptflow {
+            range.start = self.read_fields(&mut header, range.clone());
+        }
+        for value in self.values_at(range.clone()) {
+            let name = value.expression.trim();
+            if self.layout.threads.iter().any(|thread| thread == name) && within(value, &range) {
+                self.add(&header, range.start..value.range.start, false)?;
+                self.messages.extend(thread(name, self.inputs.get(name))?);
+                (range.start, keep_empty) = (value.range.end, false);
+            }
+        }
+        self.add(&header, range, keep_empty)
+    }
+
+    /// Reads promptflow's `name:`, `tool_call_id:` and `content:` lines. Gives the content's start.
+    fn read_fields(&self, header: &mut Message, range: Range<usize>) -> usize {
+        let mut position = range.start;
+        let mut fields = Vec::new();
+        let mut lines = self.text[range.clone()].split_inclusive('\n').filter_map(|line| {
+            position += line.len();
+            (!line.trim().is_empty()).then_some((line, position))
+        });
+        while let Some((line, end)) = lines.next() {
+            let key = line.trim().trim_start_matches(['#', ' ']).strip_suffix(':');
+            if !self.values_at(end - line.len()..end - 1).is_empty() {
+                break;
+            }
+            match key {
+                Some("content") if !fields.is_empty() => {
+                    fields.into_iter().for_each(|(key, value)| set_field(header, key, value));
+                    return end;
+                }
+                Some(key @ ("name" | "tool_call_id")) => {
+                    fields.extend(lines.next().map(|(value, _)| (key, value.trim())));
+                }
+                _ => break,
+            }
+        }
+        range.start
+    }
+
+    fn add(
+        &mut self,
+        header: &Message,
+        range: Range<usize>,
+        keep_empty: bool,
+    ) -> Result<(), String> {
+        let (mut parts, mut start) = (Vec::new(), range.start);
+        let text_part = |text: &str| (!text.trim().is_empty()).then(|| Part::text(text.trim()));
+        for (place, url) in self.images(range.clone())? {
+            parts.extend(text_part(&self.text[start..place.start.max(start)]));
+            parts.push(Part::image(url));
+            start = place.end.max(start);
+        }
+        let rest = &self.text[start..range.end];
+        let content = match self.layout.dialect {
+            _ if !parts.is_empty() => {
+                Content::Parts(parts.into_iter().chain(text_part(rest)).collect())
+            }
+            _ if !keep_empty && rest.trim().is_empty() => return Ok(()),
+            Dialect::Prompty1 => Content::Text(rest.strip_suffix('\n').unwrap_or(rest).to_owned()),
+            Dialect::Prompty2 => Content::Text(rest.trim_matches('\n').to_owned()),
+            _ => Content::Text(rest.trim().to_owned()),
+        };
+        self.messages.push(Message { content, ..header.clone() });
+        Ok(())
+    }
+
+    /// The places and URLs of the images, in order.
+    fn images(&self, range: Range<usize>) -> Result<Vec<(Range<usize>, &'a str)>, String> {
+        let address = |value: &Printed| {
+            Some(self.text[value.range.clone()].trim()).filter(|url| is_address(url)).ok_or_else(
+                || {
+                    format!(
+                        "`{}` must be an image's https address or base64 `data:` URL, since inputs \
+                     never open files; found `{}`",
+                        value.expression.trim(),
+                        excerpt(&self.text[value.range.clone()], 60)
+                    )
+                },
+            )
+        };
+        let shift = |inner: Range<usize>| range.start + inner.start..range.start + inner.end;
+        let mut images = Vec::new();
+        for link in links(&self.text[range.clone()]) {
+            let (whole, target) = (shift(link.whole), shift(link.target));
+            let text = self.text[target.clone()].trim();
+            match self.values_at(whole.start + 1..whole.end - 1) {
+                _ if self.layout.dialect == Dialect::Prompty2 => {}
+                [] if is_address(text) => images.push((whole, text)),
+                [] => images.extend(self.layout.images.get(text).map(|url| (whole, url.as_str()))),
+                [value] if value.range == target => images.push((whole, address(value)?)),
+                _ => {}
+            }
+        }
+        for value in self.values_at(range.clone()) {
+            let is_picture =
+                self.layout.pictures.iter().any(|name| name == value.expression.trim());
+            let is_linked = || images.iter().any(|(place, _)| within(value, place));
+            if is_picture && !value.range.is_empty() && within(value, &range) && !is_linked() {
+                images.push((value.range.clone(), address(value)?));
+            }
+        }
+        images.sort_by_key(|(place, _)| place.start);
+        Ok(images)
+    }
+}
+
+fn within(value: &Printed, range: &Range<usize>) -> bool {
+    range.start <= value.range.start && value.range.end <= range.end
+}
+
+fn set_field(message: &mut Message, key: &str, value: &str) {
+    match key {
+        "name" => message.name = Some(value.to_owned()),
+        "tool_call_id" => message.tool_call_id = Some(value.to_owned()),
+        _ => {}
+    }
+}
+
+fn thread(name: &str, value: Option<&Json>) -> Result<Vec<Message>, String> {
+    let chat = match value {
+        None | Some(Json::Null) => return Ok(Vec::new()),
+        Some(Json::String(text)) => parse_lenient(text).unwrap_or_default(),
+        Some(other) => other.clone(),
+    };
+    let mut messages: Vec<Message> =
+        serde::Deserialize::deserialize(chat.get("messages").unwrap_or(&chat)).map_err(|_| {
+            format!("`{name}` must be a list of messages with a `role` and a `content`")
+        })?;
+    for message in &mut messages {
+        message.role = message.role.trim().to_lowercase();
+        // A server on this machine might open a `file:` URL.
+        if let Content::Parts(parts) = &message.content
+            && parts
+                .iter()
+                .any(|p| matches!(p, Part::Image { image_url } if !is_address(&image_url.url)))
+        {
+            return Err(format!("an image in `{name}` must be an https address or a `data:` URL"));
+        }
+    }
+    Ok(messages)
+}

@@ -1,0 +1,178 @@
+//! Prompt files: `.prompty` in every dialect, Jinja files, and plain text.
+
+mod document;
+mod error;
+pub(crate) mod fields;
+mod images;
+mod load;
+mod messages;
+mod model;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use evalpipe_core::{Cell, Env, Row};
+use evalpipe_llm::{Content, ModelSettings, Request};
+use serde_json::{Map, Value as Json};
+
+pub use error::PromptError;
+use fields::Field;
+
+use crate::template::{Inputs, Template, Variables};
+
+/// A compiled prompt. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Prompt(Arc<Compiled>);
+
+#[derive(Debug)]
+struct Compiled {
+    name: String,
+    title: Option<String>,
+    source: String,
+    digest: String,
+    files: Vec<PathBuf>,
+    template: Template,
+    variables: Variables,
+    layout: messages::Layout,
+    inputs: Vec<Field>,
+    outputs: Vec<Field>,
+    defaults: Inputs,
+    sample: Inputs,
+    parameters: Map<String, Json>,
+    model_name: Option<String>,
+    connection: model::Connection,
+    judging: Json,
+}
+
+impl Prompt {
+    /// Reads a `.prompty` file, a `.jinja2` or `.j2` file, or any other as [`Prompt::inline`] does.
+    pub fn load(path: impl AsRef<Path>, env: &Env) -> Result<Prompt, PromptError> {
+        let path = path.as_ref();
+        let name = path.to_string_lossy();
+        let text =
+            document::read_text(path).map_err(|cause| PromptError::new(&name, None, cause))?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        load::compile(&text, &name, folder, Some(path), env).map(Arc::new).map(Prompt)
+    }
+
+    /// Jinja, Mustache or a `{query}` format string, whichever the text is.
+    pub fn inline(text: &str) -> Result<Prompt, PromptError> {
+        Prompt::from_source(text, "template", Path::new(""), &Env::default())
+    }
+
+    /// The text of a file called `name`, whose references are relative to `folder`.
+    pub fn from_source(
+        text: &str,
+        name: &str,
+        folder: &Path,
+        env: &Env,
+    ) -> Result<Prompt, PromptError> {
+        load::compile(text, name, folder, None, env).map(Arc::new).map(Prompt)
+    }
+
+    /// The names that the template needs and has no default for, in order of first use.
+    pub fn variables(&self) -> &[String] {
+        &self.0.variables.needed
+    }
+
+    /// Every name that the template may read, the optional ones included.
+    pub fn all_variables(&self) -> &[String] {
+        &self.0.variables.read
+    }
+
+    /// The file's examples and defaults, for trying it out. Rows are never filled from examples.
+    pub fn sample_inputs(&self) -> Map<String, Json> {
+        self.0.sample.clone()
+    }
+
+    /// Renders the prompt. A missing input takes its default, or else is empty, as in Jinja.
+    pub fn request(&self, inputs: &Map<String, Json>) -> Result<Request, String> {
+        self.render(inputs.clone())
+    }
+
+    /// Renders the prompt for a row, ready to be sent. A missing variable is an error.
+    pub fn request_for(&self, row: &Row<'_>) -> Result<Request, String> {
+        self.request_with(self.inputs_from(row))
+    }
+
+    pub fn model_name(&self) -> Option<&str> {
+        self.0.model_name.as_deref()
+    }
+
+    /// The model that the front matter describes, if it names a provider or an endpoint.
+    pub fn model_settings(&self, env: &Env) -> Option<ModelSettings> {
+        self.0.connection.settings(env)
+    }
+
+    /// The path as it was given, or `template` for inline text.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The file's text, without any key that was typed into it.
+    pub fn source(&self) -> &str {
+        &self.0.source
+    }
+
+    /// The file itself and every file that it refers to.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.0.files
+    }
+
+    /// Identifies all that decides what is sent, wherever the file lies and however its lines end.
+    pub fn digest(&self) -> &str {
+        &self.0.digest
+    }
+
+    pub(crate) fn title(&self) -> Option<&str> {
+        self.0.title.as_deref()
+    }
+
+    pub(crate) fn declared_inputs(&self) -> &[Field] {
+        &self.0.inputs
+    }
+
+    pub(crate) fn declared_outputs(&self) -> &[Field] {
+        &self.0.outputs
+    }
+
+    /// The front matter's `evalpipe` section; null without one.
+    pub(crate) fn judging(&self) -> &Json {
+        &self.0.judging
+    }
+
+    pub(crate) fn inputs_from(&self, row: &Row<'_>) -> Inputs {
+        let present = |name: &String| Some((name.clone(), row.value(name)?));
+        self.all_variables().iter().filter_map(present).collect()
+    }
+
+    pub(crate) fn request_with(&self, inputs: Inputs) -> Result<Request, String> {
+        if let Some(name) = self.variables().iter().find(|name| !inputs.contains_key(*name)) {
+            return Err(format!("the row has no `{name}`, which {} needs", self.name()));
+        }
+        let mut request = self.render(inputs)?;
+        // Some providers refuse an empty message, and an empty system message says nothing.
+        request.messages.retain(|message| {
+            message.role != "system"
+                || !matches!(&message.content, Content::Text(text) if text.trim().is_empty())
+        });
+        Ok(request)
+    }
+
+    fn render(&self, mut inputs: Inputs) -> Result<Request, String> {
+        let Compiled { template, layout, defaults, parameters, .. } = &*self.0;
+        for (name, default) in defaults {
+            inputs.entry(name).or_insert_with(|| default.clone());
+        }
+        // A spreadsheet holds a list as text, and a loop over that would take it letter by letter.
+        for input in self.0.inputs.iter().filter(|i| matches!(i.kind(), "array" | "object")) {
+            if let Some(value) = inputs.get_mut(&input.name)
+                && let Some(parsed) = value.as_str().and_then(|text| Cell::from(text).structure())
+            {
+                *value = parsed;
+            }
+        }
+        let messages = layout.messages(&template.render(&inputs)?, &inputs)?;
+        Ok(Request { messages, parameters: parameters.clone() })
+    }
+}

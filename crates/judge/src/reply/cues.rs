@@ -1,0 +1,275 @@
+//! Whether the words around a value present it as the verdict.
+
+use super::Expected;
+use super::tokens::Token::{self, Break, Mark, Number};
+use super::words::*;
+
+/// How far back a cue is looked for, in tokens.
+const REACH: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Strength {
+    /// "It deserves a 4", "Clarity: 4".
+    Implied,
+    /// "4 - well argued", "Result: 4".
+    Headed,
+    /// "Score: 4", "I give it a 4", "[[4]]", or alone on the first or last line.
+    Stated,
+    /// "Final score: 4", "<score>4</score>".
+    Final,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Sequel<'a> {
+    /// The value is complete. These tokens follow it and its unit.
+    Ends(&'a [Token]),
+    /// "3 or 4".
+    Hedged,
+    /// "7/10" on a scale that ends elsewhere.
+    OtherScale,
+    /// "3 errors", "5 if it were shorter".
+    NoScore,
+}
+
+fn skip(tokens: &[Token], skipped: impl Fn(&Token) -> bool) -> &[Token] {
+    &tokens[tokens.iter().take(REACH).take_while(|token| skipped(token)).count()..]
+}
+
+fn skip_back(tokens: &[Token], skipped: impl Fn(&Token) -> bool) -> &[Token] {
+    &tokens[..tokens.len() - tail(tokens, skipped).len()]
+}
+
+fn tail(tokens: &[Token], kept: impl Fn(&Token) -> bool) -> &[Token] {
+    &tokens
+        [tokens.len() - tokens.iter().rev().take(REACH).take_while(|token| kept(token)).count()..]
+}
+
+fn ends_sentence(token: &Token) -> bool {
+    *token == Break || token.is_mark(".!?;")
+}
+
+/// What the tokens after a value make of it.
+pub(super) fn sequel<'a>(after: &'a [Token], expected: &Expected) -> Sequel<'a> {
+    let mut rest = skip(after, |token| token.is(UNIT));
+    let unbracketed = skip(rest, |token| token.is_mark("(]"));
+    let divided = skip(unbracketed, |token| token.is(OUT_OF) || token.is_mark("/"));
+    if divided.len() < unbracketed.len()
+        && let [Number(high), beyond @ ..] =
+            skip(divided, |t| t.is(FILLER) || t.word() == Some("possible"))
+    {
+        rest = skip(beyond, |token| token.is(UNIT));
+        return match sequel_of_whole(rest) {
+            Sequel::Ends(_) if !expected.ends_at(*high) => Sequel::OtherScale,
+            other => other,
+        };
+    }
+    match rest {
+        [Mark('%'), ..] if !expected.ends_at(100.0) => Sequel::OtherScale,
+        [Mark('%'), rest @ ..] => sequel_of_whole(rest),
+        _ => sequel_of_whole(rest),
+    }
+}
+
+fn sequel_of_whole(rest: &[Token]) -> Sequel<'_> {
+    let joins = |token: &Token| token.is(EITHER) || token.is_mark("-~,/>→");
+    let is_vague =
+        |token: &Token| matches!(token.word(), Some("a" | "maybe" | "perhaps" | "possibly"));
+    let other = skip(rest, |token| joins(token) || is_vague(token));
+    if rest.first().is_some_and(joins)
+        && let [second, beyond @ ..] = other
+        && (matches!(second, Number(_) | Token::Label(_))
+            || second.word().is_some_and(|word| {
+                word == "half" || (rest[0].is(EITHER) && truth(word).is_some())
+            }))
+        && beyond.first().is_none_or(|next| {
+            next.word().is_none()
+                || next.is(UNIT)
+                || next.is(OUT_OF) && rest[0].is(EITHER)
+                || next.is(AFTER_SCORE)
+        })
+    {
+        return Sequel::Hedged;
+    }
+    let is_conditional = skip(rest, |t| t.is_mark(",") || matches!(t.word(), Some("only" | "but")))
+        .first()
+        .is_some_and(|token| token.is(CONDITION));
+    match rest {
+        _ if is_conditional => Sequel::NoScore,
+        [Mark(':'), Number(_), ..]
+        | [Mark('+' | '=' | '?' | '/' | '×' | '^' | '½' | '€' | '°'), ..] => Sequel::NoScore,
+        [] | [Break | Mark(_), ..] => Sequel::Ends(rest),
+        [next, ..] if next.is(AFTER_SCORE) => Sequel::Ends(rest),
+        _ => Sequel::NoScore,
+    }
+}
+
+/// How clearly the tokens before a value present it. `after` follows the value and its unit.
+pub(super) fn strength(before: &[Token], after: &[Token], names: &Names) -> Option<Strength> {
+    if is_denied(before) {
+        return None;
+    }
+    let labelled = labelled(before, names);
+    if names.only_own {
+        return labelled;
+    }
+    [labelled, enclosed(before, after), spoken(before), placed(before, after)].into_iter().max()?
+}
+
+fn clause(before: &[Token]) -> &[Token] {
+    tail(before, |token| !matches!(token, Break | Mark(_)) && !token.is(CONJUNCTION))
+}
+
+/// "Not a 5", "If it were shorter, I would give it a 5".
+fn is_denied(before: &[Token]) -> bool {
+    let negates = |t: &Token| t.is(NEGATION) || t.word().is_some_and(|word| word.ends_with("n't"));
+    let sentence = tail(before, |t| !ends_sentence(t) && t.word() != Some("but"));
+    let is_labelled = before.last().is_some_and(|token| token.is_mark(":=[>"));
+    clause(skip_back(before, |token| token.is_mark(":"))).iter().any(negates)
+        || (!is_labelled && sentence.iter().any(|token| token.is(CONDITION)))
+}
+
+fn enclosed(before: &[Token], after: &[Token]) -> Option<Strength> {
+    match (before, after) {
+        ([.., Mark('['), Mark('[')], [Mark(']'), Mark(']'), ..]) => Some(Strength::Stated),
+        ([.., command, Mark('{')], _) if command.word() == Some("boxed") => Some(Strength::Final),
+        _ => match skip_back(before, |token| *token == Break) {
+            [.., tag, Mark('>')] if tag.word() == Some("s2") => Some(Strength::Final),
+            [.., Mark('<'), tag, Mark('>')] if tag.is(SCORE) => Some(Strength::Final),
+            // The conventions of Prometheus and of promptflow's judges.
+            [.., Mark('['), tag, Mark(']')]
+            | [.., Mark('#'), tag]
+            | [.., Mark('#'), tag, Mark(':')]
+                if tag.word() == Some("result") =>
+            {
+                Some(Strength::Final)
+            }
+            _ => None,
+        },
+    }
+}
+
+/// What the score may be called, apart from "score".
+pub(super) struct Names {
+    /// The words of each name.
+    pub own: Vec<Vec<String>>,
+    /// One aspect of several is sought, so a statement must name it.
+    pub only_own: bool,
+}
+
+/// "Score: 4", "## Rating\n4", "the coherence score is 4".
+fn labelled(before: &[Token], names: &Names) -> Option<Strength> {
+    let joined =
+        skip_back(before, |t| t.is(COPULA) || t.is_mark("[(") || (t.is(FILLER) && !t.is(SCORE)));
+    let joined = skip_back(joined, names_option);
+    let mut head = skip_back(joined, |t| *t == Break || t.is(COPULA) || t.is_mark(":=->|[]→"));
+    let link = &before[head.len()..];
+    if let [inside @ .., Mark(')')] = head {
+        head = skip_back(inside, |t| *t != Break && !t.is_mark("(")).strip_suffix(&[Mark('(')])?;
+    }
+    let words = Vec::from_iter(clause(head).iter().map(|token| token.word().unwrap_or("#")));
+    let (&last, _) = words.split_last()?;
+    let has_sign = link.iter().any(|token| *token == Break || token.is_mark(":=->|]→"));
+
+    let is_own = |word: &str| names.own.iter().flatten().any(|own| own == word);
+    let is_label = |word: &str| SCORE.has(word) || OUTCOME.has(word);
+    let names_itself =
+        names.own.iter().any(|name| name.iter().all(|own| words.contains(&own.as_str())));
+    let mut others = words.iter().filter(|word| {
+        !(is_label(word) || FINAL.has(word) || FILLER.has(word) || (names_itself && is_own(word)))
+    });
+    let qualifiers = others.clone().count();
+    if others.any(|word| OTHER_SCORE.has(word)) {
+        return None;
+    }
+    if names.only_own {
+        return (names_itself && qualifiers <= 1 && (is_own(last) || is_label(last)))
+            .then_some(Strength::Stated);
+    }
+    if !last.is_ascii()
+        && !is_label(last)
+        && let Some(strength) = unspaced(last)
+    {
+        return Some(strength);
+    }
+    let is_final = words.iter().any(|word| FINAL.has(word));
+    let is_score =
+        SCORE.has(last) || (has_sign && (FINAL.has(last) || (names_itself && is_own(last))));
+    let is_of = link.iter().any(|token| token.word() == Some("of"));
+    match qualifiers {
+        0 if is_final && (is_score || (has_sign && is_label(last))) => Some(Strength::Final),
+        0 if is_score && !is_of => Some(Strength::Stated),
+        0 if has_sign && is_label(last) => Some(Strength::Headed),
+        0..=2 if SCORE.has(last) && !words.contains(&"with") => Some(Strength::Implied),
+        1 if has_sign && QUALITY.has(last) => Some(Strength::Implied),
+        _ => None,
+    }
+}
+
+/// The "Response" of "Winner: Response A".
+fn names_option(token: &Token) -> bool {
+    matches!(token.word(), Some("response" | "option"))
+}
+
+/// A label in a script without spaces, as in `総合評価は`.
+fn unspaced(word: &str) -> Option<Strength> {
+    let word = word.trim_end_matches(PARTICLES);
+    let is_unspaced = |label: &&str| label.starts_with(|c| c >= '\u{e00}');
+    let qualifier = SCORE.iter().filter(is_unspaced).find_map(|label| word.strip_suffix(label))?;
+    Some(match qualifier {
+        "" => Strength::Stated,
+        _ if FINAL.has(qualifier) => Strength::Final,
+        _ => Strength::Implied,
+    })
+}
+
+/// "I would rate this answer a 4", "It deserves 4 stars", "It's a 4".
+fn spoken(before: &[Token]) -> Option<Strength> {
+    let lead = skip_back(before, |token| *token == Break || token.is_mark(":"));
+    let is_cut = before[lead.len()..].first() == Some(&Break);
+    let clause = if is_cut { &[] } else { clause(lead) };
+    let verb = clause.iter().enumerate().position(|(at, token)| {
+        let has_subject =
+            || clause[at.saturating_sub(3)..clause.len().min(at + 2)].iter().any(|t| t.is(SPEAKER));
+        token.is(I_GIVE) || (token.is(GIVES) && has_subject())
+    });
+    if let Some(object) = verb.map(|verb| &clause[verb + 1..]) {
+        // In "I rate answer 2 as poor" and "I give it 4 for step 2", the 2 is part of a name.
+        let is_plain = object.len() <= 8 && !object.iter().any(|token| matches!(token, Number(_)));
+        let is_name = matches!(object, [only] if !only.is(FILLER) && !only.is(PRONOUN));
+        let is_about_part = object.iter().any(|token| token.is(QUALITY));
+        let strength = if is_about_part { Strength::Implied } else { Strength::Stated };
+        return (is_plain && !is_name).then_some(strength);
+    }
+    let bare = skip_back(clause, |t| t.is(FILLER) || t.is(SCORE) || t.is(COPULA));
+    let has_article = clause[bare.len()..].iter().any(|t| matches!(t.word(), Some("a" | "an")));
+    let last = bare.last()?;
+    let is_it = matches!(
+        last.word(),
+        Some("it" | "it's" | "this" | "that" | "that's" | "gets" | "response" | "answer")
+    );
+    (last.is(EARNS) || (is_it && has_article)).then_some(Strength::Implied)
+}
+
+/// A value that opens the reply, or is a line or a sentence of its own.
+fn placed(before: &[Token], after: &[Token]) -> Option<Strength> {
+    let is_decoration = |token: &Token| matches!(token, Mark(_)) && !token.is_mark(".!?;:…");
+    let lead = skip_back(before, |token| is_decoration(token) || names_option(token));
+    let rest = skip(after, |token| is_decoration(token) || token.is_mark(".!"));
+    let ends_line = matches!(rest, [] | [Break, ..]);
+    let is_fenced = |lead: &[Token]| matches!(lead, [language, Break] if matches!(language.word(), Some("text" | "json")));
+    match lead {
+        _ if lead.is_empty() || is_fenced(lead) => {
+            Some(if ends_line { Strength::Stated } else { Strength::Headed })
+        }
+        [.., Mark(':'), Break] => None,
+        [.., last] if lead.len() < before.len() && (last.is(PRAISE) || last.is(FINAL)) => {
+            ends_line.then_some(Strength::Implied)
+        }
+        // "[3]" on the last line is more likely a citation.
+        [.., Break] if rest.is_empty() && lead.len() == before.len() => Some(Strength::Stated),
+        [.., last] if ends_sentence(last) && lead.len() == before.len() => {
+            (ends_line || after.first().is_some_and(ends_sentence)).then_some(Strength::Implied)
+        }
+        _ => None,
+    }
+}

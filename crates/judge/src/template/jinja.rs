@@ -1,0 +1,134 @@
+//! Jinja templates, compiled once together with the files that they extend or include.
+
+use std::collections::HashMap;
+
+use minijinja::machinery::parse;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, Error, OutputSpanKind, context};
+
+use super::variables::Survey;
+use super::{Inputs, Printed, Rendered, SyntaxError, Variables, environment};
+
+#[derive(Debug)]
+pub(crate) struct Jinja {
+    environment: Environment<'static>,
+    /// The template that is rendered: the first one added.
+    main: Option<String>,
+    sources: HashMap<String, Source>,
+    variables: Variables,
+    assigned: Vec<String>,
+}
+
+#[derive(Debug)]
+struct Source {
+    text: String,
+    /// The lines of front matter above it in its file.
+    lines_above: usize,
+}
+
+impl From<Error> for SyntaxError {
+    fn from(error: Error) -> Self {
+        SyntaxError { line: error.line(), message: describe(&error) }
+    }
+}
+
+fn describe(error: &Error) -> String {
+    match error.detail() {
+        Some(detail) => format!("{}: {detail}", error.kind()),
+        None => error.kind().to_string(),
+    }
+}
+
+impl Jinja {
+    pub fn new(trim_blocks: bool) -> Result<Jinja, SyntaxError> {
+        let mut environment = environment();
+        environment.set_syntax(SyntaxConfig::builder().trim_blocks(trim_blocks).build()?);
+        Ok(Jinja {
+            environment,
+            main: None,
+            sources: HashMap::new(),
+            variables: Variables::default(),
+            assigned: Vec::new(),
+        })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.sources.contains_key(name)
+    }
+
+    /// Compiles a template, and gives the names of those that it refers to.
+    pub fn add(
+        &mut self,
+        name: &str,
+        text: &str,
+        lines_above: usize,
+    ) -> Result<Vec<String>, SyntaxError> {
+        self.environment.add_template_owned(name.to_owned(), text.to_owned())?;
+        let mut survey = Survey::default();
+        survey.statement(&parse(text, name, self.environment.syntax().clone())?);
+
+        let is_filter = self.environment.compile_expression("name is filter")?;
+        for (filter, line) in &survey.filters {
+            if !is_filter.eval(context! { name => filter })?.is_true() {
+                let message = format!("there is no filter named `{filter}`");
+                return Err(SyntaxError { line: Some(*line), message });
+            }
+        }
+        for variable in &survey.variables.read {
+            let is_global = self.environment.globals().any(|(global, _)| global == variable);
+            // An included template sees what its parent has set.
+            let needed = survey.variables.needed.contains(variable)
+                && !self.assigned.contains(variable)
+                && !is_global;
+            self.variables.add(variable, needed);
+        }
+        self.assigned.extend(survey.assigned);
+        self.main.get_or_insert_with(|| name.to_owned());
+        self.sources.insert(name.to_owned(), Source { text: text.to_owned(), lines_above });
+
+        let fixed = survey.templates.into_iter().map(|(name, line)| {
+            let message = "write the file's name in quotes: data may not choose a file".into();
+            name.ok_or(SyntaxError { line: Some(line), message })
+        });
+        fixed.collect()
+    }
+
+    pub fn variables(&self) -> Variables {
+        self.variables.clone()
+    }
+
+    pub fn render(&self, inputs: &Inputs) -> Result<Rendered<'_>, String> {
+        let (text, spans) = self
+            .environment
+            .get_template(self.main.as_deref().unwrap_or_default())
+            .and_then(|template| template.render_with_spans(Serde(inputs)))
+            .map_err(|error| self.locate(&error))?;
+        let mut values = Vec::new();
+        for span in spans {
+            let source = self.sources.get(span.name()).map_or("", |source| &source.text);
+            let range = span.output_range();
+            if span.kind() != OutputSpanKind::Raw {
+                let expression = source.get(span.source_range()).unwrap_or_default();
+                values.push(Printed { range, expression });
+                continue;
+            }
+            // An empty value leaves no span, yet `user: {{ query }}` must never become a marker.
+            let (written, next) = (&text[range.clone()], source.get(span.source_range().end..));
+            let value_follows = next.is_some_and(|next| next.starts_with("{{"));
+            if written.ends_with(": ") || (written.ends_with(':') && value_follows) {
+                values.push(Printed { range: range.end..range.end, expression: "" });
+            }
+        }
+        Ok(Rendered { text, values })
+    }
+
+    fn locate(&self, mut error: &Error) -> String {
+        while let Some(cause) = std::error::Error::source(error).and_then(|e| e.downcast_ref()) {
+            error = cause;
+        }
+        let name = error.name().unwrap_or_default();
+        let lines_above = self.sources.get(name).map_or(0, |source| source.lines_above);
+        format!("{name}, line {}: {}", error.line().unwrap_or(1) + lines_above, describe(error))
+    }
+}
