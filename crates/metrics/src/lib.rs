@@ -1,8 +1,13 @@
 //! The built-in code metrics: pure functions from a row to an outcome.
 
+mod agents;
 mod align;
+mod classification;
+mod json;
 mod metric;
 mod overlap;
+mod retrieval;
+mod rules;
 mod table;
 mod text;
 mod workspace;
@@ -18,6 +23,7 @@ pub static BUILTINS: &[Builtin<Box<dyn Metric>>] = &[
     overlap::exact_match::EXACT_MATCH,
     overlap::f1_score::F1_SCORE,
     overlap::bleu::BLEU,
+    overlap::bleu_score::BLEU_SCORE,
     overlap::rouge::ROUGE_1,
     overlap::rouge::ROUGE_2,
     overlap::rouge::ROUGE_3,
@@ -25,6 +31,38 @@ pub static BUILTINS: &[Builtin<Box<dyn Metric>>] = &[
     overlap::rouge::ROUGE_5,
     overlap::rouge::ROUGE_L,
     overlap::rouge::ROUGE_LSUM,
+    overlap::chrf::CHRF,
+    overlap::ter::TER,
+    overlap::gleu::GLEU,
+    overlap::meteor::METEOR,
+    overlap::levenshtein::LEVENSHTEIN,
+    rules::json_valid::JSON_VALID,
+    rules::json_schema::JSON_SCHEMA,
+    rules::json_equal::JSON_EQUAL,
+    rules::xml_valid::XML_VALID,
+    rules::list_format::LIST_FORMAT,
+    rules::length::LENGTH,
+    rules::keywords::KEYWORDS,
+    rules::regex::REGEX,
+    rules::numeric_match::NUMERIC_MATCH,
+    rules::exact_quotation::EXACT_QUOTATION,
+    rules::pii::PII,
+    rules::canary::CANARY,
+    classification::accuracy::ACCURACY,
+    classification::fbeta::PRECISION,
+    classification::fbeta::RECALL,
+    classification::fbeta::FBETA,
+    classification::confusion::CONFUSION,
+    classification::weighted_error::WEIGHTED_ERROR,
+    retrieval::PRECISION_AT_K,
+    retrieval::RECALL_AT_K,
+    retrieval::HIT_RATE,
+    retrieval::MRR,
+    retrieval::MAP,
+    retrieval::NDCG,
+    agents::tool_names::TOOL_NAMES,
+    agents::tool_arguments::TOOL_ARGUMENTS,
+    agents::tool_schema::TOOL_SCHEMA,
 ];
 
 /// The score of a set of rows, from the sum of their counts. `None` where it is undefined, and for
@@ -32,6 +70,8 @@ pub static BUILTINS: &[Builtin<Box<dyn Metric>>] = &[
 pub fn corpus_score(pooling: &Pooling, summed_counts: &[f64]) -> Option<f64> {
     match pooling.formula.as_str() {
         "bleu" => overlap::bleu::corpus(summed_counts),
-        _ => None,
+        "chrf" => overlap::chrf::corpus(&pooling.parameters, summed_counts),
+        "ter" => overlap::ter::corpus(summed_counts),
+        formula => classification::fbeta::corpus(formula, &pooling.parameters, summed_counts),
     }
 }

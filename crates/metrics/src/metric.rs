@@ -1,6 +1,10 @@
 //! What a code metric is, and the little that its file needs to declare one.
 
-use evalpipe_core::{Builtin, Description, OptionError, Outcome, Pooling, Row};
+use evalpipe_core::{
+    Builtin, Cell, Description, Input, OptionError, Outcome, Pooling, Role, Row, Score, Shape,
+    signature,
+};
+use serde::Serialize;
 
 use crate::Workspace;
 
@@ -61,4 +65,37 @@ pub(crate) fn pooled(description: Description, formula: &str, parameters: &[f64]
 /// `part / whole`, or 0 of nothing, as the reference packages have it.
 pub(crate) fn share(part: usize, whole: usize) -> f64 {
     part as f64 / whole.max(1) as f64
+}
+
+/// Describes a metric that gives 1 for a pass and 0 for a failure.
+pub(crate) fn pass_fail(name: &str, settings: &impl Serialize, roles: &[Role]) -> Description {
+    Description::new(signature(name, 1, settings), roles).scaled(Shape::PassFail, 0.0, 1.0)
+}
+
+/// A pass, or a failure with its fault as the reason.
+pub(crate) fn verdict(fault: Option<String>) -> Scored {
+    Ok(fault.map_or_else(|| Score::new(true), |fault| Score::new(false).because(fault)).into())
+}
+
+pub(crate) fn response<'r>(row: &'r Row) -> &'r str {
+    row.text(Role::Response).unwrap_or_default()
+}
+
+/// The column that an option names, or else a role.
+pub(crate) fn column_or(column: Option<&str>, role: Role) -> Input {
+    column.map_or(Input::Role(role), |name| Input::Column(name.into()))
+}
+
+pub(crate) fn read<'r>(row: &'r Row, input: &Input) -> Result<Cell<'r>, Unscored> {
+    let cell = match input {
+        Input::Role(role) => row.role(*role).map(Cell::borrowed),
+        Input::Column(path) => row.path(path),
+    };
+    cell.ok_or(Unscored::Skipped)
+}
+
+/// Checks the weight of recall in an F-score.
+pub(crate) fn check_beta(beta: f64) -> Result<(), OptionError> {
+    let usable = beta > 0.0 && beta <= 1000.0;
+    usable.then_some(()).ok_or_else(|| OptionError::at("beta", "must be above 0 and at most 1000"))
 }

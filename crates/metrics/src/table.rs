@@ -44,13 +44,18 @@ impl<K> Default for Table<K> {
 impl<K: Key> Table<K> {
     /// Forgets every key, and makes room for `capacity` new ones.
     pub fn reset(&mut self, capacity: usize) {
+        self.reset_above(0, capacity);
+    }
+
+    /// The same, leaving the numbers up to `reserved` to the caller.
+    pub fn reset_above(&mut self, reserved: usize, capacity: usize) {
         let sparseness = if capacity < 4096 { 8 } else { 2 };
         self.slots.clear();
         self.slots.resize(((capacity + 1) * sparseness).next_power_of_two(), ABSENT);
-        if self.keys.len() < capacity + 2 {
-            self.keys.resize(capacity + 2, K::default());
+        if self.keys.len() < reserved + capacity + 2 {
+            self.keys.resize(reserved + capacity + 2, K::default());
         }
-        self.next = 1;
+        self.next = reserved as u32 + 1;
     }
 
     /// One more than the highest number given.

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use evalpipe_core::{Role, Row};
 
 use crate::align::Aligners;
+use crate::json::Validators;
 use crate::metric::Unscored;
 use crate::text::{Scheme, Tokens};
 
@@ -21,6 +22,7 @@ pub struct Workspace {
     current: usize,
     oversized: bool,
     aligners: Aligners,
+    pub(crate) validators: Validators,
 }
 
 #[derive(Default)]

@@ -115,7 +115,7 @@ fn advance(column: u64, matches: u64, carry: &mut bool) -> u64 {
     sum | (column & !matches)
 }
 
-pub(super) fn mark(positions: &mut [u64], block: &[u32]) {
+fn mark(positions: &mut [u64], block: &[u32]) {
     block.iter().enumerate().for_each(|(bit, &id)| positions[id as usize] |= 1 << bit);
 }
 

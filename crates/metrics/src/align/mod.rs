@@ -1,12 +1,17 @@
 //! Algorithms on two sequences of numbered tokens, each with buffers that it reuses.
 
+mod beam;
 mod lcs;
+mod meteor;
 mod ngrams;
+mod ter;
 
 #[derive(Default)]
 pub(crate) struct Aligners {
     pub ngrams: ngrams::Ngrams,
     pub lcs: lcs::Lcs,
+    pub meteor: meteor::Matcher,
+    pub ter: ter::Ter,
 }
 
 /// Makes `buffer` hold `length` zeros.

@@ -1,9 +1,15 @@
 //! Metrics that compare the words or characters of a response with those of its references.
 
 pub(crate) mod bleu;
+pub(crate) mod bleu_score;
+pub(crate) mod chrf;
 pub(crate) mod exact_match;
 pub(crate) mod f1_score;
+pub(crate) mod gleu;
+pub(crate) mod levenshtein;
+pub(crate) mod meteor;
 pub(crate) mod rouge;
+pub(crate) mod ter;
 
 use evalpipe_core::{Description, Role, Shape, signature};
 use schemars::JsonSchema;
@@ -35,6 +41,34 @@ struct TokenizerOnly {
     /// `unicode` is right in every script and equals the reference on ASCII; `reference` gives the
     /// reference package's value on any text.
     tokenizer: Tokenizer,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum NltkTokenizer {
+    #[default]
+    Unicode,
+    Reference,
+    #[serde(rename = "13a")]
+    V13a,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct NltkSettings {
+    /// `reference` follows `nltk.word_tokenize`, but finds sentence ends by rule, so a few rows
+    /// differ. `unicode` is the same on ASCII and right in every script. `13a` is BLEU's.
+    tokenizer: NltkTokenizer,
+}
+
+impl NltkSettings {
+    fn scheme(&self, case: Case) -> Scheme {
+        let splitter = match self.tokenizer {
+            NltkTokenizer::V13a => Splitter::Mteval13a,
+            NltkTokenizer::Unicode | NltkTokenizer::Reference => Splitter::Treebank,
+        };
+        Scheme { splitter, unicode: self.tokenizer == NltkTokenizer::Unicode, case }
+    }
 }
 
 /// A continuous score from 0 to `top`.

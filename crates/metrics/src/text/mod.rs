@@ -2,10 +2,13 @@
 
 mod alphanumeric;
 mod mteval;
+pub(crate) mod phrase;
 mod porter;
 mod sentences;
 mod tokens;
+mod treebank;
 pub(crate) mod unicode;
+pub(crate) mod wordnet;
 
 use std::borrow::Cow;
 
@@ -22,6 +25,9 @@ pub(crate) enum Splitter {
     Chinese,
     Characters,
     International,
+    Treebank,
+    Whitespace,
+    ChrfWords,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +36,8 @@ pub(crate) enum Case {
     #[default]
     Untouched,
     LowerText,
+    /// Lower-cased once the splitter, whose rules look at case, is done.
+    LowerTokens,
 }
 
 /// One way to tokenise. Metrics with equal schemes share the work.
@@ -62,6 +70,7 @@ impl Scheme {
     /// Appends the tokens of `text`, with spaces or newlines between them.
     fn write(self, text: &str, out: &mut Vec<u8>) {
         let text = &*self.prepare(text);
+        let start = out.len();
         match self.splitter {
             Splitter::Rouge => alphanumeric::rouge(text, self.unicode, out),
             Splitter::Squad => alphanumeric::squad(text, self.unicode, out),
@@ -69,6 +78,14 @@ impl Scheme {
             Splitter::Chinese => mteval::chinese(text, out),
             Splitter::Characters => mteval::characters(text, out),
             Splitter::International => mteval::international(text, out),
+            Splitter::Treebank => treebank::write(text, out),
+            Splitter::Whitespace => mteval::whitespace(text, out),
+            Splitter::ChrfWords => mteval::chrf_words(text, out),
+        }
+        if self.case == Case::LowerTokens {
+            let lower = unicode::lowercase(str::from_utf8(&out[start..]).unwrap_or_default());
+            out.truncate(start);
+            out.extend_from_slice(lower.as_bytes());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The tokenizers of BLEU, as sacrebleu has them.
+//! The tokenizers of BLEU, chrF and TER, as sacrebleu has them.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -64,7 +64,21 @@ pub fn whitespace(text: &str, out: &mut Vec<u8>) {
     }
 }
 
-fn is_ascii_space(byte: u8) -> bool {
+/// Each word sheds one trailing ASCII punctuation mark, or else a leading one.
+pub fn chrf_words(text: &str, out: &mut Vec<u8>) {
+    for word in text.split(is_space).map(str::as_bytes) {
+        let (head, tail) = word.split_at(match word {
+            [.., last] if last.is_ascii_punctuation() => word.len() - 1,
+            [first, ..] if first.is_ascii_punctuation() => 1,
+            _ => 0,
+        });
+        for part in [head, b" ", tail, b" "] {
+            out.extend_from_slice(part);
+        }
+    }
+}
+
+pub fn is_ascii_space(byte: u8) -> bool {
     matches!(byte, b'\t'..=b'\r' | 0x1c..=0x1f)
 }
 
@@ -92,7 +106,7 @@ fn split_punctuation(text: &str, open_ends: bool, out: &mut Vec<u8>) {
         // The reference's patterns consume two characters at a time, so in a row of periods and
         // commas it depends on their number whether the last one stays with a following digit.
         let last_stays = match plain[at] {
-            b'-' => !after_digit,
+            b'-' => at == 0 || !after_digit,
             b'.' | b',' => is_digit(at + marks) && after_digit == (marks % 2 == 1),
             _ => false,
         };

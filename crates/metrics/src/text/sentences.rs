@@ -77,7 +77,7 @@ pub(super) fn period_ends_sentence(word: &str, next: &str) -> bool {
         next.starts_with(char::is_lowercase) || next.starts_with([';', ':', ',', '.', '!', '?']);
     let mut letters = word.chars();
     if letters.next().is_some_and(char::is_alphabetic) && letters.next().is_none() {
-        !goes_on && !capital && !is_among(word, ABBREVIATIONS)
+        !goes_on && (!capital || is_among(next_word, OPENERS))
     } else if word.ends_with('.') || is_abbreviation(word) {
         capital && is_among(next_word, OPENERS)
     } else {

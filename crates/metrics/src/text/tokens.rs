@@ -1,8 +1,11 @@
 //! The tokens of a response and its references, as small numbers: equal words, equal numbers.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use super::alphanumeric::ARTICLES;
+use super::mteval::is_ascii_space;
+use super::unicode::{ascii_runs, is_space};
 use super::{Scheme, Splitter, porter};
 use crate::table::{ABSENT, Table};
 
@@ -12,6 +15,7 @@ const KEY_BYTES: usize = 15;
 const LINK_BYTES: usize = 11;
 /// The text is scanned in blocks of this many bytes, a bit for each.
 const BLOCK: usize = 64;
+const ASCII: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct Tokens {
@@ -31,6 +35,9 @@ impl Tokens {
     pub fn fill<'t>(&mut self, scheme: Scheme, texts: impl Iterator<Item = &'t str>) {
         self.spaced.clear();
         self.ends.clear();
+        if scheme.splitter == Splitter::Characters {
+            return self.fill_with_characters(texts.map(|text| scheme.prepare(text)).collect());
+        }
         for text in texts {
             scheme.write(text, &mut self.spaced);
             self.spaced.push(b' ');
@@ -42,6 +49,27 @@ impl Tokens {
         }
         if scheme.splitter == Splitter::Squad {
             self.drop_articles();
+        }
+    }
+
+    /// Characters are numbered straight from the text, and have no spellings.
+    fn fill_with_characters(&mut self, texts: Vec<Cow<'_, str>>) {
+        let beyond_ascii = |text: &Cow<str>| text.len() - text.chars().count();
+        self.table.reset_above(ASCII, texts.iter().map(beyond_ascii).sum());
+        self.ids.clear();
+        for text in &texts {
+            for (run, end) in ascii_runs(text) {
+                let mut length = self.ids.len();
+                self.ids.resize(length + run.len(), 0);
+                let ids = self.ids.as_mut_slice();
+                for &byte in run {
+                    ids[length] = u32::from(byte) + 1;
+                    length += usize::from((byte != b' ') & !is_ascii_space(byte));
+                }
+                self.ids.truncate(length);
+                self.ids.extend(end.filter(|c| !is_space(*c)).map(|c| self.table.insert(c.into())));
+            }
+            self.ends.push(self.ids.len());
         }
     }
 

@@ -38,3 +38,26 @@ fn options_are_documented_and_unknown_ones_refused() {
         assert_eq!(error.key.as_deref(), Some("unheard_of"), "{}", builtin.name);
     }
 }
+
+#[test]
+fn a_bad_option_is_refused_at_its_key() {
+    for (spec, key) in [
+        ("regex { pattern = '(' }", "pattern"),
+        ("json_schema { schema = { type = 'thing' } }", "schema"),
+        ("json_schema { schema = { pattern = '(' } }", "schema"),
+        ("json_schema { schema = 'absent.json' }", "schema"),
+        ("json_schema { schema = { '$ref' = 'other.json' } }", "schema"),
+        ("keywords { required = [''] }", "required"),
+        ("length { min = 5, max = 2 }", "min"),
+        ("chrf { char_order = 0 }", "char_order"),
+        ("rouge1 { tokenizer = 'zh' }", "tokenizer"),
+        ("ndcg { k = 0 }", "k"),
+        ("fbeta { beta = 0 }", "beta"),
+        ("recall { beta = 2 }", "beta"),
+        ("recall { average = 'macro' }", "average"),
+        ("recall { labels = ['a', 'A'] }", "labels"),
+        ("numeric_match { tolerance = -1 }", "tolerance"),
+    ] {
+        assert_eq!(try_build(spec).err().expect(spec).key.as_deref(), Some(key), "{spec}");
+    }
+}

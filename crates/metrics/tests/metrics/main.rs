@@ -1,3 +1,7 @@
 mod catalogue;
+mod generated;
+mod properties;
 mod published;
+mod rules;
+mod structured;
 mod support;

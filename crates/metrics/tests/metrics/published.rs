@@ -107,3 +107,27 @@ fn rouge_equals_rouge_score() {
         assert_parity(&sets, name, "stem = true", &format!("{name}_stem"));
     }
 }
+
+#[test]
+fn chrf_and_ter_equal_sacrebleu() {
+    let sets = sets();
+    assert_parity(&sets, "chrf", "", "chrf");
+    assert_parity(&sets, "chrf", "word_order = 2", "chrf_pp");
+    assert_parity(&sets, "ter", "", "ter");
+}
+
+#[test]
+fn gleu_and_meteor_equal_nltk_given_the_same_tokens() {
+    let sets = sets();
+    assert_equal(&sets, "gleu { tokenizer = '13a' }", "gleu_13a", |_| true);
+    assert_equal(&sets, "meteor { tokenizer = '13a' }", "meteor_13a", |_| true);
+}
+
+#[test]
+fn sentence_rules_reproduce_nltk_and_azure_on_97_percent_of_ascii_rows() {
+    let sets = sets();
+    for (name, key) in [("gleu", "gleu"), ("meteor", "meteor"), ("bleu_score", "azure_bleu")] {
+        let (wrong, compared) = differences(&sets, name, key, is_ascii);
+        assert!(wrong.len() * 100 <= compared * 3, "{name}: {} of {compared} differ", wrong.len());
+    }
+}

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use evalpipe_core::{OptionError, Outcome, Row};
+use evalpipe_core::{OptionError, Outcome, Row, Value, excerpt};
 use evalpipe_metrics::{BUILTINS, Metric, Workspace, corpus_score};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 /// Builds a metric from its name and, optionally, an inline TOML table: `rougeL { stem = true }`.
 pub fn try_build(spec: &str) -> Result<Box<dyn Metric>, OptionError> {
@@ -53,4 +53,55 @@ pub fn close(actual: Option<f64>, expected: &Json) -> bool {
 pub fn read_lines(path: &Path) -> Vec<Json> {
     let text = std::fs::read_to_string(path).unwrap();
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+pub fn outcome(spec: &str, columns: Json) -> Outcome {
+    outcomes(&*build(spec), &[columns]).remove(0)
+}
+
+/// An outcome in a few words: `1`, `0: reason`, `skipped` or `error: cause`.
+pub fn told(outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Skipped => "skipped".into(),
+        Outcome::Failed(cause) => format!("error: {cause}"),
+        Outcome::Scored(scores) => {
+            let value = match &scores[0].value {
+                Value::Number(number) => number.to_string(),
+                Value::Label(label) => label.clone(),
+            };
+            scores[0].reason.iter().fold(value, |value, reason| format!("{value}: {reason}"))
+        }
+    }
+}
+
+/// Checks rows against how they should be [`told`]. Of a reason, any part will do.
+#[track_caller]
+pub fn expect(spec: &str, cases: impl IntoIterator<Item = (Json, &'static str)>) {
+    let (rows, expected): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
+    let mut faults = Vec::new();
+    for ((row, outcome), expected) in rows.iter().zip(outcomes(&*build(spec), &rows)).zip(expected)
+    {
+        let actual = told(&outcome);
+        let [own, wanted] =
+            [&actual, expected].map(|text| text.split_once(": ").unwrap_or((text, "")));
+        if own.0 != wanted.0 || !own.1.contains(wanted.1) {
+            faults
+                .push(format!("{}: `{actual}`, not `{expected}`", excerpt(&row.to_string(), 200)));
+        }
+    }
+    assert!(faults.is_empty(), "{spec}\n{}", faults.join("\n"));
+}
+
+#[track_caller]
+pub fn expect_responses(spec: &str, cases: &[(&str, &'static str)]) {
+    expect(spec, cases.iter().map(|(text, expected)| (json!({"response": text}), *expected)));
+}
+
+#[track_caller]
+pub fn expect_pairs(spec: &str, cases: &[(&str, &str, &'static str)]) {
+    expect(spec, cases.iter().map(|(text, truth, expected)| (pair(text, truth), *expected)));
+}
+
+pub fn pair(response: &str, truth: &str) -> Json {
+    json!({"response": response, "ground_truth": truth})
 }

@@ -1,0 +1,143 @@
+//! Comparing JSON values and checking them against schemas, for the rules and the agent metrics.
+
+use std::collections::BTreeMap;
+
+use evalpipe_core::{MAX_NESTING, excerpt, nesting};
+use foldhash::HashMap;
+use jsonschema::Validator;
+use serde_json::Value as Json;
+use serde_json::value::RawValue;
+
+const KEPT_VALIDATORS: usize = 256;
+const KEPT_SCHEMA_BYTES: usize = 64 << 10;
+
+/// Why a text is not JSON, if it is not.
+pub fn syntax_fault(text: &str) -> Option<String> {
+    serde_json::from_str::<&RawValue>(text).err().map(|error| format!("not valid JSON: {error}"))
+}
+
+pub fn within_nesting(text: &str) -> Result<(), String> {
+    match nesting(text) {
+        depth if depth > MAX_NESTING => {
+            Err(format!("the JSON nests {depth} deep; the limit is {MAX_NESTING}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The first place where two valid JSON texts of limited nesting differ in value. They are walked
+/// as text, so that numbers are compared with all their digits.
+pub fn difference(actual: &str, expected: &str) -> Option<String> {
+    let (path, fault) = locate(actual.trim(), expected.trim())?;
+    Some(if path.is_empty() { fault } else { format!("at {}: {fault}", excerpt(&path, 120)) })
+}
+
+fn locate(actual: &str, expected: &str) -> Option<(String, String)> {
+    fn both<'t, T: serde::Deserialize<'t>>(a: &'t str, b: &'t str) -> Option<(T, T)> {
+        Some((serde_json::from_str(a).ok()?, serde_json::from_str(b).ok()?))
+    }
+    let inside = |step: &dyn std::fmt::Display, a: &RawValue, b: &RawValue| {
+        locate(a.get(), b.get()).map(|(path, fault)| (format!("/{step}{path}"), fault))
+    };
+    let here = |fault| Some((String::new(), fault));
+
+    if actual == expected {
+        return None;
+    }
+    if let Some((own, wanted)) = both::<BTreeMap<String, &RawValue>>(actual, expected) {
+        if let Some(key) = wanted.keys().find(|key| !own.contains_key(*key)) {
+            return here(format!("the key `{}` is missing", excerpt(key, 60)));
+        }
+        return own.iter().find_map(|(key, value)| match wanted.get(key) {
+            Some(other) => inside(key, value, other),
+            None => here(format!("the key `{}` is not expected", excerpt(key, 60))),
+        });
+    }
+    if let Some((own, wanted)) = both::<Vec<&RawValue>>(actual, expected) {
+        if own.len() != wanted.len() {
+            return here(format!("expected {} items, found {}", wanted.len(), own.len()));
+        }
+        return own.iter().zip(wanted).enumerate().find_map(|(index, (a, b))| inside(&index, a, b));
+    }
+    let same = both::<String>(actual, expected).is_some_and(|(a, b)| a == b)
+        || Decimal::parse(actual).is_some_and(|own| Some(own) == Decimal::parse(expected));
+    if same {
+        return None;
+    }
+    here(format!("expected {}, found {}", excerpt(expected, 60), excerpt(actual, 60)))
+}
+
+/// A decimal number with all its digits. Equal values are equal however they were spelled.
+#[derive(Default, PartialEq)]
+pub struct Decimal {
+    negative: bool,
+    digits: String,
+    exponent: i64,
+}
+
+impl Decimal {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+        let unsigned = mantissa.trim_start_matches('-');
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        let all = [whole, fraction].concat();
+        if all.is_empty() || !all.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let significant = all.trim_end_matches('0');
+        if significant.is_empty() {
+            return Some(Decimal::default());
+        }
+        let exponent = i64::from(exponent.parse::<i32>().ok()?);
+        Some(Decimal {
+            negative: mantissa.starts_with('-'),
+            digits: significant.trim_start_matches('0').to_owned(),
+            exponent: exponent + whole.len() as i64 - significant.len() as i64,
+        })
+    }
+}
+
+/// Compiles a schema. References to other documents are an error: nothing is ever fetched.
+pub fn compile(schema: &Json, check_formats: bool) -> Result<Validator, String> {
+    let options = jsonschema::options().offline().should_validate_formats(check_formats);
+    options.build(schema).map_err(|error| format!("not a usable JSON Schema: {}", describe(&error)))
+}
+
+/// The first way in which a value breaks a schema.
+pub fn violation(validator: &Validator, value: &Json) -> Option<String> {
+    validator.validate(value).err().map(|error| describe(&error))
+}
+
+fn describe(error: &jsonschema::ValidationError) -> String {
+    let mut fault = error.to_string();
+    if fault.len() > 300 {
+        // A long value would push the cause out of sight.
+        fault = excerpt(&error.masked().to_string(), 300);
+    }
+    match error.instance_path().as_str() {
+        "" => fault,
+        path => format!("at {}: {fault}", excerpt(path, 120)),
+    }
+}
+
+/// Schemas that come with the rows, which mostly repeat a few.
+#[derive(Default)]
+pub struct Validators(HashMap<String, Validator>);
+
+impl Validators {
+    pub fn violation(&mut self, schema: &Json, value: &Json) -> Result<Option<String>, String> {
+        let key = schema.to_string();
+        if let Some(validator) = self.0.get(&key) {
+            return Ok(violation(validator, value));
+        }
+        let validator = compile(schema, false)?;
+        let fault = violation(&validator, value);
+        if self.0.len() == KEPT_VALIDATORS {
+            self.0.clear();
+        }
+        if key.len() <= KEPT_SCHEMA_BYTES {
+            self.0.insert(key, validator);
+        }
+        Ok(fault)
+    }
+}

@@ -1,0 +1,100 @@
+//! Reading the retrieved and the relevant documents, in the shapes that datasets have them.
+
+use evalpipe_core::{Cell, excerpt};
+use foldhash::HashMap;
+use serde_json::Value as Json;
+
+use crate::metric::Unscored;
+
+const ID_KEYS: [&str; 6] = ["id", "doc_id", "document_id", "docid", "chunk_id", "doc_uri"];
+const TEXT_KEYS: [&str; 3] = ["text", "content", "page_content"];
+const GRADE_KEYS: [&str; 4] = ["relevance", "grade", "query_relevance_label", "score"];
+
+pub struct Ranking {
+    /// The grade of the document at each rank; 0 if it is not relevant, or a repeat.
+    pub grades: Vec<f64>,
+    /// The grades of all relevant documents, highest first. Never empty.
+    pub ideal: Vec<f64>,
+}
+
+impl Ranking {
+    pub fn new(retrieved: &Cell, relevant: &Cell) -> Result<Self, Unscored> {
+        let mut unfound = grades_of(relevant)?;
+        unfound.retain(|name, grade| *grade > 0.0 && !name.is_empty());
+        let mut ideal: Vec<_> = unfound.values().copied().collect();
+        if ideal.is_empty() {
+            return Err(Unscored::Skipped);
+        }
+        ideal.sort_by(|a, b| b.total_cmp(a));
+        let grade = |document: &Json| -> Result<f64, String> {
+            Ok(names(document)?.iter().find_map(|name| unfound.remove(name)).unwrap_or(0.0))
+        };
+        Ok(Ranking {
+            grades: documents(retrieved)?.iter().map(grade).collect::<Result<_, _>>()?,
+            ideal,
+        })
+    }
+
+    /// The ranks up to `k`, from 1, that hold a relevant document.
+    pub fn hits(&self, k: usize) -> impl Iterator<Item = usize> {
+        self.grades.iter().take(k).zip(1..).filter(|(grade, _)| **grade > 0.0).map(|(_, rank)| rank)
+    }
+}
+
+fn documents(cell: &Cell) -> Result<Vec<Json>, String> {
+    Ok(match cell.structure() {
+        Some(Json::Array(items)) => items.into_iter().filter(|item| !item.is_null()).collect(),
+        Some(document) => vec![document],
+        None if cell.as_str().starts_with("[{") || cell.as_str().starts_with("[\"") => {
+            return Err(format!(
+                "cannot read the list of documents `{}`",
+                excerpt(cell.as_str(), 60)
+            ));
+        }
+        None => vec![cell.as_str().into()],
+    })
+}
+
+fn grades_of(cell: &Cell) -> Result<HashMap<String, f64>, String> {
+    let graded = |document: &Json| {
+        let given = GRADE_KEYS.iter().find_map(|key| document.get(key));
+        Ok((names(document)?.swap_remove(0), given.map_or(Ok(1.0), grade)?))
+    };
+    match cell.structure() {
+        Some(Json::Object(table))
+            if ID_KEYS.iter().chain(&TEXT_KEYS).all(|key| !table.contains_key(*key)) =>
+        {
+            table.iter().map(|(name, value)| Ok((name.trim().to_owned(), grade(value)?))).collect()
+        }
+        _ => documents(cell)?.iter().map(graded).collect(),
+    }
+}
+
+fn grade(value: &Json) -> Result<f64, String> {
+    let spelled = || value.as_str()?.trim().parse().ok().filter(|grade: &f64| grade.is_finite());
+    let grade = value.as_f64().or(value.as_bool().map(f64::from)).or_else(spelled);
+    grade.ok_or_else(|| {
+        format!("a relevance must be a number; found {}", excerpt(&value.to_string(), 40))
+    })
+}
+
+/// What a document may be known by: its ids, then its text. Never empty.
+fn names(document: &Json) -> Result<Vec<String>, String> {
+    let name = |value: &Json| match value {
+        Json::String(text) => Some(text.trim().to_owned()),
+        Json::Number(number) => Some(number.to_string().trim_end_matches(".0").to_owned()),
+        _ => None,
+    };
+    let ids = [document, &document["metadata"]]
+        .into_iter()
+        .flat_map(|holder| ID_KEYS.map(|key| &holder[key]));
+    let values = [document].into_iter().chain(ids).chain(TEXT_KEYS.map(|key| &document[key]));
+    let names: Vec<_> = values.filter_map(name).collect();
+    if names.is_empty() {
+        let found = excerpt(&document.to_string(), 60);
+        return Err(format!(
+            "a document must be an id, a text or an object with an `id`; found {found}"
+        ));
+    }
+    Ok(names)
+}
