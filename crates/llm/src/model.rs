@@ -73,6 +73,11 @@ impl Model {
         self.0.settings.provider
     }
 
+    /// Whether the model's own `parameters` give this one a value.
+    pub fn sets_parameter(&self, name: &str) -> bool {
+        self.0.settings.parameters.contains_key(name)
+    }
+
     pub fn concurrency(&self) -> usize {
         self.0.concurrency
     }

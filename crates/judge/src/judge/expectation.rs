@@ -63,16 +63,24 @@ fn declared_aspects(outputs: &[Field]) -> Vec<Aspect> {
 
 /// The names in the prompt's last example of a reply, if that shows several numbers.
 fn example_aspects(source: &str) -> Vec<Aspect> {
+    let lower = source.to_ascii_lowercase();
     let numeric_key = |pair: &str| {
         let (key, value) = pair.split_once(':')?;
         let key = key.trim().strip_prefix(['"', '\''])?.strip_suffix(['"', '\''])?;
         let value = value.trim().trim_start_matches(['<', '[']).to_lowercase();
         let word = value.split(|c: char| !c.is_alphanumeric()).next()?;
-        let is_number = word.parse::<u32>().is_ok() || PLACEHOLDERS.contains(&word);
+        // With a digit it may be example data, unless the prompt also speaks of that name.
+        let is_discussed = || {
+            key.len() > 2
+                && lower.matches(&key.to_ascii_lowercase()).count()
+                    > lower.matches(&format!("{}\"", key.to_ascii_lowercase())).count()
+        };
+        let is_number =
+            PLACEHOLDERS.contains(&word) || (word.parse::<u32>().is_ok() && is_discussed());
         (is_number && !is_reason(key)).then(|| key.to_owned())
     };
     // Only the line that asks for JSON, or what follows it, shows a reply; other objects are data.
-    let request = source.to_ascii_lowercase().rfind("json").unwrap_or(source.len());
+    let request = lower.rfind("json").unwrap_or(source.len());
     let line = source[..request].rfind('\n').unwrap_or(0);
     let example = source[line..].split('{').skip(1).find_map(|text| {
         let names = Vec::from_iter(text.split_once('}')?.0.split(',').filter_map(numeric_key));

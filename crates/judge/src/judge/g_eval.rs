@@ -31,8 +31,7 @@ impl Judge {
                 self.steps[member].get_or_try_init(|| self.write_steps(model, meter)).await?;
             inputs.insert("steps".into(), steps.clone().into());
         }
-        // Probabilities and samples both describe the model as it is, unsharpened.
-        let mut request = self.request(inputs, subject.row, 1.0)?;
+        let mut request = self.request(model, inputs, subject.row)?;
         request.parameters.insert("logprobs".into(), true.into());
         request.parameters.insert("top_logprobs".into(), TOP_LOGPROBS.into());
         let ask = async |sample| {

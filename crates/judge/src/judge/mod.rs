@@ -126,7 +126,7 @@ impl Judge {
         subject: &Subject<'_>,
     ) -> Result<Scores, CallError> {
         let expected = &self.spec.expected;
-        let mut request = self.request(subject.inputs.clone(), subject.row, self.temperature())?;
+        let mut request = self.request(model, subject.inputs.clone(), subject.row)?;
         if self.spec.options.aspects.is_some() && !self.spec.judging.takes.is_empty() {
             let format = expectation::aspects_format(&expected.aspects, expected.scale);
             request.parameters.insert("response_format".into(), format);
@@ -165,7 +165,7 @@ impl Judge {
         if count == Some(0) {
             return Ok(Vec::new());
         }
-        let mut request = self.request(inputs, subject.row, self.temperature())?;
+        let mut request = self.request(model, inputs, subject.row)?;
         if let Some(count) = count {
             request
                 .parameters
@@ -179,17 +179,7 @@ impl Judge {
         })
     }
 
-    /// The temperature for a prompt that sets none. Samples at 0 would all be the same.
-    fn temperature(&self) -> f64 {
-        if self.spec.samples() > 1 { 1.0 } else { 0.0 }
-    }
-
-    fn request(
-        &self,
-        inputs: Inputs,
-        row: &Row<'_>,
-        temperature: f64,
-    ) -> Result<Request, CallError> {
+    fn request(&self, model: &Model, inputs: Inputs, row: &Row<'_>) -> Result<Request, CallError> {
         let mut request = self.spec.prompt.request_with(inputs).map_err(row_fault)?;
         let shown =
             self.spec.appended.iter().filter_map(|name| Some(tagged(name, &row.value(name)?)));
@@ -197,9 +187,12 @@ impl Judge {
         if !shown.is_empty() {
             add_user_text(&mut request, &shown);
         }
-        let own = request.parameters.entry("temperature").or_insert(temperature.into());
         if let Some(temperature) = self.spec.options.temperature {
-            *own = temperature.into();
+            request.parameters.insert("temperature".into(), temperature.into());
+        } else if !model.sets_parameter("temperature") {
+            // Samples at 0 would all be the same.
+            let is_sampled = self.spec.samples() > 1 || self.spec.judging.method == Method::GEval;
+            request.parameters.entry("temperature").or_insert(u8::from(is_sampled).into());
         }
         Ok(request)
     }

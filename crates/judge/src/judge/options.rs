@@ -23,7 +23,7 @@ pub(super) struct JudgeOptions {
     /// How often to ask each model. The scores are averaged, and `NAME_spread` is added.
     #[schemars(range(min = 1, max = 100))]
     pub samples: Option<u32>,
-    /// Replaces the prompt's temperature. With neither, it is 0, or 1 for several samples.
+    /// Wins over the prompt's and the model's. With none, it is 0, or 1 for several samples.
     #[schemars(range(min = 0, max = 2))]
     pub temperature: Option<f64>,
     /// The only answers allowed: a list, or a table that gives each a score.

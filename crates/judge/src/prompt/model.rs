@@ -112,8 +112,14 @@ pub(super) fn parameters(
 }
 
 /// The section with its variables still unresolved, so that rendering needs no keys.
-#[derive(Debug)]
 pub(super) struct Connection(pub Json);
+
+/// It may hold a key.
+impl std::fmt::Debug for Connection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Connection").finish_non_exhaustive()
+    }
+}
 
 impl Connection {
     fn texts<'a>(&'a self, keys: &'a [&str]) -> impl Iterator<Item = &'a str> {

@@ -1,6 +1,7 @@
 //! Whether the words around a value present it as the verdict.
 
 use super::Expected;
+use super::tokens::HYPHEN;
 use super::tokens::Token::{self, Break, Mark, Number};
 use super::words::*;
 
@@ -74,6 +75,10 @@ fn sequel_of_whole(rest: &[Token]) -> Sequel<'_> {
     let joins = |token: &Token| token.is(EITHER) || token.is_mark("-~,/>→");
     let is_vague =
         |token: &Token| matches!(token.word(), Some("a" | "maybe" | "perhaps" | "possibly"));
+    let rest = match rest {
+        [Mark('('), next, ..] if next.is(EITHER) => &rest[1..],
+        _ => rest,
+    };
     let other = skip(rest, |token| joins(token) || is_vague(token));
     if rest.first().is_some_and(joins)
         && let [second, beyond @ ..] = other
@@ -96,7 +101,9 @@ fn sequel_of_whole(rest: &[Token]) -> Sequel<'_> {
     match rest {
         _ if is_conditional => Sequel::NoScore,
         [Mark(':'), Number(_), ..]
-        | [Mark('+' | '=' | '?' | '/' | '×' | '^' | '½' | '€' | '°'), ..] => Sequel::NoScore,
+        | [Mark(HYPHEN | '+' | '=' | '?' | '/' | '×' | '^' | '½' | '€' | '°'), ..] => {
+            Sequel::NoScore
+        }
         [] | [Break | Mark(_), ..] => Sequel::Ends(rest),
         [next, ..] if next.is(AFTER_SCORE) => Sequel::Ends(rest),
         _ => Sequel::NoScore,
@@ -105,14 +112,27 @@ fn sequel_of_whole(rest: &[Token]) -> Sequel<'_> {
 
 /// How clearly the tokens before a value present it. `after` follows the value and its unit.
 pub(super) fn strength(before: &[Token], after: &[Token], names: &Names) -> Option<Strength> {
-    if is_denied(before) {
+    // "Score: >3" is a bound, and "Score 1: incoherent" restates the rubric.
+    let is_bound = matches!(before, [.., Mark(':'), Mark('>')]);
+    let is_level =
+        before.last().is_some_and(|t| t.is(SCORE)) && matches!(after, [Mark(':'), _, ..]);
+    if is_bound || is_level || is_denied(before) {
         return None;
     }
     let labelled = labelled(before, names);
     if names.only_own {
         return labelled;
     }
-    [labelled, enclosed(before, after), spoken(before), placed(before, after)].into_iter().max()?
+    let unlabelled = spoken(before, names).max(placed(before, after, names));
+    // "2 points for style" rates a part.
+    let unlabelled = match after {
+        [link, about, ..] if link.is(ABOUT) && !about.is(SCALE) && !names.is_whole(about) => {
+            let is_only_one = after.get(2).is_none_or(ends_sentence);
+            unlabelled.filter(|_| about.is(QUALITY) && is_only_one).min(Some(Strength::Implied))
+        }
+        _ => unlabelled,
+    };
+    labelled.max(enclosed(before, after)).max(unlabelled)
 }
 
 fn clause(before: &[Token]) -> &[Token] {
@@ -154,23 +174,49 @@ pub(super) struct Names {
     pub own: Vec<Vec<String>>,
     /// One aspect of several is sought, so a statement must name it.
     pub only_own: bool,
+    /// The values are labels and not numbers.
+    pub has_labels: bool,
+}
+
+impl Names {
+    fn is_own(&self, word: &str) -> bool {
+        self.own.iter().flatten().any(|own| own == word)
+    }
+
+    /// Whether the word fits in a phrase for the whole response or for what is judged in it.
+    fn is_whole(&self, token: &Token) -> bool {
+        [FILLER, PRONOUN, RESPONSE, FINAL].iter().any(|words| token.is(*words))
+            || token.word().is_some_and(|word| self.is_own(word))
+    }
+
+    /// The "Response" of "Winner: Response A".
+    fn introduces_label(&self, token: &Token) -> bool {
+        self.has_labels && (token.is(RESPONSE) || token.word() == Some("option"))
+    }
 }
 
 /// "Score: 4", "## Rating\n4", "the coherence score is 4".
 fn labelled(before: &[Token], names: &Names) -> Option<Strength> {
     let joined =
         skip_back(before, |t| t.is(COPULA) || t.is_mark("[(") || (t.is(FILLER) && !t.is(SCORE)));
-    let joined = skip_back(joined, names_option);
+    let joined = skip_back(joined, |token| names.introduces_label(token));
     let mut head = skip_back(joined, |t| *t == Break || t.is(COPULA) || t.is_mark(":=->|[]→"));
     let link = &before[head.len()..];
     if let [inside @ .., Mark(')')] = head {
         head = skip_back(inside, |t| *t != Break && !t.is_mark("(")).strip_suffix(&[Mark('(')])?;
     }
+    // "The score for this response".
+    if let [label @ .., link] = skip_back(head, |t| t.is(FILLER) || t.is(PRONOUN) || t.is(RESPONSE))
+        && (link.is(ABOUT) || link.word() == Some("of"))
+        && label.last().is_some_and(|token| token.is(SCORE))
+    {
+        head = label;
+    }
     let words = Vec::from_iter(clause(head).iter().map(|token| token.word().unwrap_or("#")));
     let (&last, _) = words.split_last()?;
     let has_sign = link.iter().any(|token| *token == Break || token.is_mark(":=->|]→"));
 
-    let is_own = |word: &str| names.own.iter().flatten().any(|own| own == word);
+    let is_own = |word: &str| names.is_own(word);
     let is_label = |word: &str| SCORE.has(word) || OUTCOME.has(word);
     let names_itself =
         names.own.iter().any(|name| name.iter().all(|own| words.contains(&own.as_str())));
@@ -198,16 +244,11 @@ fn labelled(before: &[Token], names: &Names) -> Option<Strength> {
     match qualifiers {
         0 if is_final && (is_score || (has_sign && is_label(last))) => Some(Strength::Final),
         0 if is_score && !is_of => Some(Strength::Stated),
-        0 if has_sign && is_label(last) => Some(Strength::Headed),
+        0 if (has_sign || words.contains(&"my")) && is_label(last) => Some(Strength::Headed),
         0..=2 if SCORE.has(last) && !words.contains(&"with") => Some(Strength::Implied),
         1 if has_sign && QUALITY.has(last) => Some(Strength::Implied),
         _ => None,
     }
-}
-
-/// The "Response" of "Winner: Response A".
-fn names_option(token: &Token) -> bool {
-    matches!(token.word(), Some("response" | "option"))
 }
 
 /// A label in a script without spaces, as in `総合評価は`.
@@ -223,7 +264,7 @@ fn unspaced(word: &str) -> Option<Strength> {
 }
 
 /// "I would rate this answer a 4", "It deserves 4 stars", "It's a 4".
-fn spoken(before: &[Token]) -> Option<Strength> {
+fn spoken(before: &[Token], names: &Names) -> Option<Strength> {
     let lead = skip_back(before, |token| *token == Break || token.is_mark(":"));
     let is_cut = before[lead.len()..].first() == Some(&Break);
     let clause = if is_cut { &[] } else { clause(lead) };
@@ -233,31 +274,36 @@ fn spoken(before: &[Token]) -> Option<Strength> {
         token.is(I_GIVE) || (token.is(GIVES) && has_subject())
     });
     if let Some(object) = verb.map(|verb| &clause[verb + 1..]) {
-        // In "I rate answer 2 as poor" and "I give it 4 for step 2", the 2 is part of a name.
-        let is_plain = object.len() <= 8 && !object.iter().any(|token| matches!(token, Number(_)));
-        let is_name = matches!(object, [only] if !only.is(FILLER) && !only.is(PRONOUN));
-        let is_about_part = object.iter().any(|token| token.is(QUALITY));
+        // In "I rate answer 2" the number is a name, and in "I rate the grammar 2" a part's score.
+        let is_name = matches!(object, [only] if only.is(RESPONSE));
+        let is_plain = |t: &Token| {
+            names.is_whole(t)
+                || [SCORE, OUTCOME, COPULA, QUALITY, SPEAKER].iter().any(|words| t.is(*words))
+        };
+        let is_about_part = object.iter().any(|t| t.is(QUALITY) && !names.is_whole(t));
         let strength = if is_about_part { Strength::Implied } else { Strength::Stated };
-        return (is_plain && !is_name).then_some(strength);
+        return (!is_name && object.iter().all(is_plain)).then_some(strength);
     }
     let bare = skip_back(clause, |t| t.is(FILLER) || t.is(SCORE) || t.is(COPULA));
     let has_article = clause[bare.len()..].iter().any(|t| matches!(t.word(), Some("a" | "an")));
     let last = bare.last()?;
-    let is_it = matches!(
-        last.word(),
-        Some("it" | "it's" | "this" | "that" | "that's" | "gets" | "response" | "answer")
-    );
-    (last.is(EARNS) || (is_it && has_article)).then_some(Strength::Implied)
+    let is_it = last.is(PRONOUN) || last.is(RESPONSE);
+    // "The film is rated 5" is about something else.
+    let subject = skip_back(bare, |t| t.is(EARNS) || t.is(COPULA)).last();
+    let earns = last.is(EARNS) && subject.is_none_or(|t| t.is(PRONOUN) || t.is(RESPONSE));
+    (earns || (is_it && has_article)).then_some(Strength::Implied)
 }
 
 /// A value that opens the reply, or is a line or a sentence of its own.
-fn placed(before: &[Token], after: &[Token]) -> Option<Strength> {
+fn placed(before: &[Token], after: &[Token], names: &Names) -> Option<Strength> {
     let is_decoration = |token: &Token| matches!(token, Mark(_)) && !token.is_mark(".!?;:…");
-    let lead = skip_back(before, |token| is_decoration(token) || names_option(token));
+    let lead = skip_back(before, |token| is_decoration(token) || names.introduces_label(token));
     let rest = skip(after, |token| is_decoration(token) || token.is_mark(".!"));
     let ends_line = matches!(rest, [] | [Break, ..]);
     let is_fenced = |lead: &[Token]| matches!(lead, [language, Break] if matches!(language.word(), Some("text" | "json")));
     match lead {
+        // The first of several bullets.
+        [] if before.first() == Some(&Mark('-')) && !rest.is_empty() => None,
         _ if lead.is_empty() || is_fenced(lead) => {
             Some(if ends_line { Strength::Stated } else { Strength::Headed })
         }

@@ -197,7 +197,12 @@ fn undeclared(
     let is_mentioned = |key: &str| {
         let words = words::parts(key);
         let mut own = words.iter().filter(|word| !SCORE.has(word) && *word != "is");
-        own.all(|word| QUALITY.has(word) || expected.wording.contains(word.as_str()))
+        let is_in_prompt = |word: &str| match word.is_ascii() {
+            true => expected.wording.split(|c: char| !c.is_alphanumeric()).any(|own| own == word),
+            false => expected.wording.contains(word),
+        };
+        expected.names.iter().any(|name| same_name(name, key))
+            || own.all(|word| QUALITY.has(word) || is_in_prompt(word))
     };
     let is_value = |given: &Json| match given {
         Json::Number(_) | Json::Object(_) => true,

@@ -6,7 +6,7 @@ use evalpipe_core::{Name, Scale, Score, Value};
 
 use super::cues::{Names, Sequel, Strength, sequel, strength};
 use super::tokens::Token::{self, Break, Label, Mark, Number, Word};
-use super::tokens::tokens;
+use super::tokens::{HYPHEN, tokens};
 use super::words::{self, JUDGE, OUT_OF, SCALE, UNABLE, UP_TO};
 use super::{CONFLICT, CUT_OFF, Ending, Expected, NO_SCORE, score};
 
@@ -105,7 +105,7 @@ fn statements(text: &str, expected: &Expected, only_own: bool) -> Vec<Statement>
     let all = tokens(text, expected.labels.iter().map(|(label, _)| label.as_str()));
     let (tokens, on_other_scale) = without_scales(&all, expected);
     let own = expected.names.iter().map(|name| words::parts(name)).filter(|name| !name.is_empty());
-    let names = Names { own: own.collect(), only_own };
+    let names = Names { own: own.collect(), only_own, has_labels: !expected.labels.is_empty() };
     let list = list_numbers(&tokens);
     let declines = tokens.windows(3).any(|w| w[0].is(UNABLE) && w[1..].iter().any(|t| t.is(JUDGE)));
 
@@ -160,7 +160,7 @@ fn without_scales(tokens: &[Token], expected: &Expected) -> (Vec<Token>, Vec<boo
                     is_other |= expected.scale.is_some_and(|scale| scale != Scale(*low, *high));
                     at += 3;
                 }
-                [Number(high), Mark('-'), Word(unit), ..]
+                [Number(high), Mark(HYPHEN), Word(unit), ..]
                     if unit == "point" && is_called_scale() =>
                 {
                     is_other |= !expected.ends_at(*high);

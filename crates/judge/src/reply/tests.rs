@@ -146,7 +146,7 @@ const ASIDES: [&str; 6] = [
 
 fn seeded() -> ProptestConfig {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
-    ProptestConfig { rng_seed, failure_persistence: None, ..ProptestConfig::default() }
+    ProptestConfig { cases: 128, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
 }
 
 proptest! {

@@ -10,6 +10,9 @@ const QUOTES: [(char, char); 6] =
     [('"', '"'), ('\'', '\''), ('“', '”'), ('„', '“'), ('«', '»'), ('「', '」')];
 const LONGEST_QUOTE: usize = 500;
 
+/// What joins a number to a word, unlike a dash between them.
+pub(super) const HYPHEN: char = '\u{2010}';
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token {
     /// In lower case.
@@ -137,8 +140,15 @@ fn lex(text: &[char]) -> Vec<Token> {
             while is_digit(at) || (matches!(text.get(at), Some('.' | ',')) && is_digit(at + 1)) {
                 at += 1;
             }
+            // "3-step" is an adjective.
+            let is_joined = text.get(at) == Some(&'-')
+                && text.get(at + 1).is_some_and(char::is_ascii_lowercase);
             let digits = String::from_iter(&text[start..at]);
             tokens.push(number(&digits).map_or(Token::Word(digits), Token::Number));
+            if is_joined {
+                tokens.push(Token::Mark(HYPHEN));
+                at += 1;
+            }
         } else if is_letter(c) {
             while text.get(at).is_some_and(|next| {
                 let is_apostrophe =

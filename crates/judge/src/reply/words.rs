@@ -49,7 +49,7 @@ pub(super) const OTHER_SCORE: Words = Words(
 /// Words that say nothing about which score is meant.
 pub(super) const FILLER: Words = Words(
     "a an the my our its their here here's is as at with solid strong clear perfect full \
-     numeric numerical assigned given total star meine die eine mit la le ma mi un une una um uma",
+     follows numeric numerical assigned given total star meine die eine mit la le ma mi un une una um uma",
 );
 
 /// What may join a label to its value.
@@ -61,7 +61,12 @@ pub(super) const PARTICLES: [char; 6] = ['は', '为', '為', '是', '는', '은
 
 pub(super) const SPEAKER: Words = Words("i i'd i'll i'm i've we we'd we'll ich je");
 
-pub(super) const PRONOUN: Words = Words("it this that ihr ihm");
+pub(super) const PRONOUN: Words = Words("it it's this that that's ihr ihm dieser diese cette esta");
+
+pub(super) const RESPONSE: Words = Words("response answer reply antwort réponse respuesta");
+
+/// What ties a score to the thing that it rates.
+pub(super) const ABOUT: Words = Words("for on für pour");
 
 /// Words after which a bracket or a dash may give the score, as in "Good (4/5)".
 pub(super) const PRAISE: Words =
@@ -79,7 +84,7 @@ pub(super) const I_GIVE: Words =
 
 /// Verbs by which a response comes to its score.
 pub(super) const EARNS: Words =
-    Words("deserves earns merits warrants receives scores rates rated verdient mérite merece");
+    Words("gets deserves earns merits warrants receives scores rates rated verdient mérite merece");
 
 pub(super) const UNIT: Words = Words(
     "star stars point points pts stern sterne sternen punkt punkte punkten étoile étoiles \

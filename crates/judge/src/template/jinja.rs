@@ -104,7 +104,7 @@ impl Jinja {
             .get_template(self.main.as_deref().unwrap_or_default())
             .and_then(|template| template.render_with_spans(Serde(inputs)))
             .map_err(|error| self.locate(&error))?;
-        let mut values = Vec::new();
+        let mut values: Vec<Printed> = Vec::new();
         for span in spans {
             let source = self.sources.get(span.name()).map_or("", |source| &source.text);
             let range = span.output_range();
@@ -114,10 +114,15 @@ impl Jinja {
                 continue;
             }
             // An empty value leaves no span, yet `user: {{ query }}` must never become a marker.
-            let (written, next) = (&text[range.clone()], source.get(span.source_range().end..));
-            let value_follows = next.is_some_and(|next| next.starts_with("{{"));
+            let (written, place) = (&text[range.clone()], span.source_range());
+            let follows_value = source.get(..place.start).is_some_and(|s| s.ends_with("}}"));
+            let value_follows = source.get(place.end..).is_some_and(|s| s.starts_with("{{"));
+            let empty = |at| Printed { range: at..at, expression: "" };
+            if follows_value && values.last().is_none_or(|last| last.range.end < range.start) {
+                values.push(empty(range.start));
+            }
             if written.ends_with(": ") || (written.ends_with(':') && value_follows) {
-                values.push(Printed { range: range.end..range.end, expression: "" });
+                values.push(empty(range.end));
             }
         }
         Ok(Rendered { text, values })

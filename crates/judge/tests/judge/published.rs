@@ -6,15 +6,11 @@ use evalpipe_core::Env;
 use evalpipe_judge::Prompt;
 use serde_json::{Value as Json, json};
 
-use crate::shared;
+use crate::{prompty, shared};
 
 fn cases(file: &Path) -> Vec<Json> {
     let text = std::fs::read_to_string(file).unwrap();
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-fn prompty(text: &str) -> Prompt {
-    Prompt::from_source(text, "case.prompty", Path::new(""), &Env::default()).unwrap()
 }
 
 #[test]
