@@ -71,28 +71,33 @@ pub(super) fn sequel<'a>(after: &'a [Token], expected: &Expected) -> Sequel<'a> 
     }
 }
 
-fn sequel_of_whole(rest: &[Token]) -> Sequel<'_> {
+/// Whether a second value is offered, as in "or 4", "- 4 stars" and "(or maybe 4)".
+fn is_hedge(rest: &[Token]) -> bool {
     let joins = |token: &Token| token.is(EITHER) || token.is_mark("-~,/>→");
-    let is_vague =
-        |token: &Token| matches!(token.word(), Some("a" | "maybe" | "perhaps" | "possibly"));
+    let is_vague = |t: &Token| matches!(t.word(), Some("a" | "maybe" | "perhaps" | "possibly"));
     let rest = match rest {
         [Mark('('), next, ..] if next.is(EITHER) => &rest[1..],
         _ => rest,
     };
-    let other = skip(rest, |token| joins(token) || is_vague(token));
-    if rest.first().is_some_and(joins)
-        && let [second, beyond @ ..] = other
-        && (matches!(second, Number(_) | Token::Label(_))
-            || second.word().is_some_and(|word| {
-                word == "half" || (rest[0].is(EITHER) && truth(word).is_some())
-            }))
-        && beyond.first().is_none_or(|next| {
-            next.word().is_none()
-                || next.is(UNIT)
-                || next.is(OUT_OF) && rest[0].is(EITHER)
-                || next.is(AFTER_SCORE)
-        })
-    {
+    let (Some(link), [second, beyond @ ..]) =
+        (rest.first(), skip(rest, |t| joins(t) || is_vague(t)))
+    else {
+        return false;
+    };
+    let is_value = match second.word() {
+        Some(word) => word == "half" || (link.is(EITHER) && truth(word).is_some()),
+        None => matches!(second, Number(_) | Token::Label(_)),
+    };
+    // In "4 - 2 minor typos" the second number counts something.
+    let counts = beyond.first().is_some_and(|next| {
+        let is_divided = next.is(OUT_OF) && link.is(EITHER);
+        next.word().is_some() && !(next.is(UNIT) || next.is(AFTER_SCORE) || is_divided)
+    });
+    joins(link) && is_value && !counts
+}
+
+fn sequel_of_whole(rest: &[Token]) -> Sequel<'_> {
+    if is_hedge(rest) {
         return Sequel::Hedged;
     }
     let is_conditional = skip(rest, |t| t.is_mark(",") || matches!(t.word(), Some("only" | "but")))

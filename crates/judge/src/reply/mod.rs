@@ -8,6 +8,7 @@
 //! 5. A reply that was cut off counts only if it opens with a finished score.
 
 mod cues;
+mod fields;
 mod json;
 mod prose;
 mod tokens;
@@ -68,7 +69,7 @@ pub(crate) fn read(reply: &str, ending: Ending, expected: &Expected) -> Result<V
         let stands_alone = json::stands_alone(answer, place);
         // An object in the middle of unfinished prose may be a draft or a quotation.
         if ending == Ending::Finished || !answer[..place.start].contains(' ') {
-            stated.extend(json::scores(object, &answer[place.clone()], stands_alone, expected)?);
+            stated.extend(fields::scores(object, &answer[place.clone()], stands_alone, expected)?);
         }
         if stands_alone {
             return stated.pop().ok_or_else(|| NO_SCORE.into());

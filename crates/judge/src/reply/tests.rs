@@ -73,6 +73,12 @@ fn several_undeclared_scores_keep_their_names() {
 }
 
 #[test]
+fn an_overall_score_keeps_the_aspects_that_the_prompt_mentions() {
+    let seen = named(r#"{"tone": 2, "typos": 9, "overall": 3}"#, &on(1.0, 5.0));
+    assert_eq!(seen.unwrap(), json!([[null, 3.0, null], ["tone", 2.0, null]]));
+}
+
+#[test]
 fn reasons_are_kept() {
     for (reply, reason) in [
         ("4", None),

@@ -3,7 +3,7 @@
 use evalpipe_core::{Scale, Value};
 use serde_json::Value as Json;
 
-use super::{Expected, json, json_in};
+use super::{Expected, fields, json_in};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Verdict {
@@ -38,14 +38,14 @@ pub(crate) fn verdicts(reply: &str, count: Option<usize>) -> Result<Vec<Verdict>
     let yes_or_no = Expected { scale: Some(Scale(0.0, 1.0)), ..Expected::default() };
     let each = items.into_iter().map(|item| {
         // A bare `[1]` in prose is a citation, not a verdict on one unnamed claim.
-        let holds = match json::value(item, &yes_or_no) {
+        let holds = match fields::value(item, &yes_or_no) {
             Ok(Value::Number(number)) if number.fract() == 0.0 && !item.is_number() => {
                 number == 1.0
             }
             _ => return Err("a verdict is neither true nor false".to_owned()),
         };
         let claim = item["claim"].as_str().map(str::to_owned);
-        Ok(Verdict { claim, holds, reason: item.as_object().and_then(json::reason) })
+        Ok(Verdict { claim, holds, reason: item.as_object().and_then(fields::reason) })
     });
     each.collect()
 }
