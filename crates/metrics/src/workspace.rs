@@ -11,6 +11,8 @@ use crate::text::{Scheme, Tokens};
 
 /// The most bytes that a response and its references may have together.
 const MAX_TEXT: usize = 16 << 20;
+/// The response is gone through once for each.
+const MAX_REFERENCES: usize = 1000;
 /// Buffers that grew for a row larger than this are given back.
 const KEPT_TEXT: usize = 256 << 10;
 
@@ -51,6 +53,12 @@ impl Workspace {
         let references = row.texts(Role::GroundTruth);
         if references.is_empty() {
             return Err(Unscored::Skipped);
+        }
+        if references.len() > MAX_REFERENCES {
+            let count = references.len();
+            return Err(
+                format!("the row has {count} references; the limit is {MAX_REFERENCES}").into()
+            );
         }
         let size = response.len() + references.iter().map(|text| text.len() + 1).sum::<usize>();
         if size > MAX_TEXT {

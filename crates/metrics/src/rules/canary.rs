@@ -1,4 +1,4 @@
-use evalpipe_core::{Input, digest, parse_options, schema_of};
+use evalpipe_core::{Input, OptionError, digest, parse_options, schema_of};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -26,14 +26,18 @@ pub const CANARY: Entry = Entry {
     build: |options, _| {
         let settings: Settings = parse_options(options)?;
         let fixed = settings.marker.checked("marker")?;
+        if settings.column.is_some() && !fixed.is_empty() {
+            return Err(OptionError::at(
+                "column",
+                "set either this or `marker`; two metrics can check both",
+            ));
+        }
         let column = settings.column.or_else(|| fixed.is_empty().then(|| "canary".into()));
         // Signatures are stored and uploaded, so they get a digest of the secret.
         let markers = (!fixed.is_empty()).then(|| digest(fixed.join("\n").as_bytes()));
         let mut description = detector("canary", &json!({"marker": markers, "column": column}));
         let column = column.map(Input::Column);
-        if fixed.is_empty() {
-            description.inputs.extend(column.clone());
-        }
+        description.inputs.extend(column.clone());
         metric(description, move |row, _| {
             let cell = column.as_ref().and_then(|column| read(row, column).ok());
             let own = cell.as_ref().map(|cell| cell.texts()).unwrap_or_default();

@@ -51,6 +51,7 @@ fn a_bad_option_is_refused_at_its_key() {
         ("length { min = 5, max = 2 }", "min"),
         ("chrf { char_order = 0 }", "char_order"),
         ("rouge1 { tokenizer = 'zh' }", "tokenizer"),
+        ("canary { marker = 'a', column = 'b' }", "column"),
         ("ndcg { k = 0 }", "k"),
         ("fbeta { beta = 0 }", "beta"),
         ("recall { beta = 2 }", "beta"),

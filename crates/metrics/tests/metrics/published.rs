@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value as Json;
 
-use crate::support::{build, close, outcomes, pool, read_lines};
+use crate::support::{build, close, outcomes, pair, pool, read_lines};
 
 struct Set {
     name: String,
@@ -129,5 +129,24 @@ fn sentence_rules_reproduce_nltk_and_azure_on_97_percent_of_ascii_rows() {
     for (name, key) in [("gleu", "gleu"), ("meteor", "meteor"), ("bleu_score", "azure_bleu")] {
         let (wrong, compared) = differences(&sets, name, key, is_ascii);
         assert!(wrong.len() * 100 <= compared * 3, "{name}: {} of {compared} differ", wrong.len());
+    }
+}
+
+#[test]
+fn chinese_translations_score_far_above_unrelated_ones_by_default() {
+    for set in sets().iter().filter(|set| set.name.contains("-zh-")) {
+        let text = |index: usize, role| set.rows[index % set.rows.len()][role].as_str().unwrap();
+        for name in ["bleu", "chrf", "rouge2", "rougeL", "f1_score", "gleu", "meteor"] {
+            let metric = build(name);
+            let mean = |offset| {
+                let rows: Vec<_> = (0..100)
+                    .map(|i| pair(text(i, "response"), text(i + offset, "ground_truth")))
+                    .collect();
+                let sum: f64 =
+                    outcomes(&*metric, &rows).iter().map(|own| own.number().unwrap()).sum();
+                sum / rows.len() as f64 / metric.description().scale.unwrap().1
+            };
+            assert!(mean(0) > 0.3 && mean(150) < 0.1, "{name}: {} and {}", mean(0), mean(150));
+        }
     }
 }
