@@ -237,6 +237,10 @@ impl Client {
         Ok(())
     }
 
+    pub async fn set_tags(&self, run_id: &str, tags: Vec<Pair>) -> Result<()> {
+        self.log(run_id, &Data { tags, ..Default::default() }, 0, 0).await
+    }
+
     /// The runs with a tag's value. Filters cannot escape quotes, so the value must hold none.
     /// Some servers ignore filters: check each result.
     pub fn search(&self, experiment_ids: &[String], tag: &str, value: &str) -> Search<'_> {

@@ -13,6 +13,7 @@ use crate::artifacts::Artifacts;
 use crate::names::{Limits, shortened};
 use crate::record::tag;
 use crate::server::Kind;
+use crate::state::{self, Held, Sent};
 use crate::{Error, Result, Tracker, stable_id};
 
 /// A run as the server lists it.
@@ -175,7 +176,7 @@ impl Tracker {
         let draft = tempfile::tempdir_in(&fetched).map_err(StoreError::writing(&fetched))?;
         artifacts.download(SUMMARY, &draft.path().join(SUMMARY)).await?;
         let summary = Run::open(draft.path())?.summary;
-        let revision = crate::state::revision(&summary);
+        let revision = state::revision(&summary);
         let folder = fetched.join(stable_id(&[self.uri(), &remote.info.run_id, &revision]));
         if !folder.exists() {
             let others = OUTPUT_FILES.into_iter().filter(|name| *name != SUMMARY);
@@ -188,7 +189,14 @@ impl Tracker {
                 return Err(StoreError::writing(&folder)(cause).into());
             }
         }
-        Ok(Run { folder, summary })
+        let run = Run { folder, summary };
+        run.set_pinned(remote.tag(tag::PINNED) == Some("true"))?;
+        // So that pinning this copy sends the pin alone.
+        let mut held = Held::take(&run.folder, self).await?;
+        held.state.run_id = Some(remote.info.run_id.clone());
+        held.state.sent = Sent::everything(&run);
+        held.save()?;
+        Ok(run)
     }
 
     fn listed(&self, run: &RemoteRun) -> ServerRun {

@@ -115,10 +115,9 @@ impl<'a> Place<'a> {
         if let Some(host) = vacant {
             tags.retain(|own| host.tag(&own.key).is_none());
             let tags = fit_pairs(&tags, limits.key_length, limits.tag_length, limits.tags).0;
-            let data = crate::api::Data { tags, ..Default::default() };
-            self.client.log(&host.info.run_id, &data, 0, 0).await?;
+            self.client.set_tags(&host.info.run_id, tags.clone()).await?;
             let mut host = host.clone();
-            host.data.tags.extend(data.tags);
+            host.data.tags.extend(tags);
             return Ok(host);
         }
         tags.extend(above.map(|above| Pair::new(tag::PARENT, &above.info.run_id)));

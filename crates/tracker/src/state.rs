@@ -9,7 +9,9 @@ use evalpipe_store::{
     Error as StoreError, OUTPUT_FILES, Run, SOURCES, Status, Summary, write_atomically,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
+use crate::table::TABLE;
 use crate::{Result, Settings, Tracker, names, stable_id};
 
 const STATE: &str = "tracking.json";
@@ -79,6 +81,15 @@ impl State {
     }
 }
 
+impl Sent {
+    pub fn everything(run: &Run) -> Sent {
+        let stored = files(run).into_iter().map(|file| (file.name, file.size));
+        let made = [TABLE, names::WHOLE_VALUES].map(|name| (name.to_owned(), 0));
+        let (revision, rows) = (revision(&run.summary), run.summary.rows);
+        Sent { revision, files: stored.chain(made).collect(), traces: rows, spans: rows }
+    }
+}
+
 impl Held {
     /// Waits for any other process that is sending this run.
     pub async fn take(folder: &Path, tracker: &Tracker) -> Result<Held> {
@@ -132,11 +143,7 @@ pub(crate) fn revision(summary: &Summary) -> String {
 /// Changes whenever anything does that the server should have.
 pub(crate) fn stamp(run: &Run) -> String {
     let sizes: Vec<_> = files(run).into_iter().map(|file| (file.name, file.size)).collect();
-    stable_id(&[&revision(&run.summary), &json_text(&(run.is_pinned(), sizes))])
-}
-
-fn json_text(value: &impl Serialize) -> String {
-    serde_json::to_string(value).unwrap_or_default()
+    stable_id(&[&revision(&run.summary), &json!([run.is_pinned(), sizes]).to_string()])
 }
 
 pub(crate) struct StoredFile {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
 
-use crate::api::{Data, Pair, RemoteRun};
+use crate::api::{Pair, RemoteRun};
 use crate::artifacts::{Artifacts, Content};
 use crate::names::{Limits, WHOLE_VALUES};
 use crate::place::Place;
@@ -99,7 +99,7 @@ impl Tracker {
             held.state.sent = Sent { revision, ..Default::default() };
             if remote.tag(tag::COMPLETE) == Some("true") {
                 let tags = vec![Pair::new(tag::COMPLETE, "false")];
-                self.client.log(&run_id, &Data { tags, ..Default::default() }, 0, 0).await?;
+                self.client.set_tags(&run_id, tags).await?;
                 remote.data.tags.retain(|held| held.key != tag::COMPLETE);
             }
         }
@@ -117,6 +117,9 @@ impl Tracker {
         }
         if contents.is_ok() && run.has_results() && remote.tag(tag::COMPLETE) != Some("true") {
             missing.tags.push(Pair::new(tag::COMPLETE, "true"));
+        }
+        if contents.is_ok() && missing.tags.contains(&Pair::new(tag::PINNED, "true")) {
+            self.unpin_rivals(&remote).await?;
         }
         // The scores are worth showing even if, say, the artifact store refuses the files.
         let end = end_time(&run.summary);
@@ -217,6 +220,19 @@ impl Tracker {
         Ok(())
     }
 
+    /// An experiment and variant have one pinned run, whichever machine pinned the last.
+    async fn unpin_rivals(&self, remote: &RemoteRun) -> Result<()> {
+        let pinned =
+            self.client.runs_tagged(&remote.info.experiment_id, tag::PINNED, "true").await?;
+        let is_rival = |other: &&RemoteRun| {
+            [tag::EXPERIMENT, tag::VARIANT].iter().all(|key| other.tag(key) == remote.tag(key))
+        };
+        for rival in pinned.iter().filter(is_rival) {
+            self.client.set_tags(&rival.info.run_id, vec![Pair::new(tag::PINNED, "false")]).await?;
+        }
+        Ok(())
+    }
+
     async fn update_parent(
         &self,
         parent: &mut RemoteRun,
@@ -227,7 +243,7 @@ impl Tracker {
         let mut tags =
             fit_pairs(&user_tags(held), limits.key_length, limits.tag_length, limits.tags / 2).0;
         tags.retain(|own| parent.tag(&own.key) != Some(&own.value));
-        self.client.log(&parent.info.run_id, &Data { tags, ..Default::default() }, 0, 0).await?;
+        self.client.set_tags(&parent.info.run_id, tags).await?;
         if held.state.host_run_id.as_ref() == Some(&parent.info.run_id) {
             return Ok(());
         }
