@@ -99,6 +99,9 @@ impl Config {
         if !config.width.is_multiple_of(config.heads) {
             return Err("in config.json, the attention heads do not divide the hidden size".into());
         }
+        if !config.width.is_multiple_of(2) || !config.inner_width.is_multiple_of(2) {
+            return Err("its layers have an odd size. Choose another model".into());
+        }
         Ok(config)
     }
 

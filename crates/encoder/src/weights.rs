@@ -84,6 +84,17 @@ impl Weights {
         Ok(values)
     }
 
+    /// A layer's weight, with a row per output, and its bias.
+    pub fn dense(
+        &self,
+        name: &str,
+        inputs: usize,
+        outputs: usize,
+    ) -> Result<(Vec<f32>, Vec<f32>), String> {
+        let weight = self.tensor(&format!("{name}.weight"), outputs, Some(inputs))?;
+        Ok((weight, self.tensor(&format!("{name}.bias"), outputs, None)?))
+    }
+
     pub fn append_rows(
         &self,
         table: &Table,

@@ -1,6 +1,6 @@
 """Writes data/references.json: what the reference packages give on texts written for this project.
 
-Run it in the environment that benchmarks/encoders-requirements.txt describes.
+Run it in the environment that benchmarks/encoders.requirements.txt describes.
 """
 
 import json
@@ -60,8 +60,12 @@ def bertscore(name, layer, pairs, idf=False):
     references = [[TEXTS[key] for key in keys] for _, keys in pairs]
     known = [text for texts in references for text in texts] if idf else None
     scorer = BERTScorer(model_type=name, num_layers=layer, idf=idf, idf_sents=known, batch_size=1, nthreads=0)
-    for measure, scores in zip(["precision", "recall", "f1"], scorer.score(responses, references, batch_size=1)):
-        yield case("bertscore", {"model": name, "measure": measure, "idf": idf}, compared(pairs), scores.tolist())
+    for measure, scores in zip(
+        ["precision", "recall", "f1"], scorer.score(responses, references, batch_size=1)
+    ):
+        yield case(
+            "bertscore", {"model": name, "measure": measure, "idf": idf}, compared(pairs), scores.tolist()
+        )
 
 
 def probabilities(name, label, inputs):
@@ -91,7 +95,11 @@ def main():
         *bertscore("distilbert/distilbert-base-uncased", 5, several, idf=True),
         *bertscore("FacebookAI/roberta-base", 10, single),
         *bertscore("FacebookAI/xlm-roberta-base", 9, single),
-        classifier("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "POSITIVE", ["praise", "rain", "markup"]),
+        classifier(
+            "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+            "POSITIVE",
+            ["praise", "rain", "markup"],
+        ),
         classifier("unitary/toxic-bert", "insult", ["insult", "praise", "german"]),
         classifier("cross-encoder/nli-deberta-v3-xsmall", "neutral", ["nearly full", "markup", "german"]),
         entailment("MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"),

@@ -1,13 +1,13 @@
 //! The classification head, which turns a text's first token into one number per label.
 
-use super::kernels::{Linear, activate};
+use super::kernels::{activate, add, matrix, multiply};
 use crate::config::{Activation, Config, Family};
 use crate::weights::Weights;
 
 pub(super) struct Head {
-    dense: Linear,
+    dense: Dense,
     activation: Activation,
-    output: Linear,
+    output: Dense,
 }
 
 impl Head {
@@ -25,21 +25,43 @@ impl Head {
         }
         let labels = weights.table(&bias, None)?.rows.max(1);
         Ok(Some(Head {
-            dense: Linear::load(weights, dense, config.width, config.width)?,
+            dense: Dense::load(weights, dense, config.width, config.width)?,
             activation,
-            output: Linear::load(weights, output, config.width, labels)?,
+            output: Dense::load(weights, output, config.width, labels)?,
         }))
     }
 
     pub fn labels(&self) -> usize {
-        self.output.outputs()
+        self.output.bias.len()
     }
 
-    pub fn logits(&self, first_tokens: &[f32]) -> Vec<f32> {
-        let (mut hidden, mut logits) = (Vec::new(), Vec::new());
-        self.dense.apply(first_tokens, &mut hidden);
+    pub fn logits(&self, first_token: &[f32]) -> Vec<f32> {
+        let mut hidden = self.dense.apply(first_token);
         activate(self.activation, &mut hidden);
-        self.output.apply(&hidden, &mut logits);
-        logits
+        self.output.apply(&hidden)
+    }
+}
+
+/// A layer for one vector, of any size.
+struct Dense {
+    weight: Vec<f32>,
+    bias: Vec<f32>,
+}
+
+impl Dense {
+    fn load(weights: &Weights, name: &str, inputs: usize, outputs: usize) -> Result<Dense, String> {
+        let (weight, bias) = weights.dense(name, inputs, outputs)?;
+        Ok(Dense { weight, bias })
+    }
+
+    fn apply(&self, input: &[f32]) -> Vec<f32> {
+        let (width, mut out) = (input.len(), Vec::new());
+        multiply(
+            matrix(&self.weight, self.bias.len(), width, width),
+            matrix(input, width, 1, 1),
+            &mut out,
+        );
+        add(&mut out, &self.bias);
+        out
     }
 }

@@ -1,17 +1,16 @@
 //! The arithmetic of a transformer, on kernels that pick their vector instructions at run time.
 //!
-//! Matrices are row-major slices with one row per token. No row's result depends on the other
-//! rows, which is why a text scores the same in any batch.
+//! Matrices are row-major slices with one row per token.
 
-use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix};
-use rten_simd::{SimdOp, SimdUnaryOp};
+use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions};
+use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 use rten_tensor::Matrix;
 use rten_vecmath::{ApproxGelu, Gelu, Normalize, NormalizeOptions, Sum, SumSquareSub, Tanh};
 
 use crate::config::Activation;
 use crate::weights::Weights;
 
-const SHAPES_AGREE: &str = "shapes were checked when the model was loaded";
+pub(super) const SHAPES_AGREE: &str = "shapes were checked when the model was loaded";
 
 /// A view of `rows` rows of `columns` numbers, whose starts lie `stride` apart.
 pub(crate) fn matrix(data: &[f32], rows: usize, columns: usize, stride: usize) -> Matrix<'_> {
@@ -25,6 +24,22 @@ pub(crate) fn multiply(a: Matrix, b: Matrix, out: &mut Vec<f32>) {
     GemmExecutor::<f32>::new().gemm(out, a, b, GemmOptions::default()).expect(SHAPES_AGREE);
 }
 
+/// Runs `work` with the widest vector instructions that the processor has. They reach only the code
+/// that is inlined into it.
+#[inline(always)]
+pub(super) fn vectorized(work: impl FnOnce()) {
+    struct Work<F>(F);
+    impl<F: FnOnce()> SimdOp for Work<F> {
+        type Output = ();
+
+        #[inline(always)]
+        fn eval<I: Isa>(self, _: I) {
+            self.0()
+        }
+    }
+    Work(work).dispatch()
+}
+
 pub(crate) fn add(values: &mut [f32], others: &[f32]) {
     values.iter_mut().zip(others).for_each(|(value, other)| *value += other);
 }
@@ -35,50 +50,6 @@ pub(crate) fn activate(activation: Activation, values: &mut [f32]) {
         Activation::ApproximateGelu => ApproxGelu {}.map_mut(values),
         Activation::Tanh => Tanh {}.map_mut(values),
         Activation::Relu => values.iter_mut().for_each(|value| *value = value.max(0.0)),
-    }
-}
-
-pub(crate) struct Linear {
-    weight: PackedBMatrix<f32>,
-    bias: Vec<f32>,
-    inputs: usize,
-}
-
-impl Linear {
-    pub fn load(
-        weights: &Weights,
-        name: &str,
-        inputs: usize,
-        outputs: usize,
-    ) -> Result<Linear, String> {
-        let weight = weights.tensor(&format!("{name}.weight"), outputs, Some(inputs))?;
-        let bias = weights.tensor(&format!("{name}.bias"), outputs, None)?;
-        let weight = GemmExecutor::<f32>::new()
-            .prepack_b(matrix(&weight, outputs, inputs, inputs).transposed());
-        Ok(Linear { weight, bias, inputs })
-    }
-
-    pub fn outputs(&self) -> usize {
-        self.bias.len()
-    }
-
-    pub fn apply(&self, input: &[f32], out: &mut Vec<f32>) {
-        out.resize(input.len() / self.inputs * self.outputs(), 0.0);
-        self.accumulate(input, out, 0.0);
-    }
-
-    /// Adds the result to what `out` holds, as a residual connection does.
-    pub fn add_to(&self, input: &[f32], out: &mut [f32]) {
-        self.accumulate(input, out, 1.0);
-    }
-
-    fn accumulate(&self, input: &[f32], out: &mut [f32], beta: f32) {
-        let input = matrix(input, input.len() / self.inputs, self.inputs, self.inputs);
-        let options = GemmOptions { beta, ..Default::default() };
-        GemmExecutor::<f32>::new()
-            .gemm(out, GemmInputA::Unpacked(input), GemmInputB::Packed(&self.weight), options)
-            .expect(SHAPES_AGREE);
-        out.chunks_exact_mut(self.outputs()).for_each(|row| add(row, &self.bias));
     }
 }
 

@@ -3,7 +3,8 @@
 use rten_simd::SimdOp;
 use rten_vecmath::Softmax;
 
-use super::kernels::{LayerNorm, Linear, activate, matrix, multiply};
+use super::kernels::{LayerNorm, activate, matrix, multiply};
+use super::linear::Linear;
 use super::relative::{self, Distances, Relative};
 use crate::config::{Config, Family};
 use crate::weights::Weights;
@@ -67,7 +68,7 @@ impl Layer {
     }
 
     /// Advances `states`, the packed tokens of texts with the given `lengths`. With `first_only`,
-    /// just each text's first token is computed and kept.
+    /// just each text's first pair of rows is computed and kept.
     pub fn apply(
         &self,
         config: &Config,
@@ -79,7 +80,7 @@ impl Layer {
         self.key.apply(states, &mut scratch.keys);
         self.value.apply(states, &mut scratch.values);
         if first_only {
-            keep_first_tokens(states, lengths, config.width);
+            keep_first_pairs(states, lengths, config.width);
         }
         self.query.apply(states, &mut scratch.queries);
         self.attend(config, lengths, first_only, scratch);
@@ -100,7 +101,7 @@ impl Layer {
         attended.resize(queries.len(), 0.0);
         let (mut query_start, mut key_start) = (0, 0);
         for &length in lengths {
-            let rows = if first_only { 1 } else { length };
+            let rows = rows(length, first_only);
             for offset in (0..width).step_by(depth) {
                 let queries = matrix(&queries[query_start + offset..], rows, depth, width);
                 let keys = matrix(&keys[key_start + offset..], length, depth, width);
@@ -120,16 +121,22 @@ impl Layer {
                 }
             }
             query_start += rows * width;
-            key_start += length * width;
+            key_start += self::rows(length, false) * width;
         }
     }
 }
 
-fn keep_first_tokens(states: &mut Vec<f32>, lengths: &[usize], width: usize) {
+/// The rows that a text takes. [`Linear`] needs pairs, so an odd text gets a spare row, to which no
+/// token attends.
+pub(super) fn rows(length: usize, first_only: bool) -> usize {
+    if first_only { 2 } else { length.next_multiple_of(2) }
+}
+
+fn keep_first_pairs(states: &mut Vec<f32>, lengths: &[usize], width: usize) {
     let mut start = 0;
     for (index, length) in lengths.iter().enumerate() {
-        states.copy_within(start..start + width, index * width);
-        start += length * width;
+        states.copy_within(start..start + 2 * width, index * 2 * width);
+        start += rows(*length, false) * width;
     }
-    states.truncate(lengths.len() * width);
+    states.truncate(lengths.len() * 2 * width);
 }

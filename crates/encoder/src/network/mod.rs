@@ -4,6 +4,7 @@ mod embeddings;
 mod head;
 mod kernels;
 mod layer;
+mod linear;
 mod relative;
 
 use std::sync::{Arc, OnceLock};
@@ -92,9 +93,10 @@ impl Network {
     ) -> Result<Vec<Arc<[f32]>>, String> {
         let config = &self.config;
         let lengths: Vec<usize> = batch.iter().map(|sequence| sequence.len()).collect();
-        let mut states = Vec::with_capacity(lengths.iter().sum::<usize>() * config.width);
+        let mut states = Vec::new();
         for sequence in batch {
             self.embeddings.append(&self.weights, config, sequence, &mut states)?;
+            states.resize(states.len().next_multiple_of(2 * config.width), 0.0);
         }
         let depth = self.depth(output);
         let first_only = matches!(output, Output::Logits | Output::Pooled(Pool::First));
@@ -104,10 +106,10 @@ impl Network {
         }
         let mut rest = states.as_mut_slice();
         let finish = |length: &usize| {
-            let size = if first_only { 1 } else { *length } * config.width;
+            let size = layer::rows(*length, first_only) * config.width;
             let (tokens, others) = std::mem::take(&mut rest).split_at_mut(size);
             rest = others;
-            self.finish(tokens, output)
+            self.finish(&mut tokens[..if first_only { 1 } else { *length } * config.width], output)
         };
         lengths.iter().map(finish).collect()
     }

@@ -2,7 +2,8 @@
 
 use rten_tensor::{Matrix, MatrixLayout};
 
-use super::kernels::{LayerNorm, Linear, matrix, multiply};
+use super::kernels::{LayerNorm, matrix, multiply};
+use super::linear::Linear;
 use crate::config::Config;
 use crate::weights::Weights;
 
@@ -47,7 +48,7 @@ impl Distances {
             let column = |index| rows.iter().skip(index).step_by(config.width).copied();
             (0..config.width).flat_map(column).collect()
         };
-        let reach = config.positions as isize - 1;
+        let reach = config.positions as isize;
         let column = |distance| {
             let bucket = bucket(distance, config.buckets, config.farthest);
             bucket.saturating_add(config.buckets as isize).clamp(0, columns as isize - 1) as usize

@@ -126,6 +126,17 @@ async fn a_model_is_downloaded_once_into_the_usual_layout() {
 }
 
 #[tokio::test]
+async fn two_runs_at_once_share_one_download() {
+    let mock = Arc::new(Mock::start(Faults::default()).await);
+    let runs =
+        [mock.clone(), mock.clone()].map(|mock| tokio::spawn(async move { mock.load(&[]).await }));
+    for run in runs {
+        run.await.unwrap().unwrap();
+    }
+    assert_eq!(mock.ranges(), ["all"]);
+}
+
+#[tokio::test]
 async fn a_cache_without_marks_for_absent_files_loads_while_the_hub_is_away() {
     let mock = Mock::start(Faults::default()).await;
     mock.load(&[]).await.unwrap();
