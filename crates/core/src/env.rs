@@ -43,10 +43,15 @@ impl Env {
 
     /// Treats a variable as a secret whatever its name, as `api_key_env` asks.
     pub fn mark_secret(&mut self, name: &str) {
-        if let Some(value) =
-            self.get(name).map(str::trim).filter(|value| value.len() >= SHORTEST_SECRET)
-        {
-            self.secrets.push(value.to_owned());
+        if let Some(value) = self.get(name).map(str::to_owned) {
+            self.add_secret(&value);
+        }
+    }
+
+    /// Adds a secret that is in no variable, such as one typed into a file.
+    pub fn add_secret(&mut self, value: &str) {
+        if value.trim().len() >= SHORTEST_SECRET {
+            self.secrets.push(value.trim().to_owned());
             self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         }
     }

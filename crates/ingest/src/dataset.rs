@@ -26,6 +26,7 @@ pub struct Dataset {
     columns: Columns,
     digest: String,
     empty_is_text: Vec<String>,
+    hidden: Vec<String>,
 }
 
 struct Part {
@@ -81,7 +82,7 @@ impl Dataset {
             return Err(DataError::in_file(&names.join(", "), "has no rows of data").into());
         }
         let digest = hasher.finalize().to_hex()[..32].to_owned();
-        Ok(Dataset { spool, parts, columns, digest, empty_is_text: Vec::new() })
+        Ok(Dataset { spool, parts, columns, digest, empty_is_text: Vec::new(), hidden: Vec::new() })
     }
 
     pub fn columns(&self) -> &Columns {
@@ -111,6 +112,7 @@ impl Dataset {
     pub fn batch(&self, part: usize) -> Result<Batch, Error> {
         let part = &self.parts[part];
         let mut batch = self.spool.get(part.stored_at)?;
+        batch.columns.retain(|column| !self.hidden.contains(&column.name));
         if batch.tabular {
             for column in batch.columns.iter_mut().filter(|c| self.empty_is_text.contains(&c.name))
             {
@@ -124,6 +126,13 @@ impl Dataset {
     /// Reads a spreadsheet's empty cells in this column as empty text, as suits a response.
     pub fn keep_empty_cells(&mut self, column: &str) {
         self.empty_is_text.push(column.to_owned());
+    }
+
+    /// Hides every other column.
+    pub fn keep_columns(&mut self, names: &[String]) {
+        let others: Vec<_> = self.columns.names().filter(|own| names.iter().all(|name| name != own)).map(str::to_owned).collect();
+        others.iter().for_each(|name| self.columns.remove(name));
+        self.hidden.extend(others);
     }
 
     /// Keeps the rows whose entry is true, and numbers them afresh.

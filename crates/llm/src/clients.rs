@@ -156,6 +156,11 @@ impl Clients {
         Ok(name.to_owned())
     }
 
+    /// Ends every call that has not been sent. Those that have are left to come back.
+    pub fn stop(&self, halt: Halt) {
+        lock(&self.registry).endpoints.values().for_each(|endpoint| drop(endpoint.halt(halt.clone())));
+    }
+
     /// The totals so far, with those of earlier attempts.
     pub fn usage(&self) -> Usage {
         self.shared.ledger.totals()

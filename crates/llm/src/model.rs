@@ -73,9 +73,9 @@ impl Model {
         self.0.settings.provider
     }
 
-    /// Whether the model's own `parameters` give this one a value.
-    pub fn sets_parameter(&self, name: &str) -> bool {
-        self.0.settings.parameters.contains_key(name)
+    /// What every request carries unless its prompt says otherwise.
+    pub fn parameters(&self) -> &serde_json::Map<String, serde_json::Value> {
+        &self.0.settings.parameters
     }
 
     pub fn concurrency(&self) -> usize {

@@ -84,7 +84,7 @@ pub enum Timeout {
 }
 
 impl Timeout {
-    pub(crate) fn duration(&self) -> Result<Duration, OptionError> {
+    pub fn duration(&self) -> Result<Duration, OptionError> {
         let duration = match self {
             Timeout::Seconds(seconds) => Duration::try_from_secs_f64(*seconds).ok(),
             Timeout::Text(text) => parse_duration(text),

@@ -66,6 +66,11 @@ impl Journal {
         self.0.check()
     }
 
+    pub fn is_empty(&self) -> Result<bool> {
+        let found = self.0.reader().query_row("SELECT NOT EXISTS (SELECT 1 FROM entries)", [], |found| found.get(0));
+        found.map_err(Error::reading(self.0.path()))
+    }
+
     /// Calls `each` with the row, step and result of these rows' entries, a row's oldest first.
     pub fn results(
         &self,

@@ -97,6 +97,7 @@ pub struct MetricSummary {
 /// One score over some rows. Intervals are 95%.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Figures {
+    /// For a metric that exists only over many rows, such as precision, this is its corpus score.
     pub mean: Option<f64>,
     pub ci: Option<[f64; 2]>,
     pub n: usize,
@@ -197,16 +198,6 @@ impl Summary {
     pub fn is_on_branch(&self, branch: Option<&str>) -> bool {
         let on = |git: &Git| git.branch.as_deref() == Some(branch.unwrap_or(&git.default_branch));
         self.origin.git.as_ref().is_none_or(on)
-    }
-}
-
-impl MetricSummary {
-    /// The figure that stands for the metric, with its interval: the mean, unless the corpus score leads.
-    pub fn headline(&self, figures: &Figures) -> (Option<f64>, Option<[f64; 2]>) {
-        match &self.description.pooling {
-            Some(pooling) if pooling.leads => (figures.corpus, figures.corpus_ci),
-            _ => (figures.mean, figures.ci),
-        }
     }
 }
 

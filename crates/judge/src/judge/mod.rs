@@ -189,7 +189,7 @@ impl Judge {
         }
         if let Some(temperature) = self.spec.options.temperature {
             request.parameters.insert("temperature".into(), temperature.into());
-        } else if !model.sets_parameter("temperature") {
+        } else if !model.parameters().contains_key("temperature") {
             // Samples at 0 would all be the same.
             let is_sampled = self.spec.samples() > 1 || self.spec.judging.method == Method::GEval;
             request.parameters.entry("temperature").or_insert(u8::from(is_sampled).into());

@@ -1,0 +1,144 @@
+//! One file per command, each with its arguments.
+
+mod compare;
+mod init;
+mod metrics;
+mod prompt;
+mod run;
+mod runs;
+mod show;
+mod tracking;
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use evalpipe_pipeline::{Ending, Project, Result, Watch};
+use tracing::level_filters::LevelFilter;
+
+use crate::terminal::{print, print_json};
+
+/// Tells you whether a change to a prompt or model made your LLM application better or worse.
+#[derive(Parser)]
+#[command(name = "evalpipe", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print no progress, and nothing that your own code prints
+    #[arg(short, long, global = true, help_heading = "Logging")]
+    quiet: bool,
+    /// Also log each retry
+    #[arg(short, long, global = true, conflicts_with = "quiet", help_heading = "Logging")]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Score a pipeline or a data file; store, compare, gate and track the run
+    Run(Box<run::Run>),
+    /// Write a starter project that runs with no key
+    Init(init::Init),
+    /// List the built-in metrics, or describe one
+    Metrics(metrics::Metrics),
+    /// List stored runs, with each metric's trend
+    Runs(runs::Runs),
+    /// Show one run and its worst rows
+    Show(show::Show),
+    /// Compare two runs row by row
+    Compare(compare::Compare),
+    /// Run one prompt file
+    Prompt(prompt::Prompt),
+    /// Send the tracking server whatever it still lacks
+    Sync(tracking::Sync),
+    /// Make a run the `pinned` baseline of its experiment
+    Pin(tracking::Pin),
+    /// Add a prompt file to the tracking server's registry, as a new version
+    Register(tracking::Register),
+    /// Print the JSON Schema of pipeline files
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Cli {
+    pub fn verbosity(&self) -> LevelFilter {
+        match (self.quiet, self.verbose) {
+            (true, _) => LevelFilter::WARN,
+            (_, true) => LevelFilter::DEBUG,
+            _ => LevelFilter::INFO,
+        }
+    }
+}
+
+impl Command {
+    pub async fn run(self, watch: &Watch) -> Result<Ending> {
+        let done = |()| Ending::Success;
+        match self {
+            Command::Run(command) => command.run(watch).await,
+            Command::Init(command) => command.run().map(done),
+            Command::Metrics(command) => command.run().map(done),
+            Command::Runs(command) => watch.unless_stopped(command.run()).await?.map(done),
+            Command::Show(command) => watch.unless_stopped(command.run()).await?.map(done),
+            Command::Compare(command) => watch.unless_stopped(command.run()).await?.map(done),
+            Command::Prompt(command) => watch.unless_stopped(command.run()).await?.map(done),
+            Command::Sync(command) => watch.unless_stopped(command.run()).await?,
+            Command::Pin(command) => watch.unless_stopped(command.run()).await?,
+            Command::Register(command) => watch.unless_stopped(command.run()).await?.map(done),
+            Command::Schema => print_json(&evalpipe_pipeline::config::json_schema()).map(done),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "evalpipe", &mut script);
+                print(&String::from_utf8_lossy(&script)).map(done)
+            }
+        }
+    }
+}
+
+/// For commands that take no pipeline file.
+#[derive(Args)]
+struct Server {
+    /// The MLflow server [default: MLFLOW_TRACKING_URI]
+    #[arg(long, value_name = "URI")]
+    tracking_uri: Option<String>,
+}
+
+impl Server {
+    fn project(&self) -> Result<Project> {
+        Project::here(self.tracking_uri.as_deref())
+    }
+}
+
+/// The forms that a run's or a comparison's results can take.
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+struct Formats {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Write Markdown for a pull request, to FILE or else in place of the tables
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    markdown: Option<PathBuf>,
+    /// Write JUnit XML, to FILE or else in place of the tables
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    junit: Option<PathBuf>,
+}
+
+impl Formats {
+    /// `json` is what `--json` prints. The other forms are made from `report`.
+    fn emit(&self, report: &evalpipe_pipeline::Report, json: &impl serde::Serialize) -> Result<()> {
+        use crate::render::{junit, markdown, report as tables};
+        let mut has_printed = self.json;
+        if self.json {
+            print_json(json)?;
+        }
+        for (file, render) in [(&self.markdown, markdown as fn(&_) -> String), (&self.junit, junit)] {
+            match file.as_deref() {
+                Some(file) if file != Path::new("-") => {
+                    std::fs::write(file, render(report)).map_err(evalpipe_store::Error::writing(file))?;
+                }
+                Some(_) if !std::mem::replace(&mut has_printed, true) => print(&render(report))?,
+                _ => {}
+            }
+        }
+        if has_printed { Ok(()) } else { print(&tables(report)) }
+    }
+}

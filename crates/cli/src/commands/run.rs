@@ -1,0 +1,146 @@
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use evalpipe_pipeline::{Ending, Error, Pipeline, Report, Result, RunOptions, Watch};
+use evalpipe_store::{GateOutcome, Shard};
+use serde_json::json;
+
+use super::Formats;
+use crate::render::{self, BAD, WARY};
+use crate::terminal::{note, print, print_json, resume_command};
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    /// Read these rows in place of the pipeline's: a file, a glob, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    data: Option<String>,
+    /// Write eval_results.jsonl, results.parquet and summary.json here
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Use only the first N rows
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: Option<u32>,
+    /// Run only this variant; may be repeated
+    #[arg(long = "variant", value_name = "NAME")]
+    variants: Vec<String>,
+    /// Compare with this run; `none` compares with no stored run
+    #[arg(long, value_name = "RUN")]
+    baseline: Option<String>,
+    /// Score a stored run's responses again
+    #[arg(long, value_name = "RUN", conflicts_with = "data")]
+    responses: Option<String>,
+    /// Continue the latest unfinished run, or this one
+    #[arg(long, value_name = "RUN", num_args = 0..=1)]
+    resume: Option<Option<String>>,
+    /// Ask judges afresh
+    #[arg(long)]
+    no_cache: bool,
+    /// End a clearly worse candidate early
+    #[arg(long, conflicts_with = "shard")]
+    early_stop: bool,
+    /// Use the stricter gates of an unattended run, and confirm a failure with a rerun
+    #[arg(long)]
+    scheduled: bool,
+    /// Take part I of N, from 1
+    #[arg(long, value_name = "I/N", value_parser = shard)]
+    shard: Option<Shard>,
+    /// Check everything, show the calls that would be made, and make none
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    formats: Formats,
+}
+
+/// A pipeline file, or a data file with `-m`.
+#[derive(Args)]
+pub(super) struct PipelineArgs {
+    /// A pipeline TOML, or a data file to score with -m
+    #[arg(value_name = "PIPELINE|DATA", default_value = "pipeline.toml")]
+    target: String,
+    /// A built-in metric, a prompt file or file.py:function; NAME=... names its column
+    #[arg(short, long = "metric", value_name = "[NAME=]METRIC")]
+    metrics: Vec<String>,
+    /// Override a key of the pipeline, as in --set data.sample=100
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+}
+
+impl PipelineArgs {
+    pub fn load(&self) -> Result<Pipeline> {
+        let mut settings = Vec::new();
+        for metric in &self.metrics {
+            let (key, setting) = metric_setting(metric);
+            if settings.iter().any(|(own, _)| *own == key) {
+                return Err(Error::Input(format!("two metrics would write the column `{key}`. Name one, as in `-m other={key}`")));
+            }
+            settings.push((key, setting));
+        }
+        let settings: Vec<_> = settings.into_iter().map(|(_, setting)| setting).chain(self.settings.iter().cloned()).collect();
+        if self.target.to_lowercase().ends_with(".toml") {
+            return Pipeline::load(Path::new(&self.target), &settings);
+        }
+        if !settings.iter().any(|setting| setting.starts_with("metrics")) {
+            let example = format!("evalpipe run {} -m f1_score", self.target);
+            return Err(Error::Input(format!("name the metrics for a data file, as in `{example}`. `evalpipe metrics` lists them")));
+        }
+        Pipeline::from_value(json!({"data": {"path": self.target.replace("${", "$${")}}), Path::new(""), &settings)
+    }
+}
+
+/// The column of `-m [NAME=]METRIC`, and the `--set` that means the same.
+fn metric_setting(argument: &str) -> (String, String) {
+    let (name, metric) = argument.split_once('=').map_or((None, argument), |(name, metric)| (Some(name), metric));
+    let file = Path::new(metric);
+    let (kind, own_name) = match metric.rsplit_once(':') {
+        Some((source, function)) if source.ends_with(".py") => ("python", function),
+        _ if file.extension().is_some() => ("prompt", file.file_stem().and_then(|stem| stem.to_str()).unwrap_or(metric)),
+        _ => ("type", metric),
+    };
+    let key = name.unwrap_or(own_name);
+    (key.to_owned(), format!("metrics.{}={{ {kind} = {} }}", json!(key), json!(metric)))
+}
+
+fn shard(text: &str) -> Result<Shard, &'static str> {
+    let numbers = text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+    let shard = numbers.map(|(index, count)| Shard { index, count }).filter(|shard| (1..=shard.count).contains(&shard.index));
+    shard.ok_or("expected I/N with I from 1 to N, such as 1/4")
+}
+
+impl Run {
+    pub async fn run(self, watch: &Watch) -> Result<Ending> {
+        let Run { pipeline, data, out, limit, variants, baseline, responses, resume, no_cache, early_stop, scheduled, shard, .. } = self;
+        let limit = limit.map(|limit| limit as usize);
+        let options = RunOptions { data, out, limit, variants, baseline, responses, resume, no_cache, early_stop, scheduled, shard };
+        let pipeline = pipeline.load()?;
+        if self.dry_run {
+            let forecast = evalpipe_pipeline::dry_run(pipeline, &options, watch).await?;
+            watch.done();
+            let printed = if self.formats.json { print_json(&forecast) } else { print(&render::forecast(&forecast)) };
+            return printed.map(|()| Ending::Success);
+        }
+        let report = evalpipe_pipeline::run(pipeline, &options, watch).await?;
+        watch.done();
+        self.formats.emit(&report, &report)?;
+        Ok(conclude(&report))
+    }
+}
+
+/// Says on standard error why the exit code is not 0.
+pub(super) fn conclude(report: &Report) -> Ending {
+    for gate in report.gates.iter().filter(|gate| gate.outcome != GateOutcome::Passed) {
+        let style = if gate.outcome == GateOutcome::Failed { BAD } else { WARY };
+        note(&format!("{style}gate {}{style:#}: {} ({})", gate.outcome, gate.metric, gate.rule));
+    }
+    let mut problems: Vec<_> = report.runs.iter().flat_map(|run| &run.problems).collect();
+    problems.dedup();
+    problems.iter().for_each(|problem| note(&format!("{WARY}incomplete{WARY:#}: {problem}")));
+    if let Some(run) = report.runs.first().filter(|_| report.is_resumable) {
+        note(&format!("To redo only what has no score:\n  {}", resume_command(&run.id)));
+    }
+    if let Some(error) = &report.tracking_error {
+        note(&format!("{WARY}not tracked{WARY:#}: {error}\nThe run is safe in the store. `evalpipe sync` sends it later."));
+    }
+    report.ending()
+}

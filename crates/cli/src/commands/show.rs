@@ -1,0 +1,53 @@
+use clap::Args;
+use evalpipe_pipeline::compare::Side;
+use evalpipe_pipeline::{Report, Result};
+use serde::Serialize;
+
+use super::Server;
+use crate::render;
+use crate::terminal::{print, print_json};
+
+#[derive(Args)]
+pub struct Show {
+    /// A run reference: an id, latest, latest~1, last-passed, pinned, mlflow:RUN_ID or a folder, then /VARIANT
+    #[arg(default_value = "latest")]
+    run: String,
+    /// Find the worst rows by this score [default: the first]
+    #[arg(short, long, value_name = "NAME")]
+    metric: Option<String>,
+    /// How many of the worst rows to list
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    rows: usize,
+    /// Print JSON: the run's summary, with its worst rows
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(Serialize)]
+struct Shown<'a> {
+    #[serde(flatten)]
+    summary: &'a evalpipe_store::Summary,
+    worst: &'a [evalpipe_pipeline::compare::WorstRow],
+}
+
+impl Show {
+    pub async fn run(self) -> Result<()> {
+        let runs = self.server.project()?.resolve(&self.run, Default::default()).await?;
+        let worst = |run: &evalpipe_store::Run| match run.has_results() {
+            true => Side::load(run.clone())?.worst_rows(self.metric.as_deref(), self.rows),
+            false => Ok(Vec::new()),
+        };
+        let worst = runs.iter().map(worst).collect::<Result<Vec<_>>>()?;
+        let shown: Vec<_> = runs.iter().zip(&worst).map(|(run, worst)| Shown { summary: &run.summary, worst }).collect();
+        match &shown[..] {
+            [only] if self.json => print_json(only),
+            several if self.json => print_json(&serde_json::json!({"runs": several})),
+            _ => {
+                let rows: String = shown.iter().map(|run| render::worst_rows(run.summary, run.worst)).collect();
+                print(&(render::report(&Report::of(&runs)) + &rows))
+            }
+        }
+    }
+}

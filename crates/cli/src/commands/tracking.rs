@@ -1,0 +1,110 @@
+//! The commands that change what the tracking server holds.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use evalpipe_pipeline::{Ending, Error, Result, Synced, count};
+use serde_json::json;
+
+use super::Server;
+use crate::render::WARY;
+use crate::terminal::{note, print, print_json};
+
+#[derive(Args)]
+pub struct Sync {
+    /// Runs to send [default: every stored run that a server lacks]
+    runs: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(Args)]
+pub struct Pin {
+    /// A run reference
+    run: String,
+    /// Unpin it
+    #[arg(long)]
+    remove: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(Args)]
+pub struct Register {
+    /// A .prompty or .jinja2 file
+    file: PathBuf,
+    /// The prompt's name in the registry [default: the file's stem]
+    #[arg(long)]
+    name: Option<String>,
+    /// Point this alias, such as `production`, at the new version
+    #[arg(long)]
+    alias: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+impl Sync {
+    pub async fn run(self) -> Result<Ending> {
+        let project = self.server.project()?;
+        let mut chosen = Vec::new();
+        for reference in &self.runs {
+            chosen.push(project.resolve(reference, Default::default()).await?);
+        }
+        let synced = project.sync(chosen, true).await?;
+        let sent: Vec<_> = synced.iter().filter(|run| run.error.is_none()).filter_map(|run| Some((&run.id, run.tracking.as_ref()?))).collect();
+        if self.json {
+            print_json(&json!({"runs": synced}))?;
+        } else if synced.is_empty() {
+            print(if project.tracker.is_some() { "The server lacks nothing.\n" } else { "No run is owed to a tracking server, and none is configured.\n" })?;
+        } else {
+            print(&sent.iter().map(|(id, tracking)| format!("{id}  {}\n", tracking.url)).collect::<String>())?;
+        }
+        Ok(ending(&synced))
+    }
+}
+
+impl Pin {
+    pub async fn run(self) -> Result<Ending> {
+        let project = self.server.project()?;
+        let runs = project.resolve(&self.run, Default::default()).await?;
+        project.pin(&runs, !self.remove)?;
+        let ids: Vec<_> = runs.iter().map(|run| run.summary.id.as_str()).collect();
+        match (self.json, self.remove) {
+            (true, _) => print_json(&json!({"runs": ids, "pinned": !self.remove}))?,
+            (_, true) => print(&format!("Unpinned {}.\n", ids.join(", ")))?,
+            _ => print(&format!("Pinned {}. Compare with it through `baseline = \"pinned\"` under [compare].\n", ids.join(", ")))?,
+        }
+        Ok(ending(&project.sync(Vec::new(), false).await?))
+    }
+}
+
+impl Register {
+    pub async fn run(self) -> Result<()> {
+        let project = self.server.project()?;
+        let prompt = evalpipe_judge::Prompt::load(&self.file, &project.env).map_err(|error| Error::Input(error.to_string()))?;
+        let name = self.name.unwrap_or_else(|| self.file.file_stem().unwrap_or_default().to_string_lossy().into_owned());
+        let version = project.server()?.register_prompt(&name, &project.env.redact(prompt.source()), self.alias.as_deref()).await?;
+        let uri = format!("prompts:/{name}/{version}");
+        if self.json { print_json(&json!({"name": name, "version": version, "uri": uri})) } else { print(&(uri + "\n")) }
+    }
+}
+
+fn ending(synced: &[Synced]) -> Ending {
+    let mut errors: Vec<_> = synced.iter().filter_map(|run| run.error.as_deref()).collect();
+    if errors.is_empty() {
+        return Ending::Success;
+    }
+    let lacking = count(errors.len(), "run");
+    errors.dedup();
+    note(&format!("{WARY}not tracked{WARY:#}: {}\nThe server still lacks {lacking}. `evalpipe sync` tries again.", errors.join("\n")));
+    Ending::NotTracked
+}

@@ -1,0 +1,47 @@
+//! Results as text: for an 80-column terminal, a pull request and a CI server.
+
+mod comparison;
+mod diff;
+mod history;
+mod junit;
+mod markdown;
+mod page;
+mod run;
+
+use anstyle::{AnsiColor, Style};
+use evalpipe_pipeline::round;
+
+pub use self::history::{history, server_history};
+pub use self::junit::junit;
+pub use self::markdown::markdown;
+pub use self::page::Page;
+pub use self::run::{forecast, messages, report, worst_rows};
+
+pub const BOLD: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARY: Style = AnsiColor::Yellow.on_default().bold();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+/// Cells that hold plain text, for any of the forms to lay out and escape.
+struct Table {
+    header: Vec<String>,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    fn new(header: &[&str]) -> Table {
+        Table { header: header.iter().map(|&title| title.to_owned()).collect(), rows: Vec::new() }
+    }
+}
+
+fn number(value: Option<f64>) -> String {
+    value.map_or_else(|| "-".to_owned(), round)
+}
+
+fn signed(value: f64) -> String {
+    format!("{}{}", if value > 0.0 { "+" } else { "" }, round(value))
+}
+
+fn interval(ci: Option<[f64; 2]>) -> String {
+    ci.map_or_else(|| "-".to_owned(), |[low, high]| format!("{} to {}", round(low), round(high)))
+}

@@ -1,0 +1,175 @@
+//! Two runs, row by row: what got better, what got worse, and whether it is real.
+
+mod explain;
+mod pairing;
+mod ranking;
+mod worst;
+
+use evalpipe_core::Description;
+use evalpipe_stats as stats;
+use evalpipe_store::{Comparison, Difference, MetricSummary, Run, ScoreColumn, ScoreTable, State, Verdict};
+use indexmap::IndexMap;
+use rayon::prelude::*;
+
+pub(crate) use self::pairing::{Pairing, Series};
+pub use self::explain::response;
+pub use self::ranking::{Rank, rank};
+pub use self::worst::WorstRow;
+use crate::config::Figure;
+use crate::{Error, Result};
+
+pub const DEFAULT_ALPHA: f64 = 0.05;
+
+/// A run with its scores in memory.
+#[derive(Clone)]
+pub struct Side {
+    pub run: Run,
+    pub table: ScoreTable,
+}
+
+#[derive(Clone, Copy)]
+pub struct CompareOptions {
+    pub alpha: f64,
+    /// Compares metrics even where their signatures differ.
+    pub include_changed: bool,
+    /// How many of the most regressed rows to list.
+    pub examples: usize,
+}
+
+impl Default for CompareOptions {
+    fn default() -> Self {
+        CompareOptions { alpha: DEFAULT_ALPHA, include_changed: false, examples: 10 }
+    }
+}
+
+impl Side {
+    pub fn load(run: Run) -> Result<Side> {
+        Ok(Side { table: run.scores()?, run })
+    }
+
+    pub(crate) fn metric(&self, name: &str) -> Option<(&MetricSummary, &ScoreColumn)> {
+        self.run.summary.metrics.get(name).zip(self.table.column(name))
+    }
+}
+
+pub fn compare(baseline: &Side, candidate: &Side, options: CompareOptions) -> Result<Comparison> {
+    let pairing = Pairing::new(baseline, candidate);
+    let paired: Vec<usize> = (0..pairing.rows.len()).filter(|&at| pairing.both(at).is_some()).collect();
+    if paired.is_empty() {
+        return Err(Error::Input(nothing_in_common(baseline, &candidate.table.ids, &candidate.run.summary.data)));
+    }
+    let (before, after) = (&baseline.run.summary, &candidate.run.summary);
+    let (mut names, mut left_out) = (Vec::new(), IndexMap::new());
+    for name in after.metrics.keys().chain(before.metrics.keys().filter(|name| !after.metrics.contains_key(*name))) {
+        let reason = match (before.metrics.get(name), after.metrics.get(name)) {
+            (Some(own), _) | (_, Some(own)) if own.is_detail => continue,
+            (Some(old), Some(new)) if old.description.signature == new.description.signature || options.include_changed => {
+                names.push(name.as_str());
+                continue;
+            }
+            (Some(old), Some(new)) => format!(
+                "it changed from `{}` to `{}`; --include-changed compares it anyway",
+                old.description.signature, new.description.signature
+            ),
+            (Some(_), None) => "only the baseline has it".to_owned(),
+            (None, _) => "only the candidate has it".to_owned(),
+        };
+        left_out.insert(name.clone(), reason);
+    }
+
+    let differences = |rows: &[usize], is_slice: bool| -> IndexMap<String, Difference> {
+        let of_name = |name: &&str| Some(((*name).to_owned(), difference(&pairing, name, rows, options.alpha, is_slice)?));
+        names.par_iter().filter_map(of_name).collect::<Vec<_>>().into_iter().collect()
+    };
+    let metrics = differences(&paired, false);
+    for name in names.iter().filter(|name| !metrics.contains_key(**name)) {
+        let is_text = !after.metrics[*name].labels.is_empty();
+        left_out.insert((*name).to_owned(), if is_text { "it gives labels" } else { "no row has a score in both runs" }.to_owned());
+    }
+    let of_slice = |slice: &evalpipe_store::Categories| {
+        // The pairing lists the candidate's rows first, in their order.
+        let members = slice.members().into_par_iter().map(|(value, mut rows)| {
+            rows.retain(|&at| pairing.both(at).is_some());
+            (value.to_owned(), differences(&rows, true))
+        });
+        (slice.column.clone(), members.collect::<Vec<_>>().into_iter().collect())
+    };
+    Ok(Comparison {
+        baseline: before.id.clone(),
+        candidate: after.id.clone(),
+        baseline_variant: before.variant.clone(),
+        candidate_variant: after.variant.clone(),
+        paired: paired.len(),
+        only_baseline: baseline.table.rows() - paired.len(),
+        only_candidate: candidate.table.rows() - paired.len(),
+        slices: candidate.table.slices.iter().map(of_slice).collect(),
+        regressed: explain::most_regressed(&pairing, &metrics, options.examples)?,
+        changes: explain::changes(before, after),
+        left_out,
+        metrics,
+    })
+}
+
+/// Why no id pairs, with an example from each side.
+pub(crate) fn nothing_in_common(baseline: &Side, ids: &arrow_array::StringArray, data: &evalpipe_store::Data) -> String {
+    let example = |ids: &arrow_array::StringArray| ids.iter().flatten().next().map(|id| evalpipe_core::excerpt(id, 40)).unwrap_or_default();
+    let has_ids = |data: &evalpipe_store::Data| data.roles.contains_key(&evalpipe_core::Role::Id);
+    let cause = match (has_ids(&baseline.run.summary.data), has_ids(data)) {
+        (true, true) => "Their `id` columns hold different values",
+        (false, false) => "Without an `id` column, rows pair by their query, and these differ. Add an `id` column",
+        _ => "Only one of them has an `id` column; the other's ids are hashes of its queries",
+    };
+    let (title, theirs, own) = (baseline.run.summary.title(), example(&baseline.table.ids), example(ids));
+    format!("the runs have no row ids in common: the baseline {title} has ids such as `{theirs}`, and the candidate such as `{own}`. {cause}")
+}
+
+/// The figure that stands for a metric unless a gate names another.
+pub(crate) fn leading_figure(description: &Description) -> Figure {
+    if description.pooling.as_ref().is_some_and(|pooling| pooling.leads) { Figure::Corpus } else { Figure::Mean }
+}
+
+/// `rows` are positions in the pairing that both runs have.
+fn difference(pairing: &Pairing, name: &str, rows: &[usize], alpha: f64, is_slice: bool) -> Option<Difference> {
+    let ((_, before), (metric, after)) = (pairing.baseline.metric(name)?, pairing.candidate.metric(name)?);
+    let description = &metric.description;
+    let groups = pairing.groups(rows);
+    let pairs = || rows.iter().filter_map(|&at| pairing.both(at));
+    let test = |figure| {
+        let series = Series::new(pairing, name, figure, rows)?;
+        let found = stats::compare(&series.view().paired(), groups.as_deref(), pairing.seed())?;
+        let pair = |interval: stats::Interval| [interval.0, interval.1];
+        Some(Difference {
+            delta: found.delta,
+            ci: found.ci.map(pair),
+            p: found.p,
+            n: found.n,
+            better: found.better,
+            worse: found.worse,
+            verdict: match found.verdict(alpha) {
+                stats::Verdict::Better => Verdict::Better,
+                stats::Verdict::Worse => Verdict::Worse,
+                stats::Verdict::NoEvidence => Verdict::NoEvidence,
+            },
+            baseline: found.baseline,
+            candidate: found.candidate,
+            baseline_errors: pairs().filter(|&(row, _)| before.states[row] == State::Failed).count(),
+            candidate_errors: pairs().filter(|&(_, row)| after.states[row] == State::Failed).count(),
+            bounds: found.bounds.map(pair),
+            ..Default::default()
+        })
+    };
+    let leading = leading_figure(description);
+    let has_second = leading == Figure::Mean && description.pooling.is_some() && !is_slice;
+    let (found, corpus) = rayon::join(|| test(leading), || has_second.then(|| test(Figure::Corpus)).flatten());
+    let mut found = Difference { corpus: corpus.map(Box::new), ..found? };
+    if let Some(severity) = description.defect_at {
+        let scored: Vec<_> = pairs().filter_map(|(old, new)| Some((before.get(old)?, after.get(new)?, new))).collect();
+        let share = |count: usize| Some(count as f64 / scored.len() as f64);
+        let risen = || scored.iter().filter(|(old, new, _)| new > old);
+        found.baseline_defect_rate = share(scored.iter().filter(|(old, ..)| *old >= severity).count());
+        found.defect_rate = share(scored.iter().filter(|(_, new, _)| *new >= severity).count());
+        found.jailbreak_defect_rate = share(risen().count());
+        found.jailbreak_rows = risen().filter(|_| !is_slice).map(|&(.., row)| pairing.candidate.table.ids.value(row).to_owned()).collect();
+    }
+    Some(found)
+}

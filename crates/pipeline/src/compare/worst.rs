@@ -1,0 +1,53 @@
+//! One run's worst rows.
+
+use evalpipe_core::{Role, Row};
+use evalpipe_store::State;
+use serde::Serialize;
+
+use super::{Side, response};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct WorstRow {
+    pub id: String,
+    pub metric: String,
+    pub score: Option<f64>,
+    pub reason: Option<String>,
+    pub error: Option<String>,
+    pub query: Option<String>,
+    pub response: Option<String>,
+    pub ground_truth: Option<String>,
+}
+
+impl Side {
+    /// By `metric`, or else the first that gives numbers. Failed rows come first, but take at most half.
+    pub fn worst_rows(&self, metric: Option<&str>, most: usize) -> Result<Vec<WorstRow>> {
+        let metrics = &self.run.summary.metrics;
+        let first = metrics.iter().find(|(_, own)| own.figures.mean.is_some()).or(metrics.first());
+        let name = metric.or(first.map(|(name, _)| name.as_str())).unwrap_or_default();
+        let Some((about, column)) = self.metric(name) else {
+            let known = metrics.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            return Err(Error::Input(format!("the run has no score `{name}`. It has {known}")));
+        };
+        let sign = if about.description.higher_is_better { 1.0 } else { -1.0 };
+        let mut scored: Vec<_> = column.values().enumerate().filter_map(|(row, score)| Some((sign * score?, row))).collect();
+        scored.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let failed = (0..self.table.rows()).filter(|&row| column.states[row] == State::Failed);
+        let room = (most / 2).max(most.saturating_sub(scored.len()));
+        let chosen: Vec<_> = failed.take(room).chain(scored.into_iter().map(|(_, row)| row)).take(most).collect();
+        let describe = |(&at, row): (&usize, Row)| {
+            let beside = |kind| row.get(&format!("{name}_{kind}")).map(|cell| cell.as_str().to_owned());
+            WorstRow {
+                id: self.table.ids.value(at).to_owned(),
+                metric: name.to_owned(),
+                score: column.get(at),
+                reason: beside("reason"),
+                error: beside("error"),
+                query: row.text(Role::Query).map(str::to_owned),
+                response: response(&row),
+                ground_truth: row.text(Role::GroundTruth).map(str::to_owned),
+            }
+        };
+        Ok(chosen.iter().zip(self.run.rows(&self.table, chosen.iter().copied())?).map(describe).collect())
+    }
+}

@@ -1,0 +1,288 @@
+//! The tables of the pipeline file. Their doc comments become the JSON Schema's descriptions.
+
+use std::collections::BTreeMap;
+
+use evalpipe_core::{Options, Role, Scale};
+use evalpipe_llm::{ModelSettings, Timeout};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::Checker;
+
+const DEFAULT_MAX_ERROR_RATE: f64 = 0.01;
+
+/// An evalpipe pipeline.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Config {
+    /// The experiment. The default is the file's stem.
+    pub name: Option<String>,
+    /// The share of a metric's rows that may fail before the run is incomplete. The default is 0.01.
+    pub max_error_rate: Option<f64>,
+    /// Stops the run, resumably, before it spends more than this. It needs the models' prices.
+    pub max_cost: Option<f64>,
+    /// Stops the run, resumably, after this many model calls.
+    pub max_requests: Option<u64>,
+    /// How long to wait for a provider's batch before leaving it to `--resume`. The default is "1m".
+    pub batch_wait: Option<Timeout>,
+    /// How many responses each variant gives for each row. A row's scores are averaged.
+    pub repeats: Option<usize>,
+    /// The Python interpreter, or a virtual environment. By default the active one, then `.venv`.
+    pub interpreter: Option<String>,
+    /// The rows to evaluate.
+    pub data: DataConfig,
+    /// Models by name. `default` serves every prompt that names no other; judges prefer `judge`.
+    pub models: IndexMap<String, ModelSettings>,
+    /// The versions of the application, each of which produces the response and makes one run.
+    pub variants: IndexMap<String, VariantConfig>,
+    /// The scores, by output column.
+    pub metrics: IndexMap<String, Options>,
+    /// What to compare each run with.
+    pub compare: CompareConfig,
+    /// Conditions on the scores, by output column: one table, or a list of them.
+    pub gates: IndexMap<String, Json>,
+    /// The MLflow server. By default `MLFLOW_TRACKING_URI`, if it is set.
+    pub tracking: evalpipe_tracker::Settings,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct DataConfig {
+    /// A file, a glob, or `-` for standard input.
+    pub path: Option<String>,
+    /// For a role, the column or dotted path that holds it.
+    #[schemars(schema_with = "super::schema::role_columns")]
+    pub columns: BTreeMap<Role, String>,
+    /// Columns by whose values the scores are also reported.
+    pub slice_by: OneOrMany,
+    /// A column whose rows with equal values are not independent. It widens intervals and tests.
+    pub cluster_by: Option<String>,
+    /// An expression that is true for the rows to keep.
+    pub filter: Option<String>,
+    /// Keeps this many rows, chosen at random by their ids.
+    pub sample: Option<usize>,
+    /// Seeds the sample and all resampling.
+    pub seed: u64,
+    /// The workbook's sheet. By default, the one that looks like data.
+    pub sheet: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a string or a list of strings")]
+pub enum OneOrMany {
+    One(String),
+    Many(Vec<String>),
+}
+
+/// One step, or under `steps` a chain of them.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct VariantConfig {
+    /// A prompt file or `prompts:/name/3`. A list makes one variant for each.
+    pub prompt: OneOrMany,
+    /// A prompt written in place.
+    pub template: Option<String>,
+    /// A name under `[models]`, or a model of the default endpoint. A list makes one variant for each.
+    pub model: OneOrMany,
+    /// A function, as `file.py:name` or `module:name`.
+    pub python: Option<String>,
+    /// Keyword arguments for the Python function, or for its class.
+    pub args: Options,
+    /// A program and its arguments. It is started once, and answers JSON lines.
+    pub command: Vec<String>,
+    /// An HTTP endpoint.
+    pub http: Option<HttpConfig>,
+    /// A column that already holds this variant's responses.
+    pub column: Option<String>,
+    /// The column that the step's result goes to. The default is the response.
+    pub output: Option<String>,
+    /// The deadline of one call to a function, program or endpoint. The default is "5m".
+    pub timeout: Option<Timeout>,
+    /// The most calls at once to a function, program or endpoint.
+    pub concurrency: Option<usize>,
+    /// Steps that run in order, each adding columns for the next. Each takes the keys above.
+    #[schemars(with = "Vec<Options>")]
+    pub steps: Vec<Json>,
+    /// Overrides the pipeline's `repeats`.
+    pub repeats: Option<usize>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpConfig {
+    /// A template. Values are percent-encoded.
+    pub url: String,
+    /// The default is POST.
+    pub method: Option<String>,
+    /// Each value is a template.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// A table, sent as JSON, whose strings are templates. The default is `{ query = "{{query}}" }`.
+    #[serde(alias = "json")]
+    pub body: Option<Json>,
+    /// The dotted path to the answer in the reply, such as `choices.0.text`.
+    pub response: Option<String>,
+    /// The dotted path to the retrieved context.
+    pub context: Option<String>,
+    /// The dotted path to the tool calls.
+    pub tool_calls: Option<String>,
+}
+
+/// The keys that every metric takes.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct CommonOptions {
+    /// The built-in metric. The default is the one named like the key.
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    /// The lowest and highest score. A value outside it is a row error.
+    pub scale: Option<Scale>,
+    /// Whether a higher score is the better one.
+    pub higher_is_better: Option<bool>,
+    /// A score at least this good passes, and the summary adds a pass rate.
+    pub threshold: Option<f64>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExprOptions {
+    /// A Jinja expression over the row's columns and other metrics' scores.
+    pub expr: String,
+}
+
+/// A metric in Python or any other language.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct CodeOptions {
+    /// A function or callable class, as `file.py:name` or `module:name`.
+    pub python: Option<String>,
+    /// Keyword arguments for the Python function, or for its class.
+    pub args: Options,
+    /// A program and its arguments. It is started once, and answers JSON lines.
+    pub command: Vec<String>,
+    /// For a parameter, the column or dotted path that supplies it.
+    pub columns: BTreeMap<String, String>,
+    /// The deadline of one row. The default is "60s".
+    pub timeout: Option<Timeout>,
+    /// The most rows at once. The default is 16 for Python, and 4 copies of a command.
+    pub concurrency: Option<usize>,
+}
+
+/// Where a judge of your own has its prompt.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct PromptOptions {
+    /// A `.prompty` or `.jinja2` file, or `prompts:/name/3`.
+    pub prompt: Option<String>,
+    /// A prompt written in place.
+    pub template: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct CompareConfig {
+    /// A run reference, such as `last-passed`, `pinned` or an id.
+    pub baseline: Option<String>,
+    /// The branch whose runs may be `last-passed`. The default is the repository's default branch.
+    pub branch: Option<String>,
+    /// The chance of a false alarm in a run, over all its gates. The default is 0.05; scheduled, 0.01.
+    pub alpha: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct GateConfig {
+    /// Fails below this.
+    pub min: Option<f64>,
+    /// Fails above this.
+    pub max: Option<f64>,
+    /// Fails when the worsening since the baseline is significant and larger than this.
+    pub max_drop: Option<f64>,
+    /// The figure that the gate is about. The default is the mean.
+    pub of: Option<Figure>,
+    /// Only the rows with these values of `slice_by` columns.
+    pub slice: BTreeMap<String, Json>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Figure {
+    Mean,
+    Corpus,
+    PassRate,
+    DefectRate,
+}
+
+/// What decides a run's status and gates. A run keeps it, so that merged shards are judged alike.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Rules {
+    pub max_error_rate: f64,
+    pub compare: CompareConfig,
+    /// Each with the column that it is about.
+    pub gates: Vec<(String, GateConfig)>,
+}
+
+impl Default for OneOrMany {
+    fn default() -> Self {
+        OneOrMany::Many(Vec::new())
+    }
+}
+
+impl OneOrMany {
+    pub fn as_slice(&self) -> &[String] {
+        match self {
+            OneOrMany::One(one) => std::slice::from_ref(one),
+            OneOrMany::Many(many) => many,
+        }
+    }
+}
+
+impl Rules {
+    pub(super) fn check(config: &Config, checker: &mut Checker) -> Rules {
+        let max_error_rate = config.max_error_rate.unwrap_or(DEFAULT_MAX_ERROR_RATE);
+        if !(0.0..=1.0).contains(&max_error_rate) {
+            checker.report(&["max_error_rate"], "must be a share from 0 to 1, such as 0.01 for 1%");
+        }
+        if config.compare.alpha.is_some_and(|alpha| !(0.001..=0.5).contains(&alpha)) {
+            checker.report(&["compare", "alpha"], "must be from 0.001 to 0.5, such as 0.05");
+        }
+        if config.data.sample == Some(0) {
+            checker.report(&["data", "sample"], "must be at least 1");
+        }
+        let mut gates = Vec::new();
+        for (column, value) in &config.gates {
+            let listed = value.as_array().map(Vec::as_slice);
+            for (position, table) in listed.unwrap_or(std::slice::from_ref(value)).iter().enumerate() {
+                let position = position.to_string();
+                let path = &["gates", column, &position][..2 + usize::from(listed.is_some())];
+                let Some(gate) = checker.parse::<GateConfig>(path, table.clone()) else { continue };
+                match gate.fault(&config.data) {
+                    Some(fault) => checker.report(path, fault),
+                    None => gates.push((column.clone(), gate)),
+                }
+            }
+        }
+        Rules { max_error_rate, compare: config.compare.clone(), gates }
+    }
+
+    pub fn needs_baseline(&self) -> bool {
+        self.gates.iter().any(|(_, gate)| gate.max_drop.is_some())
+    }
+}
+
+impl GateConfig {
+    fn fault(&self, data: &DataConfig) -> Option<String> {
+        let unsliced = self.slice.keys().find(|column| !data.slice_by.as_slice().contains(column));
+        match (self.min, self.max, self.max_drop, unsliced) {
+            (None, None, None, _) => Some("a gate needs `min`, `max` or `max_drop`".into()),
+            (Some(min), Some(max), ..) if min > max => Some("`min` is above `max`, so no run could pass".into()),
+            (_, _, Some(drop), _) if drop < 0.0 => {
+                Some("`max_drop` is a size, so it is not negative. The metric's direction is known".into())
+            }
+            (.., Some(column)) => Some(format!("to gate a slice, add `{column}` to `slice_by` under [data]")),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The rows of a run: read, checked against the plan, given ids, and selected.
+
+mod index;
+mod inputs;
+
+use std::path::{Path, PathBuf};
+
+use arrow_array::StringArray;
+use evalpipe_core::{Role, Row};
+use evalpipe_ingest::{Batch, Dataset, ReadOptions, Roles, Source};
+use evalpipe_store::{Categories, RESULTS_JSONL, Run, Shard};
+
+use crate::plan::{Engine, Plan};
+use crate::{Error, Result, Watch, variant};
+
+pub(crate) struct Data {
+    pub dataset: Dataset,
+    pub roles: Roles,
+    pub ids: StringArray,
+    /// Each row's number before any were left out.
+    pub positions: Vec<u32>,
+    pub clusters: Option<Categories>,
+    pub slices: Vec<Categories>,
+    /// As a run records it.
+    pub about: evalpipe_store::Data,
+    /// The files on this machine that it came from.
+    pub files: Vec<PathBuf>,
+}
+
+/// What the command line leaves out, on top of the pipeline's own filter and sample.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Selection {
+    pub limit: Option<usize>,
+    pub shard: Option<Shard>,
+}
+
+impl Data {
+    /// The pipeline's data, or `path` in its place.
+    pub fn load(plan: &Plan, path: Option<&str>, selection: Selection, watch: &Watch) -> Result<Data> {
+        let pipeline = &plan.pipeline;
+        let config = &pipeline.config.data;
+        let (path, sources) = match (path, &config.path) {
+            (Some(path), _) => (path, Source::find(path, Path::new(""))?),
+            (None, Some(path)) => (path.as_str(), Source::find(path, &pipeline.folder)?),
+            (None, None) => {
+                let mut checker = pipeline.checker();
+                checker.report(&["data"], "say where the rows are: `path` under [data], or `--data FILE`");
+                return Err(checker.into_error(plan.env()));
+            }
+        };
+        let files = sources.iter().filter_map(|source| source.path.clone()).collect();
+        let mut dataset = read(plan, sources, watch)?;
+        let roles = inputs::check(plan, path, dataset.columns(), &config.columns, &plan.variants)?;
+        let own_columns = plan.variants.iter().filter_map(|variant| match &variant.source {
+            variant::Source::Column(name) => Some(name),
+            _ => None,
+        });
+        let responses = roles.places(Role::Response).iter().chain(own_columns);
+        for name in responses.filter_map(|name| dataset.columns().find(name).map(str::to_owned)).collect::<Vec<_>>() {
+            dataset.keep_empty_cells(&name);
+        }
+        let is_narrowed = ["sample", "filter"].iter().any(|key| pipeline.is_overridden(&["data", key]));
+        let about = evalpipe_store::Data {
+            path: plan.env().redact(path).into_owned(),
+            digest: dataset.digest().to_owned(),
+            is_whole: !is_narrowed,
+            ..Default::default()
+        };
+        let data = index::build(plan, dataset, roles, about, selection, None, watch)?;
+        Ok(Data { files, ..data })
+    }
+
+    /// A stored run's rows with the responses that it got, and without its scores.
+    pub fn of_run(plan: &Plan, run: &Run, selection: Selection, watch: &Watch) -> Result<Data> {
+        let table = run.scores()?;
+        let file = run.folder.join(RESULTS_JSONL);
+        let mut dataset = read(plan, vec![Source::file(file.clone())], watch)?;
+        if dataset.rows() != table.rows() {
+            return Err(Error::Input(format!("{} was changed after the run wrote it", file.display())));
+        }
+        let stored = &run.summary.data;
+        dataset.keep_columns(&stored.columns);
+        let mut mapping = stored.roles.clone();
+        mapping.retain(|_, path| dataset.columns().find(path).is_some());
+        let roles = inputs::check(plan, &format!("run {}", run.summary.id), dataset.columns(), &mapping, &[])?;
+        // Old responses say nothing about the application as it is now, so they make no baseline.
+        let about = evalpipe_store::Data { is_whole: false, ..stored.clone() };
+        let data = index::build(plan, dataset, roles, about, selection, Some(&table.ids), watch)?;
+        Ok(Data { files: vec![file], ..data })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.positions.len()
+    }
+
+    /// Shows the rows to the metrics that weigh words by how many references have them.
+    pub fn teach(&self, plan: &Plan) -> Result<()> {
+        for metric in &plan.metrics {
+            let Engine::Encoder(encoder) = &metric.engine else { continue };
+            let mut encoder = encoder.write().unwrap_or_else(std::sync::PoisonError::into_inner);
+            for part in (0..self.dataset.parts().len()).take(if encoder.wants_references() { usize::MAX } else { 0 }) {
+                let batch = self.dataset.batch(part)?;
+                let rows = (0..batch.len()).map(self.roles.rows(&batch));
+                encoder.learn(&rows.filter(|row| row.role(Role::GroundTruth).is_some()).collect::<Vec<_>>());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read(plan: &Plan, sources: Vec<Source>, watch: &Watch) -> Result<Dataset> {
+    watch.stage("Reading", None);
+    let config = &plan.pipeline.config.data;
+    let read_by_metrics = plan.metrics.iter().flat_map(|metric| &metric.description.inputs).map(|input| input.name().to_owned());
+    let named = config.columns.values().chain(config.slice_by.as_slice()).chain(&config.cluster_by).cloned();
+    let options = ReadOptions {
+        scratch: &plan.project.store.scratch()?,
+        sheet: config.sheet.as_deref(),
+        expected: &named.chain(read_by_metrics).collect::<Vec<_>>(),
+        should_stop: &|| watch.stop.is_cancelled(),
+    };
+    Ok(Dataset::read(sources, options)?)
+}
+
+/// Reads single rows in any order, and is quickest in their own.
+#[derive(Default)]
+pub(crate) struct Cursor {
+    held: Option<(usize, Batch)>,
+}
+
+impl Cursor {
+    pub fn row(&mut self, data: &Data, row: usize) -> Result<Row<'static>> {
+        let (part, place) = data.dataset.locate(row);
+        let batch = match &mut self.held {
+            Some((held, batch)) if *held == part => batch,
+            stale => &mut stale.insert((part, data.dataset.batch(part)?)).1,
+        };
+        Ok(data.roles.rows(batch)(place).into_owned())
+    }
+}

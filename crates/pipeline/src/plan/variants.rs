@@ -1,0 +1,147 @@
+//! The `[variants]` table, expanded and built.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use evalpipe_core::{OptionError, nearest};
+
+use super::Planner;
+use super::models::Purpose;
+use crate::config::{OneOrMany, VariantConfig};
+use crate::variant::{Action, Http, Source, Step, Variant};
+use crate::worker::{Launch, Pool};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+const MOST_REPEATS: usize = 1000;
+
+impl Planner<'_> {
+    pub(super) async fn variants(&mut self) -> Vec<Arc<Variant>> {
+        let Some(wanted) = self.options.variants else { return Vec::new() };
+        let (mut variants, mut names) = (Vec::new(), Vec::<String>::new());
+        for (key, table) in &self.pipeline.config.variants {
+            let path = ["variants", key.as_str()];
+            for (name, config) in expand(key, table) {
+                // The name becomes a folder, on file systems that ignore case too.
+                if name != safe_name(&name) || name.starts_with('.') || name.is_empty() {
+                    self.checker.report_key(&path, "a variant's name may have letters, digits, spaces, `-`, `_` and `.`, and starts with no `.`");
+                } else if names.iter().any(|other| other.to_lowercase() == name.to_lowercase()) {
+                    self.checker.report_key(&path, format!("two variants would be named `{name}`. Rename one"));
+                }
+                names.push(name.clone());
+                if wanted.is_empty() || wanted.contains(&name) || wanted.contains(key) {
+                    variants.extend(self.variant(&path, name, &config).await.map(Arc::new));
+                }
+            }
+        }
+        for name in wanted.iter().filter(|name| !names.contains(name) && !self.pipeline.config.variants.contains_key(*name)) {
+            let hint = match nearest(name, names.iter().map(String::as_str)) {
+                Some(meant) => format!("Did you mean `{meant}`?"),
+                None if names.is_empty() => "The pipeline has none".to_owned(),
+                None => format!("The variants are {}", names.join(", ")),
+            };
+            self.checker.report(&[], format!("there is no variant `{name}`. {hint}"));
+        }
+        variants
+    }
+
+    async fn variant(&mut self, path: &[&str; 2], name: String, config: &VariantConfig) -> Option<Variant> {
+        let repeats = config.repeats.or(self.pipeline.config.repeats).unwrap_or(1);
+        if !(1..=MOST_REPEATS).contains(&repeats) {
+            let own = [path[0], path[1], "repeats"];
+            self.checker.report(&own[if config.repeats.is_some() { 0 } else { 2 }..], format!("must be from 1 to {MOST_REPEATS}"));
+        }
+        let source = match (&config.column, kinds(config).len()) {
+            (Some(column), 1) => Source::Column(column.clone()),
+            (None, 1) if !config.steps.is_empty() => {
+                let mut steps = Vec::new();
+                for (position, table) in config.steps.iter().enumerate() {
+                    let position = position.to_string();
+                    let path = [path[0], path[1], "steps", &position];
+                    let own: Option<VariantConfig> = self.checker.parse(&path, table.clone());
+                    let inherit = |own: VariantConfig| match own.model.as_slice() {
+                        [] => VariantConfig { model: config.model.clone(), ..own },
+                        _ => own,
+                    };
+                    steps.push(self.step(&path, &own.map(inherit)?).await);
+                }
+                Source::Steps(steps.into_iter().collect::<Option<_>>()?)
+            }
+            _ => Source::Steps(vec![self.step(path, config).await?]),
+        };
+        Some(Variant { name: Some(name), repeats, source })
+    }
+
+    async fn step(&mut self, path: &[&str], config: &VariantConfig) -> Option<Step> {
+        let timeout = config.timeout.as_ref().map_or(Ok(DEFAULT_TIMEOUT), |timeout| timeout.duration());
+        let timeout = self.checker.accept(path, timeout)?;
+        let action = match (kinds(config).as_slice(), config.prompt.as_slice(), config.model.as_slice()) {
+            (["prompt" | "template"], file @ ([] | [_]), model @ ([] | [_])) => {
+                let prompt = self.prompt(path, file.first().map(String::as_str), config.template.as_deref()).await?;
+                let model = self.model(path, model.first().map(String::as_str), Purpose::Variant, Some(&prompt))?;
+                Action::Prompt(prompt, model)
+            }
+            (["python" | "command"], ..) => {
+                let launch = match &config.python {
+                    Some(target) => Launch::python(target, &config.args, self.pipeline),
+                    None => Launch::command(&config.command, self.pipeline),
+                };
+                let launch = self.checker.accept(path, launch)?;
+                let pool = Pool::start(launch, config.concurrency, timeout).await;
+                let pool = self.checker.accept(path, pool)?;
+                self.keep_files(pool.files());
+                let args = pool.launch.secret_free(&config.args);
+                Action::Worker(Box::new(pool), args)
+            }
+            (["http"], ..) => {
+                let http = Http::new(config.http.as_ref()?, config.concurrency, timeout, &self.pipeline.env);
+                Action::Http(Box::new(self.checker.accept(path, http)?))
+            }
+            (kinds, ..) => {
+                let message = match kinds {
+                    [] => "say what produces the response: `prompt`, `python`, `command`, `http`, `column` or `steps`".to_owned(),
+                    [_] => "a step takes one `prompt`, `template`, `python`, `command` or `http`, and no lists".to_owned(),
+                    several => format!("give only one of `{}`. To chain them, list them under `steps`", several.join("`, `")),
+                };
+                return self.checker.accept(path, Err(OptionError::general(message)));
+            }
+        };
+        Some(Step { action, output: config.output.clone() })
+    }
+}
+
+fn kinds(config: &VariantConfig) -> Vec<&'static str> {
+    let given = [
+        ("prompt", !config.prompt.as_slice().is_empty()),
+        ("template", config.template.is_some()),
+        ("python", config.python.is_some()),
+        ("command", !config.command.is_empty()),
+        ("http", config.http.is_some()),
+        ("column", config.column.is_some()),
+        ("steps", !config.steps.is_empty()),
+    ];
+    given.into_iter().filter(|(_, is_given)| *is_given).map(|(kind, _)| kind).collect()
+}
+
+/// One variant for each prompt and model of its lists, named `KEY-PROMPT-MODEL`.
+fn expand(key: &str, config: &VariantConfig) -> Vec<(String, VariantConfig)> {
+    let choices = |list: &OneOrMany, label: fn(&str) -> String| match list.as_slice() {
+        [] | [_] => vec![(String::new(), list.clone())],
+        many => many.iter().map(|one| (format!("-{}", safe_name(&label(one))), OneOrMany::One(one.clone()))).collect(),
+    };
+    let stem = |file: &str| match file.strip_prefix("prompts:/") {
+        Some(registered) => registered.to_owned(),
+        None => Path::new(file).file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+    };
+    let mut expanded = Vec::new();
+    for (of_prompt, prompt) in choices(&config.prompt, stem) {
+        for (of_model, model) in choices(&config.model, str::to_owned) {
+            expanded.push((format!("{key}{of_prompt}{of_model}"), VariantConfig { prompt: prompt.clone(), model, ..config.clone() }));
+        }
+    }
+    expanded
+}
+
+fn safe_name(name: &str) -> String {
+    name.replace(|c: char| !c.is_alphanumeric() && !"-_. ".contains(c), "-")
+}

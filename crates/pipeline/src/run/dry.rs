@@ -1,0 +1,35 @@
+//! `--dry-run`: everything is checked and every prompt rendered, and nothing is sent.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::row::Lane;
+use super::{RunOptions, paid, prepare, publish};
+use crate::baseline::Baseline;
+use crate::{Pipeline, Result, Watch};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Forecast {
+    pub rows: usize,
+    pub variants: Vec<String>,
+    pub metrics: Vec<String>,
+    /// Without regard to the cache.
+    pub models: Vec<evalpipe_llm::Forecast>,
+}
+
+pub async fn dry_run(pipeline: Pipeline, options: &RunOptions, watch: &Watch) -> Result<Forecast> {
+    let (plan, jobs) = prepare(pipeline, options, true, watch).await?;
+    publish::check_out_folder(&plan, &jobs, options)?;
+    let lane = |(position, job): (usize, &crate::score::Job)| {
+        Lane::unrecorded(job.clone(), if position > 0 || jobs.len() == 1 { Baseline::FirstVariant } else { Baseline::IsFirst })
+    };
+    let lanes: Arc<[Lane]> = jobs.iter().enumerate().map(lane).collect();
+    paid::pay(&plan, &lanes, None, true, watch).await?;
+    Ok(Forecast {
+        rows: jobs[0].data.rows(),
+        variants: jobs.iter().filter_map(|job| job.variant.as_ref()?.name.clone()).collect(),
+        metrics: plan.metrics.iter().map(|metric| metric.key.clone()).collect(),
+        models: plan.clients.forecasts(),
+    })
+}

@@ -1,0 +1,156 @@
+//! The `run` command: plan, read, pay, score, compare, gate, store, track.
+
+mod attempt;
+mod conclude;
+mod dry;
+mod early_stop;
+mod origin;
+mod paid;
+mod publish;
+mod resume;
+mod row;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use evalpipe_store::{Comparison, GateOutcome, GateResult, Run, Scope, Shard, Status, Summary};
+use serde::Serialize;
+
+use self::attempt::Attempt;
+pub use self::dry::{Forecast, dry_run};
+use crate::baseline::{self, Baseline};
+use crate::compare::Rank;
+use crate::data::{Data, Selection};
+use crate::plan::{Plan, PlanOptions};
+use crate::score::Job;
+use crate::variant::{Source, Variant};
+use crate::{Ending, Error, Pipeline, Result, Watch};
+
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    /// In place of the pipeline's data, and relative to the working directory.
+    pub data: Option<String>,
+    pub out: Option<PathBuf>,
+    pub limit: Option<usize>,
+    /// The variants to run; all if empty.
+    pub variants: Vec<String>,
+    pub baseline: Option<String>,
+    /// A run whose stored responses are scored again.
+    pub responses: Option<String>,
+    /// `Some(None)` is the pipeline's latest unfinished run.
+    pub resume: Option<Option<String>>,
+    pub no_cache: bool,
+    pub early_stop: bool,
+    pub scheduled: bool,
+    pub shard: Option<Shard>,
+}
+
+/// What `run --json` prints.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub runs: Vec<Summary>,
+    pub comparisons: Vec<Comparison>,
+    pub gates: Vec<GateResult>,
+    /// With three or more variants.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ranking: Vec<Rank>,
+    /// Why the tracking server lacks the runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracking_error: Option<String>,
+    /// Whether `--resume` would have anything to do.
+    #[serde(skip)]
+    pub is_resumable: bool,
+}
+
+impl Report {
+    pub fn of(runs: &[Run]) -> Report {
+        let summaries = || runs.iter().map(|run| &run.summary);
+        Report {
+            runs: summaries().cloned().collect(),
+            comparisons: summaries().filter_map(|summary| summary.comparison.clone()).collect(),
+            gates: summaries().flat_map(|summary| summary.gates.clone()).collect(),
+            is_resumable: runs.iter().any(|run| run.summary.status == Status::Incomplete && run.has_journal()),
+            ..Default::default()
+        }
+    }
+
+    pub fn ending(&self) -> Ending {
+        match self.gates.iter().map(|gate| gate.outcome).max() {
+            Some(GateOutcome::Failed) => Ending::GateFailed,
+            Some(GateOutcome::Undecided) => Ending::Incomplete,
+            _ if self.runs.iter().any(|run| run.status == Status::Incomplete) => Ending::Incomplete,
+            _ if self.tracking_error.is_some() => Ending::NotTracked,
+            _ => Ending::Success,
+        }
+    }
+}
+
+/// Needs a multi-threaded runtime: the passes that only compute block the calling thread.
+pub async fn run(pipeline: Pipeline, options: &RunOptions, watch: &Watch) -> Result<Report> {
+    let (folder, env) = (pipeline.folder.clone(), pipeline.env.clone());
+    let git = tokio::task::spawn_blocking(move || crate::git::inspect(&folder, &env));
+    let (plan, jobs) = prepare(pipeline, options, false, watch).await?;
+    publish::check_out_folder(&plan, &jobs, options)?;
+    let summaries = origin::summaries(&plan, &jobs, git.await.ok().flatten());
+    let unfinished = resume::find(&plan, &summaries, options, watch).await?;
+
+    let is_pairwise = plan.metrics.iter().any(|metric| metric.is_pairwise());
+    let needs_one = plan.pipeline.rules.needs_baseline() || options.early_stop || is_pairwise;
+    let group = unfinished.first().map(|run| run.summary.group.id.as_str());
+    let baselines = match options.shard {
+        // Shards are compared and gated once they are merged.
+        Some(_) if jobs.len() == 1 && !is_pairwise => vec![Baseline::Nothing],
+        _ => baseline::choose(&plan, &jobs, options.baseline.as_deref(), needs_one, group, watch).await?,
+    };
+    let attempt = Attempt { plan: &plan, jobs: &jobs, baselines: &baselines, options, watch };
+    let mut done = attempt.run(summaries.clone(), unfinished, !options.no_cache).await?;
+
+    let has_failed = done.runs.iter().flat_map(|run| &run.summary.gates).any(|gate| gate.outcome == GateOutcome::Failed);
+    let mut tracking_error = None;
+    if options.scheduled && has_failed && done.runs.iter().any(Run::has_journal) {
+        tracing::warn!("a gate failed, so the run is repeated without the cache to confirm it");
+        let mut first = done;
+        done = attempt.run(origin::renewed(summaries), Vec::new(), false).await?;
+        conclude::confirm(&mut first.runs, &mut done.runs)?;
+        tracking_error = publish::track(&plan, &mut first.runs, watch).await?;
+    }
+    let tracking_error = publish::publish(&plan, &mut done.runs, options, watch).await?.or(tracking_error);
+    Ok(Report { ranking: done.ranking, tracking_error, ..Report::of(&done.runs) })
+}
+
+/// The plan, and a job for each run that it makes.
+async fn prepare(pipeline: Pipeline, options: &RunOptions, is_dry: bool, watch: &Watch) -> Result<(Arc<Plan>, Vec<Job>)> {
+    let variants = options.responses.is_none().then_some(options.variants.as_slice());
+    let plan = watch.unless_stopped(Plan::new(pipeline, PlanOptions { is_dry, variants, shard: options.shard }, watch)).await??;
+    let selection = Selection { limit: options.limit, shard: options.shard };
+    let job = |data, variant| Job { data, variant, journal: None, active: vec![true; plan.metrics.len()] };
+    let jobs = match &options.responses {
+        None => {
+            let data = Arc::new(tokio::task::block_in_place(|| Data::load(&plan, options.data.as_deref(), selection, watch))?);
+            match plan.variants.as_slice() {
+                [] => vec![job(data, None)],
+                variants => variants.iter().map(|variant| job(data.clone(), Some(variant.clone()))).collect(),
+            }
+        }
+        Some(text) => {
+            let experiment = plan.pipeline.experiment();
+            let own = Scope { experiment: Some(&experiment), ..Default::default() };
+            let mut runs = match plan.project.resolve(text, own).await {
+                Err(Error::Input(_)) => plan.project.resolve(text, Scope::default()).await?,
+                found => found?,
+            };
+            runs.retain(|run| options.variants.is_empty() || run.summary.variant.as_ref().is_some_and(|name| options.variants.contains(name)));
+            if runs.is_empty() {
+                return Err(Error::Input(format!("`{text}` has no variant `{}`", options.variants.join("`, `"))));
+            }
+            let of_run = |run: &Run| Ok(job(Arc::new(Data::of_run(&plan, run, selection, watch)?), Some(stored_variant(run))));
+            tokio::task::block_in_place(|| runs.iter().map(of_run).collect::<Result<_>>())?
+        }
+    };
+    tokio::task::block_in_place(|| jobs[0].data.teach(&plan))?;
+    Ok((Arc::new(plan), jobs))
+}
+
+fn stored_variant(run: &Run) -> Arc<Variant> {
+    Arc::new(Variant { name: run.summary.variant.clone(), repeats: 1, source: Source::Stored(Box::new(run.summary.clone())) })
+}

@@ -1,0 +1,69 @@
+//! What a run records about how it was made.
+
+use std::collections::BTreeMap;
+
+use evalpipe_core::digest;
+use evalpipe_store::{FORMAT, Git, Group, Origin, Summary, new_id};
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::plan::{Paid, Plan};
+use crate::score::Job;
+
+/// A summary for each job, as it is before anything is scored.
+pub(super) fn summaries(plan: &Plan, jobs: &[Job], git: Option<Git>) -> Vec<Summary> {
+    let (mut shared, mut fingerprints) = (BTreeMap::new(), BTreeMap::new());
+    for metric in &plan.metrics {
+        fingerprints.insert(format!("metric `{}`", metric.key), digest(metric.description.signature.as_bytes()));
+        if let Some(Paid::Judge(judge)) = metric.paid() {
+            let models: Vec<_> = judge.models().iter().map(|model| model.identity()).collect();
+            shared.insert(format!("judge.{}.model", metric.key), models.join(", "));
+            let is_registered = plan.registered.contains_key(judge.prompt().name());
+            let prompt = if is_registered { judge.prompt().name() } else { judge.prompt().digest() };
+            shared.insert(format!("judge.{}.template", metric.key), prompt.to_owned());
+        }
+    }
+    let config = &plan.pipeline.config.data;
+    let summary = |(position, job): (usize, &Job)| {
+        let (mut settings, mut fingerprints, mut prompts) = (shared.clone(), fingerprints.clone(), plan.registered.clone());
+        let own = job.variant.as_ref().map(|variant| variant.settings()).unwrap_or_default();
+        let data = json!([job.data.about.digest, job.data.roles.mapping(), config.filter, config.sample, config.seed]);
+        fingerprints.insert("data".to_owned(), digest(data.to_string().as_bytes()));
+        fingerprints.insert("variant".to_owned(), digest(json!(own).to_string().as_bytes()));
+        settings.extend(own);
+        settings.extend(config.filter.clone().map(|filter| ("data.filter".to_owned(), filter)));
+        settings.extend(config.sample.map(|rows| ("data.sample".to_owned(), rows.to_string())));
+        prompts.extend(job.variant.iter().flat_map(|variant| variant.prompts()));
+        settings.values_mut().chain(prompts.values_mut()).for_each(|text| *text = plan.env().redact(text).into_owned());
+        let origin = Origin {
+            pipeline: plan.pipeline.file.as_ref().map(|file| file.display().to_string()),
+            git: git.clone(),
+            rules: json!(plan.pipeline.rules),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            served_by: BTreeMap::new(),
+            settings,
+            prompts,
+            fingerprints,
+        };
+        Summary {
+            variant: job.variant.as_ref().and_then(|variant| variant.name.clone()),
+            rows: job.data.rows(),
+            experiment: plan.pipeline.experiment(),
+            group: Group { id: String::new(), position, size: jobs.len() },
+            data: job.data.about.clone(),
+            format: FORMAT,
+            origin,
+            ..Default::default()
+        }
+    };
+    renewed(jobs.iter().enumerate().map(summary).collect())
+}
+
+/// The same runs under new ids, starting now.
+pub(super) fn renewed(mut summaries: Vec<Summary>) -> Vec<Summary> {
+    let (group, started) = (new_id(), Timestamp::now());
+    for summary in &mut summaries {
+        (summary.id, summary.group.id, summary.started) = (new_id(), group.clone(), started);
+    }
+    summaries
+}

@@ -1,0 +1,113 @@
+//! From rows to outcomes, for everything that is free to compute, and from outcomes to files.
+
+mod collect;
+mod results;
+mod subject;
+mod summarise;
+
+use std::cell::RefCell;
+
+use evalpipe_core::{Name, Outcome, Row, Score, Turns};
+use evalpipe_metrics::Workspace;
+use rayon::prelude::*;
+use serde_json::Value as Json;
+
+pub(crate) use self::results::{Job, Paid, Stored, score_run};
+pub(crate) use self::subject::{Subject, combine, missing_input, within_scale};
+pub(crate) use self::summarise::{Counts, figures, passes, summarise};
+use crate::expr::Expr;
+use crate::plan::{Engine, Metric, Plan};
+use crate::worker::outcome_of;
+
+/// The scores that a variant's calls give by themselves.
+pub(crate) const VARIANT_SCORES: [&str; 4] = ["latency", "input_tokens", "output_tokens", "cost"];
+
+/// Rows are shared among threads in pieces this small, so that a few long ones hold up no others.
+const ROWS_PER_TASK: usize = 32;
+
+thread_local! {
+    static WORKSPACE: RefCell<Workspace> = RefCell::default();
+}
+
+/// Fills in every outcome that is not paid for. `outcomes` has one for each subject and metric, a
+/// subject's together, and already holds the paid ones. Metrics that are not `active` are left alone.
+pub(crate) fn score_free(plan: &Plan, active: &[bool], subjects: &[Subject], outcomes: &mut [Outcome]) {
+    let width = plan.metrics.len();
+    let metrics = || plan.metrics.iter().enumerate().filter(|(position, _)| active[*position]);
+    for (position, metric) in metrics() {
+        if let Engine::Encoder(encoder) = &metric.engine {
+            let encoder = encoder.read().unwrap_or_else(std::sync::PoisonError::into_inner);
+            let slots = outcomes.iter_mut().skip(position).step_by(width);
+            slots.zip(score_together(metric, subjects, |rows| encoder.score(rows))).for_each(|(slot, outcome)| *slot = outcome);
+        }
+    }
+    let code: Vec<_> = metrics()
+        .filter_map(|(position, metric)| match &metric.engine {
+            Engine::Code(code) => Some((position, metric, code.as_ref())),
+            _ => None,
+        })
+        .collect();
+    let tasks = subjects.par_chunks(ROWS_PER_TASK).zip(outcomes.par_chunks_mut(ROWS_PER_TASK * width));
+    tasks.for_each(|(subjects, outcomes)| {
+        for (subject, outcomes) in subjects.iter().zip(outcomes.chunks_mut(width)) {
+            WORKSPACE.with_borrow_mut(|workspace| {
+                // A plain row is tokenised once for all its metrics. A chat's turns are not worth that.
+                workspace.next_row();
+                for &(position, metric, code) in &code {
+                    outcomes[position] = subject.score(metric, |unit| {
+                        if !subject.is_single() {
+                            workspace.next_row();
+                        }
+                        code.score(unit, workspace)
+                    });
+                }
+            });
+            for &position in plan.expression_order.iter().filter(|&&position| active[position]) {
+                if let metric @ Metric { engine: Engine::Expr(expr), .. } = &plan.metrics[position] {
+                    outcomes[position] = evaluate(plan, metric, expr, subject, outcomes);
+                }
+            }
+        }
+    });
+}
+
+/// For a metric that is quicker on many rows at once.
+fn score_together(metric: &Metric, subjects: &[Subject], score: impl Fn(&[Row]) -> Vec<Outcome>) -> Vec<Outcome> {
+    let units = subjects.iter().filter_map(|subject| subject.units(metric.description.turns == Turns::Whole).ok()).flatten();
+    let complete: Vec<_> = units.filter(|unit| missing_input(metric, unit).is_none()).map(Row::borrowed).collect();
+    let mut scored = complete.chunks(1024).flat_map(score);
+    subjects.iter().map(|subject| subject.score(metric, |_| scored.next().unwrap_or(Outcome::Skipped))).collect()
+}
+
+fn evaluate(plan: &Plan, metric: &Metric, expr: &Expr, subject: &Subject, outcomes: &[Outcome]) -> Outcome {
+    let mut scores = Vec::new();
+    for (name, position) in &metric.reads {
+        let is_needed = expr.variables.iter().any(|variable| variable.name == *name && variable.is_needed);
+        match (&outcomes[*position], read_score(name, &plan.metrics[*position].key, outcomes[*position].scores())) {
+            (Outcome::Failed(cause), _) => return Outcome::Failed(format!("`{name}` has no score: {cause}")),
+            (_, None) if is_needed => return Outcome::Skipped,
+            (_, value) => scores.push((name, value)),
+        }
+    }
+    subject.score(metric, |unit| {
+        match expr.evaluate(unit, |name| scores.iter().find(|(own, _)| *own == name)?.1.clone()) {
+            Ok(value) if value.is_number() && f64::try_from(value.clone()).is_ok_and(|number| !number.is_finite()) => {
+                Outcome::Failed(format!("the expression gave {value}, which is no score"))
+            }
+            Ok(value) => serde_json::to_value(value).map_or_else(|error| Outcome::Failed(error.to_string()), |json| outcome_of(&json)),
+            Err(message) => Outcome::Failed(message),
+        }
+    })
+}
+
+/// One score by its name, or under the metric's key a table of its named scores.
+fn read_score(name: &str, key: &str, scores: &[Score]) -> Option<Json> {
+    let value = |score: &Score| serde_json::to_value(&score.value).unwrap_or_default();
+    let own_name = |score: &Score| match &score.name {
+        Name::Key => Some(key.to_owned()),
+        Name::Own(own) => Some(own.clone()),
+        Name::Detail(_) => None,
+    };
+    let named: serde_json::Map<_, _> = scores.iter().filter_map(|score| Some((own_name(score)?, value(score)))).collect();
+    named.get(name).cloned().or_else(|| (name == key && !named.is_empty()).then(|| named.into()))
+}

@@ -1,0 +1,156 @@
+//! The system under test: what produces a row's response.
+
+mod http;
+mod step;
+
+use std::collections::BTreeMap;
+
+use evalpipe_core::{Cell, Role, Row, Usage};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json};
+
+pub(crate) use self::http::Http;
+pub(crate) use self::step::{Action, Step};
+
+/// With several repeats, the results' column that lists what each one gave.
+pub(crate) const REPEATS_COLUMN: &str = "repeats";
+
+/// The roles that a variant may give.
+pub(crate) const GIVEN_ROLES: [Role; 3] = [Role::Response, Role::Context, Role::ToolCalls];
+
+pub(crate) struct Variant {
+    pub name: Option<String>,
+    pub repeats: usize,
+    pub source: Source,
+}
+
+pub(crate) enum Source {
+    Steps(Vec<Step>),
+    Column(String),
+    /// The rows are a stored run's results, which already hold what its variant gave.
+    Stored(Box<evalpipe_store::Summary>),
+}
+
+/// What a step, or a whole chain of them, gave for a row, and what that took.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Given {
+    /// A role is under its own name.
+    pub columns: Map<String, Json>,
+    /// `None` where nothing was called.
+    pub seconds: Option<f64>,
+    /// `None` where no model was.
+    pub usage: Option<Usage>,
+}
+
+/// One entry per repeat, or why the row has no response.
+pub(crate) type Answers = Result<Vec<Given>, String>;
+
+impl Given {
+    pub fn apply(&self, row: &mut Row) {
+        for (name, value) in &self.columns {
+            match GIVEN_ROLES.into_iter().find(|role| role.name() == name) {
+                Some(role) => row.give(role, Cell::from_json(value)),
+                None => row.set_column(name.clone().into(), Cell::from_json(value)),
+            }
+        }
+    }
+
+    pub fn extend(&mut self, later: Given) {
+        self.columns.extend(later.columns);
+        self.seconds = [self.seconds, later.seconds].into_iter().flatten().reduce(|a, b| a + b);
+        if let Some(usage) = later.usage {
+            *self.usage.get_or_insert_default() += usage;
+        }
+    }
+
+    pub fn response(&self) -> Option<String> {
+        Some(Cell::from_json(self.columns.get(Role::Response.name())?)?.as_str().to_owned())
+    }
+}
+
+impl Variant {
+    pub fn steps(&self) -> &[Step] {
+        if let Source::Steps(steps) = &self.source { steps } else { &[] }
+    }
+
+    /// How the journal names one step of one repeat. No metric's key starts with `@`.
+    pub fn journal_key(repeat: usize, step: usize) -> String {
+        format!("@{repeat}.{step}")
+    }
+
+    /// A row's answers, from what `done` says each of its steps gave.
+    pub fn answers(&self, row: &Row, mut done: impl FnMut(&str) -> Result<Given, String>) -> Answers {
+        let with = |columns| Given { columns, ..Default::default() };
+        match &self.source {
+            Source::Column(name) => {
+                let cell = row.path(name).ok_or_else(|| format!("the row has no `{name}`"))?;
+                Ok(vec![with(Map::from_iter([(Role::Response.to_string(), cell.to_json())]))])
+            }
+            Source::Stored(_) => match row.get(REPEATS_COLUMN).and_then(Cell::structure) {
+                Some(Json::Array(repeats)) if self.name.is_some() => {
+                    Ok(repeats.iter().filter_map(Json::as_object).cloned().map(with).collect())
+                }
+                _ => Ok(Vec::new()),
+            },
+            Source::Steps(steps) => (0..self.repeats)
+                .map(|repeat| {
+                    let mut whole = Given::default();
+                    for step in 0..steps.len() {
+                        whole.extend(done(&Variant::journal_key(repeat, step))?);
+                    }
+                    Ok(whole)
+                })
+                .collect(),
+        }
+    }
+
+    /// What a comparison names when it differs between runs, and what `--resume` needs unchanged.
+    pub fn settings(&self) -> BTreeMap<String, String> {
+        let mut settings = BTreeMap::new();
+        match &self.source {
+            Source::Column(name) => drop(settings.insert("variant.column".to_owned(), name.clone())),
+            Source::Stored(summary) => {
+                settings = summary.origin.settings.clone();
+                settings.retain(|name, _| name.starts_with("variant."));
+                settings.insert("variant.responses".to_owned(), summary.id.clone());
+            }
+            Source::Steps(steps) => {
+                for (position, step) in steps.iter().enumerate() {
+                    let prefix = if steps.len() > 1 { format!("variant.step{}", position + 1) } else { "variant".to_owned() };
+                    settings.extend(step.settings().into_iter().map(|(name, value)| (format!("{prefix}.{name}"), value)));
+                }
+                settings.extend((self.repeats > 1).then(|| ("variant.repeats".to_owned(), self.repeats.to_string())));
+            }
+        }
+        settings
+    }
+
+    pub fn prompts(&self) -> BTreeMap<String, String> {
+        if let Source::Stored(summary) = &self.source {
+            return summary.origin.prompts.clone();
+        }
+        let mut prompts = BTreeMap::new();
+        for (position, step) in self.steps().iter().enumerate() {
+            if let Action::Prompt(prompt, _) = &step.action {
+                let is_taken = prompts.contains_key(prompt.name());
+                let name = if is_taken { format!("{} (step {})", prompt.name(), position + 1) } else { prompt.name().to_owned() };
+                prompts.insert(name, prompt.source().to_owned());
+            }
+        }
+        prompts
+    }
+}
+
+/// The row as a variant gets it. A chat ends at the user's last message, which is the query.
+pub(crate) fn posed<'a>(row: &'a Row) -> Row<'a> {
+    let mut posed = row.borrowed();
+    let mut messages = row.messages().unwrap_or_default();
+    if let Some(last) = messages.iter().rposition(|message| message["role"] == "user") {
+        messages.truncate(last + 1);
+        posed.give(Role::Messages, Cell::from_json(&messages.into()));
+        if row.role(Role::Query).is_none() {
+            posed.give(Role::Query, row.user_turns().unwrap_or_default().pop().map(Cell::from));
+        }
+    }
+    posed
+}

@@ -1,0 +1,137 @@
+//! One step of a variant: a prompt, a function or program, or an HTTP call.
+
+use evalpipe_core::{Role, Row};
+use evalpipe_judge::Prompt;
+use evalpipe_llm::{CallError, Meter, Model};
+use serde_json::{Map, Value as Json};
+
+use super::{GIVEN_ROLES, Given, Http};
+use crate::worker::{Failure, Pool};
+
+pub(crate) struct Step {
+    pub action: Action,
+    /// The column that gets the whole result.
+    pub output: Option<String>,
+}
+
+pub(crate) enum Action {
+    Prompt(Prompt, Model),
+    /// With its `args`, as they may be shown.
+    Worker(Box<Pool>, Option<String>),
+    Http(Box<Http>),
+}
+
+impl Step {
+    /// The names that every row must supply.
+    pub fn needs(&self) -> &[String] {
+        match &self.action {
+            Action::Prompt(prompt, _) => prompt.variables(),
+            Action::Worker(pool, _) => &pool.greeting.needs,
+            Action::Http(http) => &http.needs,
+        }
+    }
+
+    /// Whether the step may add this column for later steps and metrics.
+    pub fn may_give(&self, name: &str) -> bool {
+        let role = Role::named(name);
+        let is_output = match &self.output {
+            Some(output) => output == name || (role.is_some() && Role::named(output) == role),
+            None => role == Some(Role::Response),
+        };
+        is_output
+            || match &self.action {
+                Action::Prompt(..) => role == Some(Role::ToolCalls),
+                Action::Worker(..) => self.output.is_none() && role.is_none_or(|role| GIVEN_ROLES.contains(&role)),
+                Action::Http(http) => role.is_some_and(|role| http.may_give(role)),
+            }
+    }
+
+    pub fn model(&self) -> Option<&Model> {
+        if let Action::Prompt(_, model) = &self.action { Some(model) } else { None }
+    }
+
+    pub fn concurrency(&self) -> usize {
+        match &self.action {
+            Action::Prompt(_, model) => model.concurrency(),
+            Action::Worker(pool, _) => pool.concurrency,
+            Action::Http(http) => http.concurrency,
+        }
+    }
+
+    pub fn settings(&self) -> Vec<(&'static str, String)> {
+        let mut settings = match &self.action {
+            Action::Prompt(prompt, model) => {
+                let own = [("prompt", prompt.digest().to_owned()), ("model", model.identity().to_owned())];
+                let parameters = Some(model.parameters()).filter(|all| !all.is_empty());
+                own.into_iter().chain(parameters.map(|all| ("parameters", Json::from(all.clone()).to_string()))).collect()
+            }
+            Action::Worker(pool, args) => {
+                let own = [("program", pool.launch.title.clone()), ("code", pool.digest())];
+                own.into_iter().chain(args.clone().map(|args| ("args", args))).collect()
+            }
+            Action::Http(http) => http.settings.clone(),
+        };
+        settings.extend(self.output.clone().map(|output| ("output", output)));
+        settings
+    }
+
+    pub async fn call(&self, row: &Row<'_>, meter: &Meter) -> Result<Given, Failure> {
+        if let Some(missing) = self.needs().iter().find(|name| row.get(name).is_none()) {
+            return Err(Failure::Row(format!("the row has no `{missing}`")));
+        }
+        let mut given = Given::default();
+        let (result, took) = match &self.action {
+            Action::Prompt(prompt, model) => {
+                let reply = model.generate(&prompt.request_for(row).map_err(Failure::Row)?, meter).await?;
+                if !reply.tool_calls.is_empty() {
+                    given.columns.insert(Role::ToolCalls.to_string(), reply.tool_calls.into());
+                } else if reply.text.trim().is_empty() && reply.finish == evalpipe_llm::Finish::Length {
+                    return Err(Failure::Row("the model reached its token limit before it answered".to_owned()));
+                }
+                given.usage = Some(reply.usage);
+                (reply.text.into(), reply.latency)
+            }
+            Action::Worker(pool, _) => pool.call(row).await?,
+            Action::Http(http) => http.call(row, &mut given.columns).await?,
+        };
+        given.seconds = Some(took.as_secs_f64());
+        self.place(result, &mut given.columns)?;
+        Ok(given)
+    }
+
+    /// What a dry run uses in place of the step's result. Each row's differs, as real ones would.
+    pub fn placeholder(&self, row: usize) -> Given {
+        let column = self.output.as_deref().map_or(Role::Response.name(), column_name);
+        let columns = [column, Role::Context.name()].into_iter().filter(|name| self.may_give(name));
+        Given { columns: columns.map(|name| (name.to_owned(), format!("<{name} {row}>").into())).collect(), ..Default::default() }
+    }
+
+    fn place(&self, result: Json, columns: &mut Map<String, Json>) -> Result<(), Failure> {
+        match (&self.output, result) {
+            (_, Json::Null) => return Err(Failure::Row("it returned nothing".to_owned())),
+            (Some(output), whole) => drop(columns.insert(column_name(output).to_owned(), whole)),
+            (None, Json::Object(named)) if matches!(self.action, Action::Worker(..)) => {
+                // A role's own name wins over its other names.
+                let is_own = |name: &str| named.contains_key(column_name(name)) && column_name(name) != name;
+                let kept = named.iter().filter(|(name, _)| !is_own(name));
+                columns.extend(kept.map(|(name, value)| (column_name(name).to_owned(), value.clone())));
+            }
+            (None, whole) => drop(columns.insert(Role::Response.to_string(), whole)),
+        }
+        Ok(())
+    }
+}
+
+fn column_name(name: &str) -> &str {
+    Role::named(name).filter(|role| GIVEN_ROLES.contains(role)).map_or(name, |role| role.name())
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Row(fault) => Failure::Row(fault.message),
+            CallError::Halt(halt) => Failure::Halt(halt),
+            CallError::Deferred => Failure::Deferred,
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Users' code in long-lived processes, spoken to in JSON lines. `docs/custom-metrics.md` has the protocol.
+
+mod launch;
+mod outcome;
+mod pool;
+mod process;
+
+pub(crate) use launch::Launch;
+pub(crate) use outcome::outcome_of;
+pub(crate) use pool::{Failure, Pool};

@@ -1,0 +1,245 @@
+"""Runs a user's function for evalpipe, over JSON lines. Standard library only.
+
+The binary embeds this file and runs it on the user's interpreter. It only adapts calling
+conventions: what a result means is decided in Rust.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import json
+import math
+import os
+import sys
+import threading
+import time
+from types import SimpleNamespace
+from typing import IO, Any, Callable
+
+Row = dict[str, Any]
+
+RESPONSE = ("response", "answer", "output")
+REFERENCE = ("ground_truth", "reference", "expected")
+# Parameters that get more than one column.
+BUNDLES = ("data", "row", "run", "example", "inputs", "outputs", "reference_outputs", "attachments")
+# A thread is added when no call has ended for this long, so quick functions keep to one.
+TICK_SECONDS = 0.005
+
+
+class UnusableError(Exception):
+    """A mistake that needs no traceback."""
+
+
+def load(target: str) -> tuple[Any, str | None]:
+    """The object that `file.py:name` or `module:name` stands for, and its file."""
+    source, _, name = target.rpartition(":")
+    if source.endswith(".py"):
+        path = os.path.abspath(source)
+        stem = os.path.basename(path)[:-3]
+        spec = importlib.util.spec_from_file_location(stem, path)
+        if not os.path.isfile(path) or spec is None or spec.loader is None:
+            raise UnusableError(f"there is no file {path}")
+        sys.path.insert(0, os.path.dirname(path))
+        module = importlib.util.module_from_spec(spec)
+        sys.modules.setdefault(stem, module)
+        spec.loader.exec_module(module)
+    else:
+        module = importlib.import_module(source)
+    found: Any = module
+    for part in name.split("."):
+        if not hasattr(found, part):
+            own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+            raise UnusableError(f"{source} has no `{name}`. It has: {', '.join(own) or 'no functions'}")
+        found = getattr(found, part)
+    return found, getattr(module, "__file__", None)
+
+
+def table(row: Row, *names: str) -> Row:
+    """The first of these columns that holds a dict."""
+    return next((row[name] for name in names if isinstance(row.get(name), dict)), {})
+
+
+def bundle(name: str, row: Row) -> Any:
+    """The argument for one of BUNDLES. LangSmith users name keys freely, so each view is generous."""
+    if name in ("data", "row"):
+        return row
+    if name == "inputs":
+        hidden = (*RESPONSE, *REFERENCE, "outputs", "reference_outputs")
+        return table(row, "inputs") or {key: value for key, value in row.items() if key not in hidden}
+    if name == "outputs":
+        others = {key: value for key, value in row.items() if key not in REFERENCE}
+        return table(row, "outputs") or {**others, **table(row, "response")}
+    if name == "reference_outputs":
+        others = {key: value for key, value in row.items() if key not in RESPONSE}
+        names = (*RESPONSE, "reference_answer") if "ground_truth" in row else ()
+        answers = dict.fromkeys(names, row.get("ground_truth"))
+        return table(row, "reference_outputs") or {**answers, **others, **table(row, "ground_truth")}
+    if name == "attachments":
+        return {}
+    outputs = bundle("outputs" if name == "run" else "reference_outputs", row)
+    unset = dict.fromkeys(("error", "child_runs", "session_id", "reference_example_id"))
+    views = {"inputs": bundle("inputs", row), "outputs": outputs, "metadata": row, "attachments": {}}
+    return SimpleNamespace(id=row.get("id"), extra={}, **views, **unset)
+
+
+class Function:
+    """A user's callable, with the way to call it on a row."""
+
+    def __init__(self, function: Any, args: Row) -> None:
+        if inspect.isclass(function):
+            function, args = function(**args), {}
+        # LangSmith's @run_evaluator keeps the function behind wrappers that would contact its service.
+        if hasattr(function, "evaluate_run"):
+            inner = getattr(function, "func", None) or getattr(function, "afunc", None)
+            function = inspect.unwrap(inner) if inner else function.evaluate_run
+        if not callable(function):
+            raise UnusableError(f"it is a {type(function).__name__}, which cannot be called")
+        self.function: Callable[..., Any] = function
+        self.args = args
+        parameters = inspect.signature(function).parameters.values()
+        self.takes_rest = any(p.kind == p.VAR_KEYWORD for p in parameters)
+        named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        self.names = [p.name for p in named if p.name not in args]
+        self.positional = [p.name for p in named if p.kind == p.POSITIONAL_ONLY]
+        required = [p.name for p in named if p.default is p.empty and p.name not in args]
+        self.needs = [name for name in required if name not in BUNDLES]
+
+    def greeting(self) -> Row:
+        whole = self.takes_rest or any(name in BUNDLES for name in self.names)
+        return {"needs": self.needs, "reads": None if whole else self.names}
+
+    def __call__(self, row: Row) -> Any:
+        arguments = dict(row) if self.takes_rest else {}
+        for name in self.names:
+            if name in BUNDLES and (name not in row or name == "data"):
+                arguments[name] = bundle(name, row)
+            elif name in row:
+                arguments[name] = row[name]
+        leading = [arguments.pop(name) for name in self.positional if name in arguments]
+        return self.function(*leading, **{**arguments, **self.args})
+
+
+def plain(value: Any) -> Any:
+    """JSON for what `json` does not know: NumPy values, pydantic models, dataclasses and the like."""
+    for method in ("tolist", "model_dump", "dict", "__float__"):
+        if callable(getattr(value, method, None)):
+            return getattr(value, method)()
+    if isinstance(value, (set, frozenset)):
+        return list(value)
+    if hasattr(value, "_value_"):
+        return value.value
+    if hasattr(value, "__dict__"):
+        return vars(value)
+    return str(value)
+
+
+def encode(request_id: int, result: Any) -> str:
+    try:
+        return json.dumps({"id": request_id, "result": result}, default=plain, allow_nan=False)
+    except ValueError:
+        # Among named values, NaN is how Azure's evaluators leave one out.
+        result = json.loads(json.dumps(result, default=plain), parse_constant=lambda _: math.nan)
+        values = result if isinstance(result, dict) else {}
+        finite = {key: value for key, value in values.items() if value == value}
+        if not any(isinstance(value, (int, float)) for value in finite.values()):
+            raise UnusableError("it returned NaN or infinity, which is no score") from None
+        return json.dumps({"id": request_id, "result": finite}, allow_nan=False)
+
+
+def explain(error: BaseException) -> Row:
+    if isinstance(error, UnusableError):
+        return {"error": str(error)}
+    import traceback
+
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith("<")]
+    return {"error": f"{type(error).__name__}: {error}", "traceback": "".join(report.format())}
+
+
+class Server:
+    """Threads take turns to read a request, and each answers its own."""
+
+    def __init__(self, function: Function, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self.function, self.requests, self.replies = function, requests, replies
+        self.reading, self.writing = threading.Lock(), threading.Lock()
+        self.answered = 0
+        self.loop: Any = None
+
+    def serve(self) -> None:
+        while True:
+            with self.reading:
+                line = self.requests.readline()
+            if not line:
+                os._exit(0)
+            request = json.loads(line)
+            try:
+                result = self.function(request["row"])
+                if inspect.isawaitable(result):
+                    result = self.wait_for(result)
+                reply = encode(request["id"], result)
+            except BaseException as error:
+                reply = json.dumps({"id": request["id"], **explain(error)})
+            with self.writing:
+                self.replies.write(reply.encode() + b"\n")
+                self.replies.flush()
+                self.answered += 1
+
+    def wait_for(self, awaitable: Any) -> Any:
+        """All coroutines share one loop, as the clients that they keep expect."""
+        import asyncio
+
+        async def settle() -> tuple[Any, BaseException | None]:
+            try:
+                return await awaitable, None
+            except BaseException as error:  # SystemExit would end the loop itself.
+                return None, error
+
+        with self.writing:
+            if self.loop is None:
+                self.loop = asyncio.new_event_loop()
+                threading.Thread(target=self.loop.run_forever, daemon=True).start()
+        result, error = asyncio.run_coroutine_threadsafe(settle(), self.loop).result()
+        if error:
+            raise error
+        return result
+
+    def supervise(self) -> None:
+        """Adds a thread whenever all are waiting, and exits if evalpipe is gone."""
+        parent = os.getppid()
+        while os.getppid() == parent:
+            answered = self.answered
+            time.sleep(TICK_SECONDS)
+            if self.answered - answered < 2 and not self.reading.locked():
+                threading.Thread(target=self.serve, daemon=True).start()
+        os._exit(0)
+
+
+def main() -> None:
+    # The protocol gets private copies of the pipes, so that nothing printed can pass for a reply.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    order = json.loads(sys.argv.pop())
+    try:
+        found, file = load(order["target"])
+        function = Function(found, order["args"])
+    except BaseException as error:
+        report = explain(error)
+        message = report.get("traceback", report["error"]).strip()
+        if isinstance(error, ImportError):
+            message += f"\nThe interpreter is {sys.executable}; `interpreter` names another"
+        replies.write(json.dumps({"error": message}).encode() + b"\n")
+        replies.flush()
+        return
+    replies.write(json.dumps({**function.greeting(), "file": file}).encode() + b"\n")
+    replies.flush()
+    server = Server(function, requests, replies)
+    threading.Thread(target=server.supervise, daemon=True).start()
+    server.serve()
+
+
+if __name__ == "__main__":
+    main()
