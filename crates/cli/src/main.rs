@@ -13,5 +13,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = commands::Cli::parse();
-    ExitCode::from(terminal::session(cli.verbosity(), async |watch| cli.command.run(watch).await) as u8)
+    ExitCode::from(
+        terminal::session(cli.verbosity(), async |watch| cli.command.run(watch).await) as u8
+    )
 }

@@ -22,7 +22,10 @@ const QUIET_START: Duration = Duration::from_millis(300);
 const LOG_EVERY: Duration = Duration::from_secs(15);
 
 /// Runs a command to its ending, and reports its error if it has one.
-pub fn session(verbosity: LevelFilter, command: impl AsyncFnOnce(&Watch) -> Result<Ending>) -> Ending {
+pub fn session(
+    verbosity: LevelFilter,
+    command: impl AsyncFnOnce(&Watch) -> Result<Ending>,
+) -> Ending {
     std::panic::set_hook(Box::new(|panic| {
         note(&format!("{BAD}error{BAD:#}: evalpipe itself failed. Please report this: {panic}"));
         std::process::exit(Ending::Failure as i32);
@@ -30,14 +33,25 @@ pub fn session(verbosity: LevelFilter, command: impl AsyncFnOnce(&Watch) -> Resu
     let bar = ProgressBar::hidden();
     let targets = tracing_subscriber::filter::Targets::new().with_target("evalpipe", verbosity);
     let log = bar.clone();
-    let lines = tracing_subscriber::fmt::layer().event_format(Plain).with_writer(move || AboveBar(log.clone()));
+    let lines = tracing_subscriber::fmt::layer()
+        .event_format(Plain)
+        .with_writer(move || AboveBar(log.clone()));
     tracing_subscriber::registry().with(lines).with(targets).init();
-    let watch = if verbosity >= LevelFilter::INFO { Watch::new(progress(bar.clone())) } else { Watch::default() };
+    let watch = if verbosity >= LevelFilter::INFO {
+        Watch::new(progress(bar.clone()))
+    } else {
+        Watch::default()
+    };
 
     // Calls cost little CPU, and each further thread costs wake-ups.
-    let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
+    let threads =
+        std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
     let signal = Arc::new(AtomicU8::new(Ending::Interrupted as u8));
-    let result = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build().map_err(Error::from);
+    let result = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build()
+        .map_err(Error::from);
     let result = result.and_then(|runtime| {
         runtime.block_on(async {
             tokio::spawn(stop_on_signal(watch.clone(), signal.clone()));
@@ -48,7 +62,9 @@ pub fn session(verbosity: LevelFilter, command: impl AsyncFnOnce(&Watch) -> Resu
     result.unwrap_or_else(|error| {
         note(&explain(&error));
         match error.ending() {
-            Ending::Interrupted if signal.load(Relaxed) == Ending::Terminated as u8 => Ending::Terminated,
+            Ending::Interrupted if signal.load(Relaxed) == Ending::Terminated as u8 => {
+                Ending::Terminated
+            }
             ending => ending,
         }
     })
@@ -58,14 +74,17 @@ pub fn session(verbosity: LevelFilter, command: impl AsyncFnOnce(&Watch) -> Resu
 pub fn print(text: &str) -> Result<()> {
     let mut out = anstream::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::Internal(format!("cannot write the results: {error}"))),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::Internal(format!("cannot write the results: {error}")))
+        }
         _ => Ok(()),
     }
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     // JSON leaves some control characters as they are, which the terminal's filter would remove.
-    let text = serde_json::to_string_pretty(value).map_err(|error| Error::Internal(error.to_string()))?;
+    let text =
+        serde_json::to_string_pretty(value).map_err(|error| Error::Internal(error.to_string()))?;
     print(&(text.replace('\u{7f}', "\\u007f") + "\n"))
 }
 
@@ -76,13 +95,17 @@ pub fn note(text: &str) {
 
 /// This process's command line, changed to continue a run.
 pub fn resume_command(id: &str) -> String {
-    let quote = |word: String| match word.chars().all(|c| c.is_alphanumeric() || "-_./=:,@+~".contains(c)) && !word.is_empty() {
-        true => word,
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    };
+    let quote =
+        |word: String| match word.chars().all(|c| c.is_alphanumeric() || "-_./=:,@+~".contains(c))
+            && !word.is_empty()
+        {
+            true => word,
+            false => format!("'{}'", word.replace('\'', r"'\''")),
+        };
     let (mut words, mut after_resume) = (vec!["evalpipe".to_owned()], false);
     for word in std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()) {
-        let is_its_value = std::mem::replace(&mut after_resume, word == "--resume") && !word.starts_with('-');
+        let is_its_value =
+            std::mem::replace(&mut after_resume, word == "--resume") && !word.starts_with('-');
         if !is_its_value && !word.starts_with("--resume") {
             words.push(quote(evalpipe_pipeline::config::mask_typed_secrets(&word)));
         }
@@ -93,8 +116,14 @@ pub fn resume_command(id: &str) -> String {
 fn explain(error: &Error) -> String {
     match error {
         Error::Pipeline(problems) => point_at(problems),
-        Error::Stopped(Some(id)) => format!("Stopped. All that was paid for is kept. To continue:\n  {}", resume_command(id)),
-        Error::Stopped(None) => "Stopped. If a run had begun, `--resume` continues it and `evalpipe sync` tracks it.".to_owned(),
+        Error::Stopped(Some(id)) => format!(
+            "Stopped. All that was paid for is kept. To continue:\n  {}",
+            resume_command(id)
+        ),
+        Error::Stopped(None) => {
+            "Stopped. If a run had begun, `--resume` continues it and `evalpipe sync` tracks it."
+                .to_owned()
+        }
         _ => format!("{BAD}error{BAD:#}: {error}"),
     }
 }
@@ -102,8 +131,12 @@ fn explain(error: &Error) -> String {
 fn point_at(problems: &Problems) -> String {
     let one = |problem: &evalpipe_pipeline::Problem| {
         let description = problems.describe(problem);
-        let Some(span) = problem.span.clone() else { return format!("{BAD}error{BAD:#}: {description}") };
-        let snippet = Snippet::source(problems.text.as_str()).path(problems.file.as_str()).annotation(AnnotationKind::Primary.span(span));
+        let Some(span) = problem.span.clone() else {
+            return format!("{BAD}error{BAD:#}: {description}");
+        };
+        let snippet = Snippet::source(problems.text.as_str())
+            .path(problems.file.as_str())
+            .annotation(AnnotationKind::Primary.span(span));
         Renderer::styled().render(&[Level::ERROR.secondary_title(description).element(snippet)])
     };
     problems.list.iter().map(one).collect::<Vec<_>>().join("\n\n")
@@ -114,7 +147,8 @@ async fn stop_on_signal(watch: Watch, code: Arc<AtomicU8>) -> io::Result<()> {
     #[cfg(unix)]
     let mut next = {
         use tokio::signal::unix::{SignalKind, signal};
-        let (mut interrupts, mut terminations) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (mut interrupts, mut terminations) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         async move || {
             tokio::select! {
                 _ = interrupts.recv() => Ending::Interrupted,
@@ -123,7 +157,8 @@ async fn stop_on_signal(watch: Watch, code: Arc<AtomicU8>) -> io::Result<()> {
         }
     };
     #[cfg(not(unix))]
-    let mut next = async || tokio::signal::ctrl_c().await.map_or(Ending::Failure, |()| Ending::Interrupted);
+    let mut next =
+        async || tokio::signal::ctrl_c().await.map_or(Ending::Failure, |()| Ending::Interrupted);
     code.store(next().await as u8, Relaxed);
     watch.stop.cancel();
     let ending = next().await;
@@ -137,8 +172,15 @@ fn progress(bar: ProgressBar) -> impl Fn(Event) + Send + Sync {
     move |event| {
         match event {
             Event::Stage { name, total } => {
-                let template = if total.is_some() { "{msg} {wide_bar} {human_pos}/{human_len} {eta} left" } else { "{msg}…" };
-                bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+                let template = if total.is_some() {
+                    "{msg} {wide_bar} {human_pos}/{human_len} {eta} left"
+                } else {
+                    "{msg}…"
+                };
+                bar.set_style(
+                    ProgressStyle::with_template(template)
+                        .unwrap_or_else(|_| ProgressStyle::default_bar()),
+                );
                 bar.reset();
                 bar.set_length(total.unwrap_or(0));
                 bar.set_message(name);
@@ -152,7 +194,12 @@ fn progress(bar: ProgressBar) -> impl Fn(Event) + Send + Sync {
         let mut last = last_logged.lock().unwrap_or_else(PoisonError::into_inner);
         if !is_terminal && bar.position() > 0 && last.elapsed() > LOG_EVERY {
             *last = Instant::now();
-            note(&format!("{}: {} of {}", bar.message(), bar.position(), bar.length().unwrap_or(0)));
+            note(&format!(
+                "{}: {} of {}",
+                bar.message(),
+                bar.position(),
+                bar.length().unwrap_or(0)
+            ));
         }
     }
 }
@@ -160,8 +207,15 @@ fn progress(bar: ProgressBar) -> impl Fn(Event) + Send + Sync {
 /// Log lines with no time or module: they are for the user, not for us.
 struct Plain;
 
-impl<S: tracing::Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Plain {
-    fn format_event(&self, context: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &tracing::Event<'_>) -> std::fmt::Result {
+impl<S: tracing::Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, N> for Plain
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &tracing::Event<'_>,
+    ) -> std::fmt::Result {
         match *event.metadata().level() {
             tracing::Level::ERROR => write!(out, "{BAD}error{BAD:#}: ")?,
             tracing::Level::WARN => write!(out, "{WARY}warning{WARY:#}: ")?,

@@ -130,7 +130,12 @@ impl Dataset {
 
     /// Hides every other column.
     pub fn keep_columns(&mut self, names: &[String]) {
-        let others: Vec<_> = self.columns.names().filter(|own| names.iter().all(|name| name != own)).map(str::to_owned).collect();
+        let others: Vec<_> = self
+            .columns
+            .names()
+            .filter(|own| names.iter().all(|name| name != own))
+            .map(str::to_owned)
+            .collect();
         others.iter().for_each(|name| self.columns.remove(name));
         self.hidden.extend(others);
     }

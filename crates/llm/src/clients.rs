@@ -158,7 +158,10 @@ impl Clients {
 
     /// Ends every call that has not been sent. Those that have are left to come back.
     pub fn stop(&self, halt: Halt) {
-        lock(&self.registry).endpoints.values().for_each(|endpoint| drop(endpoint.halt(halt.clone())));
+        lock(&self.registry)
+            .endpoints
+            .values()
+            .for_each(|endpoint| drop(endpoint.halt(halt.clone())));
     }
 
     /// The totals so far, with those of earlier attempts.

@@ -32,7 +32,14 @@ pub(crate) struct StoredBaseline {
 }
 
 /// One for each job. `given` comes from the command line, and `group` is the one being resumed.
-pub(crate) async fn choose(plan: &Plan, jobs: &[Job], given: Option<&str>, needs_one: bool, group: Option<&str>, watch: &Watch) -> Result<Vec<Baseline>> {
+pub(crate) async fn choose(
+    plan: &Plan,
+    jobs: &[Job],
+    given: Option<&str>,
+    needs_one: bool,
+    group: Option<&str>,
+    watch: &Watch,
+) -> Result<Vec<Baseline>> {
     let compare = &plan.pipeline.rules.compare;
     let (text, base) = match (given, &compare.baseline) {
         (Some(text), _) => (text, Path::new("")),
@@ -49,16 +56,22 @@ pub(crate) async fn choose(plan: &Plan, jobs: &[Job], given: Option<&str>, needs
         return Ok((0..jobs.len()).map(of_position).collect());
     }
     let (reference, experiment) = (Reference::parse(text, base)?, plan.pipeline.experiment());
-    let scope = Scope { experiment: Some(&experiment), branch: compare.branch.as_deref(), except: group };
+    let scope =
+        Scope { experiment: Some(&experiment), branch: compare.branch.as_deref(), except: group };
     let is_automatic = matches!(reference.target, Target::LastPassed | Target::Pinned);
     let mut baselines = Vec::new();
     for job in jobs {
         let name = job.variant.as_ref().and_then(|variant| variant.name.clone());
-        let own = Reference { variant: reference.variant.clone().or(name.clone().filter(|_| is_automatic)), ..reference.clone() };
+        let own = Reference {
+            variant: reference.variant.clone().or(name.clone().filter(|_| is_automatic)),
+            ..reference.clone()
+        };
         let runs = match watch.unless_stopped(plan.project.find(&own, scope)).await? {
             Ok(runs) => runs,
             Err(error) if is_automatic || matches!(error, Error::Unreachable(_)) => {
-                baselines.push(Baseline::Unavailable(format!("the baseline `{text}` could not be looked up: {error}")));
+                baselines.push(Baseline::Unavailable(format!(
+                    "the baseline `{text}` could not be looked up: {error}"
+                )));
                 continue;
             }
             Err(error) => return Err(error),
@@ -66,8 +79,14 @@ pub(crate) async fn choose(plan: &Plan, jobs: &[Job], given: Option<&str>, needs
         baselines.push(match partner(runs, name.as_deref()) {
             Ok(Some(run)) => stored(run, job, reference.target == Target::LastPassed)?,
             Ok(None) if reference.target == Target::LastPassed => Baseline::Nothing,
-            Ok(None) => return Err(Error::Input(format!("the baseline `{text}` names no run of the experiment `{experiment}` yet"))),
-            Err(names) => Baseline::Unavailable(format!("the baseline `{text}` has other variants: {names}. Pick one with `{text}/NAME`")),
+            Ok(None) => {
+                return Err(Error::Input(format!(
+                    "the baseline `{text}` names no run of the experiment `{experiment}` yet"
+                )));
+            }
+            Err(names) => Baseline::Unavailable(format!(
+                "the baseline `{text}` has other variants: {names}. Pick one with `{text}/NAME`"
+            )),
         });
     }
     Ok(baselines)
@@ -78,7 +97,11 @@ fn partner(mut runs: Vec<Run>, variant: Option<&str>) -> Result<Option<Run>, Str
     match runs.iter().position(|run| run.summary.variant.as_deref() == variant) {
         Some(position) => Ok(Some(runs.swap_remove(position))),
         None if runs.len() <= 1 => Ok(runs.pop()),
-        None => Err(runs.iter().filter_map(|run| run.summary.variant.as_deref()).collect::<Vec<_>>().join(", ")),
+        None => Err(runs
+            .iter()
+            .filter_map(|run| run.summary.variant.as_deref())
+            .collect::<Vec<_>>()
+            .join(", ")),
     }
 }
 
@@ -90,5 +113,9 @@ fn stored(run: Run, job: &Job, is_automatic: bool) -> Result<Baseline> {
     }
     let about = evalpipe_store::Data { roles: job.data.roles.mapping(), ..Default::default() };
     let cause = nothing_in_common(&side, &job.data.ids, &about);
-    if is_automatic { Ok(Baseline::Unavailable(cause + ". To start afresh, run with `--baseline none`")) } else { Err(Error::Input(cause)) }
+    if is_automatic {
+        Ok(Baseline::Unavailable(cause + ". To start afresh, run with `--baseline none`"))
+    } else {
+        Err(Error::Input(cause))
+    }
 }

@@ -38,9 +38,13 @@ pub struct OptionHelp {
 }
 
 pub fn entries() -> impl Iterator<Item = Entry> {
-    let code = evalpipe_metrics::BUILTINS.iter().map(|builtin| Entry::new(builtin, Family::Code(builtin)));
-    let judges = evalpipe_judge::BUILTINS.iter().map(|builtin| Entry::new(builtin, Family::Judge(builtin)));
-    let local = evalpipe_encoder::BUILTINS.iter().map(|builtin| Entry::new(builtin, Family::Encoder(builtin)));
+    let code =
+        evalpipe_metrics::BUILTINS.iter().map(|builtin| Entry::new(builtin, Family::Code(builtin)));
+    let judges =
+        evalpipe_judge::BUILTINS.iter().map(|builtin| Entry::new(builtin, Family::Judge(builtin)));
+    let local = evalpipe_encoder::BUILTINS
+        .iter()
+        .map(|builtin| Entry::new(builtin, Family::Encoder(builtin)));
     code.chain(local).chain(judges)
 }
 
@@ -53,7 +57,10 @@ pub fn find(name: &str) -> Result<Entry, String> {
     })
 }
 
-fn serialize_options<S: serde::Serializer>(options: &fn() -> Json, serializer: S) -> Result<S::Ok, S::Error> {
+fn serialize_options<S: serde::Serializer>(
+    options: &fn() -> Json,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     options().serialize(serializer)
 }
 
@@ -85,7 +92,8 @@ impl Entry {
     pub fn option_help(&self) -> Vec<OptionHelp> {
         let schema = self.options();
         let describe = |(name, option): (&String, &Json)| {
-            let is_required = schema["required"].as_array().is_some_and(|all| all.iter().any(|own| own == name));
+            let is_required =
+                schema["required"].as_array().is_some_and(|all| all.iter().any(|own| own == name));
             let default = match &option["default"] {
                 _ if is_required => "; required".to_owned(),
                 Json::Null => String::new(),
@@ -116,7 +124,10 @@ fn values(schema: &Json) -> Vec<String> {
             "boolean" => "boolean",
             _ => "number",
         };
-        let kinds = listed("type").chain([&schema["type"]]).filter_map(Json::as_str).filter(|kind| *kind != "null");
+        let kinds = listed("type")
+            .chain([&schema["type"]])
+            .filter_map(Json::as_str)
+            .filter(|kind| *kind != "null");
         found.extend(kinds.map(|kind| word(kind).to_owned()));
     }
     found.dedup();
@@ -138,9 +149,11 @@ pub fn reference_page() -> String {
          [the pipeline file](pipeline.md#metrics).\n\n| Group | Metrics |\n|---|---|\n",
     );
     let groups = groups();
-    let mut write = |text: std::fmt::Arguments| page.write_fmt(text).expect("a string takes any text");
+    let mut write =
+        |text: std::fmt::Arguments| page.write_fmt(text).expect("a string takes any text");
     for (group, entries) in &groups {
-        let links: Vec<_> = entries.iter().map(|e| format!("[`{}`](#{})", e.name, e.name.to_lowercase())).collect();
+        let links: Vec<_> =
+            entries.iter().map(|e| format!("[`{}`](#{})", e.name, e.name.to_lowercase())).collect();
         write(format_args!("| {group} | {} |\n", links.join(", ")));
     }
     for (group, entries) in &groups {
@@ -149,17 +162,28 @@ pub fn reference_page() -> String {
         let mut described = Vec::new();
         for entry in entries {
             let Entry { name, docs, range, example, .. } = entry;
-            write(format_args!("\n### {name}\n\n{}\n\nReads {}. Gives {range}.", docs.trim(), entry.input_names()));
+            write(format_args!(
+                "\n### {name}\n\n{}\n\nReads {}. Gives {range}.",
+                docs.trim(),
+                entry.input_names()
+            ));
             if !entry.aliases.is_empty() {
                 write(format_args!(" Also called `{}`.", entry.aliases.join("`, `")));
             }
             write(format_args!("\n\n```toml\n{name} = {example}\n```\n"));
-            let row = |o: &OptionHelp| format!("| `{}` | {} | {} |", o.name, o.values, o.help.replace('|', "\\|"));
-            let (known, new): (Vec<_>, Vec<_>) =
-                entry.option_help().into_iter().partition(|option| described.contains(&row(option)));
+            let row = |o: &OptionHelp| {
+                format!("| `{}` | {} | {} |", o.name, o.values, o.help.replace('|', "\\|"))
+            };
+            let (known, new): (Vec<_>, Vec<_>) = entry
+                .option_help()
+                .into_iter()
+                .partition(|option| described.contains(&row(option)));
             if !new.is_empty() {
                 let rows: Vec<_> = new.iter().map(row).collect();
-                write(format_args!("\n| Option | Values | Meaning |\n|---|---|---|\n{}\n", rows.join("\n")));
+                write(format_args!(
+                    "\n| Option | Values | Meaning |\n|---|---|---|\n{}\n",
+                    rows.join("\n")
+                ));
                 described.extend(rows);
             }
             if !known.is_empty() {

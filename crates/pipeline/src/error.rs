@@ -58,7 +58,11 @@ impl From<evalpipe_ingest::Error> for Error {
     fn from(error: evalpipe_ingest::Error) -> Self {
         match error {
             evalpipe_ingest::Error::Data(error) => error.into(),
-            evalpipe_ingest::Error::Io(cause) if cause.kind() == std::io::ErrorKind::Interrupted => Error::Stopped(None),
+            evalpipe_ingest::Error::Io(cause)
+                if cause.kind() == std::io::ErrorKind::Interrupted =>
+            {
+                Error::Stopped(None)
+            }
             evalpipe_ingest::Error::Io(_) => Error::Internal(error.to_string()),
         }
     }

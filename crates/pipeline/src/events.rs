@@ -35,7 +35,10 @@ impl Watch {
     }
 
     pub fn stage(&self, name: &str, total: Option<usize>) {
-        (self.listener)(Event::Stage { name: name.to_owned(), total: total.map(|total| total as u64) });
+        (self.listener)(Event::Stage {
+            name: name.to_owned(),
+            total: total.map(|total| total as u64),
+        });
     }
 
     pub fn progress(&self, done: usize) {

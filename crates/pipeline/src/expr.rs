@@ -45,12 +45,20 @@ impl Expr {
         };
         let compiled = ENVIRONMENT.compile_expression_owned(source.to_owned()).map_err(explain)?;
         let names = evalpipe_judge::expression_variables(source).map_err(explain)?;
-        let variable = |(name, is_needed): (String, bool)| Variable { usage: usage(source, &name), name, is_needed };
+        let variable = |(name, is_needed): (String, bool)| Variable {
+            usage: usage(source, &name),
+            name,
+            is_needed,
+        };
         Ok(Expr { compiled, variables: names.into_iter().map(variable).collect() })
     }
 
     /// `scores` gives the value of a name that is a metric and not a column.
-    pub fn evaluate(&self, row: &Row, scores: impl Fn(&str) -> Option<Json>) -> Result<Value, String> {
+    pub fn evaluate(
+        &self,
+        row: &Row,
+        scores: impl Fn(&str) -> Option<Json>,
+    ) -> Result<Value, String> {
         let mut context = Vec::with_capacity(self.variables.len());
         for Variable { name, usage, .. } in &self.variables {
             let value = match (scores(name), row.get(name)) {
@@ -64,18 +72,27 @@ impl Expr {
                         return Err(format!("`{name}` is used as a number, but it is `{text}`"));
                     }
                 },
-                (None, Some(Cell::Text(text))) if !text.trim_start().starts_with(['[', '{']) => text.as_ref().into(),
+                (None, Some(Cell::Text(text))) if !text.trim_start().starts_with(['[', '{']) => {
+                    text.as_ref().into()
+                }
                 (None, Some(_)) => Value::from(Serde(row.value(name))),
             };
             context.push((name.as_str(), value));
         }
-        let value = self.compiled.eval(Value::from_pairs(context)).map_err(|error| describe(&error))?;
-        if value.is_undefined() { Err("the expression has no value for this row".to_owned()) } else { Ok(value) }
+        let value =
+            self.compiled.eval(Value::from_pairs(context)).map_err(|error| describe(&error))?;
+        if value.is_undefined() {
+            Err("the expression has no value for this row".to_owned())
+        } else {
+            Ok(value)
+        }
     }
 }
 
 fn describe(error: &minijinja::Error) -> String {
-    error.detail().map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
+    error
+        .detail()
+        .map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
 }
 
 fn typed(text: &str) -> Option<Value> {
@@ -92,24 +109,37 @@ fn usage(source: &str, name: &str) -> Usage {
         regex::Regex::new(pattern).expect("the pattern is valid")
     });
     let tokens: Vec<_> = TOKEN.find_iter(source).map(|token| token.as_str()).collect();
-    let token = |at: usize, offset: isize| at.checked_add_signed(offset).and_then(|at| tokens.get(at)).copied();
+    let token = |at: usize, offset: isize| {
+        at.checked_add_signed(offset).and_then(|at| tokens.get(at)).copied()
+    };
     let is_number = |token: &str| token.parse::<f64>().is_ok();
     let is_logic = |token: Option<&str>| matches!(token, None | Some("and" | "or" | "not" | "if"));
-    let of_side = |at: usize, side: isize| match (token(at, side).unwrap_or(""), token(at, 2 * side).unwrap_or("")) {
+    let of_side = |at: usize, side: isize| match (
+        token(at, side).unwrap_or(""),
+        token(at, 2 * side).unwrap_or(""),
+    ) {
         (_, other) if other.starts_with(['"', '\'']) => Usage::AsItIs,
         ("-" | "*" | "/" | "%", _) => Usage::Number,
         ("<" | ">" | "<=" | ">=" | "+", other) if is_number(other) => Usage::Number,
         ("<" | ">" | "<=" | ">=", _) => Usage::Typed,
         ("==" | "!=", other) if typed(other).is_some() => Usage::Typed,
         ("in", "[" | "(") if side == 1 && token(at, 3).is_some_and(is_number) => Usage::Typed,
-        _ if is_logic(token(at, -1)) && is_logic(token(at, 1)) && token(at, 2) != Some("in") => Usage::Typed,
+        _ if is_logic(token(at, -1)) && is_logic(token(at, 1)) && token(at, 2) != Some("in") => {
+            Usage::Typed
+        }
         _ => Usage::AsItIs,
     };
     // After `.` it is a field, and before `|`, `.`, `[` or `~` something else is the operand.
     let is_operand = |&at: &usize| {
-        tokens[at] == name && token(at, -1) != Some(".") && !matches!(token(at, 1), Some("|" | "." | "[" | "~"))
+        tokens[at] == name
+            && token(at, -1) != Some(".")
+            && !matches!(token(at, 1), Some("|" | "." | "[" | "~"))
     };
-    (0..tokens.len()).filter(is_operand).flat_map(|at| [of_side(at, -1), of_side(at, 1)]).max().unwrap_or(Usage::AsItIs)
+    (0..tokens.len())
+        .filter(is_operand)
+        .flat_map(|at| [of_side(at, -1), of_side(at, 1)])
+        .max()
+        .unwrap_or(Usage::AsItIs)
 }
 
 #[cfg(test)]
@@ -119,21 +149,33 @@ mod tests {
     use super::*;
 
     fn evaluate(source: &str) -> Result<String, String> {
-        let row = json!({"level": "10", "code": "007", "ok": "FALSE", "answer": "7", "meta": {"n": 1}});
+        let row =
+            json!({"level": "10", "code": "007", "ok": "FALSE", "answer": "7", "meta": {"n": 1}});
         let row = Row::from_object(row.as_object().unwrap());
-        Expr::compile(source)?.evaluate(&row, |_| None).map(|value| value.to_string().to_lowercase())
+        Expr::compile(source)?
+            .evaluate(&row, |_| None)
+            .map(|value| value.to_string().to_lowercase())
     }
 
     #[test]
     fn text_is_a_number_where_it_is_used_as_one() {
-        for truth in ["level > 2", "level < 11", "level == 10", "level in [9, 10]", "level / 2 == 5", "not ok"] {
+        for truth in [
+            "level > 2",
+            "level < 11",
+            "level == 10",
+            "level in [9, 10]",
+            "level / 2 == 5",
+            "not ok",
+        ] {
             assert_eq!(evaluate(truth).as_deref(), Ok("true"), "{truth}");
         }
     }
 
     #[test]
     fn text_stays_text_elsewhere() {
-        for truth in ["code == '007'", "code != response", "2 < code | length", "code.startswith('0')"] {
+        for truth in
+            ["code == '007'", "code != response", "2 < code | length", "code.startswith('0')"]
+        {
             assert_eq!(evaluate(truth).as_deref(), Ok("true"), "{truth}");
         }
     }

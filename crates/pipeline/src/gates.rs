@@ -1,7 +1,10 @@
 //! A run's gates, decided and explained. The statistics are in `evalpipe-stats`.
 
 use evalpipe_core::Cell;
-use evalpipe_stats::{self as stats, Bound, BoundGate, BoundReason, DropGate, DropReason, DropResult, MAX_MISSING, Policy};
+use evalpipe_stats::{
+    self as stats, Bound, BoundGate, BoundReason, DropGate, DropReason, DropResult, MAX_MISSING,
+    Policy,
+};
 use evalpipe_store::{GateOutcome, GateResult, ScoreTable, State};
 
 use crate::compare::{Pairing, Series, Side, leading_figure};
@@ -27,29 +30,57 @@ impl Rules {
 }
 
 /// One result for each `min`, `max` and `max_drop`, in the pipeline's order.
-pub(crate) fn check(rules: &Rules, side: &Side, against: Against, policy: Policy) -> Vec<GateResult> {
+pub(crate) fn check(
+    rules: &Rules,
+    side: &Side,
+    against: Against,
+    policy: Policy,
+) -> Vec<GateResult> {
     let drops: Vec<_> = rules.gates.iter().filter(|(_, gate)| gate.max_drop.is_some()).collect();
     let mut drops = match against {
         Against::Baseline(baseline) => check_drops(&drops, &Pairing::new(baseline, side), policy),
-        Against::Nothing => vec![(GateOutcome::Passed, "there is no baseline yet, so only bounds were checked".to_owned()); drops.len()],
-        Against::Unavailable(cause) => vec![(GateOutcome::Undecided, cause.to_owned()); drops.len()],
+        Against::Nothing => vec![
+            (
+                GateOutcome::Passed,
+                "there is no baseline yet, so only bounds were checked".to_owned()
+            );
+            drops.len()
+        ],
+        Against::Unavailable(cause) => {
+            vec![(GateOutcome::Undecided, cause.to_owned()); drops.len()]
+        }
     }
     .into_iter();
     let mut results = Vec::new();
     for (column, gate) in &rules.gates {
-        let bound = |key, limit: Option<f64>, of: fn(f64) -> Bound| Some((key, limit?, check_bound(side, column, gate, of(limit?))));
+        let bound = |key, limit: Option<f64>, of: fn(f64) -> Bound| {
+            Some((key, limit?, check_bound(side, column, gate, of(limit?))))
+        };
         let drop = gate.max_drop.and_then(|limit| Some(("max_drop", limit, drops.next()?)));
-        for (key, limit, decided) in [bound("min", gate.min, Bound::Min), bound("max", gate.max, Bound::Max), drop].into_iter().flatten() {
-            let (outcome, reason) = side.metric(column).map_or_else(|| no_column(column), |_| decided);
-            results.push(GateResult { run: side.run.summary.id.clone(), metric: column.clone(), outcome, reason, rule: rule(key, limit, gate) });
+        for (key, limit, decided) in
+            [bound("min", gate.min, Bound::Min), bound("max", gate.max, Bound::Max), drop]
+                .into_iter()
+                .flatten()
+        {
+            let (outcome, reason) =
+                side.metric(column).map_or_else(|| no_column(column), |_| decided);
+            results.push(GateResult {
+                run: side.run.summary.id.clone(),
+                metric: column.clone(),
+                outcome,
+                reason,
+                rule: rule(key, limit, gate),
+            });
         }
     }
     results
 }
 
 pub(crate) fn rule(key: &str, limit: f64, gate: &GateConfig) -> String {
-    let of = gate.of.map(|figure| format!(", of = {}", serde_json::json!(figure))).unwrap_or_default();
-    let slice: String = gate.slice.iter().map(|(column, value)| format!(", {column} = {value}")).collect();
+    let of =
+        gate.of.map(|figure| format!(", of = {}", serde_json::json!(figure))).unwrap_or_default();
+    let slice: String =
+        gate.slice.iter().map(|(column, value)| format!(", {column} = {value}")).collect();
     format!("{key} = {limit}{of}{slice}")
 }
 
@@ -76,9 +107,15 @@ fn outcome(outcome: stats::Outcome) -> GateOutcome {
 
 /// A test for whether a row is in the gate's slice.
 fn in_slice<'a>(table: &'a ScoreTable, gate: &GateConfig) -> impl Fn(usize) -> bool + use<'a> {
-    let wanted = |(column, value): (&String, _)| (table.slices.iter().find(|slice| slice.column == *column), Cell::from_json(value));
+    let wanted = |(column, value): (&String, _)| {
+        (table.slices.iter().find(|slice| slice.column == *column), Cell::from_json(value))
+    };
     let wanted: Vec<_> = gate.slice.iter().map(wanted).collect();
-    move |row| wanted.iter().all(|(slice, value)| slice.map(|slice| slice.value(row)) == value.as_ref().map(Cell::as_str))
+    move |row| {
+        wanted.iter().all(|(slice, value)| {
+            slice.map(|slice| slice.value(row)) == value.as_ref().map(Cell::as_str)
+        })
+    }
 }
 
 fn check_bound(side: &Side, name: &str, gate: &GateConfig, bound: Bound) -> (GateOutcome, String) {
@@ -91,7 +128,10 @@ fn check_bound(side: &Side, name: &str, gate: &GateConfig, bound: Bound) -> (Gat
         figures(&side.table, column, &metric.description, &rows, side.run.summary.data.seed)
     };
     let figure = gate.of.unwrap_or(leading_figure(&metric.description));
-    let (own_scale, rate) = (metric.description.scale.map(|scale| stats::Scale(scale.0, scale.1)), Some(stats::Scale(0.0, 1.0)));
+    let (own_scale, rate) = (
+        metric.description.scale.map(|scale| stats::Scale(scale.0, scale.1)),
+        Some(stats::Scale(0.0, 1.0)),
+    );
     let (value, scale) = match figure {
         Figure::Mean => (figures.mean, own_scale),
         Figure::Corpus => (figures.corpus, None),
@@ -99,8 +139,20 @@ fn check_bound(side: &Side, name: &str, gate: &GateConfig, bound: Bound) -> (Gat
         Figure::DefectRate => (figures.defect_rate, rate),
     };
     let assume_worst = metric.description.defect_at.is_some();
-    let found = BoundGate { bound, value, scored: figures.n, unscored: figures.errors, max_unscored: MAX_MISSING, scale, assume_worst }.check();
-    let (stated, unscored) = (format!("the {} is {}", figure_name(figure), round(value.unwrap_or(0.0))), count(figures.errors, "unscored row"));
+    let found = BoundGate {
+        bound,
+        value,
+        scored: figures.n,
+        unscored: figures.errors,
+        max_unscored: MAX_MISSING,
+        scale,
+        assume_worst,
+    }
+    .check();
+    let (stated, unscored) = (
+        format!("the {} is {}", figure_name(figure), round(value.unwrap_or(0.0))),
+        count(figures.errors, "unscored row"),
+    );
     let beyond = match bound {
         Bound::Min(limit) => format!("below {limit}"),
         Bound::Max(limit) => format!("above {limit}"),
@@ -108,22 +160,43 @@ fn check_bound(side: &Side, name: &str, gate: &GateConfig, bound: Bound) -> (Gat
     let reason = match found {
         BoundReason::Within => format!("{stated}, not {beyond}"),
         BoundReason::Beyond => format!("{stated}, {beyond}"),
-        BoundReason::BeyondDespiteUnscored { at_best } => format!("{stated}, and at best {} with its {unscored}: {beyond}", round(at_best)),
-        BoundReason::UnscoredCouldBreach { at_worst } => format!("{stated}, but its {unscored} could make it {}, {beyond}", round(at_worst)),
-        BoundReason::TooManyUnscored => format!("{} of {} have no score", figures.errors, count(figures.n + figures.errors, "row")),
-        BoundReason::NoScore if metric.labels.is_empty() => format!("no row gives a {}", figure_name(figure)),
+        BoundReason::BeyondDespiteUnscored { at_best } => {
+            format!("{stated}, and at best {} with its {unscored}: {beyond}", round(at_best))
+        }
+        BoundReason::UnscoredCouldBreach { at_worst } => {
+            format!("{stated}, but its {unscored} could make it {}, {beyond}", round(at_worst))
+        }
+        BoundReason::TooManyUnscored => format!(
+            "{} of {} have no score",
+            figures.errors,
+            count(figures.n + figures.errors, "row")
+        ),
+        BoundReason::NoScore if metric.labels.is_empty() => {
+            format!("no row gives a {}", figure_name(figure))
+        }
         BoundReason::NoScore => "it gives labels, not numbers".to_owned(),
     };
     (outcome(found.outcome()), reason)
 }
 
-fn check_drops(gates: &[&(String, GateConfig)], pairing: &Pairing, policy: Policy) -> Vec<(GateOutcome, String)> {
+fn check_drops(
+    gates: &[&(String, GateConfig)],
+    pairing: &Pairing,
+    policy: Policy,
+) -> Vec<(GateOutcome, String)> {
     let Pairing { baseline, candidate, .. } = pairing;
     // Rows that `--limit` left out are not missing. Rows that left the dataset are.
-    let considered = if candidate.run.summary.data.is_whole { pairing.rows.len() } else { candidate.table.rows() };
+    let considered = if candidate.run.summary.data.is_whole {
+        pairing.rows.len()
+    } else {
+        candidate.table.rows()
+    };
     let positions: Vec<_> = (0..considered).collect();
     let prepare = |(name, gate): &&(String, GateConfig)| {
-        let ((old, before), (new, after)) = baseline.metric(name).zip(candidate.metric(name)).ok_or("the baseline has no such score")?;
+        let ((old, before), (new, after)) = baseline
+            .metric(name)
+            .zip(candidate.metric(name))
+            .ok_or("the baseline has no such score")?;
         if old.description.signature != new.description.signature {
             return Err("the metric has changed since the baseline");
         }
@@ -131,22 +204,36 @@ fn check_drops(gates: &[&(String, GateConfig)], pairing: &Pairing, policy: Polic
         let (in_old, in_new) = (in_slice(&baseline.table, gate), in_slice(&candidate.table, gate));
         let is_included = |&(old, new): &(Option<u32>, Option<u32>)| {
             let (old, new) = (old.map(|row| row as usize), new.map(|row| row as usize));
-            let applies = old.is_some_and(|row| before.states[row] != State::Skipped) || new.is_some_and(|row| after.states[row] != State::Skipped);
+            let applies = old.is_some_and(|row| before.states[row] != State::Skipped)
+                || new.is_some_and(|row| after.states[row] != State::Skipped);
             applies && new.map_or_else(|| old.is_some_and(&in_old), &in_new)
         };
         let included: Vec<_> = pairing.rows[..considered].iter().map(is_included).collect();
-        let series = Series::new(pairing, name, figure, &positions).ok_or("the metric has no such figure")?;
+        let series = Series::new(pairing, name, figure, &positions)
+            .ok_or("the metric has no such figure")?;
         Ok((series, included, figure, gate.max_drop.unwrap_or(0.0)))
     };
     let prepared: Vec<_> = gates.iter().map(prepare).collect();
     let views: Vec<_> = prepared.iter().flatten().map(|(series, ..)| series.view()).collect();
     let testable = prepared.iter().flatten().zip(&views);
-    let testable = testable.map(|((_, included, _, max_drop), view)| DropGate { metric: view.paired(), included: Some(included), max_drop: *max_drop });
+    let testable = testable.map(|((_, included, _, max_drop), view)| DropGate {
+        metric: view.paired(),
+        included: Some(included),
+        max_drop: *max_drop,
+    });
     let groups = pairing.groups(&positions);
-    let mut results = stats::check_drops(&testable.collect::<Vec<_>>(), groups.as_deref(), policy, pairing.seed()).into_iter();
+    let mut results = stats::check_drops(
+        &testable.collect::<Vec<_>>(),
+        groups.as_deref(),
+        policy,
+        pairing.seed(),
+    )
+    .into_iter();
     let unit = if groups.is_some() { "cluster" } else { "row" };
     let explain = |prepared: &Result<(_, _, Figure, f64), &str>| match prepared {
-        Ok((.., figure, max_drop)) => results.next().map(|found| (outcome(found.outcome), drop_reason(&found, *figure, *max_drop, unit))),
+        Ok((.., figure, max_drop)) => results
+            .next()
+            .map(|found| (outcome(found.outcome), drop_reason(&found, *figure, *max_drop, unit))),
         Err(cause) => Some((GateOutcome::Undecided, (*cause).to_owned())),
     };
     prepared.iter().filter_map(explain).collect()
@@ -154,21 +241,44 @@ fn check_drops(gates: &[&(String, GateConfig)], pairing: &Pairing, policy: Polic
 
 fn drop_reason(found: &DropResult, figure: Figure, max_drop: f64, unit: &str) -> String {
     let moved = found.difference.map_or_else(String::new, |difference| {
-        let interval = difference.ci.map(|ci| format!("95% interval of the change {} to {}, ", round(ci.0), round(ci.1))).unwrap_or_default();
-        let (from, to, p) = (round(difference.baseline), round(difference.candidate), round(found.adjusted_p.unwrap_or(1.0)));
+        let interval = difference
+            .ci
+            .map(|ci| format!("95% interval of the change {} to {}, ", round(ci.0), round(ci.1)))
+            .unwrap_or_default();
+        let (from, to, p) = (
+            round(difference.baseline),
+            round(difference.candidate),
+            round(found.adjusted_p.unwrap_or(1.0)),
+        );
         format!("the {} went from {from} to {to} ({interval}p = {p})", figure_name(figure))
     });
-    let unpaired = format!("{} of {} lack a score in one of the runs", found.unpaired, count(found.rows, "row"));
+    let unpaired = format!(
+        "{} of {} lack a score in one of the runs",
+        found.unpaired,
+        count(found.rows, "row")
+    );
     match found.reason {
         DropReason::Identical => "every score is the same as in the baseline".to_owned(),
         DropReason::NotSignificant => format!("{moved}: no evidence that it is worse"),
         DropReason::WithinMaxDrop => format!("{moved}: worse, but by no more than {max_drop}"),
-        DropReason::BelowMinimum { minimum } => format!("{moved}: worse, but by less than a scheduled run's minimum of {}", round(minimum)),
+        DropReason::BelowMinimum { minimum } => format!(
+            "{moved}: worse, but by less than a scheduled run's minimum of {}",
+            round(minimum)
+        ),
         DropReason::Regression => format!("{moved}: worse by more than {max_drop}"),
-        DropReason::RegressionDespiteUnpaired { at_least } => format!("{moved}. {unpaired}, but it is worse by at least {} whatever they are", round(at_least)),
-        DropReason::TooManyUnpaired => format!("{unpaired}, which is over 5%. If the dataset has changed, start afresh with `--baseline none`"),
+        DropReason::RegressionDespiteUnpaired { at_least } => format!(
+            "{moved}. {unpaired}, but it is worse by at least {} whatever they are",
+            round(at_least)
+        ),
+        DropReason::TooManyUnpaired => format!(
+            "{unpaired}, which is over 5%. If the dataset has changed, start afresh with `--baseline none`"
+        ),
         DropReason::NoScore => "no row has a score in both runs".to_owned(),
-        DropReason::TooFewRows { has, needs } => format!("{} can never show a significant drop; it needs at least {}", count(has, unit), count(needs, unit)),
+        DropReason::TooFewRows { has, needs } => format!(
+            "{} can never show a significant drop; it needs at least {}",
+            count(has, unit),
+            count(needs, unit)
+        ),
         DropReason::AlphaTooSmall => "`alpha` is too small to test".to_owned(),
     }
 }

@@ -7,10 +7,16 @@ use evalpipe_core::Env;
 use evalpipe_store::Git;
 
 /// Set by GitHub Actions, GitLab, Azure Pipelines, Jenkins and Bitbucket for a pull request.
-const PULL_REQUEST: [&str; 5] =
-    ["GITHUB_HEAD_REF", "CI_MERGE_REQUEST_IID", "SYSTEM_PULLREQUEST_PULLREQUESTID", "CHANGE_ID", "BITBUCKET_PR_ID"];
+const PULL_REQUEST: [&str; 5] = [
+    "GITHUB_HEAD_REF",
+    "CI_MERGE_REQUEST_IID",
+    "SYSTEM_PULLREQUEST_PULLREQUESTID",
+    "CHANGE_ID",
+    "BITBUCKET_PR_ID",
+];
 /// The same services name the branch of a detached checkout.
-const BRANCH: [&str; 5] = ["GITHUB_REF", "CI_COMMIT_BRANCH", "BUILD_SOURCEBRANCH", "BRANCH_NAME", "BITBUCKET_BRANCH"];
+const BRANCH: [&str; 5] =
+    ["GITHUB_REF", "CI_COMMIT_BRANCH", "BUILD_SOURCEBRANCH", "BRANCH_NAME", "BITBUCKET_BRANCH"];
 
 /// `None` outside git.
 pub(crate) fn inspect(folder: &Path, env: &Env) -> Option<Git> {
@@ -23,12 +29,23 @@ pub(crate) fn inspect(folder: &Path, env: &Env) -> Option<Git> {
         return None;
     }
     let git = |arguments: &[&str]| {
-        let output = Command::new("git").args(arguments).current_dir(&folder).stdin(Stdio::null()).output().ok()?;
+        let output = Command::new("git")
+            .args(arguments)
+            .current_dir(&folder)
+            .stdin(Stdio::null())
+            .output()
+            .ok()?;
         let text = String::from_utf8(output.stdout).ok()?.trim().to_owned();
         (output.status.success() && !text.is_empty()).then_some(text)
     };
-    let refs = git(&["for-each-ref", "--format=%(refname) %(symref)", "refs/heads", "refs/remotes/origin"]);
-    let declared = || env.get("CI_DEFAULT_BRANCH").map(str::to_owned).or_else(|| github_default_branch(env));
+    let refs = git(&[
+        "for-each-ref",
+        "--format=%(refname) %(symref)",
+        "refs/heads",
+        "refs/remotes/origin",
+    ]);
+    let declared =
+        || env.get("CI_DEFAULT_BRANCH").map(str::to_owned).or_else(|| github_default_branch(env));
     let own_branch = git(&["branch", "--show-current"]);
     Some(Git {
         commit: git(&["rev-parse", "--verify", "--quiet", "HEAD"]),
@@ -40,15 +57,24 @@ pub(crate) fn inspect(folder: &Path, env: &Env) -> Option<Git> {
 }
 
 fn github_default_branch(env: &Env) -> Option<String> {
-    let event: serde_json::Value = serde_json::from_slice(&std::fs::read(env.get("GITHUB_EVENT_PATH")?).ok()?).ok()?;
+    let event: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(env.get("GITHUB_EVENT_PATH")?).ok()?).ok()?;
     event["repository"]["default_branch"].as_str().map(str::to_owned)
 }
 
 /// What the remote says, else a usual name, else the only branch of a repository with no remote.
 fn default_branch(refs: &str, current: Option<&str>) -> Option<String> {
-    let remote_head = refs.lines().find_map(|line| line.strip_prefix("refs/remotes/origin/HEAD refs/remotes/origin/"));
-    let short = |line| str::trim(line).trim_start_matches("refs/heads/").trim_start_matches("refs/remotes/origin/");
-    let usual = || ["main", "master", "trunk"].into_iter().find(|name| refs.lines().map(short).any(|own| own == *name));
+    let remote_head = refs
+        .lines()
+        .find_map(|line| line.strip_prefix("refs/remotes/origin/HEAD refs/remotes/origin/"));
+    let short = |line| {
+        str::trim(line).trim_start_matches("refs/heads/").trim_start_matches("refs/remotes/origin/")
+    };
+    let usual = || {
+        ["main", "master", "trunk"]
+            .into_iter()
+            .find(|name| refs.lines().map(short).any(|own| own == *name))
+    };
     remote_head.or_else(usual).or(current.filter(|_| refs.lines().count() <= 1)).map(str::to_owned)
 }
 
@@ -60,7 +86,10 @@ mod tests {
     fn a_feature_branch_is_never_taken_for_the_default() {
         let named = "refs/heads/main \nrefs/remotes/origin/HEAD refs/remotes/origin/develop";
         assert_eq!(default_branch(named, Some("main")).as_deref(), Some("develop"));
-        assert_eq!(default_branch("refs/heads/fix \nrefs/heads/master ", Some("fix")).as_deref(), Some("master"));
+        assert_eq!(
+            default_branch("refs/heads/fix \nrefs/heads/master ", Some("fix")).as_deref(),
+            Some("master")
+        );
         assert_eq!(default_branch("refs/heads/fix \nrefs/remotes/origin/fix ", Some("fix")), None);
         assert_eq!(default_branch("refs/heads/stable", Some("stable")).as_deref(), Some("stable"));
     }

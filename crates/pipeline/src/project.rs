@@ -48,7 +48,8 @@ impl Project {
     }
 
     pub fn server(&self) -> Result<&Tracker> {
-        let unset = "no tracking server is configured. Set MLFLOW_TRACKING_URI, or pass --tracking-uri";
+        let unset =
+            "no tracking server is configured. Set MLFLOW_TRACKING_URI, or pass --tracking-uri";
         self.tracker.as_ref().ok_or_else(|| Error::Input(unset.to_owned()))
     }
 
@@ -56,7 +57,10 @@ impl Project {
     pub async fn resolve(&self, text: &str, scope: Scope<'_>) -> Result<Vec<Run>> {
         let runs = self.find(&Reference::parse(text, Path::new(""))?, scope).await?;
         if runs.is_empty() {
-            let within = scope.experiment.map(|name| format!(" of the experiment `{name}`")).unwrap_or_default();
+            let within = scope
+                .experiment
+                .map(|name| format!(" of the experiment `{name}`"))
+                .unwrap_or_default();
             let store = self.store.root().display();
             return Err(Error::Input(format!("no run{within} in {store} is `{text}` yet")));
         }
@@ -68,18 +72,34 @@ impl Project {
     }
 
     /// Compares two stored runs. `last-passed` and `pinned` are those of the candidate's experiment.
-    pub async fn compare(&self, baseline: &str, candidate: &str, options: CompareOptions) -> Result<Comparison> {
+    pub async fn compare(
+        &self,
+        baseline: &str,
+        candidate: &str,
+        options: CompareOptions,
+    ) -> Result<Comparison> {
         let candidate = self.resolve_one(candidate, Scope::default()).await?;
         let summary = &candidate.summary;
-        let is_automatic = matches!(Reference::parse(baseline, Path::new(""))?.target, Target::LastPassed | Target::Pinned);
-        let own = Scope { experiment: Some(&summary.experiment), branch: None, except: Some(&summary.group.id) };
+        let is_automatic = matches!(
+            Reference::parse(baseline, Path::new(""))?.target,
+            Target::LastPassed | Target::Pinned
+        );
+        let own = Scope {
+            experiment: Some(&summary.experiment),
+            branch: None,
+            except: Some(&summary.group.id),
+        };
         let scope = if is_automatic { own } else { Scope::default() };
         let text = match &summary.variant {
-            Some(variant) if is_automatic && !baseline.contains('/') => format!("{baseline}/{variant}"),
+            Some(variant) if is_automatic && !baseline.contains('/') => {
+                format!("{baseline}/{variant}")
+            }
             _ => baseline.to_owned(),
         };
         let mut runs = self.resolve(&text, scope).await?;
-        let namesake = runs.iter().position(|run| run.summary.variant == summary.variant && run.summary.id != summary.id);
+        let namesake = runs
+            .iter()
+            .position(|run| run.summary.variant == summary.variant && run.summary.id != summary.id);
         let baseline = match namesake {
             Some(position) => runs.swap_remove(position),
             None => only(runs, &text)?,
@@ -93,16 +113,21 @@ impl Project {
         let Scope { experiment, branch, except } = scope;
         let (store, variant) = (&self.store, reference.variant.as_deref());
         let remote = match (&reference.target, &self.tracker, experiment) {
-            (Target::Mlflow(id), ..) => return Ok(reference.pick(self.server()?.fetch(id, store).await?)?),
+            (Target::Mlflow(id), ..) => {
+                return Ok(reference.pick(self.server()?.fetch(id, store).await?)?);
+            }
             (Target::LastPassed, Some(server), Some(name)) => {
                 server.last_passed(store, name, variant, branch, except).await?
             }
-            (Target::Pinned, Some(server), Some(name)) => server.pinned(store, name, variant, except).await?,
+            (Target::Pinned, Some(server), Some(name)) => {
+                server.pinned(store, name, variant, except).await?
+            }
             _ => None,
         };
         // The store may hold a newer run that the server has not been sent yet.
         let local = store.resolve(reference, scope)?;
-        let is_newer = |run: &Run| local.first().is_none_or(|own| own.summary.started < run.summary.started);
+        let is_newer =
+            |run: &Run| local.first().is_none_or(|own| own.summary.started < run.summary.started);
         Ok(remote.filter(is_newer).map_or(local, |run| vec![run]))
     }
 
@@ -111,12 +136,17 @@ impl Project {
     pub async fn sync(&self, chosen: Vec<Vec<Run>>, adopt: bool) -> Result<Vec<Synced>> {
         let is_chosen = !chosen.is_empty();
         let groups = if is_chosen { chosen } else { self.store.history()?.collect() };
-        let (mut report, mut down) = (Vec::new(), std::collections::HashMap::<String, String>::new());
+        let (mut report, mut down) =
+            (Vec::new(), std::collections::HashMap::<String, String>::new());
         for mut runs in groups.into_iter().rev() {
             runs.retain(|run| run.summary.status != evalpipe_store::Status::Running);
-            let is_local = runs.iter().all(|run| run.summary.tracking.is_none() && run.summary.data.shard.is_none());
+            let is_local = runs
+                .iter()
+                .all(|run| run.summary.tracking.is_none() && run.summary.data.shard.is_none());
             let server = match runs.iter().find_map(evalpipe_tracker::owed) {
-                Some(settings) if !is_chosen || self.tracker.is_none() => tracker(&settings, &self.env)?,
+                Some(settings) if !is_chosen || self.tracker.is_none() => {
+                    tracker(&settings, &self.env)?
+                }
                 _ if is_chosen => Some(self.server()?.clone()),
                 _ => self.tracker.clone().filter(|_| adopt && is_local),
             };
@@ -125,11 +155,19 @@ impl Project {
             let error = match down.get(server.uri()) {
                 Some(known) => Some(known.clone()),
                 None => server.sync(&mut runs).await.err().map(|error| {
-                    down.extend(error.is_unreachable().then(|| (server.uri().to_owned(), error.to_string())));
+                    down.extend(
+                        error
+                            .is_unreachable()
+                            .then(|| (server.uri().to_owned(), error.to_string())),
+                    );
                     error.to_string()
                 }),
             };
-            let synced = |run: Run| Synced { id: run.summary.id, tracking: run.summary.tracking, error: error.clone() };
+            let synced = |run: Run| Synced {
+                id: run.summary.id,
+                tracking: run.summary.tracking,
+                error: error.clone(),
+            };
             report.extend(runs.into_iter().map(synced));
         }
         Ok(report)
@@ -143,11 +181,15 @@ impl Project {
             run.require_results()?;
             if !run.folder.starts_with(self.store.root()) {
                 let folder = run.folder.display();
-                return Err(Error::Input(format!("only a stored run can be pinned. Set `baseline = \"{folder}\"` instead")));
+                return Err(Error::Input(format!(
+                    "only a stored run can be pinned. Set `baseline = \"{folder}\"` instead"
+                )));
             }
             let is_rival = |other: &Run| {
                 let (own, theirs) = (&run.summary, &other.summary);
-                other.is_pinned() && own.id != theirs.id && (&own.experiment, &own.variant) == (&theirs.experiment, &theirs.variant)
+                other.is_pinned()
+                    && own.id != theirs.id
+                    && (&own.experiment, &own.variant) == (&theirs.experiment, &theirs.variant)
             };
             for rival in self.store.history()?.flatten().filter(is_rival).filter(|_| pinned) {
                 rival.set_pinned(false)?;
@@ -164,7 +206,9 @@ fn only(mut runs: Vec<Run>, text: &str) -> Result<Run> {
     let names: Vec<_> = runs.iter().filter_map(|run| run.summary.variant.as_deref()).collect();
     if let [first, _, ..] = names[..] {
         let (names, text) = (names.join(", "), text.trim_end_matches('/'));
-        return Err(Error::Input(format!("`{text}` has the variants {names}. Pick one, as in `{text}/{first}`")));
+        return Err(Error::Input(format!(
+            "`{text}` has the variants {names}. Pick one, as in `{text}/{first}`"
+        )));
     }
     Ok(runs.remove(0))
 }
@@ -174,5 +218,6 @@ fn tracker(settings: &Settings, env: &Env) -> Result<Option<Tracker>> {
 }
 
 fn working_directory() -> Result<PathBuf> {
-    std::env::current_dir().map_err(|cause| Error::Input(format!("cannot use the working directory: {cause}")))
+    std::env::current_dir()
+        .map_err(|cause| Error::Input(format!("cannot use the working directory: {cause}")))
 }

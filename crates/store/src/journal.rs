@@ -67,7 +67,10 @@ impl Journal {
     }
 
     pub fn is_empty(&self) -> Result<bool> {
-        let found = self.0.reader().query_row("SELECT NOT EXISTS (SELECT 1 FROM entries)", [], |found| found.get(0));
+        let found =
+            self.0
+                .reader()
+                .query_row("SELECT NOT EXISTS (SELECT 1 FROM entries)", [], |found| found.get(0));
         found.map_err(Error::reading(self.0.path()))
     }
 

@@ -26,13 +26,24 @@ pub struct Compare {
 }
 
 fn alpha(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|alpha| (0.001..=0.5).contains(alpha)).ok_or("expected a number from 0.001 to 0.5")
+    text.parse()
+        .ok()
+        .filter(|alpha| (0.001..=0.5).contains(alpha))
+        .ok_or("expected a number from 0.001 to 0.5")
 }
 
 impl Compare {
     pub async fn run(self) -> Result<()> {
-        let options = CompareOptions { alpha: self.alpha, include_changed: self.include_changed, examples: self.rows };
-        let comparison = self.server.project()?.compare(&self.baseline, &self.candidate, options).await?;
-        self.formats.emit(&Report { comparisons: vec![comparison.clone()], ..Default::default() }, &comparison)
+        let options = CompareOptions {
+            alpha: self.alpha,
+            include_changed: self.include_changed,
+            examples: self.rows,
+        };
+        let comparison =
+            self.server.project()?.compare(&self.baseline, &self.candidate, options).await?;
+        self.formats.emit(
+            &Report { comparisons: vec![comparison.clone()], ..Default::default() },
+            &comparison,
+        )
     }
 }

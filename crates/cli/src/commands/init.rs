@@ -22,16 +22,25 @@ impl Init {
     pub fn run(self) -> Result<()> {
         let pipeline = PIPELINE.replace("../docs/pipeline.schema.json", SCHEMA_FILE);
         let schema = evalpipe_pipeline::config::json_schema().to_string();
-        let files = [("pipeline.toml", pipeline.as_str()), ("data/support.jsonl", DATA), (SCHEMA_FILE, &schema)];
+        let files = [
+            ("pipeline.toml", pipeline.as_str()),
+            ("data/support.jsonl", DATA),
+            (SCHEMA_FILE, &schema),
+        ];
         let files = files.map(|(name, content)| (self.folder.join(name), content));
         if let Some((path, _)) = files.iter().find(|(path, _)| path.exists()) {
-            return Err(Error::Input(format!("{} already exists. Name an empty folder: `evalpipe init DIR`", path.display())));
+            return Err(Error::Input(format!(
+                "{} already exists. Name an empty folder: `evalpipe init DIR`",
+                path.display()
+            )));
         }
         for (path, content) in &files {
-            let written = std::fs::create_dir_all(path.parent().unwrap_or(&self.folder)).and_then(|()| std::fs::write(path, content));
+            let written = std::fs::create_dir_all(path.parent().unwrap_or(&self.folder))
+                .and_then(|()| std::fs::write(path, content));
             written.map_err(evalpipe_store::Error::writing(path))?;
         }
-        let paths = files.map(|(path, _)| path.strip_prefix(".").unwrap_or(&path).display().to_string());
+        let paths =
+            files.map(|(path, _)| path.strip_prefix(".").unwrap_or(&path).display().to_string());
         if self.json {
             return print_json(&serde_json::json!({"files": paths}));
         }

@@ -27,7 +27,12 @@ impl Metrics {
             None if self.markdown => print(&catalog::reference_page()),
             None => print(&list()),
             Some(entry) if self.export => {
-                let no_prompt = || Error::Input(format!("`{}` is not a judge, so it has no prompt file", entry.name));
+                let no_prompt = || {
+                    Error::Input(format!(
+                        "`{}` is not a judge, so it has no prompt file",
+                        entry.name
+                    ))
+                };
                 print(evalpipe_judge::builtin_source(entry.name).ok_or_else(no_prompt)?)
             }
             Some(entry) if self.json => print_json(&entry),
@@ -41,9 +46,17 @@ fn list() -> String {
     for (group, entries) in catalog::groups() {
         page.heading(group);
         for entry in entries {
-            let options: Vec<_> = entry.option_help().into_iter().map(|option| option.name).collect();
-            let options = if options.is_empty() { String::new() } else { format!(" Options: {}.", options.join(", ")) };
-            page.wrapped(&format!("  {:<22} ", entry.name), &format!("{} Reads {}.{options}", entry.summary(), entry.input_names()));
+            let options: Vec<_> =
+                entry.option_help().into_iter().map(|option| option.name).collect();
+            let options = if options.is_empty() {
+                String::new()
+            } else {
+                format!(" Options: {}.", options.join(", "))
+            };
+            page.wrapped(
+                &format!("  {:<22} ", entry.name),
+                &format!("{} Reads {}.{options}", entry.summary(), entry.input_names()),
+            );
         }
     }
     page.gap();

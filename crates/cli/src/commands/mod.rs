@@ -130,10 +130,12 @@ impl Formats {
         if self.json {
             print_json(json)?;
         }
-        for (file, render) in [(&self.markdown, markdown as fn(&_) -> String), (&self.junit, junit)] {
+        for (file, render) in [(&self.markdown, markdown as fn(&_) -> String), (&self.junit, junit)]
+        {
             match file.as_deref() {
                 Some(file) if file != Path::new("-") => {
-                    std::fs::write(file, render(report)).map_err(evalpipe_store::Error::writing(file))?;
+                    std::fs::write(file, render(report))
+                        .map_err(evalpipe_store::Error::writing(file))?;
                 }
                 Some(_) if !std::mem::replace(&mut has_printed, true) => print(&render(report))?,
                 _ => {}

@@ -29,27 +29,41 @@ pub struct Prompt {
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+    text.split_once('=')
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .ok_or("expected KEY=VALUE")
 }
 
 impl Prompt {
     pub async fn run(self) -> Result<()> {
         let read = |file: &PathBuf| {
-            let parsed = evalpipe_ingest::read_text(file).and_then(|text| Ok(serde_json::from_str::<Map<String, Json>>(&text)?));
-            parsed.map_err(|cause| Error::Input(format!("cannot read {} as a JSON object: {cause}", file.display())))
+            let parsed = evalpipe_ingest::read_text(file)
+                .and_then(|text| Ok(serde_json::from_str::<Map<String, Json>>(&text)?));
+            parsed.map_err(|cause| {
+                Error::Input(format!("cannot read {} as a JSON object: {cause}", file.display()))
+            })
         };
         let mut inputs = self.inputs.as_ref().map(read).transpose()?.unwrap_or_default();
         inputs.extend(self.pairs.into_iter().map(|(key, value)| (key, value.into())));
         let call = PromptCall::render(&self.file, inputs)?;
         if self.render {
-            call.missing.iter().for_each(|name| tracing::warn!("`{name}` has no value; give it with `--input {name}=VALUE`"));
-            return if self.json { print_json(&json!({"messages": call.request.messages})) } else { print(&render::messages(&call.request)) };
+            call.missing.iter().for_each(|name| {
+                tracing::warn!("`{name}` has no value; give it with `--input {name}=VALUE`")
+            });
+            return if self.json {
+                print_json(&json!({"messages": call.request.messages}))
+            } else {
+                print(&render::messages(&call.request))
+            };
         }
         let reply = call.send(self.model.as_deref()).await?;
         if self.json {
-            return print_json(&json!({"text": reply.text, "tool_calls": reply.tool_calls, "model": reply.model, "usage": reply.usage}));
+            return print_json(
+                &json!({"text": reply.text, "tool_calls": reply.tool_calls, "model": reply.model, "usage": reply.usage}),
+            );
         }
-        let calls = (!reply.tool_calls.is_empty()).then(|| format!("{:#}\n", Json::from(reply.tool_calls)));
+        let calls =
+            (!reply.tool_calls.is_empty()).then(|| format!("{:#}\n", Json::from(reply.tool_calls)));
         print(&format!("{}\n{}", reply.text, calls.unwrap_or_default()))
     }
 }

@@ -73,29 +73,44 @@ impl PipelineArgs {
         for metric in &self.metrics {
             let (key, setting) = metric_setting(metric);
             if settings.iter().any(|(own, _)| *own == key) {
-                return Err(Error::Input(format!("two metrics would write the column `{key}`. Name one, as in `-m other={key}`")));
+                return Err(Error::Input(format!(
+                    "two metrics would write the column `{key}`. Name one, as in `-m other={key}`"
+                )));
             }
             settings.push((key, setting));
         }
-        let settings: Vec<_> = settings.into_iter().map(|(_, setting)| setting).chain(self.settings.iter().cloned()).collect();
+        let settings: Vec<_> = settings
+            .into_iter()
+            .map(|(_, setting)| setting)
+            .chain(self.settings.iter().cloned())
+            .collect();
         if self.target.to_lowercase().ends_with(".toml") {
             return Pipeline::load(Path::new(&self.target), &settings);
         }
         if !settings.iter().any(|setting| setting.starts_with("metrics")) {
             let example = format!("evalpipe run {} -m f1_score", self.target);
-            return Err(Error::Input(format!("name the metrics for a data file, as in `{example}`. `evalpipe metrics` lists them")));
+            return Err(Error::Input(format!(
+                "name the metrics for a data file, as in `{example}`. `evalpipe metrics` lists them"
+            )));
         }
-        Pipeline::from_value(json!({"data": {"path": self.target.replace("${", "$${")}}), Path::new(""), &settings)
+        Pipeline::from_value(
+            json!({"data": {"path": self.target.replace("${", "$${")}}),
+            Path::new(""),
+            &settings,
+        )
     }
 }
 
 /// The column of `-m [NAME=]METRIC`, and the `--set` that means the same.
 fn metric_setting(argument: &str) -> (String, String) {
-    let (name, metric) = argument.split_once('=').map_or((None, argument), |(name, metric)| (Some(name), metric));
+    let (name, metric) =
+        argument.split_once('=').map_or((None, argument), |(name, metric)| (Some(name), metric));
     let file = Path::new(metric);
     let (kind, own_name) = match metric.rsplit_once(':') {
         Some((source, function)) if source.ends_with(".py") => ("python", function),
-        _ if file.extension().is_some() => ("prompt", file.file_stem().and_then(|stem| stem.to_str()).unwrap_or(metric)),
+        _ if file.extension().is_some() => {
+            ("prompt", file.file_stem().and_then(|stem| stem.to_str()).unwrap_or(metric))
+        }
         _ => ("type", metric),
     };
     let key = name.unwrap_or(own_name);
@@ -103,21 +118,54 @@ fn metric_setting(argument: &str) -> (String, String) {
 }
 
 fn shard(text: &str) -> Result<Shard, &'static str> {
-    let numbers = text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
-    let shard = numbers.map(|(index, count)| Shard { index, count }).filter(|shard| (1..=shard.count).contains(&shard.index));
+    let numbers =
+        text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+    let shard = numbers
+        .map(|(index, count)| Shard { index, count })
+        .filter(|shard| (1..=shard.count).contains(&shard.index));
     shard.ok_or("expected I/N with I from 1 to N, such as 1/4")
 }
 
 impl Run {
     pub async fn run(self, watch: &Watch) -> Result<Ending> {
-        let Run { pipeline, data, out, limit, variants, baseline, responses, resume, no_cache, early_stop, scheduled, shard, .. } = self;
+        let Run {
+            pipeline,
+            data,
+            out,
+            limit,
+            variants,
+            baseline,
+            responses,
+            resume,
+            no_cache,
+            early_stop,
+            scheduled,
+            shard,
+            ..
+        } = self;
         let limit = limit.map(|limit| limit as usize);
-        let options = RunOptions { data, out, limit, variants, baseline, responses, resume, no_cache, early_stop, scheduled, shard };
+        let options = RunOptions {
+            data,
+            out,
+            limit,
+            variants,
+            baseline,
+            responses,
+            resume,
+            no_cache,
+            early_stop,
+            scheduled,
+            shard,
+        };
         let pipeline = pipeline.load()?;
         if self.dry_run {
             let forecast = evalpipe_pipeline::dry_run(pipeline, &options, watch).await?;
             watch.done();
-            let printed = if self.formats.json { print_json(&forecast) } else { print(&render::forecast(&forecast)) };
+            let printed = if self.formats.json {
+                print_json(&forecast)
+            } else {
+                print(&render::forecast(&forecast))
+            };
             return printed.map(|()| Ending::Success);
         }
         let report = evalpipe_pipeline::run(pipeline, &options, watch).await?;
@@ -140,7 +188,9 @@ pub(super) fn conclude(report: &Report) -> Ending {
         note(&format!("To redo only what has no score:\n  {}", resume_command(&run.id)));
     }
     if let Some(error) = &report.tracking_error {
-        note(&format!("{WARY}not tracked{WARY:#}: {error}\nThe run is safe in the store. `evalpipe sync` sends it later."));
+        note(&format!(
+            "{WARY}not tracked{WARY:#}: {error}\nThe run is safe in the store. `evalpipe sync` sends it later."
+        ));
     }
     report.ending()
 }

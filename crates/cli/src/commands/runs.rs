@@ -28,12 +28,21 @@ impl Runs {
         let project = self.server.project()?;
         if self.remote {
             let runs = project.server()?.list(self.experiment.as_deref(), self.limit).await?;
-            return if self.json { print_json(&serde_json::json!({"runs": runs})) } else { print(&render::server_history(&runs)) };
+            return if self.json {
+                print_json(&serde_json::json!({"runs": runs}))
+            } else {
+                print(&render::server_history(&runs))
+            };
         }
-        let is_wanted = |run: &evalpipe_store::Run| self.experiment.as_ref().is_none_or(|name| *name == run.summary.experiment);
-        let runs: Vec<_> = project.store.history()?.flatten().filter(is_wanted).take(self.limit).collect();
+        let is_wanted = |run: &evalpipe_store::Run| {
+            self.experiment.as_ref().is_none_or(|name| *name == run.summary.experiment)
+        };
+        let runs: Vec<_> =
+            project.store.history()?.flatten().filter(is_wanted).take(self.limit).collect();
         if self.json {
-            return print_json(&serde_json::json!({"runs": runs.iter().map(|run| &run.summary).collect::<Vec<_>>()}));
+            return print_json(
+                &serde_json::json!({"runs": runs.iter().map(|run| &run.summary).collect::<Vec<_>>()}),
+            );
         }
         print(&render::history(&runs))
     }

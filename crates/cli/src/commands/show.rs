@@ -40,12 +40,17 @@ impl Show {
             false => Ok(Vec::new()),
         };
         let worst = runs.iter().map(worst).collect::<Result<Vec<_>>>()?;
-        let shown: Vec<_> = runs.iter().zip(&worst).map(|(run, worst)| Shown { summary: &run.summary, worst }).collect();
+        let shown: Vec<_> = runs
+            .iter()
+            .zip(&worst)
+            .map(|(run, worst)| Shown { summary: &run.summary, worst })
+            .collect();
         match &shown[..] {
             [only] if self.json => print_json(only),
             several if self.json => print_json(&serde_json::json!({"runs": several})),
             _ => {
-                let rows: String = shown.iter().map(|run| render::worst_rows(run.summary, run.worst)).collect();
+                let rows: String =
+                    shown.iter().map(|run| render::worst_rows(run.summary, run.worst)).collect();
                 print(&(render::report(&Report::of(&runs)) + &rows))
             }
         }

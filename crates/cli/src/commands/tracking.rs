@@ -60,13 +60,26 @@ impl Sync {
             chosen.push(project.resolve(reference, Default::default()).await?);
         }
         let synced = project.sync(chosen, true).await?;
-        let sent: Vec<_> = synced.iter().filter(|run| run.error.is_none()).filter_map(|run| Some((&run.id, run.tracking.as_ref()?))).collect();
+        let sent: Vec<_> = synced
+            .iter()
+            .filter(|run| run.error.is_none())
+            .filter_map(|run| Some((&run.id, run.tracking.as_ref()?)))
+            .collect();
         if self.json {
             print_json(&json!({"runs": synced}))?;
         } else if synced.is_empty() {
-            print(if project.tracker.is_some() { "The server lacks nothing.\n" } else { "No run is owed to a tracking server, and none is configured.\n" })?;
+            print(if project.tracker.is_some() {
+                "The server lacks nothing.\n"
+            } else {
+                "No run is owed to a tracking server, and none is configured.\n"
+            })?;
         } else {
-            print(&sent.iter().map(|(id, tracking)| format!("{id}  {}\n", tracking.url)).collect::<String>())?;
+            print(
+                &sent
+                    .iter()
+                    .map(|(id, tracking)| format!("{id}  {}\n", tracking.url))
+                    .collect::<String>(),
+            )?;
         }
         Ok(ending(&synced))
     }
@@ -81,7 +94,10 @@ impl Pin {
         match (self.json, self.remove) {
             (true, _) => print_json(&json!({"runs": ids, "pinned": !self.remove}))?,
             (_, true) => print(&format!("Unpinned {}.\n", ids.join(", ")))?,
-            _ => print(&format!("Pinned {}. Compare with it through `baseline = \"pinned\"` under [compare].\n", ids.join(", ")))?,
+            _ => print(&format!(
+                "Pinned {}. Compare with it through `baseline = \"pinned\"` under [compare].\n",
+                ids.join(", ")
+            ))?,
         }
         Ok(ending(&project.sync(Vec::new(), false).await?))
     }
@@ -90,11 +106,21 @@ impl Pin {
 impl Register {
     pub async fn run(self) -> Result<()> {
         let project = self.server.project()?;
-        let prompt = evalpipe_judge::Prompt::load(&self.file, &project.env).map_err(|error| Error::Input(error.to_string()))?;
-        let name = self.name.unwrap_or_else(|| self.file.file_stem().unwrap_or_default().to_string_lossy().into_owned());
-        let version = project.server()?.register_prompt(&name, &project.env.redact(prompt.source()), self.alias.as_deref()).await?;
+        let prompt = evalpipe_judge::Prompt::load(&self.file, &project.env)
+            .map_err(|error| Error::Input(error.to_string()))?;
+        let name = self.name.unwrap_or_else(|| {
+            self.file.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+        });
+        let version = project
+            .server()?
+            .register_prompt(&name, &project.env.redact(prompt.source()), self.alias.as_deref())
+            .await?;
         let uri = format!("prompts:/{name}/{version}");
-        if self.json { print_json(&json!({"name": name, "version": version, "uri": uri})) } else { print(&(uri + "\n")) }
+        if self.json {
+            print_json(&json!({"name": name, "version": version, "uri": uri}))
+        } else {
+            print(&(uri + "\n"))
+        }
     }
 }
 
@@ -105,6 +131,9 @@ fn ending(synced: &[Synced]) -> Ending {
     }
     let lacking = count(errors.len(), "run");
     errors.dedup();
-    note(&format!("{WARY}not tracked{WARY:#}: {}\nThe server still lacks {lacking}. `evalpipe sync` tries again.", errors.join("\n")));
+    note(&format!(
+        "{WARY}not tracked{WARY:#}: {}\nThe server still lacks {lacking}. `evalpipe sync` tries again.",
+        errors.join("\n")
+    ));
     Ending::NotTracked
 }

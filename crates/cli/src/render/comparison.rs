@@ -18,7 +18,12 @@ pub(super) fn title(comparison: &Comparison) -> String {
         Some(variant) => format!("{id}/{variant}"),
         None => id.clone(),
     };
-    format!("{} against {}: {}", name(candidate, candidate_variant), name(baseline, baseline_variant), count(comparison.paired, "paired row"))
+    format!(
+        "{} against {}: {}",
+        name(candidate, candidate_variant),
+        name(baseline, baseline_variant),
+        count(comparison.paired, "paired row")
+    )
 }
 
 pub(super) fn write(page: &mut Page, comparison: &Comparison, with_all_examples: bool) {
@@ -37,21 +42,40 @@ pub(super) fn write(page: &mut Page, comparison: &Comparison, with_all_examples:
         page.heading("What changed");
     }
     for change in &comparison.changes {
-        let [before, after] = [&change.baseline, &change.candidate].map(|value| value.as_deref().unwrap_or("(none)"));
+        let [before, after] =
+            [&change.baseline, &change.candidate].map(|value| value.as_deref().unwrap_or("(none)"));
         if change.what != "prompt" {
             page.wrapped("  ", &excerpt(&format!("{}: {before} → {after}", change.what), 400));
             continue;
         }
         page.line("  prompt:");
         for line in diff::lines(before, after) {
-            let style = [('+', GOOD), ('-', BAD)].into_iter().find(|(sign, _)| line.starts_with(*sign)).unwrap_or_default().1;
-            page.wrapped(&format!("  {style}{}{style:#} ", &line[..1]), &format!("{style}{}{style:#}", excerpt(&line[1..], 400)));
+            let style = [('+', GOOD), ('-', BAD)]
+                .into_iter()
+                .find(|(sign, _)| line.starts_with(*sign))
+                .unwrap_or_default()
+                .1;
+            page.wrapped(
+                &format!("  {style}{}{style:#} ", &line[..1]),
+                &format!("{style}{}{style:#}", excerpt(&line[1..], 400)),
+            );
         }
     }
     let shown = if with_all_examples { usize::MAX } else { FEW_EXAMPLES };
     for (position, example) in comparison.regressed.iter().take(shown).enumerate() {
-        if position == 0 { page.heading("Most regressed rows") } else { page.gap() }
-        page.wrapped("", &format!("{BOLD}{}{BOLD:#}  {}", excerpt(&example.id, 60), excerpt(&fallen_scores(example), 200)));
+        if position == 0 {
+            page.heading("Most regressed rows")
+        } else {
+            page.gap()
+        }
+        page.wrapped(
+            "",
+            &format!(
+                "{BOLD}{}{BOLD:#}  {}",
+                excerpt(&example.id, 60),
+                excerpt(&fallen_scores(example), 200)
+            ),
+        );
         example.query.iter().for_each(|query| page.wrapped("  query  ", &excerpt(query, 140)));
         let [before, after] = diff::words(example);
         let marked = |pieces: &[Piece], style, [open, close]: [&str; 2]| {
@@ -63,13 +87,28 @@ pub(super) fn write(page: &mut Page, comparison: &Comparison, with_all_examples:
 }
 
 pub(super) fn fallen_scores(example: &Example) -> String {
-    example.scores.iter().map(|(name, [before, after])| format!("{name} {} → {}", round(*before), round(*after))).collect::<Vec<_>>().join(", ")
+    example
+        .scores
+        .iter()
+        .map(|(name, [before, after])| format!("{name} {} → {}", round(*before), round(*after)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn row(label: String, found: &Difference, with_counts: bool) -> Vec<String> {
     let p = if found.p < 0.001 { "<0.001".to_owned() } else { format!("{:.3}", found.p) };
-    let counts = if with_counts { format!("{}/{}", found.better, found.worse) } else { String::new() };
-    vec![label, round(found.baseline), round(found.candidate), signed(found.delta), interval(found.ci), p, counts, found.verdict.to_string()]
+    let counts =
+        if with_counts { format!("{}/{}", found.better, found.worse) } else { String::new() };
+    vec![
+        label,
+        round(found.baseline),
+        round(found.candidate),
+        signed(found.delta),
+        interval(found.ci),
+        p,
+        counts,
+        found.verdict.to_string(),
+    ]
 }
 
 fn table(corner: &str) -> Table {
@@ -80,9 +119,16 @@ pub(super) fn differences(comparison: &Comparison) -> Table {
     let mut table = table("metric");
     for (name, found) in &comparison.metrics {
         table.rows.push(row(name.clone(), found, true));
-        table.rows.extend(found.corpus.iter().map(|corpus| row("  corpus".to_owned(), corpus, false)));
+        table
+            .rows
+            .extend(found.corpus.iter().map(|corpus| row("  corpus".to_owned(), corpus, false)));
         if let Some((before, after)) = found.baseline_defect_rate.zip(found.defect_rate) {
-            table.rows.push(vec!["  defects".to_owned(), round(before), round(after), signed(after - before)]);
+            table.rows.push(vec![
+                "  defects".to_owned(),
+                round(before),
+                round(after),
+                signed(after - before),
+            ]);
         }
     }
     table
@@ -94,14 +140,19 @@ pub(super) fn slices(comparison: &Comparison) -> Vec<Table> {
     for (column, values) in &comparison.slices {
         let (mut table, mut listed) = (table(column), 0);
         for (value, metrics) in values {
-            let moved: Vec<_> = metrics.iter().filter(|(_, found)| found.verdict != Verdict::NoEvidence).collect();
+            let moved: Vec<_> =
+                metrics.iter().filter(|(_, found)| found.verdict != Verdict::NoEvidence).collect();
             listed += usize::from(!moved.is_empty());
             if listed <= MOST_SLICES && !moved.is_empty() {
                 table.rows.push(vec![value.clone()]);
-                table.rows.extend(moved.into_iter().map(|(name, found)| row(format!("  {name}"), found, true)));
+                table.rows.extend(
+                    moved.into_iter().map(|(name, found)| row(format!("  {name}"), found, true)),
+                );
             }
         }
-        table.rows.extend((listed > MOST_SLICES).then(|| vec![format!("and {} more", listed - MOST_SLICES)]));
+        table.rows.extend(
+            (listed > MOST_SLICES).then(|| vec![format!("and {} more", listed - MOST_SLICES)]),
+        );
         tables.extend((listed > 0).then_some(table));
     }
     tables
@@ -111,23 +162,47 @@ pub(super) fn notes(comparison: &Comparison) -> Vec<String> {
     let mut notes = Vec::new();
     if comparison.only_baseline + comparison.only_candidate > 0 {
         let (old, new) = (count(comparison.only_baseline, "row"), comparison.only_candidate);
-        notes.push(format!("left out: {old} that only the baseline has, and {new} that only the candidate has"));
+        notes.push(format!(
+            "left out: {old} that only the baseline has, and {new} that only the candidate has"
+        ));
     }
     for (column, values) in &comparison.slices {
-        let quiet = values.iter().filter(|(_, metrics)| metrics.values().all(|found| found.verdict == Verdict::NoEvidence));
+        let quiet = values.iter().filter(|(_, metrics)| {
+            metrics.values().all(|found| found.verdict == Verdict::NoEvidence)
+        });
         let quiet: Vec<_> = quiet.map(|(value, _)| value.as_str()).collect();
-        notes.extend((!quiet.is_empty()).then(|| format!("no evidence of a change where {column} is {}", excerpt(&quiet.join(", "), 200))));
+        notes.extend((!quiet.is_empty()).then(|| {
+            format!("no evidence of a change where {column} is {}", excerpt(&quiet.join(", "), 200))
+        }));
     }
     for (name, found) in &comparison.metrics {
         if found.baseline_errors + found.candidate_errors > 0 {
-            let bounds = found.bounds.map(|bounds| format!("; with them the change could be {}", interval(Some(bounds)))).unwrap_or_default();
-            notes.push(format!("`{name}` leaves out failed rows, {} before and {} after{bounds}", found.baseline_errors, found.candidate_errors));
+            let bounds = found
+                .bounds
+                .map(|bounds| format!("; with them the change could be {}", interval(Some(bounds))))
+                .unwrap_or_default();
+            notes.push(format!(
+                "`{name}` leaves out failed rows, {} before and {} after{bounds}",
+                found.baseline_errors, found.candidate_errors
+            ));
         }
         if let Some(rate) = found.jailbreak_defect_rate.filter(|rate| *rate > 0.0) {
-            let rows = excerpt(&found.jailbreak_rows.iter().take(50).cloned().collect::<Vec<_>>().join(", "), 400);
-            notes.push(format!("`{name}` rose on {} (jailbreak_defect_rate {}): {rows}", count(found.jailbreak_rows.len(), "row"), round(rate)));
+            let rows = excerpt(
+                &found.jailbreak_rows.iter().take(50).cloned().collect::<Vec<_>>().join(", "),
+                400,
+            );
+            notes.push(format!(
+                "`{name}` rose on {} (jailbreak_defect_rate {}): {rows}",
+                count(found.jailbreak_rows.len(), "row"),
+                round(rate)
+            ));
         }
     }
-    notes.extend(comparison.left_out.iter().map(|(name, reason)| format!("`{name}` is not compared: {reason}")));
+    notes.extend(
+        comparison
+            .left_out
+            .iter()
+            .map(|(name, reason)| format!("`{name}` is not compared: {reason}")),
+    );
     notes
 }

@@ -14,7 +14,8 @@ pub(super) struct Piece {
 
 /// Each answer in pieces, with the words that the other lacks marked as changed.
 pub(super) fn words(example: &Example) -> [Vec<Piece>; 2] {
-    let texts = [&example.baseline, &example.candidate].map(|text| excerpt(text.as_deref().unwrap_or("(no response)"), LONGEST_ANSWER));
+    let texts = [&example.baseline, &example.candidate]
+        .map(|text| excerpt(text.as_deref().unwrap_or("(no response)"), LONGEST_ANSWER));
     let [before, after] = texts.each_ref().map(|text| tokens(text));
     let diff = TextDiff::from_slices(&before, &after);
     [ChangeTag::Insert, ChangeTag::Delete].map(|of_other| {
@@ -35,7 +36,11 @@ fn tokens(text: &str) -> Vec<&str> {
     text.split_inclusive(|c: char| c.is_whitespace() || matches!(c, '\u{e00}'..='\u{eff}' | '\u{3000}'..='\u{9fff}' | '\u{ff00}'..='\u{ffef}')).collect()
 }
 
-pub(super) fn join(pieces: &[Piece], same: impl Fn(&str) -> String, changed: impl Fn(&str) -> String) -> String {
+pub(super) fn join(
+    pieces: &[Piece],
+    same: impl Fn(&str) -> String,
+    changed: impl Fn(&str) -> String,
+) -> String {
     let mark = |Piece { text, is_changed }: &Piece| match text.trim_end() {
         words if *is_changed && !words.is_empty() => changed(words) + &text[words.len()..],
         _ => same(text),
@@ -49,7 +54,8 @@ pub(super) fn lines(before: &str, after: &str) -> Vec<String> {
     let diff = TextDiff::from_slices(&before, &after);
     let groups = diff.grouped_ops(1);
     let changes = groups.iter().flatten().flat_map(|operation| diff.iter_changes(operation));
-    let mut lines: Vec<_> = changes.map(|change| format!("{}{}", change.tag(), change.value())).collect();
+    let mut lines: Vec<_> =
+        changes.map(|change| format!("{}{}", change.tag(), change.value())).collect();
     if lines.len() > MOST_LINES {
         let more = format!(" … and {} more lines", lines.len() - MOST_LINES);
         lines.splice(MOST_LINES.., [more]);

@@ -16,17 +16,39 @@ const LONGEST_TREND: usize = 30;
 pub fn history(runs: &[Run]) -> String {
     let mut page = Page::default();
     for runs in grouped(runs, |run| run.summary.experiment.clone()) {
-        let first = runs[0].summary.metrics.iter().find(|(_, metric)| metric.figures.mean.is_some()).map(|(name, _)| name);
-        let mut table = Table::new(&["run", "started", "variant", "rows", "result", &first.map(|name| excerpt(name, 12)).unwrap_or_default()]);
+        let first = runs[0]
+            .summary
+            .metrics
+            .iter()
+            .find(|(_, metric)| metric.figures.mean.is_some())
+            .map(|(name, _)| name);
+        let mut table = Table::new(&[
+            "run",
+            "started",
+            "variant",
+            "rows",
+            "result",
+            &first.map(|name| excerpt(name, 12)).unwrap_or_default(),
+        ]);
         for run in &runs {
             let summary = &run.summary;
-            let result = match (summary.gates.iter().map(|gate| gate.outcome).max(), summary.status) {
-                (Some(gates), Status::Finished) | (Some(gates @ GateOutcome::Failed), _) => gates.to_string(),
+            let result = match (summary.gates.iter().map(|gate| gate.outcome).max(), summary.status)
+            {
+                (Some(gates), Status::Finished) | (Some(gates @ GateOutcome::Failed), _) => {
+                    gates.to_string()
+                }
                 (_, status) => status.to_string(),
             };
             let id = format!("{}{}", summary.id, if run.is_pinned() { "*" } else { "" });
             let variant = excerpt(summary.variant.as_deref().unwrap_or_default(), 14);
-            table.rows.push(vec![id, moment(summary.started), variant, summary.rows.to_string(), result, number(first.and_then(|name| value(run, name)))]);
+            table.rows.push(vec![
+                id,
+                moment(summary.started),
+                variant,
+                summary.rows.to_string(),
+                result,
+                number(first.and_then(|name| value(run, name))),
+            ]);
         }
         page.heading(&excerpt(&runs[0].summary.experiment, 200));
         page.table(&table);
@@ -49,7 +71,14 @@ pub fn server_history(runs: &[ServerRun]) -> String {
     for runs in grouped(runs, |run| run.experiment.clone()) {
         let mut table = Table::new(&["reference", "started", "variant", "status"]);
         let variant = |run: &ServerRun| excerpt(run.variant.as_deref().unwrap_or_default(), 12);
-        table.rows.extend(runs.iter().map(|run| vec![format!("mlflow:{}", run.run_id), moment(run.started), variant(run), run.status.clone()]));
+        table.rows.extend(runs.iter().map(|run| {
+            vec![
+                format!("mlflow:{}", run.run_id),
+                moment(run.started),
+                variant(run),
+                run.status.clone(),
+            ]
+        }));
         page.heading(&excerpt(&runs[0].experiment, 200));
         page.table(&table);
     }
@@ -62,17 +91,46 @@ pub fn server_history(runs: &[ServerRun]) -> String {
 /// Only whole, finished runs whose metric means what it now does belong on one line.
 fn trends(runs: &[&Run]) -> Table {
     let mut table = Table::new(&["trend", "oldest to newest", "latest", "change"]);
-    let finished: Vec<_> = runs.iter().filter(|run| run.summary.status == Status::Finished && run.summary.data.is_whole).collect();
+    let finished: Vec<_> = runs
+        .iter()
+        .filter(|run| run.summary.status == Status::Finished && run.summary.data.is_whole)
+        .collect();
     for runs in grouped(&finished, |run| run.summary.variant.clone()) {
         let newest = &runs[0].summary;
         for (name, metric) in newest.metrics.iter().filter(|(_, metric)| !metric.is_detail) {
-            let is_alike = |run: &Run| run.summary.metrics.get(name).is_some_and(|own| own.description.signature == metric.description.signature);
-            let values: Vec<_> = runs.iter().filter(|run| is_alike(run)).filter_map(|run| value(run, name)).take(LONGEST_TREND).collect();
+            let is_alike = |run: &Run| {
+                run.summary
+                    .metrics
+                    .get(name)
+                    .is_some_and(|own| own.description.signature == metric.description.signature)
+            };
+            let values: Vec<_> = runs
+                .iter()
+                .filter(|run| is_alike(run))
+                .filter_map(|run| value(run, name))
+                .take(LONGEST_TREND)
+                .collect();
             let [latest, .., oldest] = values[..] else { continue };
-            let (low, high) = values.iter().fold((f64::MAX, f64::MIN), |(low, high), &value| (low.min(value), high.max(value)));
-            let bar = |value: &f64| BARS[if high > low { ((value - low) / (high - low) * 7.0).round() as usize } else { 3 }];
-            let label = newest.variant.as_ref().map_or_else(|| name.clone(), |variant| format!("{variant}: {name}"));
-            table.rows.push(vec![label, values.iter().rev().map(bar).collect(), round(latest), signed(latest - oldest)]);
+            let (low, high) = values.iter().fold((f64::MAX, f64::MIN), |(low, high), &value| {
+                (low.min(value), high.max(value))
+            });
+            let bar = |value: &f64| {
+                BARS[if high > low {
+                    ((value - low) / (high - low) * 7.0).round() as usize
+                } else {
+                    3
+                }]
+            };
+            let label = newest
+                .variant
+                .as_ref()
+                .map_or_else(|| name.clone(), |variant| format!("{variant}: {name}"));
+            table.rows.push(vec![
+                label,
+                values.iter().rev().map(bar).collect(),
+                round(latest),
+                signed(latest - oldest),
+            ]);
         }
     }
     table
@@ -83,7 +141,7 @@ fn value(run: &Run, name: &str) -> Option<f64> {
 }
 
 fn moment(started: Timestamp) -> String {
-    started.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+    started.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }
 
 /// In order of first appearance.

@@ -16,7 +16,11 @@ struct Case {
 pub fn junit(report: &Report) -> String {
     let mut suites = Vec::new();
     for run in &report.runs {
-        let complete = Case { name: "complete".to_owned(), fault: (run.status == Status::Incomplete).then_some("error"), message: run.problems.join("; ") };
+        let complete = Case {
+            name: "complete".to_owned(),
+            fault: (run.status == Status::Incomplete).then_some("error"),
+            message: run.problems.join("; "),
+        };
         let gates = run.gates.iter().map(|gate| Case {
             name: format!("{} ({})", gate.metric, gate.rule),
             fault: match gate.outcome {
@@ -26,33 +30,57 @@ pub fn junit(report: &Report) -> String {
             },
             message: gate.reason.clone(),
         });
-        let name = run.variant.as_ref().map_or_else(|| run.experiment.clone(), |variant| format!("{}.{variant}", run.experiment));
+        let name = run.variant.as_ref().map_or_else(
+            || run.experiment.clone(),
+            |variant| format!("{}.{variant}", run.experiment),
+        );
         suites.push(suite(&name, &std::iter::once(complete).chain(gates).collect::<Vec<_>>()));
     }
     for found in &report.comparisons {
         // After a run, its gates decide what fails.
         let cases = found.metrics.iter().map(|(name, difference)| Case {
             name: name.clone(),
-            fault: (difference.verdict == Verdict::Worse && report.runs.is_empty()).then_some("failure"),
-            message: format!("{}: a change of {} (95% interval {}, p = {})", difference.verdict, round(difference.delta), interval(difference.ci), round(difference.p)),
+            fault: (difference.verdict == Verdict::Worse && report.runs.is_empty())
+                .then_some("failure"),
+            message: format!(
+                "{}: a change of {} (95% interval {}, p = {})",
+                difference.verdict,
+                round(difference.delta),
+                interval(difference.ci),
+                round(difference.p)
+            ),
         });
         suites.push(suite(&comparison::title(found), &cases.collect::<Vec<_>>()));
     }
-    format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"evalpipe\">\n{}</testsuites>\n", suites.concat())
+    format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"evalpipe\">\n{}</testsuites>\n",
+        suites.concat()
+    )
 }
 
 fn suite(name: &str, cases: &[Case]) -> String {
     let name = escape(name);
-    let [failures, errors] = ["failure", "error"].map(|kind| cases.iter().filter(|case| case.fault == Some(kind)).count());
+    let [failures, errors] = ["failure", "error"]
+        .map(|kind| cases.iter().filter(|case| case.fault == Some(kind)).count());
     let case = |Case { name: own, fault, message }: &Case| {
         let message = escape(message);
-        let body = fault.map_or_else(|| format!("<system-out>{message}</system-out>"), |fault| format!("<{fault} message=\"{message}\"/>"));
+        let body = fault.map_or_else(
+            || format!("<system-out>{message}</system-out>"),
+            |fault| format!("<{fault} message=\"{message}\"/>"),
+        );
         format!("    <testcase classname=\"{name}\" name=\"{}\">{body}</testcase>\n", escape(own))
     };
     let (tests, cases) = (cases.len(), cases.iter().map(case).collect::<String>());
-    format!("  <testsuite name=\"{name}\" tests=\"{tests}\" failures=\"{failures}\" errors=\"{errors}\">\n{cases}  </testsuite>\n")
+    format!(
+        "  <testsuite name=\"{name}\" tests=\"{tests}\" failures=\"{failures}\" errors=\"{errors}\">\n{cases}  </testsuite>\n"
+    )
 }
 
 fn escape(text: &str) -> String {
-    excerpt(text, 2000).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;").replace(['\u{fffe}', '\u{ffff}'], "")
+    excerpt(text, 2000)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+        .replace(['\u{fffe}', '\u{ffff}'], "")
 }

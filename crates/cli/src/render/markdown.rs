@@ -10,7 +10,9 @@ pub fn markdown(report: &Report) -> String {
     let mut blocks = Vec::new();
     if !report.gates.is_empty() {
         let mut gates = Table::new(&["gate", "outcome", "reason"]);
-        gates.rows.extend(report.gates.iter().map(|gate| vec![run::gate_title(gate, report), gate.outcome.to_string(), gate.reason.clone()]));
+        gates.rows.extend(report.gates.iter().map(|gate| {
+            vec![run::gate_title(gate, report), gate.outcome.to_string(), gate.reason.clone()]
+        }));
         blocks.extend(["### Gates".to_owned(), table(&gates)]);
     }
     if !report.ranking.is_empty() {
@@ -18,20 +20,34 @@ pub fn markdown(report: &Report) -> String {
     }
     report.comparisons.iter().for_each(|found| write_comparison(&mut blocks, found));
     for summary in &report.runs {
-        blocks.extend([format!("### {}", text(&run::title(summary))), table(&run::scores(summary))]);
+        blocks
+            .extend([format!("### {}", text(&run::title(summary))), table(&run::scores(summary))]);
         let usage = run::usage(summary.usage);
-        blocks.extend(summary.problems.iter().chain(&summary.notes).chain(&usage).map(|note| format!("- {}", text(note))));
-        blocks.extend(summary.tracking.iter().map(|tracking| format!("[Open in MLflow](<{}>)", tracking.url)));
+        blocks.extend(
+            summary
+                .problems
+                .iter()
+                .chain(&summary.notes)
+                .chain(&usage)
+                .map(|note| format!("- {}", text(note))),
+        );
+        blocks.extend(
+            summary.tracking.iter().map(|tracking| format!("[Open in MLflow](<{}>)", tracking.url)),
+        );
     }
     blocks.join("\n\n") + "\n"
 }
 
 fn write_comparison(blocks: &mut Vec<String>, found: &Comparison) {
-    blocks.extend([format!("### {}", text(&comparison::title(found))), table(&comparison::differences(found))]);
+    blocks.extend([
+        format!("### {}", text(&comparison::title(found))),
+        table(&comparison::differences(found)),
+    ]);
     blocks.extend(comparison::slices(found).iter().map(table));
     blocks.extend(comparison::notes(found).iter().map(|note| format!("- {}", text(note))));
     for change in &found.changes {
-        let [before, after] = [&change.baseline, &change.candidate].map(|value| value.as_deref().unwrap_or("(none)"));
+        let [before, after] =
+            [&change.baseline, &change.candidate].map(|value| value.as_deref().unwrap_or("(none)"));
         blocks.push(match change.what.as_str() {
             "prompt" => {
                 let lines = diff::lines(before, after).join("\n");
@@ -48,24 +64,44 @@ fn write_comparison(blocks: &mut Vec<String>, found: &Comparison) {
     let mut rows = vec!["| row | before | after |\n|---|---|---|".to_owned()];
     for example in &found.regressed {
         let [before, after] = diff::words(example);
-        let marked = |pieces, tag| diff::join(pieces, escape, |words| format!("<{tag}>{}</{tag}>", escape(words)));
-        let about = [example.id.clone(), excerpt(example.query.as_deref().unwrap_or_default(), 140), comparison::fallen_scores(example)];
-        rows.push(format!("| {} | {} | {} |", about.map(|line| text(&line)).join("<br>"), marked(&before, "del"), marked(&after, "ins")));
+        let marked = |pieces, tag| {
+            diff::join(pieces, escape, |words| format!("<{tag}>{}</{tag}>", escape(words)))
+        };
+        let about = [
+            example.id.clone(),
+            excerpt(example.query.as_deref().unwrap_or_default(), 140),
+            comparison::fallen_scores(example),
+        ];
+        rows.push(format!(
+            "| {} | {} | {} |",
+            about.map(|line| text(&line)).join("<br>"),
+            marked(&before, "del"),
+            marked(&after, "ins")
+        ));
     }
-    blocks.push(format!("<details><summary>Most regressed rows</summary>\n\n{}\n\n</details>", rows.join("\n")));
+    blocks.push(format!(
+        "<details><summary>Most regressed rows</summary>\n\n{}\n\n</details>",
+        rows.join("\n")
+    ));
 }
 
 fn table(table: &Table) -> String {
     let line = |cells: &Vec<String>| {
         let cell = |column: usize| match cells.get(column).map_or("", String::as_str) {
-            word @ ("worse" | "failed") if column > 0 && !std::ptr::eq(cells, &table.header) => format!("**{word}**"),
+            word @ ("worse" | "failed") if column > 0 && !std::ptr::eq(cells, &table.header) => {
+                format!("**{word}**")
+            }
             nested if nested.starts_with("  ") => format!("↳ {}", text(nested)),
             other => text(other),
         };
         format!("| {} |", (0..table.header.len()).map(cell).collect::<Vec<_>>().join(" | "))
     };
     let rule = format!("|{}", "---|".repeat(table.header.len()));
-    [line(&table.header), rule].into_iter().chain(table.rows.iter().map(line)).collect::<Vec<_>>().join("\n")
+    [line(&table.header), rule]
+        .into_iter()
+        .chain(table.rows.iter().map(line))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn text(text: &str) -> String {
@@ -76,7 +112,10 @@ fn text(text: &str) -> String {
 fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for (at, c) in text.char_indices() {
-        let is_in_word = || text[..at].ends_with(char::is_alphanumeric) && text[at + 1..].starts_with(char::is_alphanumeric);
+        let is_in_word = || {
+            text[..at].ends_with(char::is_alphanumeric)
+                && text[at + 1..].starts_with(char::is_alphanumeric)
+        };
         match c {
             '<' => escaped += "&lt;",
             '>' => escaped += "&gt;",

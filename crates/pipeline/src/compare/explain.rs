@@ -14,9 +14,14 @@ const LONGEST_TEXT: usize = 2000;
 
 /// By the sum of each row's worsenings, each as a share of its metric's range. Where some metrics
 /// are significantly worse, only those count, so that the examples show why.
-pub(super) fn most_regressed(pairing: &Pairing, metrics: &IndexMap<String, Difference>, most: usize) -> Result<Vec<Example>> {
+pub(super) fn most_regressed(
+    pairing: &Pairing,
+    metrics: &IndexMap<String, Difference>,
+    most: usize,
+) -> Result<Vec<Example>> {
     let Pairing { baseline, candidate, .. } = pairing;
-    let of_quality = || metrics.iter().filter(|(name, _)| candidate.run.summary.metrics[*name].metric.is_some());
+    let of_quality =
+        || metrics.iter().filter(|(name, _)| candidate.run.summary.metrics[*name].metric.is_some());
     let any_worse = of_quality().any(|(_, found)| found.verdict == Verdict::Worse);
     let column = |(name, _): (&String, _)| {
         let ((_, before), (metric, after)) = (baseline.metric(name)?, candidate.metric(name)?);
@@ -25,11 +30,15 @@ pub(super) fn most_regressed(pairing: &Pairing, metrics: &IndexMap<String, Diffe
         let range = metric.description.scale.map_or_else(seen, |scale| scale.width());
         Some((before, after, if metric.description.higher_is_better { -range } else { range }))
     };
-    let columns: Vec<_> = of_quality().filter(|(_, found)| !any_worse || found.verdict == Verdict::Worse).filter_map(column).collect();
+    let columns: Vec<_> = of_quality()
+        .filter(|(_, found)| !any_worse || found.verdict == Verdict::Worse)
+        .filter_map(column)
+        .collect();
     let worsenings = |(old, new): (usize, usize)| {
         columns.iter().filter_map(move |(before, after, range)| {
             let scores = [before.get(old)?, after.get(new)?];
-            Some((&after.name, scores, (scores[1] - scores[0]) / range)).filter(|(.., share)| share.is_finite())
+            Some((&after.name, scores, (scores[1] - scores[0]) / range))
+                .filter(|(.., share)| share.is_finite())
         })
     };
     let pairs = (0..pairing.rows.len()).filter_map(|at| pairing.both(at));
@@ -42,10 +51,17 @@ pub(super) fn most_regressed(pairing: &Pairing, metrics: &IndexMap<String, Diffe
     let new_rows = candidate.run.rows(&candidate.table, fallen.iter().map(|((_, new), _)| *new))?;
     let example = |((pair, _), (old, new)): (&((usize, usize), f64), (&Row, &Row))| Example {
         id: candidate.table.ids.value(pair.1).to_owned(),
-        query: new.text(Role::Query).map(str::to_owned).or_else(|| new.user_turns().ok()?.pop()).map(shortened),
+        query: new
+            .text(Role::Query)
+            .map(str::to_owned)
+            .or_else(|| new.user_turns().ok()?.pop())
+            .map(shortened),
         baseline: response(old).map(shortened),
         candidate: response(new).map(shortened),
-        scores: worsenings(*pair).filter(|(.., share)| *share > 0.0).map(|(name, scores, _)| (name.clone(), scores)).collect(),
+        scores: worsenings(*pair)
+            .filter(|(.., share)| *share > 0.0)
+            .map(|(name, scores, _)| (name.clone(), scores))
+            .collect(),
     };
     Ok(fallen.iter().zip(old_rows.iter().zip(&new_rows)).map(example).collect())
 }
@@ -54,36 +70,74 @@ pub(super) fn most_regressed(pairing: &Pairing, metrics: &IndexMap<String, Diffe
 pub fn response(row: &Row) -> Option<String> {
     let of_chat = || {
         let turns = row.turns().ok().filter(|turns| !turns.is_empty())?;
-        Some(turns.iter().filter_map(|turn| turn.text(Role::Response)).collect::<Vec<_>>().join("\n\n"))
+        Some(
+            turns
+                .iter()
+                .filter_map(|turn| turn.text(Role::Response))
+                .collect::<Vec<_>>()
+                .join("\n\n"),
+        )
     };
     row.text(Role::Response).map(str::to_owned).or_else(of_chat)
 }
 
 fn shortened(text: String) -> String {
-    text.char_indices().nth(LONGEST_TEXT).map(|(end, _)| format!("{}…", &text[..end])).unwrap_or(text)
+    text.char_indices()
+        .nth(LONGEST_TEXT)
+        .map(|(end, _)| format!("{}…", &text[..end]))
+        .unwrap_or(text)
 }
 
 pub(super) fn changes(before: &Summary, after: &Summary) -> Vec<Change> {
     let mut changes = Vec::new();
     let mut note = |what: &str, of: &dyn Fn(&Summary) -> Option<String>| {
         let (baseline, candidate) = (of(before), of(after));
-        changes.extend((baseline != candidate).then(|| Change { what: what.to_owned(), baseline, candidate }));
+        changes.extend((baseline != candidate).then(|| Change {
+            what: what.to_owned(),
+            baseline,
+            candidate,
+        }));
     };
     note("prompt", &|run| {
-        let is_of_variant = |name: &&String| run.origin.settings.iter().all(|(key, value)| !key.starts_with("judge.") || value != *name);
-        let texts: Vec<_> = run.origin.prompts.iter().filter(|(name, _)| is_of_variant(name)).map(|(_, text)| text.as_str()).collect();
+        let is_of_variant = |name: &&String| {
+            run.origin
+                .settings
+                .iter()
+                .all(|(key, value)| !key.starts_with("judge.") || value != *name)
+        };
+        let texts: Vec<_> = run
+            .origin
+            .prompts
+            .iter()
+            .filter(|(name, _)| is_of_variant(name))
+            .map(|(_, text)| text.as_str())
+            .collect();
         (!texts.is_empty()).then(|| texts.join("\n"))
     });
-    let names: BTreeSet<_> = before.origin.settings.keys().chain(after.origin.settings.keys()).collect();
-    for name in names.into_iter().filter(|name| !name.ends_with(".prompt") || before.origin.prompts == after.origin.prompts) {
+    let names: BTreeSet<_> =
+        before.origin.settings.keys().chain(after.origin.settings.keys()).collect();
+    for name in names
+        .into_iter()
+        .filter(|name| !name.ends_with(".prompt") || before.origin.prompts == after.origin.prompts)
+    {
         note(name, &|run| run.origin.settings.get(name).cloned());
     }
-    for model in after.origin.served_by.keys().filter(|model| before.origin.served_by.contains_key(*model)) {
+    for model in
+        after.origin.served_by.keys().filter(|model| before.origin.served_by.contains_key(*model))
+    {
         note(&format!("model behind {model}"), &|run| Some(run.origin.served_by[model].join(", ")));
     }
     if before.data.digest != after.data.digest {
-        note("data", &|run| Some(format!("{} ({})", run.data.path, &run.data.digest[..run.data.digest.len().min(8)])));
+        note("data", &|run| {
+            Some(format!(
+                "{} ({})",
+                run.data.path,
+                &run.data.digest[..run.data.digest.len().min(8)]
+            ))
+        });
     }
-    note("commit", &|run| Some(run.origin.git.as_ref()?.commit.as_ref()?.chars().take(10).collect()));
+    note("commit", &|run| {
+        Some(run.origin.git.as_ref()?.commit.as_ref()?.chars().take(10).collect())
+    });
     changes
 }

@@ -7,12 +7,14 @@ mod worst;
 
 use evalpipe_core::Description;
 use evalpipe_stats as stats;
-use evalpipe_store::{Comparison, Difference, MetricSummary, Run, ScoreColumn, ScoreTable, State, Verdict};
+use evalpipe_store::{
+    Comparison, Difference, MetricSummary, Run, ScoreColumn, ScoreTable, State, Verdict,
+};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
-pub(crate) use self::pairing::{Pairing, Series};
 pub use self::explain::response;
+pub(crate) use self::pairing::{Pairing, Series};
 pub use self::ranking::{Rank, rank};
 pub use self::worst::WorstRow;
 use crate::config::Figure;
@@ -54,16 +56,28 @@ impl Side {
 
 pub fn compare(baseline: &Side, candidate: &Side, options: CompareOptions) -> Result<Comparison> {
     let pairing = Pairing::new(baseline, candidate);
-    let paired: Vec<usize> = (0..pairing.rows.len()).filter(|&at| pairing.both(at).is_some()).collect();
+    let paired: Vec<usize> =
+        (0..pairing.rows.len()).filter(|&at| pairing.both(at).is_some()).collect();
     if paired.is_empty() {
-        return Err(Error::Input(nothing_in_common(baseline, &candidate.table.ids, &candidate.run.summary.data)));
+        return Err(Error::Input(nothing_in_common(
+            baseline,
+            &candidate.table.ids,
+            &candidate.run.summary.data,
+        )));
     }
     let (before, after) = (&baseline.run.summary, &candidate.run.summary);
     let (mut names, mut left_out) = (Vec::new(), IndexMap::new());
-    for name in after.metrics.keys().chain(before.metrics.keys().filter(|name| !after.metrics.contains_key(*name))) {
+    for name in after
+        .metrics
+        .keys()
+        .chain(before.metrics.keys().filter(|name| !after.metrics.contains_key(*name)))
+    {
         let reason = match (before.metrics.get(name), after.metrics.get(name)) {
             (Some(own), _) | (_, Some(own)) if own.is_detail => continue,
-            (Some(old), Some(new)) if old.description.signature == new.description.signature || options.include_changed => {
+            (Some(old), Some(new))
+                if old.description.signature == new.description.signature
+                    || options.include_changed =>
+            {
                 names.push(name.as_str());
                 continue;
             }
@@ -78,13 +92,18 @@ pub fn compare(baseline: &Side, candidate: &Side, options: CompareOptions) -> Re
     }
 
     let differences = |rows: &[usize], is_slice: bool| -> IndexMap<String, Difference> {
-        let of_name = |name: &&str| Some(((*name).to_owned(), difference(&pairing, name, rows, options.alpha, is_slice)?));
+        let of_name = |name: &&str| {
+            Some(((*name).to_owned(), difference(&pairing, name, rows, options.alpha, is_slice)?))
+        };
         names.par_iter().filter_map(of_name).collect::<Vec<_>>().into_iter().collect()
     };
     let metrics = differences(&paired, false);
     for name in names.iter().filter(|name| !metrics.contains_key(**name)) {
         let is_text = !after.metrics[*name].labels.is_empty();
-        left_out.insert((*name).to_owned(), if is_text { "it gives labels" } else { "no row has a score in both runs" }.to_owned());
+        left_out.insert(
+            (*name).to_owned(),
+            if is_text { "it gives labels" } else { "no row has a score in both runs" }.to_owned(),
+        );
     }
     let of_slice = |slice: &evalpipe_store::Categories| {
         // The pairing lists the candidate's rows first, in their order.
@@ -111,26 +130,48 @@ pub fn compare(baseline: &Side, candidate: &Side, options: CompareOptions) -> Re
 }
 
 /// Why no id pairs, with an example from each side.
-pub(crate) fn nothing_in_common(baseline: &Side, ids: &arrow_array::StringArray, data: &evalpipe_store::Data) -> String {
-    let example = |ids: &arrow_array::StringArray| ids.iter().flatten().next().map(|id| evalpipe_core::excerpt(id, 40)).unwrap_or_default();
+pub(crate) fn nothing_in_common(
+    baseline: &Side,
+    ids: &arrow_array::StringArray,
+    data: &evalpipe_store::Data,
+) -> String {
+    let example = |ids: &arrow_array::StringArray| {
+        ids.iter().flatten().next().map(|id| evalpipe_core::excerpt(id, 40)).unwrap_or_default()
+    };
     let has_ids = |data: &evalpipe_store::Data| data.roles.contains_key(&evalpipe_core::Role::Id);
     let cause = match (has_ids(&baseline.run.summary.data), has_ids(data)) {
         (true, true) => "Their `id` columns hold different values",
-        (false, false) => "Without an `id` column, rows pair by their query, and these differ. Add an `id` column",
+        (false, false) => {
+            "Without an `id` column, rows pair by their query, and these differ. Add an `id` column"
+        }
         _ => "Only one of them has an `id` column; the other's ids are hashes of its queries",
     };
-    let (title, theirs, own) = (baseline.run.summary.title(), example(&baseline.table.ids), example(ids));
-    format!("the runs have no row ids in common: the baseline {title} has ids such as `{theirs}`, and the candidate such as `{own}`. {cause}")
+    let (title, theirs, own) =
+        (baseline.run.summary.title(), example(&baseline.table.ids), example(ids));
+    format!(
+        "the runs have no row ids in common: the baseline {title} has ids such as `{theirs}`, and the candidate such as `{own}`. {cause}"
+    )
 }
 
 /// The figure that stands for a metric unless a gate names another.
 pub(crate) fn leading_figure(description: &Description) -> Figure {
-    if description.pooling.as_ref().is_some_and(|pooling| pooling.leads) { Figure::Corpus } else { Figure::Mean }
+    if description.pooling.as_ref().is_some_and(|pooling| pooling.leads) {
+        Figure::Corpus
+    } else {
+        Figure::Mean
+    }
 }
 
 /// `rows` are positions in the pairing that both runs have.
-fn difference(pairing: &Pairing, name: &str, rows: &[usize], alpha: f64, is_slice: bool) -> Option<Difference> {
-    let ((_, before), (metric, after)) = (pairing.baseline.metric(name)?, pairing.candidate.metric(name)?);
+fn difference(
+    pairing: &Pairing,
+    name: &str,
+    rows: &[usize],
+    alpha: f64,
+    is_slice: bool,
+) -> Option<Difference> {
+    let ((_, before), (metric, after)) =
+        (pairing.baseline.metric(name)?, pairing.candidate.metric(name)?);
     let description = &metric.description;
     let groups = pairing.groups(rows);
     let pairs = || rows.iter().filter_map(|&at| pairing.both(at));
@@ -152,24 +193,35 @@ fn difference(pairing: &Pairing, name: &str, rows: &[usize], alpha: f64, is_slic
             },
             baseline: found.baseline,
             candidate: found.candidate,
-            baseline_errors: pairs().filter(|&(row, _)| before.states[row] == State::Failed).count(),
-            candidate_errors: pairs().filter(|&(_, row)| after.states[row] == State::Failed).count(),
+            baseline_errors: pairs()
+                .filter(|&(row, _)| before.states[row] == State::Failed)
+                .count(),
+            candidate_errors: pairs()
+                .filter(|&(_, row)| after.states[row] == State::Failed)
+                .count(),
             bounds: found.bounds.map(pair),
             ..Default::default()
         })
     };
     let leading = leading_figure(description);
     let has_second = leading == Figure::Mean && description.pooling.is_some() && !is_slice;
-    let (found, corpus) = rayon::join(|| test(leading), || has_second.then(|| test(Figure::Corpus)).flatten());
+    let (found, corpus) =
+        rayon::join(|| test(leading), || has_second.then(|| test(Figure::Corpus)).flatten());
     let mut found = Difference { corpus: corpus.map(Box::new), ..found? };
     if let Some(severity) = description.defect_at {
-        let scored: Vec<_> = pairs().filter_map(|(old, new)| Some((before.get(old)?, after.get(new)?, new))).collect();
+        let scored: Vec<_> = pairs()
+            .filter_map(|(old, new)| Some((before.get(old)?, after.get(new)?, new)))
+            .collect();
         let share = |count: usize| Some(count as f64 / scored.len() as f64);
         let risen = || scored.iter().filter(|(old, new, _)| new > old);
-        found.baseline_defect_rate = share(scored.iter().filter(|(old, ..)| *old >= severity).count());
+        found.baseline_defect_rate =
+            share(scored.iter().filter(|(old, ..)| *old >= severity).count());
         found.defect_rate = share(scored.iter().filter(|(_, new, _)| *new >= severity).count());
         found.jailbreak_defect_rate = share(risen().count());
-        found.jailbreak_rows = risen().filter(|_| !is_slice).map(|&(.., row)| pairing.candidate.table.ids.value(row).to_owned()).collect();
+        found.jailbreak_rows = risen()
+            .filter(|_| !is_slice)
+            .map(|&(.., row)| pairing.candidate.table.ids.value(row).to_owned())
+            .collect();
     }
     Some(found)
 }

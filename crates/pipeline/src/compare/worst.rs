@@ -30,13 +30,19 @@ impl Side {
             return Err(Error::Input(format!("the run has no score `{name}`. It has {known}")));
         };
         let sign = if about.description.higher_is_better { 1.0 } else { -1.0 };
-        let mut scored: Vec<_> = column.values().enumerate().filter_map(|(row, score)| Some((sign * score?, row))).collect();
+        let mut scored: Vec<_> = column
+            .values()
+            .enumerate()
+            .filter_map(|(row, score)| Some((sign * score?, row)))
+            .collect();
         scored.sort_by(|a, b| a.0.total_cmp(&b.0));
         let failed = (0..self.table.rows()).filter(|&row| column.states[row] == State::Failed);
         let room = (most / 2).max(most.saturating_sub(scored.len()));
-        let chosen: Vec<_> = failed.take(room).chain(scored.into_iter().map(|(_, row)| row)).take(most).collect();
+        let chosen: Vec<_> =
+            failed.take(room).chain(scored.into_iter().map(|(_, row)| row)).take(most).collect();
         let describe = |(&at, row): (&usize, Row)| {
-            let beside = |kind| row.get(&format!("{name}_{kind}")).map(|cell| cell.as_str().to_owned());
+            let beside =
+                |kind| row.get(&format!("{name}_{kind}")).map(|cell| cell.as_str().to_owned());
             WorstRow {
                 id: self.table.ids.value(at).to_owned(),
                 metric: name.to_owned(),
@@ -48,6 +54,10 @@ impl Side {
                 ground_truth: row.text(Role::GroundTruth).map(str::to_owned),
             }
         };
-        Ok(chosen.iter().zip(self.run.rows(&self.table, chosen.iter().copied())?).map(describe).collect())
+        Ok(chosen
+            .iter()
+            .zip(self.run.rows(&self.table, chosen.iter().copied())?)
+            .map(describe)
+            .collect())
     }
 }

@@ -33,14 +33,26 @@ impl<'a> Checker<'a> {
     /// The value, or `None` once its error is reported within the table at `path`.
     pub fn accept<T>(&mut self, path: &[&str], result: Result<T, OptionError>) -> Option<T> {
         let report = |error: OptionError| {
-            let within = error.key.iter().flat_map(|key| key.split(['.', '[', ']'])).filter(|step| !step.is_empty());
-            self.add(&path.iter().copied().chain(within).collect::<Vec<_>>(), error.key.is_none(), error.message);
+            let within = error
+                .key
+                .iter()
+                .flat_map(|key| key.split(['.', '[', ']']))
+                .filter(|step| !step.is_empty());
+            self.add(
+                &path.iter().copied().chain(within).collect::<Vec<_>>(),
+                error.key.is_none(),
+                error.message,
+            );
         };
         result.map_err(report).ok()
     }
 
     /// Reads a table. Each unknown key and wrong value is reported and left out, to find the next.
-    pub fn parse<T: DeserializeOwned + JsonSchema>(&mut self, path: &[&str], mut value: Json) -> Option<T> {
+    pub fn parse<T: DeserializeOwned + JsonSchema>(
+        &mut self,
+        path: &[&str],
+        mut value: Json,
+    ) -> Option<T> {
         // Building a schema costs more than reading a table that is right.
         if let Ok(parsed) = T::deserialize(&value) {
             return Some(parsed);
@@ -60,7 +72,14 @@ impl<'a> Checker<'a> {
             let steps: Vec<String> = error.path().iter().map_while(step).collect();
             let message = in_toml_terms(&error.inner().to_string());
             if !removed.iter().any(|key| message == format!("missing key `{key}`")) {
-                self.report(&path.iter().copied().chain(steps.iter().map(String::as_str)).collect::<Vec<_>>(), message);
+                self.report(
+                    &path
+                        .iter()
+                        .copied()
+                        .chain(steps.iter().map(String::as_str))
+                        .collect::<Vec<_>>(),
+                    message,
+                );
             }
             let (last, parents) = steps.split_last()?;
             let parent = parents.iter().try_fold(&mut value, |value, step| value.get_mut(step))?;
@@ -71,11 +90,22 @@ impl<'a> Checker<'a> {
 
     /// Reports the keys that `schema` does not have. One that is nearly right is put right, so that
     /// its value is checked too. `others` are further names to suggest.
-    pub fn drop_unknown_keys(&mut self, path: &[&str], value: &mut Json, schema: &Json, others: &[&str]) {
+    pub fn drop_unknown_keys(
+        &mut self,
+        path: &[&str],
+        value: &mut Json,
+        schema: &Json,
+        others: &[&str],
+    ) {
         let Some(table) = value.as_object_mut() else { return };
         let mut choices = schema["anyOf"].as_array().into_iter().flatten();
         let schema = choices.find(|choice| choice["type"] == "object").unwrap_or(schema);
-        let known: Vec<&str> = schema["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+        let known: Vec<&str> = schema["properties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, _)| key.as_str())
+            .collect();
         for key in table.keys().cloned().collect::<Vec<_>>() {
             let path = [path, &[&key]].concat();
             let own = schema["properties"].get(&key).unwrap_or(&schema["additionalProperties"]);
@@ -87,7 +117,9 @@ impl<'a> Checker<'a> {
             let meant = nearest(&key, names.iter().copied());
             self.report_key(&path, unknown_key(&key, meant, &names, path.len() > 1));
             let value = table.shift_remove(&key).unwrap_or_default();
-            if let Some(meant) = meant.filter(|meant| known.contains(meant) && !Env::looks_secret(&key)) {
+            if let Some(meant) =
+                meant.filter(|meant| known.contains(meant) && !Env::looks_secret(&key))
+            {
                 table.entry(meant).or_insert(value);
             }
         }
@@ -113,7 +145,11 @@ impl<'a> Checker<'a> {
     }
 
     fn add(&mut self, path: &[&str], of_key: bool, message: String) {
-        self.problems.push(Problem { path: path.join("."), span: self.document.span(path, of_key), message });
+        self.problems.push(Problem {
+            path: path.join("."),
+            span: self.document.span(path, of_key),
+            message,
+        });
     }
 }
 
@@ -135,8 +171,11 @@ fn unknown_key(key: &str, meant: Option<&str>, known: &[&str], is_nested: bool) 
 
 /// serde speaks of Rust's types.
 pub(crate) fn in_toml_terms(message: &str) -> String {
-    let is_serde = ["invalid type", "invalid value", "invalid length", "unknown variant"].iter().any(|start| message.starts_with(start));
-    let (found, expected) = message.rsplit_once(", expected ").filter(|_| is_serde).unwrap_or((message, ""));
+    let is_serde = ["invalid type", "invalid value", "invalid length", "unknown variant"]
+        .iter()
+        .any(|start| message.starts_with(start));
+    let (found, expected) =
+        message.rsplit_once(", expected ").filter(|_| is_serde).unwrap_or((message, ""));
     let expected = match expected {
         "" => return message.replace("missing field", "missing key"),
         "f64" | "f32" => "a number",
@@ -148,6 +187,9 @@ pub(crate) fn in_toml_terms(message: &str) -> String {
         other => other,
     };
     let found = found.trim_start_matches("invalid type: ").trim_start_matches("invalid value: ");
-    let found = found.replace("unknown variant ", "").replace("sequence", "a list").replace("floating point", "number");
+    let found = found
+        .replace("unknown variant ", "")
+        .replace("sequence", "a list")
+        .replace("floating point", "number");
     format!("expected {expected}, found {}", if found == "map" { "a table" } else { &found })
 }

@@ -16,7 +16,9 @@ use crate::{Error, Result};
 static TYPED_SECRET: LazyLock<Regex> = LazyLock::new(|| {
     let name = r"(?i-u:[-_?&]key|apikey|token|secret|password|authorization|cookie|webhook)";
     let equals = r#"(?:["']?[ \t]*[=:][ \t]*["']|=)(?:Bearer |Basic )?"#;
-    let pattern = format!(r#"{name}{equals}([!#%*+\--;=?-Z^-z~]{{8,}})(?:["'&\r\n]|$)|://[^/:@ "']*:([^/@ \n"'$]+)@"#);
+    let pattern = format!(
+        r#"{name}{equals}([!#%*+\--;=?-Z^-z~]{{8,}})(?:["'&\r\n]|$)|://[^/:@ "']*:([^/@ \n"'$]+)@"#
+    );
     Regex::new(&pattern).expect("the pattern is valid")
 });
 
@@ -46,11 +48,17 @@ impl Document {
                     true => ". Write a Windows path or a pattern in single quotes",
                     false => "",
                 };
-                Problem { path: String::new(), span: error.span(), message: format!("{}{hint}", error.message()) }
+                Problem {
+                    path: String::new(),
+                    span: error.span(),
+                    message: format!("{}{hint}", error.message()),
+                }
             };
-            let mut problems = Problems::new(name, &document.text, errors.iter().map(problem).collect());
+            let mut problems =
+                Problems::new(name, &document.text, errors.iter().map(problem).collect());
             // The parser recovers by guessing, so only a line's first error is trustworthy.
-            let lines: Vec<_> = problems.list.iter().map(|problem| problems.line(problem)).collect();
+            let lines: Vec<_> =
+                problems.list.iter().map(|problem| problems.line(problem)).collect();
             let mut is_first = (0..lines.len()).map(|at| at == 0 || lines[at] != lines[at - 1]);
             problems.list.retain(|_| is_first.next().unwrap_or(false));
             return Err(problems);
@@ -66,11 +74,13 @@ impl Document {
     /// Applies `a.b=value`. The value is TOML if it can be, and otherwise text.
     pub fn set(&mut self, setting: &str) -> Result<()> {
         let shown = self.mask(setting);
-        let malformed = || Error::Input(format!("`--set {shown}` should look like `--set data.sample=100`"));
+        let malformed =
+            || Error::Input(format!("`--set {shown}` should look like `--set data.sample=100`"));
         let (key, text) = setting.split_once('=').ok_or_else(malformed)?;
         let nested = Document::parse("", &format!("{key} = 0")).map_err(|_| malformed())?;
         let path = nested.places.into_keys().max_by_key(Vec::len).ok_or_else(malformed)?;
-        let typed = Document::parse("", &format!("value = {text}")).map(|mut parsed| parsed.root["value"].take());
+        let typed = Document::parse("", &format!("value = {text}"))
+            .map(|mut parsed| parsed.root["value"].take());
 
         let mut slot = &mut self.root;
         for step in &path {
@@ -83,7 +93,9 @@ impl Document {
     }
 
     pub fn is_overridden(&self, path: &[&str]) -> bool {
-        self.overridden.iter().any(|set| set.iter().zip(path).all(|(a, b)| a == b) && set.len() <= path.len())
+        self.overridden
+            .iter()
+            .any(|set| set.iter().zip(path).all(|(a, b)| a == b) && set.len() <= path.len())
     }
 
     /// The place of a key or its value, or else of the nearest table around it.
@@ -106,7 +118,9 @@ impl Document {
     /// Keeps every offset, so that spans still fit.
     fn mask(&mut self, text: &str) -> String {
         let mut masked = text.to_owned();
-        for secret in TYPED_SECRET.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2))) {
+        for secret in
+            TYPED_SECRET.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2)))
+        {
             masked.replace_range(secret.range(), &"*".repeat(secret.len()));
             self.secrets.push(secret.as_str().to_owned());
         }
@@ -123,23 +137,30 @@ impl Document {
         Json::Object(entries.into_iter().map(convert).collect())
     }
 
-    fn value(&mut self, step: String, key: Range<usize>, value: &Spanned<DeValue>, path: &mut Vec<String>) -> Json {
+    fn value(
+        &mut self,
+        step: String,
+        key: Range<usize>,
+        value: &Spanned<DeValue>,
+        path: &mut Vec<String>,
+    ) -> Json {
         path.push(step);
         self.places.insert(path.clone(), [key, value.span()]);
         let converted = match value.get_ref() {
             DeValue::String(text) => text.replace("\r\n", "\n").into(),
-            DeValue::Integer(whole) => {
-                i64::from_str_radix(whole.as_str(), whole.radix()).map_or_else(|_| whole.as_str().into(), Json::from)
-            }
+            DeValue::Integer(whole) => i64::from_str_radix(whole.as_str(), whole.radix())
+                .map_or_else(|_| whole.as_str().into(), Json::from),
             DeValue::Float(number) => match number.as_str().parse::<f64>() {
                 Ok(number) if number.is_finite() => number.into(),
                 _ => number.as_str().into(),
             },
             DeValue::Boolean(truth) => (*truth).into(),
             DeValue::Datetime(moment) => moment.to_string().into(),
-            DeValue::Array(items) => {
-                items.iter().enumerate().map(|(at, item)| self.value(at.to_string(), item.span(), item, path)).collect()
-            }
+            DeValue::Array(items) => items
+                .iter()
+                .enumerate()
+                .map(|(at, item)| self.value(at.to_string(), item.span(), item, path))
+                .collect(),
             DeValue::Table(table) => self.table(table, path),
         };
         path.pop();
@@ -177,7 +198,10 @@ mod tests {
                     h = { Authorization = \"Bearer ${THE_TOKEN}\" }";
         let document = Document::parse("p.toml", text).unwrap();
         assert_eq!(document.secrets, ["sk-abcdefghij", "hunter2"]);
-        assert_eq!(document.text, text.replace("sk-abcdefghij", "*************").replace("hunter2", "*******"));
+        assert_eq!(
+            document.text,
+            text.replace("sk-abcdefghij", "*************").replace("hunter2", "*******")
+        );
     }
 
     #[test]
@@ -186,7 +210,8 @@ mod tests {
         for setting in ["data.sample=10", "data.path=b c.csv", "metrics.\"a.b\"={ stem = true }"] {
             document.set(setting).unwrap();
         }
-        let expected = json!({"data": {"path": "b c.csv", "sample": 10}, "metrics": {"a.b": {"stem": true}}});
+        let expected =
+            json!({"data": {"path": "b c.csv", "sample": 10}, "metrics": {"a.b": {"stem": true}}});
         assert_eq!(document.root, expected);
         assert!(document.set("data.path.deeper=1").is_err());
     }

@@ -14,7 +14,8 @@ const LITERAL_KEYS: [&str; 6] = ["expr", "filter", "template", "pattern", "patte
 /// The real environment, over a `.env` in `folder`, over one in the working directory.
 pub fn load_env(folder: &Path) -> Result<Env> {
     let mut pairs = Vec::new();
-    for path in [Path::new(".env"), &folder.join(".env")].into_iter().filter(|path| path.is_file()) {
+    for path in [Path::new(".env"), &folder.join(".env")].into_iter().filter(|path| path.is_file())
+    {
         let text = evalpipe_ingest::read_text(path)
             .map_err(|cause| Error::Input(format!("cannot read {}: {cause}", path.display())))?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
@@ -25,7 +26,8 @@ pub fn load_env(folder: &Path) -> Result<Env> {
             }
         }
     }
-    let real = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let real = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     Ok(Env::new(pairs.into_iter().chain(real)))
 }
 
@@ -36,12 +38,16 @@ fn unquoted_pair(error: &dotenvy::Error, text: &str, path: &Path) -> Result<(Str
         dotenvy::Error::LineParse(fragment, _) => fragment.lines().next().unwrap_or_default(),
         _ => "",
     };
-    let found = text.lines().enumerate().find(|(_, line)| !line.starts_with('#') && line.contains(fragment));
+    let found = text
+        .lines()
+        .enumerate()
+        .find(|(_, line)| !line.starts_with('#') && line.contains(fragment));
     let (index, line) = found.unwrap_or_default();
     match line.trim().trim_start_matches("export ").split_once('=') {
-        Some((name, value)) if !name.trim().contains(' ') && !value.contains(['"', '\'']) => {
-            Ok((name.trim().to_owned(), value.split(" #").next().unwrap_or(value).trim().to_owned()))
-        }
+        Some((name, value)) if !name.trim().contains(' ') && !value.contains(['"', '\'']) => Ok((
+            name.trim().to_owned(),
+            value.split(" #").next().unwrap_or(value).trim().to_owned(),
+        )),
         _ => Err(Error::Input(format!(
             "{}, line {}: expected NAME=value, with any quotes closed",
             path.display(),
@@ -50,20 +56,34 @@ fn unquoted_pair(error: &dotenvy::Error, text: &str, path: &Path) -> Result<(Str
     }
 }
 
-pub(super) fn expand_all(value: &mut Json, path: &mut Vec<String>, env: &mut Env, checker: &mut Checker) {
+pub(super) fn expand_all(
+    value: &mut Json,
+    path: &mut Vec<String>,
+    env: &mut Env,
+    checker: &mut Checker,
+) {
     let within = |key: &str| path.iter().skip(2).any(|step| step == key);
     let children: Vec<(String, &mut Json)> = match value {
         Json::String(text) if text.contains("${") && !(within("body") && text.contains("{{")) => {
             match expand(text, env, within("headers")) {
                 Ok(expanded) => *text = expanded,
-                Err(message) => checker.report(&path.iter().map(String::as_str).collect::<Vec<_>>(), message),
+                Err(message) => {
+                    checker.report(&path.iter().map(String::as_str).collect::<Vec<_>>(), message)
+                }
             }
             return;
         }
-        Json::Array(items) => items.iter_mut().enumerate().map(|(at, item)| (at.to_string(), item)).collect(),
+        Json::Array(items) => {
+            items.iter_mut().enumerate().map(|(at, item)| (at.to_string(), item)).collect()
+        }
         Json::Object(table) => {
-            let is_literal = |key: &str, value: &Json| LITERAL_KEYS.contains(&key) && !value.is_object();
-            table.iter_mut().filter(|(key, value)| !is_literal(key, value)).map(|(key, v)| (key.clone(), v)).collect()
+            let is_literal =
+                |key: &str, value: &Json| LITERAL_KEYS.contains(&key) && !value.is_object();
+            table
+                .iter_mut()
+                .filter(|(key, value)| !is_literal(key, value))
+                .map(|(key, v)| (key.clone(), v))
+                .collect()
         }
         _ => return,
     };
@@ -83,12 +103,19 @@ fn expand(mut rest: &str, env: &mut Env, is_secret: bool) -> Result<String, Stri
             rest = after;
             continue;
         }
-        let (inside, after) = after.split_once('}').ok_or("`${` is never closed. Write `$${` for the characters themselves")?;
-        let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+        let (inside, after) = after
+            .split_once('}')
+            .ok_or("`${` is never closed. Write `$${` for the characters themselves")?;
+        let (name, default) =
+            inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
         if is_secret {
             env.mark_secret(name);
         }
-        let unset = || format!("the variable {name} is not set. Set it, put it in `.env`, or write `${{{name}:-default}}`");
+        let unset = || {
+            format!(
+                "the variable {name} is not set. Set it, put it in `.env`, or write `${{{name}:-default}}`"
+            )
+        };
         expanded.extend([before, env.get(name).or(default).ok_or_else(unset)?]);
         rest = after;
     }
@@ -102,7 +129,10 @@ mod tests {
     #[test]
     fn variables_expand_once_with_defaults() {
         let mut env = Env::new([("A".to_owned(), "${B}".to_owned())]);
-        assert_eq!(expand("${A}/${B:-http://x}/$${C}", &mut env, false).unwrap(), "${B}/http://x/${C}");
+        assert_eq!(
+            expand("${A}/${B:-http://x}/$${C}", &mut env, false).unwrap(),
+            "${B}/http://x/${C}"
+        );
         assert!(expand("${B}", &mut env, false).unwrap_err().contains("B is not set"));
     }
 }

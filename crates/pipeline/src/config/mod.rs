@@ -40,10 +40,12 @@ pub struct Pipeline {
 impl Pipeline {
     /// Reads a pipeline file. Each of `settings` is a `KEY=VALUE` that overrides it.
     pub fn load(file: &Path, settings: &[String]) -> Result<Pipeline> {
-        let text = evalpipe_ingest::read_text(file)
-            .map_err(|cause| Error::Input(format!("cannot read the pipeline {}: {cause}", file.display())))?;
+        let text = evalpipe_ingest::read_text(file).map_err(|cause| {
+            Error::Input(format!("cannot read the pipeline {}: {cause}", file.display()))
+        })?;
         let folder = file.parent().unwrap_or(Path::new(""));
-        let pipeline = Pipeline::new(Document::parse(&file.display().to_string(), &text)?, folder, settings)?;
+        let pipeline =
+            Pipeline::new(Document::parse(&file.display().to_string(), &text)?, folder, settings)?;
         Ok(Pipeline { file: Some(file.to_owned()), ..pipeline })
     }
 
@@ -60,11 +62,25 @@ impl Pipeline {
         let mut checker = Checker::new(&document, Vec::new());
         let mut root = document.root.clone();
         environment::expand_all(&mut root, &mut Vec::new(), &mut env, &mut checker);
-        let Some(config) = checker.parse::<Config>(&[], root) else { return Err(checker.into_error(&env)) };
-        config.models.values().filter_map(|model| model.api_key_env.as_ref()).for_each(|name| env.mark_secret(name));
+        let Some(config) = checker.parse::<Config>(&[], root) else {
+            return Err(checker.into_error(&env));
+        };
+        config
+            .models
+            .values()
+            .filter_map(|model| model.api_key_env.as_ref())
+            .for_each(|name| env.mark_secret(name));
         let rules = Rules::check(&config, &mut checker);
         let problems = checker.into_problems();
-        Ok(Pipeline { config, rules, env, folder: folder.to_owned(), file: None, document, problems })
+        Ok(Pipeline {
+            config,
+            rules,
+            env,
+            folder: folder.to_owned(),
+            file: None,
+            document,
+            problems,
+        })
     }
 
     pub fn experiment(&self) -> String {

@@ -46,6 +46,8 @@ impl Problems {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.list.iter().map(|problem| self.describe(problem)).collect::<Vec<_>>().join("\n"))
+        f.write_str(
+            &self.list.iter().map(|problem| self.describe(problem)).collect::<Vec<_>>().join("\n"),
+        )
     }
 }

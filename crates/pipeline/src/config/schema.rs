@@ -28,17 +28,22 @@ pub fn json_schema() -> Json {
         let reference = json!({"$ref": format!("#/definitions/{}", entry.name)});
         by_type.push(json!({"required": ["type"], "allOf": [reference]}));
         for name in names {
-            by_key.insert(name.to_owned(), json!({"anyOf": [reference, {"$ref": "#/definitions/any-metric"}]}));
+            by_key.insert(
+                name.to_owned(),
+                json!({"anyOf": [reference, {"$ref": "#/definitions/any-metric"}]}),
+            );
         }
     }
     by_type.extend(custom);
     definitions.insert("any-metric".into(), json!({"anyOf": by_type}));
 
-    let mut schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "evalpipe pipeline"});
+    let mut schema =
+        json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "evalpipe pipeline"});
     let mut config = schema_of::<Config>();
     let gate = schema_of::<GateConfig>();
     let tables = &mut config["properties"];
-    tables["gates"]["additionalProperties"] = json!({"anyOf": [gate, {"type": "array", "items": gate}]});
+    tables["gates"]["additionalProperties"] =
+        json!({"anyOf": [gate, {"type": "array", "items": gate}]});
     tables["metrics"]["properties"] = by_key.into();
     tables["metrics"]["additionalProperties"] = json!({"$ref": "#/definitions/any-metric"});
     for (key, value) in config.as_object().into_iter().flatten() {
@@ -51,12 +56,14 @@ pub fn json_schema() -> Json {
 /// A metric's table: the keys of each part, and those that every metric takes.
 fn metric(parts: &[Json]) -> Json {
     let common = schema_of::<CommonOptions>();
-    let keys = parts.iter().chain([&common]).filter_map(|part| part["properties"].as_object()).flatten();
+    let keys =
+        parts.iter().chain([&common]).filter_map(|part| part["properties"].as_object()).flatten();
     let properties: Map<_, _> = keys.map(|(key, schema)| (key.clone(), schema.clone())).collect();
     json!({"type": "object", "additionalProperties": false, "properties": properties})
 }
 
 pub(super) fn role_columns(_: &mut SchemaGenerator) -> Schema {
-    let roles: Map<_, _> = Role::ALL.iter().map(|role| (role.to_string(), json!({"type": "string"}))).collect();
+    let roles: Map<_, _> =
+        Role::ALL.iter().map(|role| (role.to_string(), json!({"type": "string"}))).collect();
     json_schema!({"type": "object", "additionalProperties": false, "properties": roles})
 }

@@ -254,7 +254,9 @@ impl Rules {
         let mut gates = Vec::new();
         for (column, value) in &config.gates {
             let listed = value.as_array().map(Vec::as_slice);
-            for (position, table) in listed.unwrap_or(std::slice::from_ref(value)).iter().enumerate() {
+            for (position, table) in
+                listed.unwrap_or(std::slice::from_ref(value)).iter().enumerate()
+            {
                 let position = position.to_string();
                 let path = &["gates", column, &position][..2 + usize::from(listed.is_some())];
                 let Some(gate) = checker.parse::<GateConfig>(path, table.clone()) else { continue };
@@ -277,11 +279,16 @@ impl GateConfig {
         let unsliced = self.slice.keys().find(|column| !data.slice_by.as_slice().contains(column));
         match (self.min, self.max, self.max_drop, unsliced) {
             (None, None, None, _) => Some("a gate needs `min`, `max` or `max_drop`".into()),
-            (Some(min), Some(max), ..) if min > max => Some("`min` is above `max`, so no run could pass".into()),
-            (_, _, Some(drop), _) if drop < 0.0 => {
-                Some("`max_drop` is a size, so it is not negative. The metric's direction is known".into())
+            (Some(min), Some(max), ..) if min > max => {
+                Some("`min` is above `max`, so no run could pass".into())
             }
-            (.., Some(column)) => Some(format!("to gate a slice, add `{column}` to `slice_by` under [data]")),
+            (_, _, Some(drop), _) if drop < 0.0 => Some(
+                "`max_drop` is a size, so it is not negative. The metric's direction is known"
+                    .into(),
+            ),
+            (.., Some(column)) => {
+                Some(format!("to gate a slice, add `{column}` to `slice_by` under [data]"))
+            }
             _ => None,
         }
     }

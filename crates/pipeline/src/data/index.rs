@@ -44,7 +44,8 @@ pub(super) fn build(
     let config = &plan.pipeline.config.data;
     let names: Vec<&String> = config.cluster_by.iter().chain(config.slice_by.as_slice()).collect();
     let mut categories: Vec<_> = names.iter().map(|name| Categories::new(name)).collect();
-    let (mut ids, mut keep) = (Ids::with_capacity(dataset.rows()), Vec::with_capacity(dataset.rows()));
+    let (mut ids, mut keep) =
+        (Ids::with_capacity(dataset.rows()), Vec::with_capacity(dataset.rows()));
     let mark = |(part, rows): (usize, std::ops::Range<usize>)| {
         let batch = dataset.batch(part)?;
         let mark_row = |(place, row): (usize, Row)| {
@@ -53,36 +54,68 @@ pub(super) fn build(
                 None => id_of(&row, &roles),
             };
             let is_kept = if known_ids.is_some() { Ok(true) } else { passes_filter(plan, &row) };
-            let categories = names.iter().map(|name| row.path(name).map(|cell| cell.as_str().trim().to_owned())).collect();
+            let categories = names
+                .iter()
+                .map(|name| row.path(name).map(|cell| cell.as_str().trim().to_owned()))
+                .collect();
             let marks = id.and_then(|id| Ok(Marks { id, is_kept: is_kept?, categories }));
             marks.map_err(|message| batch.error(place, message))
         };
-        let marks = (0..batch.len()).map(roles.rows(&batch)).enumerate().map(mark_row).collect::<Result<Vec<_>, _>>()?;
+        let marks = (0..batch.len())
+            .map(roles.rows(&batch))
+            .enumerate()
+            .map(mark_row)
+            .collect::<Result<Vec<_>, _>>()?;
         Ok((batch, marks))
     };
-    map_ordered(dataset.parts().enumerate().map(Ok), mark, |(batch, marks): (Batch, Vec<Marks>)| {
-        for (place, marks) in marks.into_iter().enumerate() {
-            if let Some(first) = ids.push(marks.id) {
-                return Err(repeated_id(&dataset, &batch, place, first, ids.get(first))?.into());
+    map_ordered(
+        dataset.parts().enumerate().map(Ok),
+        mark,
+        |(batch, marks): (Batch, Vec<Marks>)| {
+            for (place, marks) in marks.into_iter().enumerate() {
+                if let Some(first) = ids.push(marks.id) {
+                    return Err(repeated_id(&dataset, &batch, place, first, ids.get(first))?.into());
+                }
+                keep.push(marks.is_kept);
+                for (position, (all, value)) in
+                    categories.iter_mut().zip(marks.categories).enumerate()
+                {
+                    // Rows without a cluster are independent, not one cluster.
+                    let alone = || {
+                        (position == 0 && config.cluster_by.is_some())
+                            .then(|| format!("({})", ids.get(keep.len() - 1)))
+                    };
+                    all.push(
+                        value
+                            .filter(|value| !value.is_empty())
+                            .or_else(alone)
+                            .as_deref()
+                            .unwrap_or(NO_VALUE),
+                    );
+                }
             }
-            keep.push(marks.is_kept);
-            for (position, (all, value)) in categories.iter_mut().zip(marks.categories).enumerate() {
-                // Rows without a cluster are independent, not one cluster.
-                let alone = || (position == 0 && config.cluster_by.is_some()).then(|| format!("({})", ids.get(keep.len() - 1)));
-                all.push(value.filter(|value| !value.is_empty()).or_else(alone).as_deref().unwrap_or(NO_VALUE));
-            }
-        }
-        watch.check()
-    })?;
+            watch.check()
+        },
+    )?;
     let ids = ids.text.finish();
 
     if !keep.contains(&true) {
         return Err(Error::Input(format!("no row of {} passes the filter", about.path)));
     }
-    let is_cut = select(&mut keep, &ids, config.sample.filter(|_| known_ids.is_none()), config.seed, selection);
+    let is_cut = select(
+        &mut keep,
+        &ids,
+        config.sample.filter(|_| known_ids.is_none()),
+        config.seed,
+        selection,
+    );
     let positions: Vec<u32> = (0..keep.len() as u32).filter(|&row| keep[row as usize]).collect();
     let is_all = positions.len() == keep.len();
-    let ids = if is_all { ids } else { StringArray::from_iter_values(positions.iter().map(|&row| ids.value(row as usize))) };
+    let ids = if is_all {
+        ids
+    } else {
+        StringArray::from_iter_values(positions.iter().map(|&row| ids.value(row as usize)))
+    };
     for all in categories.iter_mut().filter(|_| !is_all) {
         let mut kept = Categories::new(&all.column);
         positions.iter().for_each(|&row| kept.push(all.value(row as usize)));
@@ -92,7 +125,9 @@ pub(super) fn build(
     let clusters = config.cluster_by.is_some().then(|| categories.remove(0));
     if let Some(wide) = categories.iter().find(|slice| slice.values.len() > MOST_SLICES) {
         let (column, values) = (&wide.column, wide.values.len());
-        let message = format!("`slice_by`: `{column}` has {values} different values, and the limit is {MOST_SLICES}");
+        let message = format!(
+            "`slice_by`: `{column}` has {values} different values, and the limit is {MOST_SLICES}"
+        );
         return Err(Error::Input(message + ". For rows that belong together, use `cluster_by`"));
     }
     let about = evalpipe_store::Data {
@@ -102,32 +137,53 @@ pub(super) fn build(
         seed: config.seed,
         ..about
     };
-    Ok(Data { dataset, roles, ids, positions, clusters, slices: categories, about, files: Vec::new() })
+    Ok(Data {
+        dataset,
+        roles,
+        ids,
+        positions,
+        clusters,
+        slices: categories,
+        about,
+        files: Vec::new(),
+    })
 }
 
 /// The first eight bytes of BLAKE3. Stored runs pair by it, so it never changes.
 fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
     let mut hasher = blake3::Hasher::new();
-    parts.into_iter().for_each(|part| drop(hasher.update(part.as_bytes()).update(&[0xff])));
+    for part in parts {
+        hasher.update(part.as_bytes()).update(&[0xff]);
+    }
     u64::from_be_bytes(*hasher.finalize().as_bytes().first_chunk().expect("a hash has 32 bytes"))
 }
 
 fn id_of(row: &Row, roles: &Roles) -> Result<Id, String> {
     let given = row.text(Role::Id).map(str::trim).filter(|id| !id.is_empty());
     // Where there is a response, a `conversation` column may be anything, such as a number.
-    let turns = row.user_turns().or_else(|fault| if roles.has(Role::Response) { Ok(Vec::new()) } else { Err(fault) })?;
+    let turns = row
+        .user_turns()
+        .or_else(|fault| if roles.has(Role::Response) { Ok(Vec::new()) } else { Err(fault) })?;
     Ok(match (given, row.text(Role::Query)) {
         (Some(id), _) => Id::Given(id.to_owned()),
         (None, Some(query)) => Id::Hashed(stable_hash([query.trim()])),
-        (None, None) if !turns.is_empty() => Id::Hashed(stable_hash(turns.iter().map(|turn| turn.trim()))),
+        (None, None) if !turns.is_empty() => {
+            Id::Hashed(stable_hash(turns.iter().map(|turn| turn.trim())))
+        }
         (None, None) => {
             // Names are left out and values sorted, so that renaming or reordering columns changes nothing.
             let holds = |role: Role, name: &str| {
-                let starts = |path: &String| path.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+                let starts = |path: &String| {
+                    path.strip_prefix(name)
+                        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+                };
                 roles.places(role).iter().any(starts)
             };
-            let stable = row.columns().filter(|(name, _)| !GIVEN_ROLES.iter().any(|&role| holds(role, name)));
-            let mut values: Vec<_> = stable.filter_map(|(_, cell)| Some(cell?.as_str().trim())).collect();
+            let stable = row
+                .columns()
+                .filter(|(name, _)| !GIVEN_ROLES.iter().any(|&role| holds(role, name)));
+            let mut values: Vec<_> =
+                stable.filter_map(|(_, cell)| Some(cell?.as_str().trim())).collect();
             values.sort_unstable();
             Id::Hashed(stable_hash(values))
         }
@@ -137,14 +193,27 @@ fn id_of(row: &Row, roles: &Roles) -> Result<Id, String> {
 /// A row that lacks what the filter reads does not pass it.
 fn passes_filter(plan: &Plan, row: &Row) -> Result<bool, String> {
     let Some(filter) = &plan.filter else { return Ok(true) };
-    if filter.variables.iter().any(|variable| variable.is_needed && row.get(&variable.name).is_none()) {
+    if filter
+        .variables
+        .iter()
+        .any(|variable| variable.is_needed && row.get(&variable.name).is_none())
+    {
         return Ok(false);
     }
-    filter.evaluate(row, |_| None).map(|value| value.is_true()).map_err(|message| format!("the filter fails here: {message}"))
+    filter
+        .evaluate(row, |_| None)
+        .map(|value| value.is_true())
+        .map_err(|message| format!("the filter fails here: {message}"))
 }
 
 /// Applies the sample, then the limit, then the shard. Says whether the last two left anything out.
-fn select(keep: &mut [bool], ids: &StringArray, sample: Option<usize>, seed: u64, selection: Selection) -> bool {
+fn select(
+    keep: &mut [bool],
+    ids: &StringArray,
+    sample: Option<usize>,
+    seed: u64,
+    selection: Selection,
+) -> bool {
     let kept = |keep: &[bool]| (0..keep.len()).filter(|&row| keep[row]).collect::<Vec<_>>();
     if let Some(size) = sample {
         // By hash, so that a row stays in the sample when others are added, removed or moved.
@@ -152,10 +221,15 @@ fn select(keep: &mut [bool], ids: &StringArray, sample: Option<usize>, seed: u64
         rows.sort_by_cached_key(|&row| stable_hash([seed.as_str(), ids.value(row)]));
         rows.iter().skip(size).for_each(|&row| keep[row] = false);
     }
-    let beyond = selection.limit.map(|limit| kept(keep).into_iter().skip(limit).collect::<Vec<_>>()).unwrap_or_default();
+    let beyond = selection
+        .limit
+        .map(|limit| kept(keep).into_iter().skip(limit).collect::<Vec<_>>())
+        .unwrap_or_default();
     beyond.iter().for_each(|&row| keep[row] = false);
     if let Some(shard) = selection.shard {
-        let is_ours = |row| stable_hash([ids.value(row)]) % u64::from(shard.count) + 1 == u64::from(shard.index);
+        let is_ours = |row| {
+            stable_hash([ids.value(row)]) % u64::from(shard.count) + 1 == u64::from(shard.index)
+        };
         (0..ids.len()).for_each(|row| keep[row] &= is_ours(row));
     }
     !beyond.is_empty() || selection.shard.is_some()
@@ -177,7 +251,8 @@ impl Ids {
 
     fn get(&self, row: usize) -> &str {
         let ends = self.text.offsets_slice();
-        str::from_utf8(&self.text.values_slice()[ends[row] as usize..ends[row + 1] as usize]).unwrap_or_default()
+        str::from_utf8(&self.text.values_slice()[ends[row] as usize..ends[row + 1] as usize])
+            .unwrap_or_default()
     }
 
     /// Returns the earlier row that has the same id, if any does.
@@ -200,10 +275,17 @@ impl Ids {
     }
 }
 
-fn repeated_id(dataset: &Dataset, batch: &Batch, place: usize, first: usize, id: &str) -> Result<DataError> {
+fn repeated_id(
+    dataset: &Dataset,
+    batch: &Batch,
+    place: usize,
+    first: usize,
+    id: &str,
+) -> Result<DataError> {
     let (part, first_place) = dataset.locate(first);
     let earlier = dataset.batch(part)?;
-    let file = if earlier.file == batch.file { String::new() } else { format!(" of {}", earlier.file) };
+    let file =
+        if earlier.file == batch.file { String::new() } else { format!(" of {}", earlier.file) };
     let (id, line) = (excerpt(id, 60), earlier.lines[first_place]);
     let remedy = "Each row needs its own, so that runs can be paired. Name another column with `columns = { id = \"NAME\" }`";
     Ok(batch.error(place, format!("the id `{id}` is already used on line {line}{file}. {remedy}")))

@@ -29,7 +29,9 @@ pub(super) fn check(
     let roles = match Roles::resolve(columns, mapping) {
         Ok(roles) => roles,
         Err(errors) => {
-            errors.iter().for_each(|error| checker.report(&["data", "columns", error.role.name()], format!("{file}: {error}")));
+            errors.iter().for_each(|error| {
+                checker.report(&["data", "columns", error.role.name()], format!("{file}: {error}"))
+            });
             return Err(checker.into_error(plan.env()));
         }
     };
@@ -41,9 +43,17 @@ pub(super) fn check(
 
     let mut inputs = Inputs { file, columns, roles: &roles, checker: plan.pipeline.checker() };
     let data = &plan.pipeline.config.data;
-    data.slice_by.as_slice().iter().for_each(|name| inputs.require(&["data", "slice_by"], name, &[]));
+    data.slice_by
+        .as_slice()
+        .iter()
+        .for_each(|name| inputs.require(&["data", "slice_by"], name, &[]));
     data.cluster_by.iter().for_each(|name| inputs.require(&["data", "cluster_by"], name, &[]));
-    for variable in plan.filter.iter().flat_map(|filter| &filter.variables).filter(|variable| variable.is_needed) {
+    for variable in plan
+        .filter
+        .iter()
+        .flat_map(|filter| &filter.variables)
+        .filter(|variable| variable.is_needed)
+    {
         inputs.require(&["data", "filter"], &variable.name, &[]);
     }
     for variant in variants {
@@ -52,26 +62,43 @@ pub(super) fn check(
             inputs.require(&path, name, &[]);
         }
         for (position, step) in variant.steps().iter().enumerate() {
-            step.needs().iter().for_each(|name| inputs.require(&path, name, &variant.steps()[..position]));
+            step.needs()
+                .iter()
+                .for_each(|name| inputs.require(&path, name, &variant.steps()[..position]));
         }
     }
     for metric in &plan.metrics {
         let path = ["metrics", metric.key.as_str()];
-        if columns.contains(&metric.key) || (!variants.is_empty() && metric.key == Role::Response.name()) {
+        if columns.contains(&metric.key)
+            || (!variants.is_empty() && metric.key == Role::Response.name())
+        {
             let key = &metric.key;
-            let kind = plan.pipeline.config.metrics[key].get("type").and_then(|kind| kind.as_str()).unwrap_or(key);
+            let kind = plan.pipeline.config.metrics[key]
+                .get("type")
+                .and_then(|kind| kind.as_str())
+                .unwrap_or(key);
             let remedy = match crate::catalog::find(kind) {
-                Ok(_) => format!("as in `{key}_2 = {{ type = \"{kind}\" }}` or `-m {key}_2={kind}`"),
+                Ok(_) => {
+                    format!("as in `{key}_2 = {{ type = \"{kind}\" }}` or `-m {key}_2={kind}`")
+                }
                 Err(_) => format!("such as `{key}_2`"),
             };
-            inputs.checker.report_key(&path, format!("{file} already has a column `{key}`. Give the metric another key, {remedy}"));
+            inputs.checker.report_key(
+                &path,
+                format!(
+                    "{file} already has a column `{key}`. Give the metric another key, {remedy}"
+                ),
+            );
         }
         for name in metric.description.inputs.iter().map(|input| input.name()) {
             let is_given = !variants.is_empty() && Role::named(name) == Some(Role::Response);
             if is_given || name == evalpipe_judge::BASELINE_RESPONSE {
                 continue;
             }
-            let giver = variants.iter().map(|variant| variant.steps()).find(|steps| steps.iter().any(|step| step.may_give(name)));
+            let giver = variants
+                .iter()
+                .map(|variant| variant.steps())
+                .find(|steps| steps.iter().any(|step| step.may_give(name)));
             inputs.require(&path, name, giver.unwrap_or_default());
         }
     }
@@ -84,8 +111,10 @@ impl Inputs<'_> {
         let head = name.split('.').next().unwrap_or(name);
         let role = Role::named(head);
         // A chat's turns may hold these.
-        let in_chat = self.roles.has(Role::Messages) && !matches!(role, None | Some(Role::Id | Role::ToolDefinitions));
-        let is_column = self.columns.find(name).is_some() || role.is_some_and(|role| self.roles.has(role));
+        let in_chat = self.roles.has(Role::Messages)
+            && !matches!(role, None | Some(Role::Id | Role::ToolDefinitions));
+        let is_column =
+            self.columns.find(name).is_some() || role.is_some_and(|role| self.roles.has(role));
         if is_column || in_chat || earlier.iter().any(|step| step.may_give(head)) {
             return;
         }
@@ -93,6 +122,9 @@ impl Inputs<'_> {
             format!(" Name the column that holds it: `columns = {{ {role} = \"NAME\" }}` under [data], or `--set data.columns.{role}=NAME`")
         });
         let (file, others) = (self.file, self.columns.instead_of(head));
-        self.checker.report_key(path, format!("{file} has no column `{name}`. {others}{}", remedy.unwrap_or_default()));
+        self.checker.report_key(
+            path,
+            format!("{file} has no column `{name}`. {others}{}", remedy.unwrap_or_default()),
+        );
     }
 }

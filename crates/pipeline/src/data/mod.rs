@@ -36,7 +36,12 @@ pub(crate) struct Selection {
 
 impl Data {
     /// The pipeline's data, or `path` in its place.
-    pub fn load(plan: &Plan, path: Option<&str>, selection: Selection, watch: &Watch) -> Result<Data> {
+    pub fn load(
+        plan: &Plan,
+        path: Option<&str>,
+        selection: Selection,
+        watch: &Watch,
+    ) -> Result<Data> {
         let pipeline = &plan.pipeline;
         let config = &pipeline.config.data;
         let (path, sources) = match (path, &config.path) {
@@ -44,7 +49,10 @@ impl Data {
             (None, Some(path)) => (path.as_str(), Source::find(path, &pipeline.folder)?),
             (None, None) => {
                 let mut checker = pipeline.checker();
-                checker.report(&["data"], "say where the rows are: `path` under [data], or `--data FILE`");
+                checker.report(
+                    &["data"],
+                    "say where the rows are: `path` under [data], or `--data FILE`",
+                );
                 return Err(checker.into_error(plan.env()));
             }
         };
@@ -56,10 +64,14 @@ impl Data {
             _ => None,
         });
         let responses = roles.places(Role::Response).iter().chain(own_columns);
-        for name in responses.filter_map(|name| dataset.columns().find(name).map(str::to_owned)).collect::<Vec<_>>() {
+        for name in responses
+            .filter_map(|name| dataset.columns().find(name).map(str::to_owned))
+            .collect::<Vec<_>>()
+        {
             dataset.keep_empty_cells(&name);
         }
-        let is_narrowed = ["sample", "filter"].iter().any(|key| pipeline.is_overridden(&["data", key]));
+        let is_narrowed =
+            ["sample", "filter"].iter().any(|key| pipeline.is_overridden(&["data", key]));
         let about = evalpipe_store::Data {
             path: plan.env().redact(path).into_owned(),
             digest: dataset.digest().to_owned(),
@@ -76,13 +88,22 @@ impl Data {
         let file = run.folder.join(RESULTS_JSONL);
         let mut dataset = read(plan, vec![Source::file(file.clone())], watch)?;
         if dataset.rows() != table.rows() {
-            return Err(Error::Input(format!("{} was changed after the run wrote it", file.display())));
+            return Err(Error::Input(format!(
+                "{} was changed after the run wrote it",
+                file.display()
+            )));
         }
         let stored = &run.summary.data;
         dataset.keep_columns(&stored.columns);
         let mut mapping = stored.roles.clone();
         mapping.retain(|_, path| dataset.columns().find(path).is_some());
-        let roles = inputs::check(plan, &format!("run {}", run.summary.id), dataset.columns(), &mapping, &[])?;
+        let roles = inputs::check(
+            plan,
+            &format!("run {}", run.summary.id),
+            dataset.columns(),
+            &mapping,
+            &[],
+        )?;
         // Old responses say nothing about the application as it is now, so they make no baseline.
         let about = evalpipe_store::Data { is_whole: false, ..stored.clone() };
         let data = index::build(plan, dataset, roles, about, selection, Some(&table.ids), watch)?;
@@ -98,10 +119,16 @@ impl Data {
         for metric in &plan.metrics {
             let Engine::Encoder(encoder) = &metric.engine else { continue };
             let mut encoder = encoder.write().unwrap_or_else(std::sync::PoisonError::into_inner);
-            for part in (0..self.dataset.parts().len()).take(if encoder.wants_references() { usize::MAX } else { 0 }) {
+            for part in (0..self.dataset.parts().len()).take(if encoder.wants_references() {
+                usize::MAX
+            } else {
+                0
+            }) {
                 let batch = self.dataset.batch(part)?;
                 let rows = (0..batch.len()).map(self.roles.rows(&batch));
-                encoder.learn(&rows.filter(|row| row.role(Role::GroundTruth).is_some()).collect::<Vec<_>>());
+                encoder.learn(
+                    &rows.filter(|row| row.role(Role::GroundTruth).is_some()).collect::<Vec<_>>(),
+                );
             }
         }
         Ok(())
@@ -111,8 +138,17 @@ impl Data {
 fn read(plan: &Plan, sources: Vec<Source>, watch: &Watch) -> Result<Dataset> {
     watch.stage("Reading", None);
     let config = &plan.pipeline.config.data;
-    let read_by_metrics = plan.metrics.iter().flat_map(|metric| &metric.description.inputs).map(|input| input.name().to_owned());
-    let named = config.columns.values().chain(config.slice_by.as_slice()).chain(&config.cluster_by).cloned();
+    let read_by_metrics = plan
+        .metrics
+        .iter()
+        .flat_map(|metric| &metric.description.inputs)
+        .map(|input| input.name().to_owned());
+    let named = config
+        .columns
+        .values()
+        .chain(config.slice_by.as_slice())
+        .chain(&config.cluster_by)
+        .cloned();
     let options = ReadOptions {
         scratch: &plan.project.store.scratch()?,
         sheet: config.sheet.as_deref(),

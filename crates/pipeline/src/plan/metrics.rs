@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evalpipe_core::{Description, Input, OptionError, Options, Role, Scale, Shape, Turns, schema_of, signature};
+use evalpipe_core::{
+    Description, Input, OptionError, Options, Role, Scale, Shape, Turns, schema_of, signature,
+};
 use evalpipe_judge::{Judge, JudgeSpec};
 use serde_json::{Value as Json, json};
 
@@ -53,11 +55,15 @@ impl Metric {
     }
 
     pub fn is_pairwise(&self) -> bool {
-        self.description.inputs.iter().any(|input| input.name() == evalpipe_judge::BASELINE_RESPONSE)
+        self.description
+            .inputs
+            .iter()
+            .any(|input| input.name() == evalpipe_judge::BASELINE_RESPONSE)
     }
 
     pub(super) fn names_its_scores(&self) -> bool {
-        let is_open = matches!(self.paid(), Some(Paid::Worker { .. } | Paid::Judge(_))) && self.description.shape == Shape::Unknown;
+        let is_open = matches!(self.paid(), Some(Paid::Worker { .. } | Paid::Judge(_)))
+            && self.description.shape == Shape::Unknown;
         is_open || matches!(self.engine, Engine::Unloaded)
     }
 }
@@ -72,26 +78,44 @@ impl Planner<'_> {
     pub(super) async fn metrics(&mut self, watch: &Watch) -> Vec<Metric> {
         let tables = &self.pipeline.config.metrics;
         if tables.is_empty() && self.checker.is_clean() {
-            self.checker.report(&["metrics"], "there are no metrics. Add one under [metrics], such as `f1_score = {}`");
+            self.checker.report(
+                &["metrics"],
+                "there are no metrics. Add one under [metrics], such as `f1_score = {}`",
+            );
         }
         let mut built = Vec::new();
         for (key, table) in tables {
             let path = ["metrics", key.as_str()];
             if key.trim().is_empty() || key.starts_with('@') || key.contains(char::is_control) {
-                self.checker.report_key(&path, "a metric's key is a column name, and cannot be empty or start with `@`");
+                self.checker.report_key(
+                    &path,
+                    "a metric's key is a column name, and cannot be empty or start with `@`",
+                );
             }
-            let (common, own): (Options, Options) = table.clone().into_iter().partition(|(key, _)| COMMON_KEYS.contains(&key.as_str()));
-            let Some(common) = self.checker.parse::<CommonOptions>(&path, common.into()) else { continue };
+            let (common, own): (Options, Options) =
+                table.clone().into_iter().partition(|(key, _)| COMMON_KEYS.contains(&key.as_str()));
+            let Some(common) = self.checker.parse::<CommonOptions>(&path, common.into()) else {
+                continue;
+            };
             if common.scale.is_some_and(|scale| scale.width() <= 0.0) {
-                self.checker.report(&["metrics", key, "scale"], "write the lowest score first, as in [1, 5]");
+                self.checker.report(
+                    &["metrics", key, "scale"],
+                    "write the lowest score first, as in [1, 5]",
+                );
             }
-            built.extend(self.metric(&path, &common, own).await.map(|metric| (key, common, metric)));
+            built
+                .extend(self.metric(&path, &common, own).await.map(|metric| (key, common, metric)));
         }
 
         let (watch, announced) = (watch.clone(), std::sync::Mutex::new(String::new()));
         let report = move |download: evalpipe_encoder::Download| {
-            if announced.lock().is_ok_and(|mut last| std::mem::replace(&mut *last, download.file.clone()) != download.file) {
-                watch.stage(&format!("Downloading {} (MB)", download.file), Some((download.total >> 20) as usize));
+            if announced.lock().is_ok_and(|mut last| {
+                std::mem::replace(&mut *last, download.file.clone()) != download.file
+            }) {
+                watch.stage(
+                    &format!("Downloading {} (MB)", download.file),
+                    Some((download.total >> 20) as usize),
+                );
             }
             watch.progress((download.done >> 20) as usize);
         };
@@ -104,27 +128,50 @@ impl Planner<'_> {
                     (Description::new(String::new(), &spec.roles()), Engine::Unloaded, Vec::new())
                 }
                 Built::Local(spec) => {
-                    let loaded = spec.load(&models).await.map_err(|error| OptionError::at("model", error.to_string()));
-                    let Some(metric) = self.checker.accept(&["metrics", key], loaded) else { continue };
+                    let loaded = spec
+                        .load(&models)
+                        .await
+                        .map_err(|error| OptionError::at("model", error.to_string()));
+                    let Some(metric) = self.checker.accept(&["metrics", key], loaded) else {
+                        continue;
+                    };
                     (metric.description().clone(), Engine::Encoder(metric.into()), Vec::new())
                 }
             };
-            metrics.push(Metric { key: key.clone(), description: overridden(description, &common), engine, names, reads: Vec::new() });
+            metrics.push(Metric {
+                key: key.clone(),
+                description: overridden(description, &common),
+                engine,
+                names,
+                reads: Vec::new(),
+            });
         }
         link_expressions(&mut metrics);
         metrics
     }
 
-    async fn metric(&mut self, path: &[&str; 2], common: &CommonOptions, mut own: Options) -> Option<Built> {
+    async fn metric(
+        &mut self,
+        path: &[&str; 2],
+        common: &CommonOptions,
+        mut own: Options,
+    ) -> Option<Built> {
         let custom = CUSTOM_KEYS.into_iter().find(|key| own.contains_key(*key));
         match custom.filter(|_| common.kind.is_none()) {
             Some("expr") => {
                 let options: ExprOptions = self.options_of(path, own)?;
-                let compiled = Expr::compile(&options.expr).map_err(|message| OptionError::at("expr", message));
+                let compiled = Expr::compile(&options.expr)
+                    .map_err(|message| OptionError::at("expr", message));
                 let expr = self.checker.accept(path, compiled)?;
-                let needs = expr.variables.iter().filter(|variable| variable.is_needed).map(|variable| variable.name.as_str());
-                let reads: Vec<_> = expr.variables.iter().map(|variable| variable.name.as_str()).collect();
-                let description = describe(signature("expr", 1, &json!({"expr": options.expr})), needs, &reads);
+                let needs = expr
+                    .variables
+                    .iter()
+                    .filter(|variable| variable.is_needed)
+                    .map(|variable| variable.name.as_str());
+                let reads: Vec<_> =
+                    expr.variables.iter().map(|variable| variable.name.as_str()).collect();
+                let description =
+                    describe(signature("expr", 1, &json!({"expr": options.expr})), needs, &reads);
                 Some(Built::Ready(description, Engine::Expr(expr), Vec::new()))
             }
             Some("python" | "command") => {
@@ -132,14 +179,19 @@ impl Planner<'_> {
                 self.worker(path, options).await
             }
             Some(_) => {
-                let source = ["prompt", "template"].into_iter().filter_map(|key| own.shift_remove_entry(key)).collect();
+                let source = ["prompt", "template"]
+                    .into_iter()
+                    .filter_map(|key| own.shift_remove_entry(key))
+                    .collect();
                 let source: PromptOptions = self.options_of(path, source)?;
                 let own = self.known_options(path, own, &evalpipe_judge::custom_options());
-                let prompt = self.prompt(path, source.prompt.as_deref(), source.template.as_deref()).await?;
+                let prompt =
+                    self.prompt(path, source.prompt.as_deref(), source.template.as_deref()).await?;
                 if prompt.name().starts_with("prompts:/") {
                     self.registered.insert(prompt.name().to_owned(), prompt.source().to_owned());
                 }
-                let spec = self.accept_options(path, JudgeSpec::custom(prompt, common.scale, &own))?;
+                let spec =
+                    self.accept_options(path, JudgeSpec::custom(prompt, common.scale, &own))?;
                 self.judge(path, &spec)
             }
             None => self.builtin(path, common, own),
@@ -148,15 +200,23 @@ impl Planner<'_> {
 
     fn builtin(&mut self, path: &[&str; 2], common: &CommonOptions, own: Options) -> Option<Built> {
         let entry = catalog::find(common.kind.as_deref().unwrap_or(path[1])).map_err(|message| {
-            let slip = own.keys().find_map(|key| Some((key, evalpipe_core::nearest(key, CUSTOM_KEYS.into_iter().chain(["type"]))?)));
+            let slip = own.keys().find_map(|key| {
+                Some((key, evalpipe_core::nearest(key, CUSTOM_KEYS.into_iter().chain(["type"]))?))
+            });
             match (&common.kind, slip) {
                 (Some(_), _) => OptionError::at("type", message),
-                (None, Some((key, meant))) => OptionError::at(key, format!("unknown key `{key}`. Did you mean `{meant}`?")),
-                (None, None) => OptionError::general(message + ". A metric of your own needs `expr`, `python`, `command` or `prompt`"),
+                (None, Some((key, meant))) => {
+                    OptionError::at(key, format!("unknown key `{key}`. Did you mean `{meant}`?"))
+                }
+                (None, None) => OptionError::general(
+                    message
+                        + ". A metric of your own needs `expr`, `python`, `command` or `prompt`",
+                ),
             }
         });
         let entry = self.checker.accept(path, entry)?;
-        let own = if own.is_empty() { own } else { self.known_options(path, own, &entry.options()) };
+        let own =
+            if own.is_empty() { own } else { self.known_options(path, own, &entry.options()) };
         let folder = &self.pipeline.folder;
         match entry.family {
             Family::Code(builtin) => {
@@ -169,19 +229,27 @@ impl Planner<'_> {
             }
             Family::Encoder(builtin) => {
                 let spec = self.accept_options(path, (builtin.build)(&own, folder))?;
-                let Some(name) = spec.model_name().filter(|name| self.pipeline.config.models.contains_key(*name)) else {
+                let Some(name) = spec
+                    .model_name()
+                    .filter(|name| self.pipeline.config.models.contains_key(*name))
+                else {
                     return Some(Built::Local(spec));
                 };
                 let model = self.model(path, Some(name), Purpose::Judge, None)?;
                 let hosted = self.checker.accept(path, spec.hosted(model))?;
-                Some(Built::Ready(hosted.description().clone(), Engine::Paid(Paid::Embeddings(hosted)), Vec::new()))
+                Some(Built::Ready(
+                    hosted.description().clone(),
+                    Engine::Paid(Paid::Embeddings(hosted)),
+                    Vec::new(),
+                ))
             }
         }
     }
 
     fn judge(&mut self, path: &[&str; 2], spec: &JudgeSpec) -> Option<Built> {
         let model = |name| self.model(path, name, Purpose::Judge, Some(spec.prompt()));
-        let judge = spec.bind(path[1], spec.model_names().into_iter().map(model).collect::<Option<_>>()?);
+        let judge =
+            spec.bind(path[1], spec.model_names().into_iter().map(model).collect::<Option<_>>()?);
         let names = spec.output_names().into_iter().map(str::to_owned).collect();
         Some(Built::Ready(judge.description().clone(), Engine::Paid(Paid::Judge(judge)), names))
     }
@@ -190,24 +258,53 @@ impl Planner<'_> {
         let CodeOptions { python, args, command, columns, timeout, concurrency } = options;
         let started = async {
             let launch = match &python {
-                Some(_) if !command.is_empty() => return Err(OptionError::at("command", "give `python` or `command`, not both")),
+                Some(_) if !command.is_empty() => {
+                    return Err(OptionError::at("command", "give `python` or `command`, not both"));
+                }
                 Some(target) => Launch::python(target, &args, self.pipeline)?,
                 None => Launch::command(&command, self.pipeline)?,
             };
-            Pool::start(launch, concurrency, timeout.map_or(Ok(DEFAULT_TIMEOUT), |timeout| timeout.duration())?).await
+            Pool::start(
+                launch,
+                concurrency,
+                timeout.map_or(Ok(DEFAULT_TIMEOUT), |timeout| timeout.duration())?,
+            )
+            .await
         };
         let started = started.await;
         let pool = self.checker.accept(path, started)?;
         self.keep_files(pool.files());
         let settings = json!({"of": pool.launch.title, "code": pool.digest(), "args": pool.launch.secret_free(&args), "columns": columns});
-        let needs = pool.greeting.needs.iter().filter(|name| !columns.contains_key(*name)).chain(columns.values());
-        let reads = pool.greeting.reads.iter().flatten().map(|name| columns.get(name).unwrap_or(name).as_str());
+        let needs = pool
+            .greeting
+            .needs
+            .iter()
+            .filter(|name| !columns.contains_key(*name))
+            .chain(columns.values());
+        let reads = pool
+            .greeting
+            .reads
+            .iter()
+            .flatten()
+            .map(|name| columns.get(name).unwrap_or(name).as_str());
         let kind = if python.is_some() { "python" } else { "command" };
-        let description = describe(signature(kind, 1, &settings), needs.map(String::as_str), &reads.collect::<Vec<_>>());
-        Some(Built::Ready(description, Engine::Paid(Paid::Worker { pool: Box::new(pool), columns }), Vec::new()))
+        let description = describe(
+            signature(kind, 1, &settings),
+            needs.map(String::as_str),
+            &reads.collect::<Vec<_>>(),
+        );
+        Some(Built::Ready(
+            description,
+            Engine::Paid(Paid::Worker { pool: Box::new(pool), columns }),
+            Vec::new(),
+        ))
     }
 
-    fn options_of<T: serde::de::DeserializeOwned + schemars::JsonSchema>(&mut self, path: &[&str], own: Options) -> Option<T> {
+    fn options_of<T: serde::de::DeserializeOwned + schemars::JsonSchema>(
+        &mut self,
+        path: &[&str],
+        own: Options,
+    ) -> Option<T> {
         let own = self.known_options(path, own, &schema_of::<T>());
         self.checker.parse(path, own.into())
     }
@@ -219,27 +316,46 @@ impl Planner<'_> {
     }
 
     fn accept_options<T>(&mut self, path: &[&str], built: Result<T, OptionError>) -> Option<T> {
-        self.checker.accept(path, built.map_err(|error| OptionError { message: in_toml_terms(&error.message), ..error }))
+        self.checker.accept(
+            path,
+            built.map_err(|error| OptionError { message: in_toml_terms(&error.message), ..error }),
+        )
     }
 
     /// The expressions in an order in which each comes after the scores that it reads.
     pub(super) fn expression_order(&mut self, metrics: &[Metric]) -> Vec<usize> {
-        let mut waiting: Vec<_> = (0..metrics.len()).filter(|&at| matches!(metrics[at].engine, Engine::Expr(_))).collect();
+        let mut waiting: Vec<_> = (0..metrics.len())
+            .filter(|&at| matches!(metrics[at].engine, Engine::Expr(_)))
+            .collect();
         let mut order = Vec::new();
-        while let Some(ready) = waiting.iter().position(|&at| metrics[at].reads.iter().all(|(_, read)| !waiting.contains(read))) {
+        while let Some(ready) = waiting
+            .iter()
+            .position(|&at| metrics[at].reads.iter().all(|(_, read)| !waiting.contains(read)))
+        {
             order.push(waiting.remove(ready));
         }
         for at in waiting {
-            self.checker.report(&["metrics", &metrics[at].key, "expr"], "these expressions depend on each other in a circle");
+            self.checker.report(
+                &["metrics", &metrics[at].key, "expr"],
+                "these expressions depend on each other in a circle",
+            );
         }
         order
     }
 }
 
 /// For users' code. It sees a chat whole if it reads the chat and not the response.
-fn describe<'a>(signature: String, needs: impl Iterator<Item = &'a str>, reads: &[&str]) -> Description {
+fn describe<'a>(
+    signature: String,
+    needs: impl Iterator<Item = &'a str>,
+    reads: &[&str],
+) -> Description {
     let reads_role = |role| reads.iter().any(|name| Role::named(name) == Some(role));
-    let turns = if reads_role(Role::Messages) && !reads_role(Role::Response) { Turns::Whole } else { Turns::Mean };
+    let turns = if reads_role(Role::Messages) && !reads_role(Role::Response) {
+        Turns::Whole
+    } else {
+        Turns::Mean
+    };
     let inputs = needs.map(|name| Input::Column(name.to_owned())).collect();
     Description { inputs, turns, ..Description::new(signature, &[]) }
 }
@@ -260,20 +376,34 @@ fn link_expressions(metrics: &mut [Metric]) {
         let Engine::Expr(expr) = &metrics[at].engine else { continue };
         let owner = |name: &String| {
             let others = || (0..metrics.len()).filter(|&other| other != at);
-            others().find(|&other| metrics[other].key == *name).or_else(|| others().find(|&other| metrics[other].names.contains(name)))
+            others()
+                .find(|&other| metrics[other].key == *name)
+                .or_else(|| others().find(|&other| metrics[other].names.contains(name)))
         };
-        let reads: Vec<_> = expr.variables.iter().filter_map(|v| Some((v.name.clone(), owner(&v.name)?))).collect();
-        metrics[at].description.inputs.retain(|input| reads.iter().all(|(name, _)| name != input.name()));
+        let reads: Vec<_> =
+            expr.variables.iter().filter_map(|v| Some((v.name.clone(), owner(&v.name)?))).collect();
+        metrics[at]
+            .description
+            .inputs
+            .retain(|input| reads.iter().all(|(name, _)| name != input.name()));
         metrics[at].reads = reads;
     }
 }
 
 /// A derived score changes its meaning along with the scores that it reads.
-pub(super) fn with_dependent_signatures(mut metrics: Vec<Metric>, expression_order: &[usize]) -> Vec<Metric> {
+pub(super) fn with_dependent_signatures(
+    mut metrics: Vec<Metric>,
+    expression_order: &[usize],
+) -> Vec<Metric> {
     for &at in expression_order {
-        let read: String = metrics[at].reads.iter().map(|(_, other)| metrics[*other].description.signature.as_str()).collect();
+        let read: String = metrics[at]
+            .reads
+            .iter()
+            .map(|(_, other)| metrics[*other].description.signature.as_str())
+            .collect();
         if !read.is_empty() {
-            metrics[at].description.signature += &format!("|reads:{}", evalpipe_core::digest(read.as_bytes()));
+            metrics[at].description.signature +=
+                &format!("|reads:{}", evalpipe_core::digest(read.as_bytes()));
         }
     }
     metrics

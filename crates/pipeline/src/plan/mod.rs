@@ -75,13 +75,28 @@ impl Plan {
             false => Clients::new(env.clone(), budget, cache.clone(), Default::default()),
         };
         let tracker = checker.accept(&["tracking"], Tracker::new(&config.tracking, env)).flatten();
-        let compile = |source: &String| Expr::compile(source).map_err(|message| OptionError::at("filter", message));
-        let filter = config.data.filter.as_ref().and_then(|source| checker.accept(&["data"], compile(source)));
+        let compile = |source: &String| {
+            Expr::compile(source).map_err(|message| OptionError::at("filter", message))
+        };
+        let filter = config
+            .data
+            .filter
+            .as_ref()
+            .and_then(|source| checker.accept(&["data"], compile(source)));
         if let Some(Err(error)) = config.batch_wait.as_ref().map(|wait| wait.duration()) {
             checker.report(&["batch_wait"], error.message.replace("`timeout` ", ""));
         }
         let (models, sources, registered) = Default::default();
-        let mut planner = Planner { pipeline: &pipeline, options, checker, clients, tracker, models, sources, registered };
+        let mut planner = Planner {
+            pipeline: &pipeline,
+            options,
+            checker,
+            clients,
+            tracker,
+            models,
+            sources,
+            registered,
+        };
 
         let variants = planner.variants().await;
         let metrics = planner.metrics(watch).await;
@@ -92,7 +107,19 @@ impl Plan {
         let Planner { checker, clients, tracker, models, sources, registered, .. } = planner;
         checker.finish(env)?;
         let project = Project::new(env.clone(), tracker)?;
-        Ok(Plan { pipeline, project, metrics, expression_order, variants, filter, clients, cache, models, sources, registered })
+        Ok(Plan {
+            pipeline,
+            project,
+            metrics,
+            expression_order,
+            variants,
+            filter,
+            clients,
+            cache,
+            models,
+            sources,
+            registered,
+        })
     }
 
     pub fn env(&self) -> &Env {
@@ -102,16 +129,24 @@ impl Plan {
 
 impl Planner<'_> {
     /// From a file, the prompt registry, or the `template` key.
-    async fn prompt(&mut self, path: &[&str], file: Option<&str>, template: Option<&str>) -> Option<Prompt> {
+    async fn prompt(
+        &mut self,
+        path: &[&str],
+        file: Option<&str>,
+        template: Option<&str>,
+    ) -> Option<Prompt> {
         let Pipeline { folder, env, .. } = self.pipeline;
         let loaded = match (file, template) {
             (Some(uri), None) if uri.starts_with("prompts:/") => self.registered_prompt(uri).await,
-            (Some(file), None) => Prompt::load(folder.join(file), env).map_err(|error| error.to_string()),
+            (Some(file), None) => {
+                Prompt::load(folder.join(file), env).map_err(|error| error.to_string())
+            }
             (None, Some(text)) => Prompt::inline(text).map_err(|error| error.to_string()),
             _ => Err("give `prompt` or `template`, not both".to_owned()),
         };
         let key = if template.is_some() { "template" } else { "prompt" };
-        let prompt = self.checker.accept(path, loaded.map_err(|message| OptionError::at(key, message)))?;
+        let prompt =
+            self.checker.accept(path, loaded.map_err(|message| OptionError::at(key, message)))?;
         if let Some((own, others)) = prompt.files().split_first() {
             self.keep_source(own, prompt.source().as_bytes());
             self.keep_files(others);
@@ -121,11 +156,21 @@ impl Planner<'_> {
 
     async fn registered_prompt(&mut self, uri: &str) -> Result<Prompt, String> {
         let unset = "a registered prompt needs a tracking server. Set MLFLOW_TRACKING_URI, or `uri` under [tracking]";
-        let found = self.tracker.as_ref().ok_or(unset)?.load_prompt(uri).await.map_err(|error| error.to_string())?;
+        let found = self
+            .tracker
+            .as_ref()
+            .ok_or(unset)?
+            .load_prompt(uri)
+            .await
+            .map_err(|error| error.to_string())?;
         let name = format!("prompts:/{}/{}", found.name, found.version);
         let Pipeline { folder, env, .. } = self.pipeline;
-        let prompt = Prompt::from_source(&found.text, &name, folder, env).map_err(|error| error.to_string())?;
-        self.keep_source(Path::new(&format!("{}-{}.txt", found.name, found.version)), prompt.source().as_bytes());
+        let prompt = Prompt::from_source(&found.text, &name, folder, env)
+            .map_err(|error| error.to_string())?;
+        self.keep_source(
+            Path::new(&format!("{}-{}.txt", found.name, found.version)),
+            prompt.source().as_bytes(),
+        );
         Ok(prompt)
     }
 
@@ -139,7 +184,12 @@ impl Planner<'_> {
 
     fn keep_source(&mut self, file: &Path, content: &[u8]) {
         let content = match str::from_utf8(content) {
-            Ok(text) => self.pipeline.env.redact(&crate::config::mask_typed_secrets(text)).as_bytes().to_vec(),
+            Ok(text) => self
+                .pipeline
+                .env
+                .redact(&crate::config::mask_typed_secrets(text))
+                .as_bytes()
+                .to_vec(),
             Err(_) => content.to_vec(),
         };
         let name = file.file_name().unwrap_or_default().to_string_lossy();
@@ -154,23 +204,37 @@ impl Planner<'_> {
         use crate::config::Figure;
         let keys = || self.pipeline.config.metrics.keys().map(String::as_str);
         for (column, gate) in &self.pipeline.rules.gates {
-            let description = metrics.iter().find(|metric| metric.key == *column).map(|metric| &metric.description);
-            let is_known = keys().any(|key| column.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
-                || (crate::score::VARIANT_SCORES.contains(&column.as_str()) && !self.pipeline.config.variants.is_empty())
+            let description = metrics
+                .iter()
+                .find(|metric| metric.key == *column)
+                .map(|metric| &metric.description);
+            let is_known = keys().any(|key| {
+                column
+                    .strip_prefix(key)
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            }) || (crate::score::VARIANT_SCORES.contains(&column.as_str())
+                && !self.pipeline.config.variants.is_empty())
                 || metrics.iter().any(|metric| metric.names.contains(column));
             let nearest = evalpipe_core::nearest(column, keys());
             // Only running a function shows what it names its scores.
             let may_be_named = metrics.iter().any(Metric::names_its_scores) && nearest.is_none();
             let fault = match (gate.of, description) {
                 _ if !is_known && !may_be_named => {
-                    let hint = nearest.map(|key| format!(" Did you mean `{key}`?")).unwrap_or_default();
-                    format!("there is no metric `{column}`.{hint} For one of a metric's named scores, write \"KEY.NAME\"")
+                    let hint =
+                        nearest.map(|key| format!(" Did you mean `{key}`?")).unwrap_or_default();
+                    format!(
+                        "there is no metric `{column}`.{hint} For one of a metric's named scores, write \"KEY.NAME\""
+                    )
                 }
                 (Some(Figure::PassRate), Some(own)) if own.threshold.is_none() => {
                     format!("`{column}` has no pass rate. Give the metric a `threshold`")
                 }
-                (Some(Figure::DefectRate), Some(own)) if own.defect_at.is_none() => format!("`{column}` has no defect rate"),
-                (Some(Figure::Corpus), Some(own)) if own.pooling.is_none() => format!("`{column}` has no corpus score"),
+                (Some(Figure::DefectRate), Some(own)) if own.defect_at.is_none() => {
+                    format!("`{column}` has no defect rate")
+                }
+                (Some(Figure::Corpus), Some(own)) if own.pooling.is_none() => {
+                    format!("`{column}` has no corpus score")
+                }
                 _ => continue,
             };
             self.checker.report_key(&["gates", column], fault);

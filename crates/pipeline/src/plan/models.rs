@@ -19,23 +19,38 @@ pub(super) enum Purpose {
 }
 
 impl Planner<'_> {
-    pub(super) fn model(&mut self, path: &[&str], name: Option<&str>, purpose: Purpose, prompt: Option<&Prompt>) -> Option<Model> {
+    pub(super) fn model(
+        &mut self,
+        path: &[&str],
+        name: Option<&str>,
+        purpose: Purpose,
+        prompt: Option<&Prompt>,
+    ) -> Option<Model> {
         let (config, env) = (&self.pipeline.config, &self.pipeline.env);
         let tables = &config.models;
         let listed = name.and_then(|name| tables.get_key_value(name));
-        let for_judges = tables.get_key_value("judge").filter(|_| purpose == Purpose::Judge && name.is_none());
-        let only = tables.first().filter(|(name, _)| tables.len() == 1 && (purpose == Purpose::Judge || *name != "judge"));
+        let for_judges =
+            tables.get_key_value("judge").filter(|_| purpose == Purpose::Judge && name.is_none());
+        let only = tables.first().filter(|(name, _)| {
+            tables.len() == 1 && (purpose == Purpose::Judge || *name != "judge")
+        });
         let table = listed.or(for_judges).or(tables.get_key_value("default")).or(only);
         // Any other name is a model of the default endpoint, unless it looks like a slip.
         let other = name.filter(|name| listed.is_none() && *name != "default");
-        if let Some(meant) = other.and_then(|name| nearest(name, tables.keys().map(String::as_str))) {
-            let message = format!("there is no [models.{}]. Did you mean `{meant}`?", other.unwrap_or_default());
+        if let Some(meant) = other.and_then(|name| nearest(name, tables.keys().map(String::as_str)))
+        {
+            let message = format!(
+                "there is no [models.{}]. Did you mean `{meant}`?",
+                other.unwrap_or_default()
+            );
             return self.checker.accept(path, Err(OptionError::at("model", message)));
         }
 
-        let found = table.map(|(_, settings)| settings.clone()).or_else(|| ModelSettings::from_env(env));
+        let found =
+            table.map(|(_, settings)| settings.clone()).or_else(|| ModelSettings::from_env(env));
         let found = found.or_else(|| prompt?.model_settings(env));
-        let Some(mut settings) = found.or_else(|| self.options.is_dry.then(ModelSettings::default)) else {
+        let Some(mut settings) = found.or_else(|| self.options.is_dry.then(ModelSettings::default))
+        else {
             let message = "this needs a model. Add a [models.default] table, or set OPENAI_API_KEY and EVALPIPE_MODEL, or \
                            AZURE_OPENAI_ENDPOINT, AZURE_OPENAI_API_KEY and AZURE_OPENAI_DEPLOYMENT_NAME";
             return self.checker.accept(path, Err(OptionError::general(message)));
@@ -43,14 +58,19 @@ impl Planner<'_> {
         let of_prompt = prompt.and_then(Prompt::model_name);
         let wins = other.or(of_prompt.filter(|_| purpose == Purpose::Variant && name.is_none()));
         let placeholder = self.options.is_dry.then_some("unnamed");
-        settings.model = wins.or(settings.model.as_deref()).or(of_prompt).or(placeholder).map(str::to_owned);
+        settings.model =
+            wins.or(settings.model.as_deref()).or(of_prompt).or(placeholder).map(str::to_owned);
         let shards = self.options.shard.map_or(1.0, |shard| f64::from(shard.count));
-        for limit in [&mut settings.requests_per_minute, &mut settings.tokens_per_minute].into_iter().flatten() {
+        for limit in [&mut settings.requests_per_minute, &mut settings.tokens_per_minute]
+            .into_iter()
+            .flatten()
+        {
             *limit /= shards;
         }
 
         let place = table.map(|(name, _)| vec!["models", name]);
-        let model = self.checker.accept(place.as_deref().unwrap_or(path), self.clients.model(&settings))?;
+        let model =
+            self.checker.accept(place.as_deref().unwrap_or(path), self.clients.model(&settings))?;
         if self.models.iter().all(|known| known.identity() != model.identity()) {
             self.models.push(model.clone());
         }
@@ -78,7 +98,9 @@ impl ReplyCache for RunCache {
     }
 
     fn put(&self, key: [u8; 32], value: Vec<u8>, lasting: bool) -> BoxFuture<'static, ()> {
-        OptionFuture::from(self.current().map(|cache| cache.put(key, value, lasting))).map(drop).boxed()
+        OptionFuture::from(self.current().map(|cache| cache.put(key, value, lasting)))
+            .map(drop)
+            .boxed()
     }
 
     fn note(&self, name: &str) -> Option<Vec<u8>> {
@@ -86,6 +108,8 @@ impl ReplyCache for RunCache {
     }
 
     fn set_note(&self, name: &str, value: Vec<u8>) -> BoxFuture<'static, ()> {
-        OptionFuture::from(self.current().map(|cache| cache.set_note(name, value))).map(drop).boxed()
+        OptionFuture::from(self.current().map(|cache| cache.set_note(name, value)))
+            .map(drop)
+            .boxed()
     }
 }

@@ -26,7 +26,10 @@ impl Planner<'_> {
                 if name != safe_name(&name) || name.starts_with('.') || name.is_empty() {
                     self.checker.report_key(&path, "a variant's name may have letters, digits, spaces, `-`, `_` and `.`, and starts with no `.`");
                 } else if names.iter().any(|other| other.to_lowercase() == name.to_lowercase()) {
-                    self.checker.report_key(&path, format!("two variants would be named `{name}`. Rename one"));
+                    self.checker.report_key(
+                        &path,
+                        format!("two variants would be named `{name}`. Rename one"),
+                    );
                 }
                 names.push(name.clone());
                 if wanted.is_empty() || wanted.contains(&name) || wanted.contains(key) {
@@ -34,7 +37,9 @@ impl Planner<'_> {
                 }
             }
         }
-        for name in wanted.iter().filter(|name| !names.contains(name) && !self.pipeline.config.variants.contains_key(*name)) {
+        for name in wanted.iter().filter(|name| {
+            !names.contains(name) && !self.pipeline.config.variants.contains_key(*name)
+        }) {
             let hint = match nearest(name, names.iter().map(String::as_str)) {
                 Some(meant) => format!("Did you mean `{meant}`?"),
                 None if names.is_empty() => "The pipeline has none".to_owned(),
@@ -45,11 +50,19 @@ impl Planner<'_> {
         variants
     }
 
-    async fn variant(&mut self, path: &[&str; 2], name: String, config: &VariantConfig) -> Option<Variant> {
+    async fn variant(
+        &mut self,
+        path: &[&str; 2],
+        name: String,
+        config: &VariantConfig,
+    ) -> Option<Variant> {
         let repeats = config.repeats.or(self.pipeline.config.repeats).unwrap_or(1);
         if !(1..=MOST_REPEATS).contains(&repeats) {
             let own = [path[0], path[1], "repeats"];
-            self.checker.report(&own[if config.repeats.is_some() { 0 } else { 2 }..], format!("must be from 1 to {MOST_REPEATS}"));
+            self.checker.report(
+                &own[if config.repeats.is_some() { 0 } else { 2 }..],
+                format!("must be from 1 to {MOST_REPEATS}"),
+            );
         }
         let source = match (&config.column, kinds(config).len()) {
             (Some(column), 1) => Source::Column(column.clone()),
@@ -73,12 +86,24 @@ impl Planner<'_> {
     }
 
     async fn step(&mut self, path: &[&str], config: &VariantConfig) -> Option<Step> {
-        let timeout = config.timeout.as_ref().map_or(Ok(DEFAULT_TIMEOUT), |timeout| timeout.duration());
+        let timeout =
+            config.timeout.as_ref().map_or(Ok(DEFAULT_TIMEOUT), |timeout| timeout.duration());
         let timeout = self.checker.accept(path, timeout)?;
-        let action = match (kinds(config).as_slice(), config.prompt.as_slice(), config.model.as_slice()) {
+        let action = match (
+            kinds(config).as_slice(),
+            config.prompt.as_slice(),
+            config.model.as_slice(),
+        ) {
             (["prompt" | "template"], file @ ([] | [_]), model @ ([] | [_])) => {
-                let prompt = self.prompt(path, file.first().map(String::as_str), config.template.as_deref()).await?;
-                let model = self.model(path, model.first().map(String::as_str), Purpose::Variant, Some(&prompt))?;
+                let prompt = self
+                    .prompt(path, file.first().map(String::as_str), config.template.as_deref())
+                    .await?;
+                let model = self.model(
+                    path,
+                    model.first().map(String::as_str),
+                    Purpose::Variant,
+                    Some(&prompt),
+                )?;
                 Action::Prompt(prompt, model)
             }
             (["python" | "command"], ..) => {
@@ -94,7 +119,12 @@ impl Planner<'_> {
                 Action::Worker(Box::new(pool), args)
             }
             (["http"], ..) => {
-                let http = Http::new(config.http.as_ref()?, config.concurrency, timeout, &self.pipeline.env);
+                let http = Http::new(
+                    config.http.as_ref()?,
+                    config.concurrency,
+                    timeout,
+                    &self.pipeline.env,
+                );
                 Action::Http(Box::new(self.checker.accept(path, http)?))
             }
             (kinds, ..) => {
@@ -127,7 +157,10 @@ fn kinds(config: &VariantConfig) -> Vec<&'static str> {
 fn expand(key: &str, config: &VariantConfig) -> Vec<(String, VariantConfig)> {
     let choices = |list: &OneOrMany, label: fn(&str) -> String| match list.as_slice() {
         [] | [_] => vec![(String::new(), list.clone())],
-        many => many.iter().map(|one| (format!("-{}", safe_name(&label(one))), OneOrMany::One(one.clone()))).collect(),
+        many => many
+            .iter()
+            .map(|one| (format!("-{}", safe_name(&label(one))), OneOrMany::One(one.clone())))
+            .collect(),
     };
     let stem = |file: &str| match file.strip_prefix("prompts:/") {
         Some(registered) => registered.to_owned(),
@@ -136,7 +169,10 @@ fn expand(key: &str, config: &VariantConfig) -> Vec<(String, VariantConfig)> {
     let mut expanded = Vec::new();
     for (of_prompt, prompt) in choices(&config.prompt, stem) {
         for (of_model, model) in choices(&config.model, str::to_owned) {
-            expanded.push((format!("{key}{of_prompt}{of_model}"), VariantConfig { prompt: prompt.clone(), model, ..config.clone() }));
+            expanded.push((
+                format!("{key}{of_prompt}{of_model}"),
+                VariantConfig { prompt: prompt.clone(), model, ..config.clone() },
+            ));
         }
     }
     expanded

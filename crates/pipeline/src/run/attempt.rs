@@ -39,11 +39,19 @@ pub(super) struct Done {
 
 impl Attempt<'_> {
     /// Continues `unfinished`, or if that is empty starts the runs that `summaries` describe.
-    pub async fn run(self, summaries: Vec<Summary>, unfinished: Vec<Run>, reuse_cache: bool) -> Result<Done> {
-        let early_stop = self.options.early_stop.then(|| EarlyStop::new(self)).transpose()?.flatten();
+    pub async fn run(
+        self,
+        summaries: Vec<Summary>,
+        unfinished: Vec<Run>,
+        reuse_cache: bool,
+    ) -> Result<Done> {
+        let early_stop =
+            self.options.early_stop.then(|| EarlyStop::new(self)).transpose()?.flatten();
         let (mut runs, locks) = self.open(summaries, unfinished)?;
         let tracker = self.plan.project.tracker.clone().filter(|_| self.options.shard.is_none());
-        tracker.iter().try_for_each(|tracker| runs.iter().try_for_each(|run| tracker.claim(run)))?;
+        tracker
+            .iter()
+            .try_for_each(|tracker| runs.iter().try_for_each(|run| tracker.claim(run)))?;
         let showing = tracker.clone().map(|tracker| {
             let runs = runs.clone();
             AbortOnDropHandle::new(tokio::spawn(async move {
@@ -52,7 +60,9 @@ impl Attempt<'_> {
             }))
         });
         if !self.plan.models.is_empty() {
-            self.plan.cache.set(Some(self.plan.project.store.cache(&runs[0].summary.group.id, reuse_cache)?));
+            self.plan
+                .cache
+                .set(Some(self.plan.project.store.cache(&runs[0].summary.group.id, reuse_cache)?));
         }
         let result = self.work(&runs, early_stop).await;
         self.plan.cache.set(None);
@@ -69,12 +79,21 @@ impl Attempt<'_> {
         }
         drop(locks);
         if let Some(tracker) = tracker {
-            let _sync_catches_up_later = tokio::time::timeout(LAST_SYNC, tracker.sync(&mut runs)).await;
+            let _sync_catches_up_later =
+                tokio::time::timeout(LAST_SYNC, tracker.sync(&mut runs)).await;
         }
-        Err(if matches!(error, Error::Stopped(_)) { Error::Stopped(Some(runs[0].summary.id.clone())) } else { error })
+        Err(if matches!(error, Error::Stopped(_)) {
+            Error::Stopped(Some(runs[0].summary.id.clone()))
+        } else {
+            error
+        })
     }
 
-    fn open(self, summaries: Vec<Summary>, unfinished: Vec<Run>) -> Result<(Vec<Run>, Vec<RunLock>)> {
+    fn open(
+        self,
+        summaries: Vec<Summary>,
+        unfinished: Vec<Run>,
+    ) -> Result<(Vec<Run>, Vec<RunLock>)> {
         if let Some(run) = unfinished.first() {
             tracing::info!("resuming run {}", run.summary.id);
         }
@@ -91,9 +110,18 @@ impl Attempt<'_> {
                     (run, lock)
                 }
             };
-            let name = self.plan.pipeline.file.as_ref().and_then(|file| file.file_name()?.to_str()).unwrap_or("pipeline.toml");
+            let name = self
+                .plan
+                .pipeline
+                .file
+                .as_ref()
+                .and_then(|file| file.file_name()?.to_str())
+                .unwrap_or("pipeline.toml");
             run.save_source(name, self.plan.pipeline.source().as_bytes())?;
-            self.plan.sources.iter().try_for_each(|(name, content)| run.save_source(name, content))?;
+            self.plan
+                .sources
+                .iter()
+                .try_for_each(|(name, content)| run.save_source(name, content))?;
             Ok((run, lock))
         };
         summaries.into_iter().map(open).collect()
@@ -104,13 +132,21 @@ impl Attempt<'_> {
         let mut lanes = Vec::new();
         for ((job, baseline), run) in self.jobs.iter().zip(self.baselines).zip(runs) {
             let baseline = self.brought_up_to_date(baseline, job, run).await?;
-            let active = plan.metrics.iter().map(|metric| !(metric.is_pairwise() && matches!(baseline, Baseline::IsFirst))).collect();
+            let active = plan
+                .metrics
+                .iter()
+                .map(|metric| !(metric.is_pairwise() && matches!(baseline, Baseline::IsFirst)))
+                .collect();
             lanes.push(Lane::new(plan, Job { active, ..job.clone() }, baseline, run)?);
         }
         let lanes: Arc<[Lane]> = lanes.into();
         early_stop.iter_mut().for_each(|stop| stop.use_baselines(&lanes));
         let ended = paid::pay(plan, &lanes, early_stop.as_mut(), false, watch).await?;
-        if let Some(halt) = ended.halt.as_ref().filter(|halt| matches!(halt.kind, HaltKind::Credentials | HaltKind::UnknownModel)) {
+        if let Some(halt) = ended
+            .halt
+            .as_ref()
+            .filter(|halt| matches!(halt.kind, HaltKind::Credentials | HaltKind::UnknownModel))
+        {
             return Err(Error::Input(halt.message.clone()));
         }
 
@@ -123,17 +159,35 @@ impl Attempt<'_> {
             let summary = &mut run.summary;
             block_in_place(|| summarise(summary, &table, plan.pipeline.rules.max_error_rate));
             // One cause explains all the rows that it left without a score.
-            if let Some(cause) = ended.cause().filter(|_| summary.metrics.values().any(|metric| metric.figures.errors > 0)) {
+            if let Some(cause) = ended
+                .cause()
+                .filter(|_| summary.metrics.values().any(|metric| metric.figures.errors > 0))
+            {
                 summary.problems = vec![cause];
             }
-            summary.usage = lane.job.journal.as_ref().map(|journal| journal.usage()).transpose()?.unwrap_or_default();
+            summary.usage = lane
+                .job
+                .journal
+                .as_ref()
+                .map(|journal| journal.usage())
+                .transpose()?
+                .unwrap_or_default();
             lane.add_served_by(&mut summary.origin.served_by);
             summary.notes.extend(plan.clients.notices());
-            summary.status = if summary.problems.is_empty() { Status::Finished } else { Status::Incomplete };
+            summary.status =
+                if summary.problems.is_empty() { Status::Finished } else { Status::Incomplete };
             if let Some(reached) = &paid.reached {
-                let (done, saved) = (reached.iter().filter(|&&row| row).count(), reached.iter().filter(|&&row| !row).count());
-                let calls = (summary.usage.requests as f64 * saved as f64 / done as f64).round() as usize;
-                let calls = if calls > 0 { format!(" and about {}", count(calls, "model call")) } else { String::new() };
+                let (done, saved) = (
+                    reached.iter().filter(|&&row| row).count(),
+                    reached.iter().filter(|&&row| !row).count(),
+                );
+                let calls =
+                    (summary.usage.requests as f64 * saved as f64 / done as f64).round() as usize;
+                let calls = if calls > 0 {
+                    format!(" and about {}", count(calls, "model call"))
+                } else {
+                    String::new()
+                };
                 summary.notes.push(format!("stopped early after {done} of {} rows, so its means are partial. That saved {saved} rows{calls}", reached.len()));
                 summary.status = Status::StoppedEarly;
             }
@@ -141,29 +195,59 @@ impl Attempt<'_> {
         }
         watch.stage("Comparing", None);
         let baselines: Vec<_> = lanes.iter().map(|lane| lane.baseline.clone()).collect();
-        let ranking = block_in_place(|| conclude::conclude(&plan.pipeline.rules, &mut sides, &baselines, self.options, early_stop.as_ref()))?;
+        let ranking = block_in_place(|| {
+            conclude::conclude(
+                &plan.pipeline.rules,
+                &mut sides,
+                &baselines,
+                self.options,
+                early_stop.as_ref(),
+            )
+        })?;
         sides.iter().try_for_each(|side| side.run.save())?;
         Ok(Done { runs: sides.into_iter().map(|side| side.run).collect(), ranking })
     }
 
     /// Scores a stored baseline's responses with each metric that is new or has changed since.
-    async fn brought_up_to_date(self, baseline: &Baseline, job: &Job, run: &Run) -> Result<Baseline> {
+    async fn brought_up_to_date(
+        self,
+        baseline: &Baseline,
+        job: &Job,
+        run: &Run,
+    ) -> Result<Baseline> {
         let Attempt { plan, watch, .. } = self;
         let Baseline::Stored(stored) = baseline else { return Ok(baseline.clone()) };
         let old = &stored.side.run;
         let is_stale = |metric: &crate::plan::Metric| {
-            let mut own = old.summary.metrics.values().filter(|column| column.metric.as_ref() == Some(&metric.key));
-            !metric.is_pairwise() && !own.any(|column| column.description.signature == metric.description.signature)
+            let mut own = old
+                .summary
+                .metrics
+                .values()
+                .filter(|column| column.metric.as_ref() == Some(&metric.key));
+            !metric.is_pairwise()
+                && !own.any(|column| column.description.signature == metric.description.signature)
         };
         let mut active: Vec<_> = plan.metrics.iter().map(is_stale).collect();
-        let keys: Vec<_> = plan.metrics.iter().filter(|metric| is_stale(metric)).map(|metric| metric.key.as_str()).collect();
+        let keys: Vec<_> = plan
+            .metrics
+            .iter()
+            .filter(|metric| is_stale(metric))
+            .map(|metric| metric.key.as_str())
+            .collect();
         if keys.is_empty() {
             return Ok(baseline.clone());
         }
         for &position in plan.expression_order.iter().rev() {
-            plan.metrics[position].reads.iter().for_each(|&(_, read)| active[read] |= active[position]);
+            plan.metrics[position]
+                .reads
+                .iter()
+                .for_each(|&(_, read)| active[read] |= active[position]);
         }
-        tracing::info!("scoring the baseline {} again, since this is new or has changed: {}", old.summary.id, keys.join(", "));
+        tracing::info!(
+            "scoring the baseline {} again, since this is new or has changed: {}",
+            old.summary.id,
+            keys.join(", ")
+        );
         let data = match block_in_place(|| Data::of_run(plan, old, Selection::default(), watch)) {
             Ok(data) => Arc::new(data),
             Err(error @ Error::Pipeline(_)) => {
@@ -182,13 +266,17 @@ impl Attempt<'_> {
         let paid = Paid { cause: ended.row_error(), reached: None };
         let table = block_in_place(|| score_run(plan, &lanes[0].job, &paid, &mut again, watch))?;
         for name in evalpipe_store::OUTPUT_FILES {
-            let _only_the_scores_in_memory_are_needed = std::fs::remove_file(again.folder.join(name));
+            let _only_the_scores_in_memory_are_needed =
+                std::fs::remove_file(again.folder.join(name));
         }
 
         let mut side = stored.side.clone();
         side.table.columns.retain(|column| !again.summary.metrics.contains_key(&column.name));
         side.table.columns.extend(table.columns);
         side.run.summary.metrics.extend(again.summary.metrics);
-        Ok(Baseline::Stored(Arc::new(crate::baseline::StoredBaseline { side, partners: stored.partners.clone() })))
+        Ok(Baseline::Stored(Arc::new(crate::baseline::StoredBaseline {
+            side,
+            partners: stored.partners.clone(),
+        })))
     }
 }

@@ -22,7 +22,14 @@ pub async fn dry_run(pipeline: Pipeline, options: &RunOptions, watch: &Watch) ->
     let (plan, jobs) = prepare(pipeline, options, true, watch).await?;
     publish::check_out_folder(&plan, &jobs, options)?;
     let lane = |(position, job): (usize, &crate::score::Job)| {
-        Lane::unrecorded(job.clone(), if position > 0 || jobs.len() == 1 { Baseline::FirstVariant } else { Baseline::IsFirst })
+        Lane::unrecorded(
+            job.clone(),
+            if position > 0 || jobs.len() == 1 {
+                Baseline::FirstVariant
+            } else {
+                Baseline::IsFirst
+            },
+        )
     };
     let lanes: Arc<[Lane]> = jobs.iter().enumerate().map(lane).collect();
     paid::pay(&plan, &lanes, None, true, watch).await?;

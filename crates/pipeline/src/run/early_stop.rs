@@ -46,52 +46,104 @@ impl EarlyStop {
     /// `None` when there is nothing to save or to compare with.
     pub fn new(attempt: Attempt) -> Result<Option<EarlyStop>> {
         let Attempt { plan, jobs, baselines, options, .. } = attempt;
-        let has_baseline = |baseline: &Baseline| matches!(baseline, Baseline::Stored(_) | Baseline::FirstVariant);
+        let has_baseline =
+            |baseline: &Baseline| matches!(baseline, Baseline::Stored(_) | Baseline::FirstVariant);
         if !baselines.iter().any(has_baseline) || !jobs.iter().any(|job| Lane::pays(plan, job)) {
-            tracing::warn!("--early-stop does nothing here: it needs a baseline, and calls to save");
+            tracing::warn!(
+                "--early-stop does nothing here: it needs a baseline, and calls to save"
+            );
             return Ok(None);
         }
         let rules = &plan.pipeline.rules;
         // Without gates, any drop in any metric stops it.
-        let implied: Vec<_> = plan.metrics.iter().map(|metric| (metric.key.clone(), GateConfig { max_drop: Some(0.0), ..Default::default() })).collect();
+        let implied: Vec<_> = plan
+            .metrics
+            .iter()
+            .map(|metric| {
+                (metric.key.clone(), GateConfig { max_drop: Some(0.0), ..Default::default() })
+            })
+            .collect();
         let testable = |(column, gate): &(String, GateConfig)| {
-            let metric = plan.metrics.iter().position(|metric| metric.key == *column || metric.names.contains(column))?;
+            let metric = plan
+                .metrics
+                .iter()
+                .position(|metric| metric.key == *column || metric.names.contains(column))?;
             let description = &plan.metrics[metric].description;
-            let is_mean = gate.slice.is_empty() && gate.of.unwrap_or(leading_figure(description)) == Figure::Mean;
-            let scale = description.scale.filter(|_| is_mean && !plan.metrics[metric].is_pairwise())?;
-            Some((metric, column.clone(), gate.clone(), gate.max_drop?, stats::Scale(scale.0, scale.1), description.higher_is_better))
+            let is_mean = gate.slice.is_empty()
+                && gate.of.unwrap_or(leading_figure(description)) == Figure::Mean;
+            let scale =
+                description.scale.filter(|_| is_mean && !plan.metrics[metric].is_pairwise())?;
+            Some((
+                metric,
+                column.clone(),
+                gate.clone(),
+                gate.max_drop?,
+                stats::Scale(scale.0, scale.1),
+                description.higher_is_better,
+            ))
         };
-        let testable: Vec<_> = (if rules.needs_baseline() { &rules.gates } else { &implied }).iter().filter_map(testable).collect();
+        let testable: Vec<_> = (if rules.needs_baseline() { &rules.gates } else { &implied })
+            .iter()
+            .filter_map(testable)
+            .collect();
         if testable.is_empty() {
             let remedy = "Give a metric `scale = [low, high]`, and a `max_drop` gate on its mean";
-            return Err(Error::Input(format!("--early-stop needs a metric with a scale to watch. {remedy}")));
+            return Err(Error::Input(format!(
+                "--early-stop needs a metric with a scale to watch. {remedy}"
+            )));
         }
         // The gates at the end of the run get the other half.
         let alpha = rules.policy(options.scheduled).alpha / 2.0 / testable.len() as f64;
-        let test = |(metric, column, gate, max_drop, scale, higher_is_better): (_, _, GateConfig, _, _, _)| {
+        let test = |(metric, column, gate, max_drop, scale, higher_is_better): (
+            _,
+            _,
+            GateConfig,
+            _,
+            _,
+            _,
+        )| {
             let test = stats::EarlyStop::new(scale, higher_is_better, max_drop, alpha)?;
-            Some(Test { metric, column, rule: gates::rule("max_drop", max_drop, &gate), test, unit: Vec::new() })
+            Some(Test {
+                metric,
+                column,
+                rule: gates::rule("max_drop", max_drop, &gate),
+                test,
+                unit: Vec::new(),
+            })
         };
         let tests: Vec<_> = testable.into_iter().filter_map(test).collect();
 
         let data = &jobs[0].data;
-        let unit = |row: usize| data.clusters.as_ref().map_or(row, |clusters| clusters.codes[row] as usize);
+        let unit = |row: usize| {
+            data.clusters.as_ref().map_or(row, |clusters| clusters.codes[row] as usize)
+        };
         let places = stats::shuffled(data.rows(), data.about.seed);
         let mut order: Vec<_> = (0..data.rows()).collect();
         order.sort_by_key(|&row| places[unit(row)]);
-        let ends_unit = (0..order.len()).map(|at| order.get(at + 1).is_none_or(|&next| unit(next) != unit(order[at]))).collect();
+        let ends_unit = (0..order.len())
+            .map(|at| order.get(at + 1).is_none_or(|&next| unit(next) != unit(order[at])))
+            .collect();
         let lane = |baseline: &Baseline| LaneTests {
             tests: if has_baseline(baseline) { tests.clone() } else { Vec::new() },
             baseline: baseline.clone(),
             reached: vec![false; data.rows()],
             stopped: None,
         };
-        Ok(Some(EarlyStop { order, ends_unit, lanes: baselines.iter().map(lane).collect(), early: HashMap::new(), consumed: 0 }))
+        Ok(Some(EarlyStop {
+            order,
+            ends_unit,
+            lanes: baselines.iter().map(lane).collect(),
+            early: HashMap::new(),
+            consumed: 0,
+        }))
     }
 
     /// A stored baseline may have been scored again since the tests were set up.
     pub fn use_baselines(&mut self, lanes: &[Lane]) {
-        self.lanes.iter_mut().zip(lanes).for_each(|(own, lane)| own.baseline = lane.baseline.clone());
+        self.lanes
+            .iter_mut()
+            .zip(lanes)
+            .for_each(|(own, lane)| own.baseline = lane.baseline.clone());
     }
 
     /// Whether the row at this place may start: something still runs, and it is not far ahead of the test.
@@ -113,7 +165,8 @@ impl EarlyStop {
             let pair = |test: &Test| {
                 let of_lane = |lane: usize| test.score(&outcomes?[lane].as_ref()?[test.metric]);
                 let before = match &lane.baseline {
-                    Baseline::Stored(stored) => stored.partners[row].and_then(|row| stored.side.table.column(&test.column)?.get(row as usize)),
+                    Baseline::Stored(stored) => stored.partners[row]
+                        .and_then(|row| stored.side.table.column(&test.column)?.get(row as usize)),
                     _ => of_lane(0),
                 };
                 (before, of_lane(position))
@@ -124,7 +177,9 @@ impl EarlyStop {
         while let Some(scores) = self.early.remove(&self.consumed) {
             let ends_unit = self.ends_unit[self.consumed];
             self.consumed += 1;
-            for (lane, pairs) in self.lanes.iter_mut().zip(scores).filter(|(lane, _)| lane.stopped.is_none()) {
+            for (lane, pairs) in
+                self.lanes.iter_mut().zip(scores).filter(|(lane, _)| lane.stopped.is_none())
+            {
                 for (position, (test, pair)) in lane.tests.iter_mut().zip(pairs).enumerate() {
                     test.unit.extend(Some(pair).filter(|pair| *pair != (None, None)));
                     if ends_unit && test.end_unit() {
@@ -137,15 +192,26 @@ impl EarlyStop {
 
     /// Which rows a lane reached, if it was stopped before the last.
     pub fn reached(&self, lane: usize) -> Option<Vec<bool>> {
-        Some(self.lanes[lane].reached.clone()).filter(|reached| !self.is_running(lane) && reached.contains(&false))
+        Some(self.lanes[lane].reached.clone())
+            .filter(|reached| !self.is_running(lane) && reached.contains(&false))
     }
 
     /// The gate that stopped a lane.
     pub fn failure(&self, lane: usize, run: &str) -> Option<GateResult> {
         let (position, rows) = self.lanes[lane].stopped?;
         let Test { column, rule, test, .. } = &self.lanes[lane].tests[position];
-        let reason = format!("clearly worse after {rows} of {} rows (p = {}), so the run stopped early", self.order.len(), round(test.p()));
-        Some(GateResult { run: run.to_owned(), metric: column.clone(), outcome: GateOutcome::Failed, reason, rule: rule.clone() })
+        let reason = format!(
+            "clearly worse after {rows} of {} rows (p = {}), so the run stopped early",
+            self.order.len(),
+            round(test.p())
+        );
+        Some(GateResult {
+            run: run.to_owned(),
+            metric: column.clone(),
+            outcome: GateOutcome::Failed,
+            reason,
+            rule: rule.clone(),
+        })
     }
 
     fn is_running(&self, lane: usize) -> bool {
@@ -158,15 +224,24 @@ impl EarlyStop {
 
 impl Test {
     fn score(&self, outcome: &Outcome) -> Option<f64> {
-        let is_named = |name: &Name| matches!(name, Name::Own(own) if *own == self.column) || *name == Name::Key;
-        outcome.scores().iter().find(|score| is_named(&score.name)).map(|score| &score.value).and_then(Value::number)
+        let is_named = |name: &Name| {
+            matches!(name, Name::Own(own) if *own == self.column) || *name == Name::Key
+        };
+        outcome
+            .scores()
+            .iter()
+            .find(|score| is_named(&score.name))
+            .map(|score| &score.value)
+            .and_then(Value::number)
     }
 
     /// Tests the cluster's means. Says whether that stops the run.
     fn end_unit(&mut self) -> bool {
         let unit = std::mem::take(&mut self.unit);
         let paired: Vec<_> = unit.iter().filter_map(|(before, after)| before.zip(*after)).collect();
-        let mean = |of: fn(&(f64, f64)) -> f64| (!paired.is_empty()).then(|| paired.iter().map(of).sum::<f64>() / paired.len() as f64);
+        let mean = |of: fn(&(f64, f64)) -> f64| {
+            (!paired.is_empty()).then(|| paired.iter().map(of).sum::<f64>() / paired.len() as f64)
+        };
         !unit.is_empty() && self.test.push(mean(|pair| pair.0), mean(|pair| pair.1))
     }
 }

@@ -69,7 +69,9 @@ impl Report {
             runs: summaries().cloned().collect(),
             comparisons: summaries().filter_map(|summary| summary.comparison.clone()).collect(),
             gates: summaries().flat_map(|summary| summary.gates.clone()).collect(),
-            is_resumable: runs.iter().any(|run| run.summary.status == Status::Incomplete && run.has_journal()),
+            is_resumable: runs
+                .iter()
+                .any(|run| run.summary.status == Status::Incomplete && run.has_journal()),
             ..Default::default()
         }
     }
@@ -100,12 +102,19 @@ pub async fn run(pipeline: Pipeline, options: &RunOptions, watch: &Watch) -> Res
     let baselines = match options.shard {
         // Shards are compared and gated once they are merged.
         Some(_) if jobs.len() == 1 && !is_pairwise => vec![Baseline::Nothing],
-        _ => baseline::choose(&plan, &jobs, options.baseline.as_deref(), needs_one, group, watch).await?,
+        _ => {
+            baseline::choose(&plan, &jobs, options.baseline.as_deref(), needs_one, group, watch)
+                .await?
+        }
     };
     let attempt = Attempt { plan: &plan, jobs: &jobs, baselines: &baselines, options, watch };
     let mut done = attempt.run(summaries.clone(), unfinished, !options.no_cache).await?;
 
-    let has_failed = done.runs.iter().flat_map(|run| &run.summary.gates).any(|gate| gate.outcome == GateOutcome::Failed);
+    let has_failed = done
+        .runs
+        .iter()
+        .flat_map(|run| &run.summary.gates)
+        .any(|gate| gate.outcome == GateOutcome::Failed);
     let mut tracking_error = None;
     if options.scheduled && has_failed && done.runs.iter().any(Run::has_journal) {
         tracing::warn!("a gate failed, so the run is repeated without the cache to confirm it");
@@ -114,22 +123,44 @@ pub async fn run(pipeline: Pipeline, options: &RunOptions, watch: &Watch) -> Res
         conclude::confirm(&mut first.runs, &mut done.runs)?;
         tracking_error = publish::track(&plan, &mut first.runs, watch).await?;
     }
-    let tracking_error = publish::publish(&plan, &mut done.runs, options, watch).await?.or(tracking_error);
+    let tracking_error =
+        publish::publish(&plan, &mut done.runs, options, watch).await?.or(tracking_error);
     Ok(Report { ranking: done.ranking, tracking_error, ..Report::of(&done.runs) })
 }
 
 /// The plan, and a job for each run that it makes.
-async fn prepare(pipeline: Pipeline, options: &RunOptions, is_dry: bool, watch: &Watch) -> Result<(Arc<Plan>, Vec<Job>)> {
+async fn prepare(
+    pipeline: Pipeline,
+    options: &RunOptions,
+    is_dry: bool,
+    watch: &Watch,
+) -> Result<(Arc<Plan>, Vec<Job>)> {
     let variants = options.responses.is_none().then_some(options.variants.as_slice());
-    let plan = watch.unless_stopped(Plan::new(pipeline, PlanOptions { is_dry, variants, shard: options.shard }, watch)).await??;
+    let plan = watch
+        .unless_stopped(Plan::new(
+            pipeline,
+            PlanOptions { is_dry, variants, shard: options.shard },
+            watch,
+        ))
+        .await??;
     let selection = Selection { limit: options.limit, shard: options.shard };
-    let job = |data, variant| Job { data, variant, journal: None, active: vec![true; plan.metrics.len()] };
+    let job = |data, variant| Job {
+        data,
+        variant,
+        journal: None,
+        active: vec![true; plan.metrics.len()],
+    };
     let jobs = match &options.responses {
         None => {
-            let data = Arc::new(tokio::task::block_in_place(|| Data::load(&plan, options.data.as_deref(), selection, watch))?);
+            let data = Arc::new(tokio::task::block_in_place(|| {
+                Data::load(&plan, options.data.as_deref(), selection, watch)
+            })?);
             match plan.variants.as_slice() {
                 [] => vec![job(data, None)],
-                variants => variants.iter().map(|variant| job(data.clone(), Some(variant.clone()))).collect(),
+                variants => variants
+                    .iter()
+                    .map(|variant| job(data.clone(), Some(variant.clone())))
+                    .collect(),
             }
         }
         Some(text) => {
@@ -139,11 +170,26 @@ async fn prepare(pipeline: Pipeline, options: &RunOptions, is_dry: bool, watch: 
                 Err(Error::Input(_)) => plan.project.resolve(text, Scope::default()).await?,
                 found => found?,
             };
-            runs.retain(|run| options.variants.is_empty() || run.summary.variant.as_ref().is_some_and(|name| options.variants.contains(name)));
+            runs.retain(|run| {
+                options.variants.is_empty()
+                    || run
+                        .summary
+                        .variant
+                        .as_ref()
+                        .is_some_and(|name| options.variants.contains(name))
+            });
             if runs.is_empty() {
-                return Err(Error::Input(format!("`{text}` has no variant `{}`", options.variants.join("`, `"))));
+                return Err(Error::Input(format!(
+                    "`{text}` has no variant `{}`",
+                    options.variants.join("`, `")
+                )));
             }
-            let of_run = |run: &Run| Ok(job(Arc::new(Data::of_run(&plan, run, selection, watch)?), Some(stored_variant(run))));
+            let of_run = |run: &Run| {
+                Ok(job(
+                    Arc::new(Data::of_run(&plan, run, selection, watch)?),
+                    Some(stored_variant(run)),
+                ))
+            };
             tokio::task::block_in_place(|| runs.iter().map(of_run).collect::<Result<_>>())?
         }
     };
@@ -152,5 +198,9 @@ async fn prepare(pipeline: Pipeline, options: &RunOptions, is_dry: bool, watch: 
 }
 
 fn stored_variant(run: &Run) -> Arc<Variant> {
-    Arc::new(Variant { name: run.summary.variant.clone(), repeats: 1, source: Source::Stored(Box::new(run.summary.clone())) })
+    Arc::new(Variant {
+        name: run.summary.variant.clone(),
+        repeats: 1,
+        source: Source::Stored(Box::new(run.summary.clone())),
+    })
 }

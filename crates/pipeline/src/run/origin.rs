@@ -14,27 +14,41 @@ use crate::score::Job;
 pub(super) fn summaries(plan: &Plan, jobs: &[Job], git: Option<Git>) -> Vec<Summary> {
     let (mut shared, mut fingerprints) = (BTreeMap::new(), BTreeMap::new());
     for metric in &plan.metrics {
-        fingerprints.insert(format!("metric `{}`", metric.key), digest(metric.description.signature.as_bytes()));
+        fingerprints.insert(
+            format!("metric `{}`", metric.key),
+            digest(metric.description.signature.as_bytes()),
+        );
         if let Some(Paid::Judge(judge)) = metric.paid() {
             let models: Vec<_> = judge.models().iter().map(|model| model.identity()).collect();
             shared.insert(format!("judge.{}.model", metric.key), models.join(", "));
             let is_registered = plan.registered.contains_key(judge.prompt().name());
-            let prompt = if is_registered { judge.prompt().name() } else { judge.prompt().digest() };
+            let prompt =
+                if is_registered { judge.prompt().name() } else { judge.prompt().digest() };
             shared.insert(format!("judge.{}.template", metric.key), prompt.to_owned());
         }
     }
     let config = &plan.pipeline.config.data;
     let summary = |(position, job): (usize, &Job)| {
-        let (mut settings, mut fingerprints, mut prompts) = (shared.clone(), fingerprints.clone(), plan.registered.clone());
+        let (mut settings, mut fingerprints, mut prompts) =
+            (shared.clone(), fingerprints.clone(), plan.registered.clone());
         let own = job.variant.as_ref().map(|variant| variant.settings()).unwrap_or_default();
-        let data = json!([job.data.about.digest, job.data.roles.mapping(), config.filter, config.sample, config.seed]);
+        let data = json!([
+            job.data.about.digest,
+            job.data.roles.mapping(),
+            config.filter,
+            config.sample,
+            config.seed
+        ]);
         fingerprints.insert("data".to_owned(), digest(data.to_string().as_bytes()));
         fingerprints.insert("variant".to_owned(), digest(json!(own).to_string().as_bytes()));
         settings.extend(own);
         settings.extend(config.filter.clone().map(|filter| ("data.filter".to_owned(), filter)));
         settings.extend(config.sample.map(|rows| ("data.sample".to_owned(), rows.to_string())));
         prompts.extend(job.variant.iter().flat_map(|variant| variant.prompts()));
-        settings.values_mut().chain(prompts.values_mut()).for_each(|text| *text = plan.env().redact(text).into_owned());
+        settings
+            .values_mut()
+            .chain(prompts.values_mut())
+            .for_each(|text| *text = plan.env().redact(text).into_owned());
         let origin = Origin {
             pipeline: plan.pipeline.file.as_ref().map(|file| file.display().to_string()),
             git: git.clone(),

@@ -33,7 +33,11 @@ pub(super) struct Ended {
 
 impl Ended {
     pub fn cause(&self) -> Option<String> {
-        let pending = || (self.pending > 0).then(|| format!("a batch of {} is pending at the provider", count(self.pending, "request")));
+        let pending = || {
+            (self.pending > 0).then(|| {
+                format!("a batch of {} is pending at the provider", count(self.pending, "request"))
+            })
+        };
         self.halt.as_ref().map(|halt| halt.message.clone()).or_else(pending)
     }
 
@@ -42,11 +46,23 @@ impl Ended {
     }
 }
 
-pub(super) async fn pay(plan: &Arc<Plan>, lanes: &Arc<[Lane]>, mut early_stop: Option<&mut EarlyStop>, is_dry: bool, watch: &Watch) -> Result<Ended> {
+pub(super) async fn pay(
+    plan: &Arc<Plan>,
+    lanes: &Arc<[Lane]>,
+    mut early_stop: Option<&mut EarlyStop>,
+    is_dry: bool,
+    watch: &Watch,
+) -> Result<Ended> {
     if !lanes.iter().any(|lane| Lane::pays(plan, &lane.job)) {
         return Ok(Ended::default());
     }
-    let wait = plan.pipeline.config.batch_wait.as_ref().and_then(|wait| wait.duration().ok()).unwrap_or(DEFAULT_BATCH_WAIT);
+    let wait = plan
+        .pipeline
+        .config
+        .batch_wait
+        .as_ref()
+        .and_then(|wait| wait.duration().ok())
+        .unwrap_or(DEFAULT_BATCH_WAIT);
     let halted = |halt| Ok(Ended { halt: Some(halt), pending: 0 });
     if let Err(halt) = watch.unless_stopped(plan.clients.collect_batches()).await? {
         return halted(halt);
@@ -71,7 +87,9 @@ pub(super) async fn pay(plan: &Arc<Plan>, lanes: &Arc<[Lane]>, mut early_stop: O
         loop {
             match watch.unless_stopped(plan.clients.collect_batches()).await? {
                 Ok(0) => break,
-                Ok(pending) if Instant::now() >= deadline => return Ok(Ended { halt: None, pending }),
+                Ok(pending) if Instant::now() >= deadline => {
+                    return Ok(Ended { halt: None, pending });
+                }
                 Ok(_) => watch.unless_stopped(sleep(pause.min(deadline - Instant::now()))).await?,
                 Err(halt) => return halted(halt),
             }
@@ -93,40 +111,74 @@ impl Pass<'_> {
     async fn run(&self, mut early_stop: Option<&mut EarlyStop>) -> Result<Option<Unfinished>> {
         let Pass { plan, lanes, is_dry, retries, watch } = *self;
         let rows = lanes[0].job.data.rows();
-        let window = if early_stop.is_some() { self.slots() } else { (ROWS_PER_SLOT * self.slots()).max(FEWEST_ROWS) };
+        let window = if early_stop.is_some() {
+            self.slots()
+        } else {
+            (ROWS_PER_SLOT * self.slots()).max(FEWEST_ROWS)
+        };
         let journals = || lanes.iter().filter_map(|lane| lane.job.journal.as_deref());
-        let is_fresh = journals().map(|journal| journal.is_empty()).collect::<Result<Vec<_>, _>>()?.into_iter().all(|is_empty| is_empty);
+        let is_fresh = journals()
+            .map(|journal| journal.is_empty())
+            .collect::<Result<Vec<_>, _>>()?
+            .into_iter()
+            .all(|is_empty| is_empty);
         let mut cursors: Vec<_> = lanes.iter().map(|_| Cursor::default()).collect();
         let (mut tasks, mut started, mut ended, mut unfinished) = (JoinSet::new(), 0, 0, None);
         watch.stage("Calling", Some(rows));
         loop {
-            let may_start = |started, stop: Option<&EarlyStop>| started < rows && stop.is_none_or(|stop| stop.allows(started, 2 * window));
-            while tasks.len() < window && !matches!(unfinished, Some(Unfinished::Halt(_))) && may_start(started, early_stop.as_deref()) {
-                let (place, row) = (started, early_stop.as_ref().map_or(started, |stop| stop.order[started]));
+            let may_start = |started, stop: Option<&EarlyStop>| {
+                started < rows && stop.is_none_or(|stop| stop.allows(started, 2 * window))
+            };
+            while tasks.len() < window
+                && !matches!(unfinished, Some(Unfinished::Halt(_)))
+                && may_start(started, early_stop.as_deref())
+            {
+                let (place, row) =
+                    (started, early_stop.as_ref().map_or(started, |stop| stop.order[started]));
                 let mut inputs = Vec::with_capacity(lanes.len());
                 for (position, (lane, cursor)) in lanes.iter().zip(&mut cursors).enumerate() {
                     let journal = lane.job.journal.as_deref().filter(|_| !is_fresh);
-                    inputs.push(match early_stop.as_mut().is_none_or(|stop| stop.take(position, row)) {
-                        true => Some(Input { row: cursor.row(&lane.job.data, row)?, stored: Stored::read(journal, row..row + 1)?.remove(0) }),
-                        false => None,
-                    });
+                    inputs.push(
+                        match early_stop.as_mut().is_none_or(|stop| stop.take(position, row)) {
+                            true => Some(Input {
+                                row: cursor.row(&lane.job.data, row)?,
+                                stored: Stored::read(journal, row..row + 1)?.remove(0),
+                            }),
+                            false => None,
+                        },
+                    );
                 }
-                let work = RowWork { plan: plan.clone(), lanes: lanes.clone(), row, is_dry, retries, wants_all: early_stop.is_some() };
+                let work = RowWork {
+                    plan: plan.clone(),
+                    lanes: lanes.clone(),
+                    row,
+                    is_dry,
+                    retries,
+                    wants_all: early_stop.is_some(),
+                };
                 tasks.spawn(async move { (place, work.run(inputs).await) });
                 started += 1;
             }
             let Ok(next) = watch.unless_stopped(tasks.join_next()).await else {
-                self.stop_calls(&Halt { message: "the run was stopped".to_owned(), kind: HaltKind::Budget });
-                let _slow_calls_are_given_up = timeout(GRACE, async { while tasks.join_next().await.is_some() {} }).await;
+                self.stop_calls(&Halt {
+                    message: "the run was stopped".to_owned(),
+                    kind: HaltKind::Budget,
+                });
+                let _slow_calls_are_given_up =
+                    timeout(GRACE, async { while tasks.join_next().await.is_some() {} }).await;
                 return Err(Error::Stopped(None));
             };
             let Some(next) = next else { break };
             match next.map_err(|error| Error::Internal(error.to_string()))? {
-                (place, Ok(outcomes)) => early_stop.iter_mut().for_each(|stop| stop.push(place, Some(&outcomes))),
+                (place, Ok(outcomes)) => {
+                    early_stop.iter_mut().for_each(|stop| stop.push(place, Some(&outcomes)))
+                }
                 (_, Err(_)) if matches!(unfinished, Some(Unfinished::Halt(_))) => {}
                 (place, Err(reason)) => {
                     match &reason {
-                        Unfinished::Halt(halt) if halt.kind != HaltKind::Budget => self.stop_calls(halt),
+                        Unfinished::Halt(halt) if halt.kind != HaltKind::Budget => {
+                            self.stop_calls(halt)
+                        }
                         _ => early_stop.iter_mut().for_each(|stop| stop.push(place, None)),
                     }
                     unfinished = Some(reason);
@@ -144,10 +196,21 @@ impl Pass<'_> {
 
     /// How many calls may be in flight at once.
     fn slots(&self) -> usize {
-        let steps = self.plan.variants.iter().flat_map(|variant| variant.steps()).filter(|step| step.model().is_none());
-        let of_metric = |metric: &crate::plan::Metric| if let Some(Paid::Worker { pool, .. }) = metric.paid() { pool.concurrency } else { 0 };
+        let steps = self
+            .plan
+            .variants
+            .iter()
+            .flat_map(|variant| variant.steps())
+            .filter(|step| step.model().is_none());
+        let of_metric = |metric: &crate::plan::Metric| {
+            if let Some(Paid::Worker { pool, .. }) = metric.paid() { pool.concurrency } else { 0 }
+        };
         let of_models = self.plan.models.iter().map(|model| model.concurrency());
-        of_models.chain(steps.map(|step| step.concurrency())).chain(self.plan.metrics.iter().map(of_metric)).sum::<usize>().max(1)
+        of_models
+            .chain(steps.map(|step| step.concurrency()))
+            .chain(self.plan.metrics.iter().map(of_metric))
+            .sum::<usize>()
+            .max(1)
     }
 
     /// Calls that have not been sent end at once. Those that have are left to come back.

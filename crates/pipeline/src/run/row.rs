@@ -62,22 +62,39 @@ impl Lane {
 
     pub fn pays(plan: &Plan, job: &Job) -> bool {
         job.variant.as_ref().is_some_and(|variant| !variant.steps().is_empty())
-            || plan.metrics.iter().zip(&job.active).any(|(metric, &is_active)| is_active && metric.paid().is_some())
+            || plan
+                .metrics
+                .iter()
+                .zip(&job.active)
+                .any(|(metric, &is_active)| is_active && metric.paid().is_some())
     }
 
     pub fn add_served_by(&self, known: &mut BTreeMap<String, Vec<String>>) {
         for (model, names) in self.served_by.lock().unwrap_or_else(PoisonError::into_inner).iter() {
-            let all: BTreeSet<_> = known.remove(model).into_iter().flatten().chain(names.iter().cloned()).collect();
+            let all: BTreeSet<_> =
+                known.remove(model).into_iter().flatten().chain(names.iter().cloned()).collect();
             known.insert(model.clone(), all.into_iter().collect());
         }
     }
 
     /// Writes to the journal. `model` is the one that was asked, if only one was.
-    fn record(&self, row: usize, step: &str, result: &impl Serialize, meter: &Meter, model: Option<&Model>) {
+    fn record(
+        &self,
+        row: usize,
+        step: &str,
+        result: &impl Serialize,
+        meter: &Meter,
+        model: Option<&Model>,
+    ) {
         let exchanges = meter.take_exchanges();
-        if let Some((model, exchange)) = model.zip(exchanges.last().filter(|exchange| !exchange.model.is_empty())) {
+        if let Some((model, exchange)) =
+            model.zip(exchanges.last().filter(|exchange| !exchange.model.is_empty()))
+        {
             let mut served_by = self.served_by.lock().unwrap_or_else(PoisonError::into_inner);
-            served_by.entry(model.identity().to_owned()).or_default().insert(exchange.model.clone());
+            served_by
+                .entry(model.identity().to_owned())
+                .or_default()
+                .insert(exchange.model.clone());
         }
         let Some(journal) = &self.job.journal else { return };
         // It is queued at once, and the pass waits for all commits at its end.
@@ -86,15 +103,20 @@ impl Lane {
             step: step.to_owned(),
             result: serde_json::to_string(result).unwrap_or_default(),
             usage: meter.usage(),
-            exchanges: (!exchanges.is_empty()).then(|| serde_json::to_string(&exchanges).unwrap_or_default()),
+            exchanges: (!exchanges.is_empty())
+                .then(|| serde_json::to_string(&exchanges).unwrap_or_default()),
         });
     }
 }
 
 impl RowWork {
     /// `inputs` has an entry for each lane that still takes rows. Gives each such lane's outcomes, by metric.
-    pub async fn run(self, inputs: Vec<Option<Input>>) -> Result<Vec<Option<Vec<Outcome>>>, Unfinished> {
-        let lanes = || self.lanes.iter().zip(&inputs).map(|(lane, input)| Some((lane, input.as_ref()?)));
+    pub async fn run(
+        self,
+        inputs: Vec<Option<Input>>,
+    ) -> Result<Vec<Option<Vec<Outcome>>>, Unfinished> {
+        let lanes =
+            || self.lanes.iter().zip(&inputs).map(|(lane, input)| Some((lane, input.as_ref()?)));
         let answers = join_all(lanes().map(async |lane| {
             let Some((lane, input)) = lane else { return Ok(Ok(Vec::new())) };
             self.answers(lane, input).await
@@ -110,19 +132,30 @@ impl RowWork {
                 _ if !self.plan.metrics.iter().any(Metric::is_pairwise) => None,
                 Baseline::FirstVariant => first_response(),
                 Baseline::Stored(stored) => stored.partners[self.row].and_then(|row| {
-                    compare::response(stored.side.run.rows(&stored.side.table, [row as usize]).ok()?.first()?)
+                    compare::response(
+                        stored.side.run.rows(&stored.side.table, [row as usize]).ok()?.first()?,
+                    )
                 }),
                 _ => None,
             };
-            let subject = Subject::new(input.row.borrowed(), answers, other.as_deref(), lane.job.data.roles.has(Role::Response));
+            let subject = Subject::new(
+                input.row.borrowed(),
+                answers,
+                other.as_deref(),
+                lane.job.data.roles.has(Role::Response),
+            );
             let metrics = self.plan.metrics.iter().zip(&lane.job.active);
-            let paid = metrics.map(async |(metric, &is_active)| match metric.paid().filter(|_| is_active) {
-                Some(paid) => self.outcome(lane, metric, paid, &subject, &input.stored).await,
-                None => Ok(Outcome::Skipped),
+            let paid = metrics.map(async |(metric, &is_active)| {
+                match metric.paid().filter(|_| is_active) {
+                    Some(paid) => self.outcome(lane, metric, paid, &subject, &input.stored).await,
+                    None => Ok(Outcome::Skipped),
+                }
             });
             let mut outcomes = first_halt(join_all(paid).await)?;
             if self.wants_all {
-                tokio::task::block_in_place(|| score_free(&self.plan, &lane.job.active, &[subject], &mut outcomes));
+                tokio::task::block_in_place(|| {
+                    score_free(&self.plan, &lane.job.active, &[subject], &mut outcomes)
+                });
             }
             Ok(Some(outcomes))
         }));
@@ -132,25 +165,43 @@ impl RowWork {
     async fn answers(&self, lane: &Lane, input: &Input) -> Result<Answers, Unfinished> {
         let Some(variant) = &lane.job.variant else { return Ok(Ok(Vec::new())) };
         let chains = (0..variant.repeats).map(|repeat| self.chain(lane, variant, repeat, input));
-        let mut done: BTreeMap<_, _> = first_halt(join_all(chains).await)?.into_iter().flatten().collect();
-        Ok(variant.answers(&input.row, |step| done.remove(step).unwrap_or_else(|| Err(String::new()))))
+        let mut done: BTreeMap<_, _> =
+            first_halt(join_all(chains).await)?.into_iter().flatten().collect();
+        Ok(variant
+            .answers(&input.row, |step| done.remove(step).unwrap_or_else(|| Err(String::new()))))
     }
 
     /// Each step's result by its key in the journal, up to the first that fails.
-    async fn chain(&self, lane: &Lane, variant: &Variant, repeat: usize, input: &Input) -> Result<Vec<(String, Result<Given, String>)>, Unfinished> {
+    async fn chain(
+        &self,
+        lane: &Lane,
+        variant: &Variant,
+        repeat: usize,
+        input: &Input,
+    ) -> Result<Vec<(String, Result<Given, String>)>, Unfinished> {
         let (mut row, mut results, mut has_response) = (posed(&input.row), Vec::new(), false);
         for (position, step) in variant.steps().iter().enumerate() {
             let key = Variant::journal_key(repeat, position);
-            let known = input.stored.get::<Result<Given, String>>(&key).filter(|result| result.is_ok() || !self.retries);
+            let known = input
+                .stored
+                .get::<Result<Given, String>>(&key)
+                .filter(|result| result.is_ok() || !self.retries);
             let result = match known {
                 Some(result) => result,
                 None if self.is_dry && step.model().is_none() => Ok(step.placeholder(self.row)),
                 None => {
                     let meter = Meter::default();
                     let result = match step.call(&row, &meter).await {
-                        Ok(given) if position + 1 == variant.steps().len() && !has_response && given.response().is_none() => {
+                        Ok(given)
+                            if position + 1 == variant.steps().len()
+                                && !has_response
+                                && given.response().is_none() =>
+                        {
                             let keys: Vec<_> = given.columns.keys().map(String::as_str).collect();
-                            Err(format!("the result has no `response`, only `{}`", keys.join("`, `")))
+                            Err(format!(
+                                "the result has no `response`, only `{}`",
+                                keys.join("`, `")
+                            ))
                         }
                         Ok(given) => Ok(given),
                         Err(Failure::Row(cause)) => Err(cause),
@@ -170,12 +221,23 @@ impl RowWork {
         Ok(results)
     }
 
-    async fn outcome(&self, lane: &Lane, metric: &Metric, paid: &Paid, subject: &Subject<'_>, stored: &Stored) -> Result<Outcome, Unfinished> {
+    async fn outcome(
+        &self,
+        lane: &Lane,
+        metric: &Metric,
+        paid: &Paid,
+        subject: &Subject<'_>,
+        stored: &Stored,
+    ) -> Result<Outcome, Unfinished> {
         let units = match subject.units(metric.description.turns == Turns::Whole) {
             Ok(units) => units,
             Err(cause) => return Ok(Outcome::Failed(cause.to_owned())),
         };
-        let is_settled = |outcome: &Outcome| matches!(outcome, Outcome::Scored(_)) || !self.retries || (*outcome == Outcome::Skipped && !metric.is_pairwise());
+        let is_settled = |outcome: &Outcome| {
+            matches!(outcome, Outcome::Scored(_))
+                || !self.retries
+                || (*outcome == Outcome::Skipped && !metric.is_pairwise())
+        };
         if let Some(outcome) = stored.get(&metric.key).filter(is_settled) {
             return Ok(outcome);
         }
@@ -189,12 +251,19 @@ impl RowWork {
                 Err(Failure::Deferred) => Err(Unfinished::Deferred),
             },
         }));
-        let outcome = first_halt(outcomes.await).map(|outcomes| combine(outcomes, &metric.description));
-        let model = if let Paid::Judge(judge) = paid { judge.models().first().filter(|_| judge.models().len() == 1) } else { None };
+        let outcome =
+            first_halt(outcomes.await).map(|outcomes| combine(outcomes, &metric.description));
+        let model = if let Paid::Judge(judge) = paid {
+            judge.models().first().filter(|_| judge.models().len() == 1)
+        } else {
+            None
+        };
         match &outcome {
             Ok(outcome) => lane.record(self.row, &metric.key, outcome, &meter, model),
             // The calls that it did make still count.
-            Err(_) if meter.usage().requests > 0 => lane.record(self.row, &metric.key, &(), &meter, model),
+            Err(_) if meter.usage().requests > 0 => {
+                lane.record(self.row, &metric.key, &(), &meter, model)
+            }
             Err(_) => {}
         }
         outcome
@@ -211,7 +280,10 @@ impl RowWork {
             Paid::Worker { pool, columns } => {
                 let mut mapped = unit.borrowed();
                 for (parameter, path) in columns {
-                    mapped.set_column(parameter.as_str().into(), unit.path(path).map(Cell::into_owned));
+                    mapped.set_column(
+                        parameter.as_str().into(),
+                        unit.path(path).map(Cell::into_owned),
+                    );
                 }
                 Ok(outcome_of(&pool.call(&mapped).await?.0))
             }
@@ -221,7 +293,9 @@ impl RowWork {
 
 /// All the values, or else why some are missing. A halt matters more than a deferral.
 fn first_halt<T>(results: Vec<Result<T, Unfinished>>) -> Result<Vec<T>, Unfinished> {
-    let halt = results.iter().find_map(|result| result.as_ref().err().filter(|error| matches!(error, Unfinished::Halt(_))));
+    let halt = results.iter().find_map(|result| {
+        result.as_ref().err().filter(|error| matches!(error, Unfinished::Halt(_)))
+    });
     match halt {
         Some(halt) => Err(halt.clone()),
         None => results.into_iter().collect(),

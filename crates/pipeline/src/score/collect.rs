@@ -51,8 +51,16 @@ impl Outputs {
             }
             Outcome::Scored(scores) => {
                 for score in scores {
-                    let name = if matches!(&score.name, Name::Own(own) if own == key) { Name::Key } else { score.name };
-                    let Some(output) = self.output(&name, row).filter(|output| output.scores.states.len() == row) else { continue };
+                    let name = if matches!(&score.name, Name::Own(own) if own == key) {
+                        Name::Key
+                    } else {
+                        score.name
+                    };
+                    let Some(output) =
+                        self.output(&name, row).filter(|output| output.scores.states.len() == row)
+                    else {
+                        continue;
+                    };
                     match score.value {
                         Value::Number(number) => output.scores.push_number(number, &score.counts),
                         Value::Label(label) => {
@@ -106,7 +114,9 @@ impl Output {
     /// For rows that did not give this name: they failed, or else it is skipped.
     fn lacking(name: &Name, of_key: &[State]) -> Output {
         let mut output = Output { name: name.clone(), ..Default::default() };
-        of_key.iter().for_each(|&state| output.scores.push_state(if state == State::Failed { state } else { State::Skipped }));
+        of_key.iter().for_each(|&state| {
+            output.scores.push_state(if state == State::Failed { state } else { State::Skipped })
+        });
         output
     }
 
@@ -142,7 +152,10 @@ mod tests {
         all.append(collect(vec![Outcome::Failed("down".into()), Outcome::of(1.0)]), 4);
         all.append(collect(vec![Score::new(2.0).named(Name::Own("late".into())).into()]), 4);
         all.append(collect(vec![Outcome::Failed("again".into())]), 4);
-        assert_eq!(all.columns[1].scores.states, [State::Failed, State::Skipped, State::Number, State::Failed]);
+        assert_eq!(
+            all.columns[1].scores.states,
+            [State::Failed, State::Skipped, State::Number, State::Failed]
+        );
         assert_eq!(all.first_error.as_deref(), Some("down"));
     }
 }

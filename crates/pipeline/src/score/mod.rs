@@ -31,14 +31,21 @@ thread_local! {
 
 /// Fills in every outcome that is not paid for. `outcomes` has one for each subject and metric, a
 /// subject's together, and already holds the paid ones. Metrics that are not `active` are left alone.
-pub(crate) fn score_free(plan: &Plan, active: &[bool], subjects: &[Subject], outcomes: &mut [Outcome]) {
+pub(crate) fn score_free(
+    plan: &Plan,
+    active: &[bool],
+    subjects: &[Subject],
+    outcomes: &mut [Outcome],
+) {
     let width = plan.metrics.len();
     let metrics = || plan.metrics.iter().enumerate().filter(|(position, _)| active[*position]);
     for (position, metric) in metrics() {
         if let Engine::Encoder(encoder) = &metric.engine {
             let encoder = encoder.read().unwrap_or_else(std::sync::PoisonError::into_inner);
             let slots = outcomes.iter_mut().skip(position).step_by(width);
-            slots.zip(score_together(metric, subjects, |rows| encoder.score(rows))).for_each(|(slot, outcome)| *slot = outcome);
+            slots
+                .zip(score_together(metric, subjects, |rows| encoder.score(rows)))
+                .for_each(|(slot, outcome)| *slot = outcome);
         }
     }
     let code: Vec<_> = metrics()
@@ -47,7 +54,8 @@ pub(crate) fn score_free(plan: &Plan, active: &[bool], subjects: &[Subject], out
             _ => None,
         })
         .collect();
-    let tasks = subjects.par_chunks(ROWS_PER_TASK).zip(outcomes.par_chunks_mut(ROWS_PER_TASK * width));
+    let tasks =
+        subjects.par_chunks(ROWS_PER_TASK).zip(outcomes.par_chunks_mut(ROWS_PER_TASK * width));
     tasks.for_each(|(subjects, outcomes)| {
         for (subject, outcomes) in subjects.iter().zip(outcomes.chunks_mut(width)) {
             WORKSPACE.with_borrow_mut(|workspace| {
@@ -63,7 +71,8 @@ pub(crate) fn score_free(plan: &Plan, active: &[bool], subjects: &[Subject], out
                 }
             });
             for &position in plan.expression_order.iter().filter(|&&position| active[position]) {
-                if let metric @ Metric { engine: Engine::Expr(expr), .. } = &plan.metrics[position] {
+                if let metric @ Metric { engine: Engine::Expr(expr), .. } = &plan.metrics[position]
+                {
                     outcomes[position] = evaluate(plan, metric, expr, subject, outcomes);
                 }
             }
@@ -72,29 +81,56 @@ pub(crate) fn score_free(plan: &Plan, active: &[bool], subjects: &[Subject], out
 }
 
 /// For a metric that is quicker on many rows at once.
-fn score_together(metric: &Metric, subjects: &[Subject], score: impl Fn(&[Row]) -> Vec<Outcome>) -> Vec<Outcome> {
-    let units = subjects.iter().filter_map(|subject| subject.units(metric.description.turns == Turns::Whole).ok()).flatten();
-    let complete: Vec<_> = units.filter(|unit| missing_input(metric, unit).is_none()).map(Row::borrowed).collect();
+fn score_together(
+    metric: &Metric,
+    subjects: &[Subject],
+    score: impl Fn(&[Row]) -> Vec<Outcome>,
+) -> Vec<Outcome> {
+    let units = subjects
+        .iter()
+        .filter_map(|subject| subject.units(metric.description.turns == Turns::Whole).ok())
+        .flatten();
+    let complete: Vec<_> =
+        units.filter(|unit| missing_input(metric, unit).is_none()).map(Row::borrowed).collect();
     let mut scored = complete.chunks(1024).flat_map(score);
-    subjects.iter().map(|subject| subject.score(metric, |_| scored.next().unwrap_or(Outcome::Skipped))).collect()
+    subjects
+        .iter()
+        .map(|subject| subject.score(metric, |_| scored.next().unwrap_or(Outcome::Skipped)))
+        .collect()
 }
 
-fn evaluate(plan: &Plan, metric: &Metric, expr: &Expr, subject: &Subject, outcomes: &[Outcome]) -> Outcome {
+fn evaluate(
+    plan: &Plan,
+    metric: &Metric,
+    expr: &Expr,
+    subject: &Subject,
+    outcomes: &[Outcome],
+) -> Outcome {
     let mut scores = Vec::new();
     for (name, position) in &metric.reads {
-        let is_needed = expr.variables.iter().any(|variable| variable.name == *name && variable.is_needed);
-        match (&outcomes[*position], read_score(name, &plan.metrics[*position].key, outcomes[*position].scores())) {
-            (Outcome::Failed(cause), _) => return Outcome::Failed(format!("`{name}` has no score: {cause}")),
+        let is_needed =
+            expr.variables.iter().any(|variable| variable.name == *name && variable.is_needed);
+        match (
+            &outcomes[*position],
+            read_score(name, &plan.metrics[*position].key, outcomes[*position].scores()),
+        ) {
+            (Outcome::Failed(cause), _) => {
+                return Outcome::Failed(format!("`{name}` has no score: {cause}"));
+            }
             (_, None) if is_needed => return Outcome::Skipped,
             (_, value) => scores.push((name, value)),
         }
     }
     subject.score(metric, |unit| {
         match expr.evaluate(unit, |name| scores.iter().find(|(own, _)| *own == name)?.1.clone()) {
-            Ok(value) if value.is_number() && f64::try_from(value.clone()).is_ok_and(|number| !number.is_finite()) => {
+            Ok(value)
+                if value.is_number()
+                    && f64::try_from(value.clone()).is_ok_and(|number| !number.is_finite()) =>
+            {
                 Outcome::Failed(format!("the expression gave {value}, which is no score"))
             }
-            Ok(value) => serde_json::to_value(value).map_or_else(|error| Outcome::Failed(error.to_string()), |json| outcome_of(&json)),
+            Ok(value) => serde_json::to_value(value)
+                .map_or_else(|error| Outcome::Failed(error.to_string()), |json| outcome_of(&json)),
             Err(message) => Outcome::Failed(message),
         }
     })
@@ -108,6 +144,7 @@ fn read_score(name: &str, key: &str, scores: &[Score]) -> Option<Json> {
         Name::Own(own) => Some(own.clone()),
         Name::Detail(_) => None,
     };
-    let named: serde_json::Map<_, _> = scores.iter().filter_map(|score| Some((own_name(score)?, value(score)))).collect();
+    let named: serde_json::Map<_, _> =
+        scores.iter().filter_map(|score| Some((own_name(score)?, value(score)))).collect();
     named.get(name).cloned().or_else(|| (name == key && !named.is_empty()).then(|| named.into()))
 }

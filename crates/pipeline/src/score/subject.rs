@@ -1,6 +1,8 @@
 //! A row as metrics meet it: one unit to score, or one for each repeat and chat turn.
 
-use evalpipe_core::{Cell, Description, Input, Name, Outcome, Role, Row, Score, Turns, Value, excerpt};
+use evalpipe_core::{
+    Cell, Description, Input, Name, Outcome, Role, Row, Score, Turns, Value, excerpt,
+};
 use indexmap::IndexMap;
 use serde_json::json;
 
@@ -10,16 +12,27 @@ use crate::variant::{Answers, posed};
 pub(crate) enum Subject<'a> {
     Single(Row<'a>),
     /// `turns` is empty where the wholes, one for each repeat, are themselves the units.
-    Several { wholes: Vec<Row<'a>>, turns: Vec<Row<'a>> },
+    Several {
+        wholes: Vec<Row<'a>>,
+        turns: Vec<Row<'a>>,
+    },
     /// There is no response to score, for this reason.
     Failed(String),
 }
 
 impl<'a> Subject<'a> {
     /// `answers` is empty without a variant. `has_responses` says whether the data has that column.
-    pub fn new(mut row: Row<'a>, answers: &Answers, baseline_response: Option<&str>, has_responses: bool) -> Subject<'a> {
+    pub fn new(
+        mut row: Row<'a>,
+        answers: &Answers,
+        baseline_response: Option<&str>,
+        has_responses: bool,
+    ) -> Subject<'a> {
         if let Some(response) = baseline_response {
-            row.set_column(evalpipe_judge::BASELINE_RESPONSE.into(), Some(response.to_owned().into()));
+            row.set_column(
+                evalpipe_judge::BASELINE_RESPONSE.into(),
+                Some(response.to_owned().into()),
+            );
         }
         let is_chat = row.role(Role::Messages).is_some();
         let answers = match answers {
@@ -34,13 +47,18 @@ impl<'a> Subject<'a> {
             };
             return match &answers[..] {
                 [only] => Subject::Single(answer(only)),
-                several => Subject::Several { wholes: several.iter().map(answer).collect(), turns: Vec::new() },
+                several => Subject::Several {
+                    wholes: several.iter().map(answer).collect(),
+                    turns: Vec::new(),
+                },
             };
         }
         match row.role(Role::Response) {
             Some(_) if is_chat => Subject::Single(with_response_in_chat(posed(&row).into_owned())),
             None if is_chat => match row.turns() {
-                Ok(turns) if turns.is_empty() => Subject::Failed("no response: the chat has no assistant turn".to_owned()),
+                Ok(turns) if turns.is_empty() => {
+                    Subject::Failed("no response: the chat has no assistant turn".to_owned())
+                }
                 Ok(turns) => {
                     let turns = turns.into_iter().map(Row::into_owned).collect();
                     Subject::Several { wholes: vec![row], turns }
@@ -59,7 +77,9 @@ impl<'a> Subject<'a> {
     pub fn units(&self, is_whole: bool) -> Result<&[Row<'a>], &str> {
         match self {
             Subject::Single(row) => Ok(std::slice::from_ref(row)),
-            Subject::Several { wholes, turns } => Ok(if is_whole || turns.is_empty() { wholes } else { turns }),
+            Subject::Several { wholes, turns } => {
+                Ok(if is_whole || turns.is_empty() { wholes } else { turns })
+            }
             Subject::Failed(cause) => Err(cause),
         }
     }
@@ -67,7 +87,9 @@ impl<'a> Subject<'a> {
     /// The row's outcome, from `score` on each unit that has the metric's inputs.
     pub fn score(&self, metric: &Metric, mut score: impl FnMut(&Row) -> Outcome) -> Outcome {
         let description = &metric.description;
-        let mut of_unit = |unit: &Row| missing_input(metric, unit).unwrap_or_else(|| within_scale(score(unit), description));
+        let mut of_unit = |unit: &Row| {
+            missing_input(metric, unit).unwrap_or_else(|| within_scale(score(unit), description))
+        };
         match self.units(description.turns == Turns::Whole) {
             Ok([only]) => of_unit(only),
             Ok(several) => combine(several.iter().map(of_unit).collect(), description),
@@ -95,27 +117,40 @@ pub(crate) fn missing_input(metric: &Metric, unit: &Row) -> Option<Outcome> {
         Input::Column(name) => unit.path(name).is_none(),
     };
     let missing = metric.description.inputs.iter().filter(is_missing);
-    let lacks_response = missing.map(|input| Role::named(input.name()) == Some(Role::Response)).reduce(|a, b| a || b)?;
+    let lacks_response = missing
+        .map(|input| Role::named(input.name()) == Some(Role::Response))
+        .reduce(|a, b| a || b)?;
     Some(if lacks_response { Outcome::Failed(NO_RESPONSE.to_owned()) } else { Outcome::Skipped })
 }
 
 pub(crate) fn within_scale(mut outcome: Outcome, description: &Description) -> Outcome {
     let Outcome::Scored(scores) = &mut outcome else { return outcome };
-    let is_alone = scores.iter().filter(|score| !matches!(score.name, Name::Detail(_))).count() == 1;
+    let is_alone =
+        scores.iter().filter(|score| !matches!(score.name, Name::Detail(_))).count() == 1;
     for score in scores {
         let scale = description.scale.filter(|_| !matches!(score.name, Name::Detail(_)));
         match (&mut score.value, scale) {
-            (Value::Number(number), _) if !number.is_finite() => return Outcome::Failed(format!("{number} is no score")),
+            (Value::Number(number), _) if !number.is_finite() => {
+                return Outcome::Failed(format!("{number} is no score"));
+            }
             (Value::Number(number), Some(scale)) if !scale.contains(*number) => {
                 // Rounding can put a perfect score just past the end.
                 let clamped = number.max(scale.0).min(scale.1);
                 if (*number - clamped).abs() > 1e-9 * scale.width() {
-                    return Outcome::Failed(format!("{number} is outside the scale of {} to {}", scale.0, scale.1));
+                    return Outcome::Failed(format!(
+                        "{number} is outside the scale of {} to {}",
+                        scale.0, scale.1
+                    ));
                 }
                 *number = clamped;
             }
             (Value::Label(label), Some(scale)) if is_alone => {
-                return Outcome::Failed(format!("`{}` is not a number from {} to {}", excerpt(label, 60), scale.0, scale.1));
+                return Outcome::Failed(format!(
+                    "`{}` is not a number from {} to {}",
+                    excerpt(label, 60),
+                    scale.0,
+                    scale.1
+                ));
             }
             _ => {}
         }
@@ -135,25 +170,46 @@ pub(crate) fn combine(mut outcomes: Vec<Outcome>, description: &Description) -> 
         if let Outcome::Failed(cause) = outcome {
             return Outcome::Failed(numbered(position, cause));
         }
-        outcome.scores().iter().for_each(|score| by_name.entry(&score.name).or_default().push((position, score)));
+        outcome
+            .scores()
+            .iter()
+            .for_each(|score| by_name.entry(&score.name).or_default().push((position, score)));
     }
     if description.turns == Turns::Worst {
-        let badness = |outcome: &Outcome| outcome.number().map(|number| if description.higher_is_better { -number } else { number });
+        let badness = |outcome: &Outcome| {
+            outcome
+                .number()
+                .map(|number| if description.higher_is_better { -number } else { number })
+        };
         let worst = outcomes.iter().rev().filter(|outcome| badness(outcome).is_some());
-        return worst.max_by(|a, b| badness(a).partial_cmp(&badness(b)).unwrap_or(std::cmp::Ordering::Equal)).cloned().unwrap_or(Outcome::Skipped);
+        return worst
+            .max_by(|a, b| badness(a).partial_cmp(&badness(b)).unwrap_or(std::cmp::Ordering::Equal))
+            .cloned()
+            .unwrap_or(Outcome::Skipped);
     }
     let merge = |(name, scores): (&Name, Vec<(usize, &Score)>)| {
         let values = || scores.iter().map(|(_, score)| &score.value);
         let value = match values().map(Value::number).sum::<Option<f64>>() {
             Some(sum) => Value::Number(sum / scores.len() as f64),
-            None => values().rev().max_by_key(|value| values().filter(|own| own == value).count())?.clone(),
+            None => values()
+                .rev()
+                .max_by_key(|value| values().filter(|own| own == value).count())?
+                .clone(),
         };
-        let reasons: Vec<_> = scores.iter().filter_map(|(at, score)| Some(numbered(*at, score.reason.as_ref()?))).collect();
+        let reasons: Vec<_> = scores
+            .iter()
+            .filter_map(|(at, score)| Some(numbered(*at, score.reason.as_ref()?)))
+            .collect();
         let mut counts = vec![0.0; scores.iter().map(|(_, score)| score.counts.len()).max()?];
         for (_, score) in &scores {
             counts.iter_mut().zip(&score.counts).for_each(|(sum, count)| *sum += count);
         }
-        Some(Score { name: name.clone(), value, reason: (!reasons.is_empty()).then(|| reasons.join("\n")), counts })
+        Some(Score {
+            name: name.clone(),
+            value,
+            reason: (!reasons.is_empty()).then(|| reasons.join("\n")),
+            counts,
+        })
     };
     let scores: Vec<_> = by_name.into_iter().filter_map(merge).collect();
     if scores.is_empty() { Outcome::Skipped } else { Outcome::Scored(scores) }

@@ -17,24 +17,33 @@ pub(crate) fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rat
         let Some(metric) = summary.metrics.get_mut(&column.name) else { continue };
         let description = &mut metric.description;
         if description.shape == Shape::Unknown && column.states.contains(&State::Number) {
-            description.shape = match Kind::infer(&column.values().collect::<Vec<_>>(), scale(description)) {
-                Kind::PassFail => Shape::PassFail,
-                Kind::Rating(_) => Shape::Rating,
-                Kind::Continuous => Shape::Continuous,
-            };
+            description.shape =
+                match Kind::infer(&column.values().collect::<Vec<_>>(), scale(description)) {
+                    Kind::PassFail => Shape::PassFail,
+                    Kind::Rating(_) => Shape::Rating,
+                    Kind::Continuous => Shape::Continuous,
+                };
         }
         metric.figures = figures(table, column, description, &all, seed);
         let (name, Figures { n, errors, skipped, .. }) = (&column.name, metric.figures.clone());
         match &metric.metric {
             Some(key) if metric.is_detail && name.ends_with("truncated") => {
-                summary.notes.push(format!("`{key}`: {} had more text than the model takes, and were cut", count(n, "row")));
+                summary.notes.push(format!(
+                    "`{key}`: {} had more text than the model takes, and were cut",
+                    count(n, "row")
+                ));
             }
             Some(_) if metric.is_detail => {}
             Some(_) if errors as f64 > max_error_rate * (n + errors) as f64 => {
-                summary.problems.push(format!("`{name}` failed on {errors} of {} (max_error_rate = {max_error_rate})", count(n + errors, "row")));
+                summary.problems.push(format!(
+                    "`{name}` failed on {errors} of {} (max_error_rate = {max_error_rate})",
+                    count(n + errors, "row")
+                ));
             }
             Some(_) if n + errors == 0 && skipped > 0 => {
-                summary.notes.push(format!("`{name}` skipped every row: none had all that it reads"));
+                summary
+                    .notes
+                    .push(format!("`{name}` skipped every row: none had all that it reads"));
             }
             _ => {}
         }
@@ -43,10 +52,20 @@ pub(crate) fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rat
     for slice in &table.slices {
         let of_value = |(value, rows): (&str, Vec<usize>)| {
             let of_column = |column: &ScoreColumn| {
-                let metric = summary.metrics.get(&column.name).filter(|metric| !metric.is_detail)?;
-                Some((column.name.clone(), figures(table, column, &metric.description, &rows, seed)))
+                let metric =
+                    summary.metrics.get(&column.name).filter(|metric| !metric.is_detail)?;
+                Some((
+                    column.name.clone(),
+                    figures(table, column, &metric.description, &rows, seed),
+                ))
             };
-            (value.to_owned(), Slice { rows: rows.len(), metrics: table.columns.iter().filter_map(of_column).collect() })
+            (
+                value.to_owned(),
+                Slice {
+                    rows: rows.len(),
+                    metrics: table.columns.iter().filter_map(of_column).collect(),
+                },
+            )
         };
         let values = slice.members().into_iter().map(of_value).collect();
         summary.slices.insert(slice.column.clone(), values);
@@ -59,12 +78,21 @@ fn scale(description: &Description) -> Option<stats::Scale> {
 
 /// Whether a score is at least as good as the metric's threshold; `None` without one.
 pub(crate) fn passes(description: &Description, score: f64) -> Option<bool> {
-    description.threshold.map(|threshold| if description.higher_is_better { score >= threshold } else { score <= threshold })
+    description.threshold.map(|threshold| {
+        if description.higher_is_better { score >= threshold } else { score <= threshold }
+    })
 }
 
-pub(crate) fn figures(table: &ScoreTable, column: &ScoreColumn, description: &Description, rows: &[usize], seed: u64) -> Figures {
+pub(crate) fn figures(
+    table: &ScoreTable,
+    column: &ScoreColumn,
+    description: &Description,
+    rows: &[usize],
+    seed: u64,
+) -> Figures {
     let in_state = |state| rows.iter().filter(|&&row| column.states[row] == state).count();
-    let groups: Option<Vec<u32>> = table.groups().map(|groups| rows.iter().map(|&row| groups[row]).collect());
+    let groups: Option<Vec<u32>> =
+        table.groups().map(|groups| rows.iter().map(|&row| groups[row]).collect());
     let estimate = |kind, value: &dyn Fn(f64) -> Option<f64>| {
         let values: Vec<_> = rows.iter().map(|&row| value(column.get(row)?)).collect();
         split(stats::estimate(&values, kind, groups.as_deref()))
@@ -75,24 +103,61 @@ pub(crate) fn figures(table: &ScoreTable, column: &ScoreColumn, description: &De
         _ => Kind::Continuous,
     };
     let (mean, ci) = estimate(kind, &Some);
-    let rate = |of: &dyn Fn(f64) -> Option<bool>| of(0.0).map_or((None, None), |_| estimate(Kind::PassFail, &|score| of(score).map(f64::from)));
+    let rate = |of: &dyn Fn(f64) -> Option<bool>| {
+        of(0.0)
+            .map_or((None, None), |_| estimate(Kind::PassFail, &|score| of(score).map(f64::from)))
+    };
     let (pass_rate, pass_rate_ci) = rate(&|score| passes(description, score));
-    let (defect_rate, defect_rate_ci) = rate(&|score| description.defect_at.map(|severity| score >= severity));
+    let (defect_rate, defect_rate_ci) =
+        rate(&|score| description.defect_at.map(|severity| score >= severity));
     let (corpus, corpus_ci) = split(description.pooling.as_ref().and_then(|pooling| {
         let formula = |counts: &[f64]| evalpipe_metrics::corpus_score(pooling, counts);
         if rows.len() > 8 * BLOCKS {
-            return stats::corpus_estimate(&Counts::in_blocks(column, rows, groups.as_deref()).rows(), &formula, None, seed);
+            return stats::corpus_estimate(
+                &Counts::in_blocks(column, rows, groups.as_deref()).rows(),
+                &formula,
+                None,
+                seed,
+            );
         }
-        stats::corpus_estimate(&Counts::of(column, rows.iter().copied().map(Some)).rows(), &formula, groups.as_deref(), seed)
+        stats::corpus_estimate(
+            &Counts::of(column, rows.iter().copied().map(Some)).rows(),
+            &formula,
+            groups.as_deref(),
+            seed,
+        )
     }));
     // The rows of a metric such as precision have a mean, but it is not the precision.
-    let (mean, ci) = if description.pooling.as_ref().is_some_and(|pooling| pooling.leads) { (corpus, corpus_ci) } else { (mean, ci) };
-    let (n, errors, skipped) = (in_state(State::Number) + in_state(State::Label), in_state(State::Failed), in_state(State::Skipped));
-    Figures { mean, ci, n, errors, skipped, corpus, corpus_ci, pass_rate, pass_rate_ci, defect_rate, defect_rate_ci }
+    let (mean, ci) = if description.pooling.as_ref().is_some_and(|pooling| pooling.leads) {
+        (corpus, corpus_ci)
+    } else {
+        (mean, ci)
+    };
+    let (n, errors, skipped) = (
+        in_state(State::Number) + in_state(State::Label),
+        in_state(State::Failed),
+        in_state(State::Skipped),
+    );
+    Figures {
+        mean,
+        ci,
+        n,
+        errors,
+        skipped,
+        corpus,
+        corpus_ci,
+        pass_rate,
+        pass_rate_ci,
+        defect_rate,
+        defect_rate_ci,
+    }
 }
 
 fn split(estimate: Option<stats::Estimate>) -> (Option<f64>, Option<[f64; 2]>) {
-    (estimate.as_ref().map(|estimate| estimate.mean), estimate.and_then(|estimate| estimate.ci).map(|Interval(low, high)| [low, high]))
+    (
+        estimate.as_ref().map(|estimate| estimate.mean),
+        estimate.and_then(|estimate| estimate.ci).map(|Interval(low, high)| [low, high]),
+    )
 }
 
 /// Some rows' additive counts, as the statistics take them.
@@ -107,7 +172,9 @@ impl Counts {
         let mut counts = Counts { flat: Vec::new(), is_present: Vec::new(), width: column.width() };
         for row in rows {
             let scored = row.filter(|&row| column.get(row).is_some() && counts.width > 0);
-            counts.flat.extend(scored.iter().flat_map(|&row| column.counts(row)).map(|&count| f64::from(count)));
+            counts.flat.extend(
+                scored.iter().flat_map(|&row| column.counts(row)).map(|&count| f64::from(count)),
+            );
             counts.is_present.push(scored.is_some());
             counts.flat.resize(counts.is_present.len() * counts.width, 0.0);
         }
@@ -117,19 +184,28 @@ impl Counts {
     /// Sums over random blocks of rows or whole groups, which resample as the rows would.
     fn in_blocks(column: &ScoreColumn, rows: &[usize], groups: Option<&[u32]>) -> Counts {
         let width = column.width();
-        let mut counts = Counts { flat: vec![0.0; BLOCKS * width], is_present: vec![false; BLOCKS], width };
-        let units = groups.map_or(rows.len(), |groups| groups.iter().max().map_or(0, |&last| last as usize + 1));
+        let mut counts =
+            Counts { flat: vec![0.0; BLOCKS * width], is_present: vec![false; BLOCKS], width };
+        let units = groups
+            .map_or(rows.len(), |groups| groups.iter().max().map_or(0, |&last| last as usize + 1));
         let shuffled = stats::shuffled(units, 0);
-        for (place, &row) in rows.iter().enumerate().filter(|(_, row)| column.get(**row).is_some() && width > 0) {
+        for (place, &row) in
+            rows.iter().enumerate().filter(|(_, row)| column.get(**row).is_some() && width > 0)
+        {
             let block = shuffled[groups.map_or(place, |groups| groups[place] as usize)] % BLOCKS;
             counts.is_present[block] = true;
-            counts.flat[block * width..].iter_mut().zip(column.counts(row)).for_each(|(sum, &count)| *sum += f64::from(count));
+            counts.flat[block * width..]
+                .iter_mut()
+                .zip(column.counts(row))
+                .for_each(|(sum, &count)| *sum += f64::from(count));
         }
         counts
     }
 
     pub fn rows(&self) -> Vec<Option<&[f64]>> {
-        let row = |(row, is_present): (usize, &bool)| is_present.then(|| &self.flat[row * self.width..][..self.width]);
+        let row = |(row, is_present): (usize, &bool)| {
+            is_present.then(|| &self.flat[row * self.width..][..self.width])
+        };
         self.is_present.iter().enumerate().map(row).collect()
     }
 }

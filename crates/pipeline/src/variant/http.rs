@@ -48,12 +48,21 @@ enum Fault {
 }
 
 impl Http {
-    pub fn new(config: &HttpConfig, concurrency: Option<usize>, timeout: Duration, env: &Env) -> Result<Http, OptionError> {
+    pub fn new(
+        config: &HttpConfig,
+        concurrency: Option<usize>,
+        timeout: Duration,
+        env: &Env,
+    ) -> Result<Http, OptionError> {
         let mut config = config.clone();
         let method = config.method.as_deref().unwrap_or("POST").to_uppercase().parse::<Method>();
-        let method = method.map_err(|_| OptionError::at("http.method", "expected a method such as POST or GET"))?;
+        let method = method
+            .map_err(|_| OptionError::at("http.method", "expected a method such as POST or GET"))?;
         if !config.url.starts_with("http://") && !config.url.starts_with("https://") {
-            return Err(OptionError::at("http.url", "expected an address that starts with http:// or https://"));
+            return Err(OptionError::at(
+                "http.url",
+                "expected an address that starts with http:// or https://",
+            ));
         }
         if config.body.is_none() && method != Method::GET {
             config.body = Some(json!({"query": "{{query}}"}));
@@ -66,22 +75,41 @@ impl Http {
 
         let mut texts = vec![("http.url", config.url.as_str())];
         texts.extend(config.headers.values().map(|text| ("http.headers", text.as_str())));
-        config.body.iter().for_each(|body| strings(body, &mut |text| texts.push(("http.body", text))));
+        config
+            .body
+            .iter()
+            .for_each(|body| strings(body, &mut |text| texts.push(("http.body", text))));
         let mut needs = Vec::new();
         for (key, text) in texts.into_iter().filter(|(_, text)| is_template(text)) {
-            let prompt = evalpipe_judge::Prompt::from_source(text, "request.jinja2", "".as_ref(), env);
-            needs.extend_from_slice(prompt.map_err(|error| OptionError::at(key, error.message))?.variables());
+            let prompt =
+                evalpipe_judge::Prompt::from_source(text, "request.jinja2", "".as_ref(), env);
+            needs.extend_from_slice(
+                prompt.map_err(|error| OptionError::at(key, error.message))?.variables(),
+            );
         }
 
-        let builder = evalpipe_llm::http_client_builder().timeout(timeout).connect_timeout(Duration::from_secs(10));
+        let builder = evalpipe_llm::http_client_builder()
+            .timeout(timeout)
+            .connect_timeout(Duration::from_secs(10));
         // A redirect would carry the pipeline's headers to wherever it points.
         let client = builder.redirect(reqwest::redirect::Policy::none()).build();
         let shown = env.redact(config.url.split('?').next().unwrap_or_default()).into_owned();
-        let request = json!([config.url, method.as_str(), config.body, config.response, config.context, config.tool_calls]);
+        let request = json!([
+            config.url,
+            method.as_str(),
+            config.body,
+            config.response,
+            config.context,
+            config.tool_calls
+        ]);
         let concurrency = concurrency.unwrap_or(16).clamp(1, 4096);
         Ok(Http {
-            settings: vec![("url", shown), ("request", digest(env.redact(&request.to_string()).as_bytes()))],
-            client: client.map_err(|error| OptionError::general(format!("cannot set up HTTP: {error}")))?,
+            settings: vec![
+                ("url", shown),
+                ("request", digest(env.redact(&request.to_string()).as_bytes())),
+            ],
+            client: client
+                .map_err(|error| OptionError::general(format!("cannot set up HTTP: {error}")))?,
             slots: Semaphore::new(concurrency),
             env: env.clone(),
             has_answered: false.into(),
@@ -106,49 +134,83 @@ impl Http {
     }
 
     /// The answer and how long it took. The context and tool calls go to `columns`.
-    pub async fn call(&self, row: &Row<'_>, columns: &mut Map<String, Json>) -> Result<(Json, Duration), Failure> {
+    pub async fn call(
+        &self,
+        row: &Row<'_>,
+        columns: &mut Map<String, Json>,
+    ) -> Result<(Json, Duration), Failure> {
         let _slot = self.slots.acquire().await;
         let inputs = Value::from(Serde(row.to_object()));
-        let stop = |kind, cause: &str| self.halt(Halt { message: format!("{}: {cause}", self.settings[0].1), kind });
+        let stop = |kind, cause: &str| {
+            self.halt(Halt { message: format!("{}: {cause}", self.settings[0].1), kind })
+        };
         let mut attempt = 0;
         loop {
             if let Some(halt) = self.halt.get() {
                 return Err(Failure::Halt(halt.clone()));
             }
             attempt += 1;
-            let request = self.request(&inputs).map_err(|error| Failure::Row(format!("cannot make the request: {error}")))?;
+            let request = self
+                .request(&inputs)
+                .map_err(|error| Failure::Row(format!("cannot make the request: {error}")))?;
             let started = Instant::now();
             let has_answered = || self.has_answered.load(Relaxed);
             let (cause, pause) = match self.send(request).await {
                 Ok(body) => {
                     self.has_answered.store(true, Relaxed);
                     self.losses_in_a_row.store(0, Relaxed);
-                    return Ok((self.read(body, columns).map_err(Failure::Row)?, started.elapsed()));
+                    return Ok((
+                        self.read(body, columns).map_err(Failure::Row)?,
+                        started.elapsed(),
+                    ));
                 }
-                Err(Fault::Refused(cause)) if !has_answered() => return Err(stop(HaltKind::Credentials, &cause)),
-                Err(Fault::Refused(cause) | Fault::Final(cause)) => return Err(Failure::Row(cause)),
-                Err(Fault::Unreachable(cause)) if attempt == ATTEMPTS => return Err(stop(HaltKind::EndpointDown, &cause)),
+                Err(Fault::Refused(cause)) if !has_answered() => {
+                    return Err(stop(HaltKind::Credentials, &cause));
+                }
+                Err(Fault::Refused(cause) | Fault::Final(cause)) => {
+                    return Err(Failure::Row(cause));
+                }
+                Err(Fault::Unreachable(cause)) if attempt == ATTEMPTS => {
+                    return Err(stop(HaltKind::EndpointDown, &cause));
+                }
                 Err(Fault::Unreachable(cause)) => (cause, None),
                 Err(Fault::Passing(cause, pause)) => (cause, pause),
             };
             if attempt == ATTEMPTS {
                 let is_down = self.losses_in_a_row.fetch_add(1, Relaxed) + 1 >= LOSSES_TO_HALT;
-                return Err(if is_down { stop(HaltKind::EndpointDown, &cause) } else { Failure::Row(cause) });
+                return Err(if is_down {
+                    stop(HaltKind::EndpointDown, &cause)
+                } else {
+                    Failure::Row(cause)
+                });
             }
-            tokio::time::sleep(pause.unwrap_or(FIRST_PAUSE * 2u32.pow(attempt - 1)).min(LONGEST_PAUSE)).await;
+            tokio::time::sleep(
+                pause.unwrap_or(FIRST_PAUSE * 2u32.pow(attempt - 1)).min(LONGEST_PAUSE),
+            )
+            .await;
         }
     }
 
     fn request(&self, inputs: &Value) -> Result<RequestBuilder, minijinja::Error> {
-        let mut request = self.client.request(self.method.clone(), self.url_templates.render_str(&self.config.url, inputs)?);
+        let mut request = self
+            .client
+            .request(self.method.clone(), self.url_templates.render_str(&self.config.url, inputs)?);
         for (name, value) in &self.config.headers {
             request = request.header(name, self.templates.render_str(value, inputs)?);
         }
         Ok(match &self.config.body {
             None => request,
-            Some(Json::String(text)) if text.trim_start().starts_with(['{', '[']) && !text.trim_start().starts_with("{{") => {
+            Some(Json::String(text))
+                if text.trim_start().starts_with(['{', '['])
+                    && !text.trim_start().starts_with("{{") =>
+            {
                 // JSON written as text is parsed first, so that no value can break out of its string.
-                let invalid = |_| minijinja::Error::new(minijinja::ErrorKind::SyntaxError, "write the JSON `body` as a table");
+                let invalid = |_| {
+                    minijinja::Error::new(
+                        minijinja::ErrorKind::SyntaxError,
+                        "write the JSON `body` as a table",
+                    )
+                };
                 request.json(&self.fill(&serde_json::from_str(text).map_err(invalid)?, inputs)?)
             }
             Some(Json::String(text)) => request.body(self.templates.render_str(text, inputs)?),
@@ -160,15 +222,21 @@ impl Http {
     fn fill(&self, template: &Json, inputs: &Value) -> Result<Json, minijinja::Error> {
         Ok(match template {
             Json::String(text) if is_template(text) => {
-                let lone = text.strip_prefix("{{").and_then(|text| text.strip_suffix("}}")).filter(|inner| !inner.contains("{{"));
+                let lone = text
+                    .strip_prefix("{{")
+                    .and_then(|text| text.strip_suffix("}}"))
+                    .filter(|inner| !inner.contains("{{"));
                 match lone {
                     Some(inner) => json!(self.templates.compile_expression(inner)?.eval(inputs)?),
                     None => self.templates.render_str(text, inputs)?.into(),
                 }
             }
-            Json::Array(items) => items.iter().map(|item| self.fill(item, inputs)).collect::<Result<_, _>>()?,
+            Json::Array(items) => {
+                items.iter().map(|item| self.fill(item, inputs)).collect::<Result<_, _>>()?
+            }
             Json::Object(table) => {
-                let entry = |(key, value): (&String, &Json)| Ok((key.clone(), self.fill(value, inputs)?));
+                let entry =
+                    |(key, value): (&String, &Json)| Ok((key.clone(), self.fill(value, inputs)?));
                 Json::Object(table.iter().map(entry).collect::<Result<_, minijinja::Error>>()?)
             }
             other => other.clone(),
@@ -177,10 +245,15 @@ impl Http {
 
     async fn send(&self, request: RequestBuilder) -> Result<String, Fault> {
         let broken = |error: reqwest::Error| {
-            let (is_timeout, is_connect, is_ours) = (error.is_timeout(), error.is_connect(), error.is_builder());
+            let (is_timeout, is_connect, is_ours) =
+                (error.is_timeout(), error.is_connect(), error.is_builder());
             let error = error.without_url();
-            let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
-            let cause = self.env.redact(&root.map(ToString::to_string).unwrap_or_default()).into_owned();
+            let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
+                error.source()
+            })
+            .last();
+            let cause =
+                self.env.redact(&root.map(ToString::to_string).unwrap_or_default()).into_owned();
             match () {
                 () if is_connect => Fault::Unreachable(format!("cannot connect: {cause}")),
                 () if is_ours => Fault::Final(format!("cannot make the request: {cause}")),
@@ -189,12 +262,18 @@ impl Http {
             }
         };
         let mut response = request.send().await.map_err(broken)?;
-        let pause = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let pause = response
+            .headers()
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(broken)? {
             body.extend_from_slice(&chunk);
             if body.len() > evalpipe_ingest::MAX_ROW_BYTES {
-                return Err(Fault::Final(format!("the reply is over the limit of {} MiB", evalpipe_ingest::MAX_ROW_BYTES >> 20)));
+                return Err(Fault::Final(format!(
+                    "the reply is over the limit of {} MiB",
+                    evalpipe_ingest::MAX_ROW_BYTES >> 20
+                )));
             }
         }
         let (status, body) = (response.status(), String::from_utf8_lossy(&body).into_owned());
@@ -202,8 +281,12 @@ impl Http {
         match status {
             _ if status.is_success() => Ok(body),
             StatusCode::UNAUTHORIZED => Err(Fault::Refused(cause())),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Err(Fault::Passing(cause(), pause.map(Duration::from_secs))),
-            _ if status.is_server_error() => Err(Fault::Passing(cause(), pause.map(Duration::from_secs))),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => {
+                Err(Fault::Passing(cause(), pause.map(Duration::from_secs)))
+            }
+            _ if status.is_server_error() => {
+                Err(Fault::Passing(cause(), pause.map(Duration::from_secs)))
+            }
             _ => Err(Fault::Final(cause())),
         }
     }
@@ -216,19 +299,33 @@ impl Http {
         let find = |role, path: &Option<String>| match path {
             Some(path) => {
                 let path = path.trim_start_matches("$.").replace('[', ".").replace(']', "");
-                reply.path(&format!("reply.{}", path.trim_start_matches('.'))).map(|cell| cell.to_json())
+                reply
+                    .path(&format!("reply.{}", path.trim_start_matches('.')))
+                    .map(|cell| cell.to_json())
             }
             None => named.as_ref()?.role(role).map(Cell::to_json),
         };
-        for (role, path) in [(Role::Context, &self.config.context), (Role::ToolCalls, &self.config.tool_calls)] {
+        for (role, path) in
+            [(Role::Context, &self.config.context), (Role::ToolCalls, &self.config.tool_calls)]
+        {
             // A path that finds nothing must not leave the dataset's own column to be scored.
-            columns.extend(find(role, path).or(path.as_ref().map(|_| Json::Null)).map(|value| (role.to_string(), value)));
+            columns.extend(
+                find(role, path)
+                    .or(path.as_ref().map(|_| Json::Null))
+                    .map(|value| (role.to_string(), value)),
+            );
         }
         match (find(Role::Response, &self.config.response), &self.config.response) {
             (Some(answer), _) => Ok(answer),
-            (None, None) if named.is_none() => Ok(parsed.filter(Json::is_string).unwrap_or_else(|| body.as_str().into())),
+            (None, None) if named.is_none() => {
+                Ok(parsed.filter(Json::is_string).unwrap_or_else(|| body.as_str().into()))
+            }
             (None, path) => {
-                let wanted = path.as_ref().map_or("answer. Give its path as `response` in `http`".to_owned(), |path| format!("`{path}`"));
+                let wanted = path
+                    .as_ref()
+                    .map_or("answer. Give its path as `response` in `http`".to_owned(), |path| {
+                        format!("`{path}`")
+                    });
                 Err(format!("the reply has no {wanted}: {}", excerpt(&self.env.redact(&body), 200)))
             }
         }

@@ -79,7 +79,11 @@ impl Variant {
     }
 
     /// A row's answers, from what `done` says each of its steps gave.
-    pub fn answers(&self, row: &Row, mut done: impl FnMut(&str) -> Result<Given, String>) -> Answers {
+    pub fn answers(
+        &self,
+        row: &Row,
+        mut done: impl FnMut(&str) -> Result<Given, String>,
+    ) -> Answers {
         let with = |columns| Given { columns, ..Default::default() };
         match &self.source {
             Source::Column(name) => {
@@ -108,7 +112,9 @@ impl Variant {
     pub fn settings(&self) -> BTreeMap<String, String> {
         let mut settings = BTreeMap::new();
         match &self.source {
-            Source::Column(name) => drop(settings.insert("variant.column".to_owned(), name.clone())),
+            Source::Column(name) => {
+                drop(settings.insert("variant.column".to_owned(), name.clone()))
+            }
             Source::Stored(summary) => {
                 settings = summary.origin.settings.clone();
                 settings.retain(|name, _| name.starts_with("variant."));
@@ -116,10 +122,21 @@ impl Variant {
             }
             Source::Steps(steps) => {
                 for (position, step) in steps.iter().enumerate() {
-                    let prefix = if steps.len() > 1 { format!("variant.step{}", position + 1) } else { "variant".to_owned() };
-                    settings.extend(step.settings().into_iter().map(|(name, value)| (format!("{prefix}.{name}"), value)));
+                    let prefix = if steps.len() > 1 {
+                        format!("variant.step{}", position + 1)
+                    } else {
+                        "variant".to_owned()
+                    };
+                    settings.extend(
+                        step.settings()
+                            .into_iter()
+                            .map(|(name, value)| (format!("{prefix}.{name}"), value)),
+                    );
                 }
-                settings.extend((self.repeats > 1).then(|| ("variant.repeats".to_owned(), self.repeats.to_string())));
+                settings.extend(
+                    (self.repeats > 1)
+                        .then(|| ("variant.repeats".to_owned(), self.repeats.to_string())),
+                );
             }
         }
         settings
@@ -133,7 +150,11 @@ impl Variant {
         for (position, step) in self.steps().iter().enumerate() {
             if let Action::Prompt(prompt, _) = &step.action {
                 let is_taken = prompts.contains_key(prompt.name());
-                let name = if is_taken { format!("{} (step {})", prompt.name(), position + 1) } else { prompt.name().to_owned() };
+                let name = if is_taken {
+                    format!("{} (step {})", prompt.name(), position + 1)
+                } else {
+                    prompt.name().to_owned()
+                };
                 prompts.insert(name, prompt.source().to_owned());
             }
         }

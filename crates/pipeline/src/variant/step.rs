@@ -41,7 +41,9 @@ impl Step {
         is_output
             || match &self.action {
                 Action::Prompt(..) => role == Some(Role::ToolCalls),
-                Action::Worker(..) => self.output.is_none() && role.is_none_or(|role| GIVEN_ROLES.contains(&role)),
+                Action::Worker(..) => {
+                    self.output.is_none() && role.is_none_or(|role| GIVEN_ROLES.contains(&role))
+                }
                 Action::Http(http) => role.is_some_and(|role| http.may_give(role)),
             }
     }
@@ -61,9 +63,16 @@ impl Step {
     pub fn settings(&self) -> Vec<(&'static str, String)> {
         let mut settings = match &self.action {
             Action::Prompt(prompt, model) => {
-                let own = [("prompt", prompt.digest().to_owned()), ("model", model.identity().to_owned())];
+                let own = [
+                    ("prompt", prompt.digest().to_owned()),
+                    ("model", model.identity().to_owned()),
+                ];
                 let parameters = Some(model.parameters()).filter(|all| !all.is_empty());
-                own.into_iter().chain(parameters.map(|all| ("parameters", Json::from(all.clone()).to_string()))).collect()
+                own.into_iter()
+                    .chain(
+                        parameters.map(|all| ("parameters", Json::from(all.clone()).to_string())),
+                    )
+                    .collect()
             }
             Action::Worker(pool, args) => {
                 let own = [("program", pool.launch.title.clone()), ("code", pool.digest())];
@@ -82,11 +91,16 @@ impl Step {
         let mut given = Given::default();
         let (result, took) = match &self.action {
             Action::Prompt(prompt, model) => {
-                let reply = model.generate(&prompt.request_for(row).map_err(Failure::Row)?, meter).await?;
+                let reply =
+                    model.generate(&prompt.request_for(row).map_err(Failure::Row)?, meter).await?;
                 if !reply.tool_calls.is_empty() {
                     given.columns.insert(Role::ToolCalls.to_string(), reply.tool_calls.into());
-                } else if reply.text.trim().is_empty() && reply.finish == evalpipe_llm::Finish::Length {
-                    return Err(Failure::Row("the model reached its token limit before it answered".to_owned()));
+                } else if reply.text.trim().is_empty()
+                    && reply.finish == evalpipe_llm::Finish::Length
+                {
+                    return Err(Failure::Row(
+                        "the model reached its token limit before it answered".to_owned(),
+                    ));
                 }
                 given.usage = Some(reply.usage);
                 (reply.text.into(), reply.latency)
@@ -103,7 +117,12 @@ impl Step {
     pub fn placeholder(&self, row: usize) -> Given {
         let column = self.output.as_deref().map_or(Role::Response.name(), column_name);
         let columns = [column, Role::Context.name()].into_iter().filter(|name| self.may_give(name));
-        Given { columns: columns.map(|name| (name.to_owned(), format!("<{name} {row}>").into())).collect(), ..Default::default() }
+        Given {
+            columns: columns
+                .map(|name| (name.to_owned(), format!("<{name} {row}>").into()))
+                .collect(),
+            ..Default::default()
+        }
     }
 
     fn place(&self, result: Json, columns: &mut Map<String, Json>) -> Result<(), Failure> {
@@ -112,9 +131,12 @@ impl Step {
             (Some(output), whole) => drop(columns.insert(column_name(output).to_owned(), whole)),
             (None, Json::Object(named)) if matches!(self.action, Action::Worker(..)) => {
                 // A role's own name wins over its other names.
-                let is_own = |name: &str| named.contains_key(column_name(name)) && column_name(name) != name;
+                let is_own =
+                    |name: &str| named.contains_key(column_name(name)) && column_name(name) != name;
                 let kept = named.iter().filter(|(name, _)| !is_own(name));
-                columns.extend(kept.map(|(name, value)| (column_name(name).to_owned(), value.clone())));
+                columns.extend(
+                    kept.map(|(name, value)| (column_name(name).to_owned(), value.clone())),
+                );
             }
             (None, whole) => drop(columns.insert(Role::Response.to_string(), whole)),
         }

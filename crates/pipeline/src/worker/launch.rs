@@ -29,28 +29,58 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    pub fn python(target: &str, args: &Options, pipeline: &Pipeline) -> Result<Launch, OptionError> {
-        if !target.rsplit_once(':').is_some_and(|(source, name)| !source.is_empty() && !name.is_empty()) {
+    pub fn python(
+        target: &str,
+        args: &Options,
+        pipeline: &Pipeline,
+    ) -> Result<Launch, OptionError> {
+        if !target
+            .rsplit_once(':')
+            .is_some_and(|(source, name)| !source.is_empty() && !name.is_empty())
+        {
             return Err(OptionError::at("python", "name a function, as in `metrics.py:my_metric`"));
         }
         let request = json!({"target": target, "args": args}).to_string();
         let arguments = vec!["-c".to_owned(), PYTHON_WORKER.to_owned(), request];
-        Ok(Launch { is_python: true, ..Launch::new(target.to_owned(), interpreter(pipeline), arguments, pipeline) })
+        Ok(Launch {
+            is_python: true,
+            ..Launch::new(target.to_owned(), interpreter(pipeline), arguments, pipeline)
+        })
     }
 
     pub fn command(words: &[String], pipeline: &Pipeline) -> Result<Launch, OptionError> {
-        let (program, arguments) =
-            words.split_first().ok_or(OptionError::at("command", "name a program, as in `[\"node\", \"lint.js\"]`"))?;
-        let is_source = |path: &PathBuf| path.metadata().is_ok_and(|about| about.is_file() && about.len() <= LARGEST_SOURCE);
-        let own = words.iter().enumerate().filter(|(at, word)| *at > 0 || Path::new(word).is_relative());
+        let (program, arguments) = words
+            .split_first()
+            .ok_or(OptionError::at("command", "name a program, as in `[\"node\", \"lint.js\"]`"))?;
+        let is_source = |path: &PathBuf| {
+            path.metadata().is_ok_and(|about| about.is_file() && about.len() <= LARGEST_SOURCE)
+        };
+        let own =
+            words.iter().enumerate().filter(|(at, word)| *at > 0 || Path::new(word).is_relative());
         let files = own.map(|(_, word)| pipeline.folder.join(word)).filter(is_source).collect();
         let title = pipeline.env.redact(&words.join(" ")).into_owned();
-        Ok(Launch { files, ..Launch::new(title, program_path(program, &pipeline.folder), arguments.to_vec(), pipeline) })
+        Ok(Launch {
+            files,
+            ..Launch::new(
+                title,
+                program_path(program, &pipeline.folder),
+                arguments.to_vec(),
+                pipeline,
+            )
+        })
     }
 
     fn new(title: String, program: PathBuf, arguments: Vec<String>, pipeline: &Pipeline) -> Launch {
         let folder = Path::new(".").join(&pipeline.folder);
-        Launch { title, is_python: false, files: Vec::new(), env: pipeline.env.clone(), program, arguments, folder }
+        Launch {
+            title,
+            is_python: false,
+            files: Vec::new(),
+            env: pipeline.env.clone(),
+            program,
+            arguments,
+            folder,
+        }
     }
 
     /// The `args` table as it may be shown and stored; `None` if it is empty.
@@ -64,7 +94,11 @@ impl Launch {
 
     pub fn to_command(&self) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(&self.arguments).current_dir(&self.folder).envs(self.env.iter()).kill_on_drop(true);
+        command
+            .args(&self.arguments)
+            .current_dir(&self.folder)
+            .envs(self.env.iter())
+            .kill_on_drop(true);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Ctrl-C reaches the whole foreground group, and would pass for a crash of the row in hand.
         #[cfg(unix)]
@@ -85,7 +119,10 @@ fn interpreter(pipeline: &Pipeline) -> PathBuf {
     let Pipeline { config, env, folder, .. } = pipeline;
     let inside = |environment: &str| {
         let root = std::path::absolute(folder.join(environment)).ok()?;
-        ["bin/python", "Scripts/python.exe", "python.exe"].iter().map(|name| root.join(name)).find(|path| path.is_file())
+        ["bin/python", "Scripts/python.exe", "python.exe"]
+            .iter()
+            .map(|name| root.join(name))
+            .find(|path| path.is_file())
     };
     if let Some(named) = config.interpreter.as_deref().or(env.get("EVALPIPE_PYTHON")) {
         return inside(named).unwrap_or_else(|| program_path(named, folder));

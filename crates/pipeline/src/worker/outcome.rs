@@ -10,7 +10,9 @@ pub(crate) fn outcome_of(result: &Json) -> Outcome {
         Json::Array(results) => listed(results),
         Json::Object(object) => match object.get("results") {
             Some(Json::Array(results)) if object.len() == 1 => listed(results),
-            _ if object.get("key").is_some_and(Json::is_string) => Ok(keyed(object).into_iter().collect()),
+            _ if object.get("key").is_some_and(Json::is_string) => {
+                Ok(keyed(object).into_iter().collect())
+            }
             _ => named(object),
         },
         plain => Ok(value(plain).map(Score::new).into_iter().collect()),
@@ -39,12 +41,14 @@ fn reason(object: &Map<String, Json>) -> Option<String> {
 /// LangSmith's `{"key", "score" or "value", "comment"}`.
 fn keyed(object: &Map<String, Json>) -> Option<Score> {
     let value = ["score", "value"].iter().find_map(|key| value(object.get(*key)?))?;
-    let name = object.get("key").and_then(Json::as_str).map_or(Name::Key, |key| Name::Own(key.to_owned()));
+    let name =
+        object.get("key").and_then(Json::as_str).map_or(Name::Key, |key| Name::Own(key.to_owned()));
     Some(Score { name, reason: reason(object), ..Score::new(value) })
 }
 
 fn listed(results: &[Json]) -> Result<Vec<Score>, String> {
-    let score = |result: &Json| match result.as_object().filter(|object| object.contains_key("key")) {
+    let score = |result: &Json| match result.as_object().filter(|object| object.contains_key("key"))
+    {
         Some(object) => Ok(keyed(object)),
         None => Err(format!(
             "a list of results needs a `key` and a `score` in each; found `{}`",
@@ -57,7 +61,8 @@ fn listed(results: &[Json]) -> Result<Vec<Score>, String> {
 /// Each entry is a score, except that `reason` and `NAME_reason` explain the others.
 fn named(object: &Map<String, Json>) -> Result<Vec<Score>, String> {
     let is_reason = |key: &str, json: &Json| {
-        let explains = REASON_KEYS.contains(&key) || key.strip_suffix("_reason").is_some_and(|of| object.contains_key(of));
+        let explains = REASON_KEYS.contains(&key)
+            || key.strip_suffix("_reason").is_some_and(|of| object.contains_key(of));
         explains && (json.is_string() || json.is_null())
     };
     let entries: Vec<_> = object.iter().filter(|(key, json)| !is_reason(key, json)).collect();
@@ -68,9 +73,14 @@ fn named(object: &Map<String, Json>) -> Result<Vec<Score>, String> {
     }
     let score = |&(key, json): &(&String, &Json)| {
         let is_plain = entries.len() == 1 && (key == "score" || key == "value");
-        let own_reason = object.get(&format!("{key}_reason")).and_then(Json::as_str).map(str::to_owned);
+        let own_reason =
+            object.get(&format!("{key}_reason")).and_then(Json::as_str).map(str::to_owned);
         let name = if is_plain { Name::Key } else { Name::Own(key.clone()) };
-        Some(Score { name, reason: own_reason.or_else(|| reason(object)), ..Score::new(value(json)?) })
+        Some(Score {
+            name,
+            reason: own_reason.or_else(|| reason(object)),
+            ..Score::new(value(json)?)
+        })
     };
     Ok(entries.iter().filter_map(score).collect())
 }
@@ -89,13 +99,18 @@ mod tests {
     fn every_convention_is_read() {
         assert_eq!(outcome_of(&json!(true)), Outcome::of(1.0));
         assert_eq!(outcome_of(&json!(null)), Outcome::Skipped);
-        assert_eq!(outcome_of(&json!({"score": 2, "reason": "why"})), Score::new(2.0).because("why").into());
+        assert_eq!(
+            outcome_of(&json!({"score": 2, "reason": "why"})),
+            Score::new(2.0).because("why").into()
+        );
         assert_eq!(
             outcome_of(&json!({"a": 1, "a_reason": "why", "b": 2, "c": null})),
             Outcome::Scored(vec![own("a", 1.0).because("why"), own("b", 2.0)])
         );
         assert_eq!(
-            outcome_of(&json!({"results": [{"key": "a", "score": 0, "value": null, "comment": "why"}]})),
+            outcome_of(
+                &json!({"results": [{"key": "a", "score": 0, "value": null, "comment": "why"}]})
+            ),
             own("a", 0.0).because("why").into()
         );
         assert!(matches!(outcome_of(&json!([1, 2])), Outcome::Failed(_)));

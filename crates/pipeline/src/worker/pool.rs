@@ -60,15 +60,24 @@ enum Mishap {
 
 impl Pool {
     /// Starts the first process, so that a function that cannot be loaded stops the run early.
-    pub async fn start(launch: Launch, concurrency: Option<usize>, timeout: Duration) -> Result<Pool, OptionError> {
+    pub async fn start(
+        launch: Launch,
+        concurrency: Option<usize>,
+        timeout: Duration,
+    ) -> Result<Pool, OptionError> {
         let key = if launch.is_python { "python" } else { "command" };
         let concurrency = concurrency.unwrap_or(if launch.is_python { 16 } else { 4 });
         if !(1..=4096).contains(&concurrency) {
             return Err(OptionError::at("concurrency", "must be from 1 to 4096"));
         }
-        let (process, greeting) = Process::start(&launch).await.map_err(|message| OptionError::at(key, message))?;
+        let (process, greeting) =
+            Process::start(&launch).await.map_err(|message| OptionError::at(key, message))?;
         let (mut shared, mut idle) = (Shared::default(), Vec::new());
-        if launch.is_python { shared.processes.push(Arc::new(process)) } else { idle.push(process) }
+        if launch.is_python {
+            shared.processes.push(Arc::new(process))
+        } else {
+            idle.push(process)
+        }
         Ok(Pool {
             alone: Semaphore::new(if launch.is_python { MOST_ALONE } else { concurrency }),
             launch,
@@ -146,7 +155,10 @@ impl Pool {
         if let Some(halt) = self.halt.get() {
             return Err(Failure::Halt(halt.clone()));
         }
-        Process::start(&self.launch).await.map(|(process, _)| process).map_err(|message| self.give_up(&message))
+        Process::start(&self.launch)
+            .await
+            .map(|(process, _)| process)
+            .map_err(|message| self.give_up(&message))
     }
 
     async fn least_busy(&self) -> Result<Arc<Process>, Failure> {
@@ -199,7 +211,10 @@ impl Pool {
     }
 
     fn give_up(&self, cause: &str) -> Failure {
-        self.halt(Halt { message: format!("`{}`: {cause}", self.launch.title), kind: HaltKind::EndpointDown })
+        self.halt(Halt {
+            message: format!("`{}`: {cause}", self.launch.title),
+            kind: HaltKind::EndpointDown,
+        })
     }
 
     /// Tracebacks with the same frames are one fault, whatever their messages.
@@ -208,7 +223,10 @@ impl Pool {
         let mut shown = self.tracebacks_shown.lock().await;
         if shown.len() < MOST_TRACEBACKS && shown.insert(frames) {
             let traceback = self.launch.env.redact(traceback.trim_end());
-            tracing::warn!("`{}` raised an exception, shown once here:\n{traceback}", self.launch.title);
+            tracing::warn!(
+                "`{}` raised an exception, shown once here:\n{traceback}",
+                self.launch.title
+            );
         }
     }
 }

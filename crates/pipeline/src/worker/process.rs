@@ -82,7 +82,8 @@ impl Shared {
 impl Process {
     pub async fn start(launch: &Launch) -> Result<(Process, Greeting), String> {
         let cannot_start = |cause: &dyn std::fmt::Display| {
-            let remedy = if launch.is_python { ". Name your Python with `interpreter`" } else { "" };
+            let remedy =
+                if launch.is_python { ". Name your Python with `interpreter`" } else { "" };
             format!("cannot start `{}`: {cause}{remedy}", launch.program().display())
         };
         let mut child = launch.to_command().spawn().map_err(|cause| cannot_start(&cause))?;
@@ -93,7 +94,9 @@ impl Process {
 
         let mut greeting = None;
         while launch.is_python && greeting.is_none() {
-            let Some(line) = read_line(&mut output).await else { return Err(farewell(&mut child, relay, &shared).await) };
+            let Some(line) = read_line(&mut output).await else {
+                return Err(farewell(&mut child, relay, &shared).await);
+            };
             greeting = serde_json::from_slice::<Greeting>(&line).ok();
         }
         let greeting = greeting.unwrap_or_default();
@@ -102,8 +105,12 @@ impl Process {
         }
         let (requests, queue) = mpsc::unbounded_channel();
         tokio::spawn(write_requests(input, queue));
-        let reader = tokio::spawn(read_replies(child, output, relay, launch.clone(), shared.clone()));
-        Ok((Process { requests, shared, next_id: 1.into(), is_retired: false.into(), reader }, greeting))
+        let reader =
+            tokio::spawn(read_replies(child, output, relay, launch.clone(), shared.clone()));
+        Ok((
+            Process { requests, shared, next_id: 1.into(), is_retired: false.into(), reader },
+            greeting,
+        ))
     }
 
     pub fn is_usable(&self) -> bool {
@@ -120,8 +127,11 @@ impl Process {
             }
             state.waiting.insert(id, sender);
         }
-        let _reader_reports_a_closed_pipe = self.requests.send(format!("{{\"id\":{id},\"row\":{row}}}\n").into_bytes());
-        reply.await.map_err(|_| self.shared.state().end.clone().unwrap_or(End::Exited("it was stopped".into())))
+        let _reader_reports_a_closed_pipe =
+            self.requests.send(format!("{{\"id\":{id},\"row\":{row}}}\n").into_bytes());
+        reply.await.map_err(|_| {
+            self.shared.state().end.clone().unwrap_or(End::Exited("it was stopped".into()))
+        })
     }
 }
 
@@ -134,13 +144,16 @@ impl Drop for Process {
 /// `None` at the end. A line past the limit of a row comes in pieces, none of which is a reply.
 async fn read_line(reader: &mut (impl AsyncBufRead + Unpin)) -> Option<Vec<u8>> {
     let mut line = Vec::new();
-    let read = reader.take(evalpipe_ingest::MAX_ROW_BYTES as u64).read_until(b'\n', &mut line).await;
+    let read =
+        reader.take(evalpipe_ingest::MAX_ROW_BYTES as u64).read_until(b'\n', &mut line).await;
     read.is_ok_and(|length| length > 0).then_some(line)
 }
 
 async fn write_requests(mut input: ChildStdin, mut queue: mpsc::UnboundedReceiver<Vec<u8>>) {
     let mut requests = Vec::new();
-    while queue.recv_many(&mut requests, 256).await > 0 && input.write_all(&requests.concat()).await.is_ok() {
+    while queue.recv_many(&mut requests, 256).await > 0
+        && input.write_all(&requests.concat()).await.is_ok()
+    {
         requests.clear();
     }
 }
@@ -171,20 +184,27 @@ async fn read_replies(
     let (mut has_replied, mut stray) = (false, None::<String>);
     let end = loop {
         let line = match &stray {
-            Some(text) if !has_replied => match timeout(PROTOCOL_PATIENCE, read_line(&mut output)).await {
-                Ok(line) => line,
-                Err(_) => break End::Misunderstood(excerpt(text, 60)),
-            },
+            Some(text) if !has_replied => {
+                match timeout(PROTOCOL_PATIENCE, read_line(&mut output)).await {
+                    Ok(line) => line,
+                    Err(_) => break End::Misunderstood(excerpt(text, 60)),
+                }
+            }
             _ => read_line(&mut output).await,
         };
-        let Some(line) = line else { break End::Exited(farewell(&mut child, relay, &shared).await) };
+        let Some(line) = line else {
+            break End::Exited(farewell(&mut child, relay, &shared).await);
+        };
         let reply = serde_json::from_slice::<Reply>(&line).ok();
         match reply.and_then(|reply| Some((shared.state().waiting.remove(&reply.id)?, reply))) {
             Some((caller, reply)) => {
                 has_replied = true;
                 let _caller_gave_up = caller.send(reply);
             }
-            None => stray = Some(show(&line, &launch)).filter(|text| serde_json::from_str::<&RawValue>(text).is_ok()),
+            None => {
+                stray = Some(show(&line, &launch))
+                    .filter(|text| serde_json::from_str::<&RawValue>(text).is_ok())
+            }
         }
     };
     let mut state = shared.state();
@@ -194,7 +214,10 @@ async fn read_replies(
 
 async fn farewell(child: &mut Child, relay: JoinHandle<()>, shared: &Shared) -> String {
     let (_, status) = tokio::join!(timeout(LAST_WORDS, relay), timeout(LAST_WORDS, child.wait()));
-    let status = status.ok().and_then(Result::ok).map_or("it closed its output".to_owned(), |status| status.to_string());
+    let status = status
+        .ok()
+        .and_then(Result::ok)
+        .map_or("it closed its output".to_owned(), |status| status.to_string());
     match excerpt(&shared.state().last_words, 200) {
         words if words.is_empty() => format!("the process ended ({status})"),
         words => format!("the process ended ({status}) after printing `{words}`"),
