@@ -142,7 +142,7 @@ def test_prompt_runs_one_file(evalpipe, mock_model):
 def test_prompt_renders_the_published_files_as_their_runtimes_do(evalpipe, cases):
     def texts(messages):
         # Two recordings hold the addresses of Python objects.
-        return [(m["role"], re.sub(r" at 0x[0-9a-f]+", "", str(m["content"]))) for m in messages]
+        return [(m["role"], re.sub(r"<built-in method .*?>", "", str(m["content"]))) for m in messages]
 
     for line in (cases / "prompts/expected.jsonl").read_text().splitlines():
         case = json.loads(line)

@@ -15,10 +15,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 type Write = Box<dyn FnOnce(&Connection) -> rusqlite::Result<()> + Send>;
 
+/// A write, with a sender that is dropped once it is committed.
+type Queued = (Write, oneshot::Sender<()>);
+
 pub(crate) struct Database {
     path: PathBuf,
     reader: Mutex<Connection>,
-    writer: Option<(mpsc::Sender<(Write, oneshot::Sender<()>)>, JoinHandle<()>)>,
+    writer: Option<(mpsc::Sender<Queued>, JoinHandle<()>)>,
     failure: Arc<OnceLock<rusqlite::Error>>,
 }
 
@@ -101,7 +104,7 @@ fn connect(path: &Path, schema: &str) -> rusqlite::Result<Connection> {
 
 fn write_all(
     mut connection: Connection,
-    queue: &mpsc::Receiver<(Write, oneshot::Sender<()>)>,
+    queue: &mpsc::Receiver<Queued>,
     failure: &OnceLock<rusqlite::Error>,
 ) {
     while let Ok(first) = queue.recv() {

@@ -45,6 +45,19 @@ impl Record {
         self.cells().map(str::trim).filter(|cell| !cell.is_empty())
     }
 
+    /// A few short marks, with nothing under the first column or any that evalpipe reads.
+    fn is_units(&self, header: &Record, expected: &[String]) -> bool {
+        let mut filled = self
+            .cells()
+            .zip(header.cells())
+            .enumerate()
+            .filter(|(_, (cell, _))| !cell.trim().is_empty());
+        header.filled().any(|name| is_known(name, expected))
+            && filled.all(|(column, (cell, name))| {
+                column > 0 && cell.len() <= 12 && !is_known(name, expected)
+            })
+    }
+
     /// A word for "total", then only numbers, and gaps where the header has text columns.
     fn is_totals(&self, width: usize) -> bool {
         let words = ["total", "totals", "sum", "grand total"];
@@ -54,6 +67,10 @@ impl Record {
         }) && filled.all(|cell| !cell.contains(char::is_alphabetic))
             && self.filled().count() < width
     }
+}
+
+fn is_known(name: &str, expected: &[String]) -> bool {
+    Role::named(name).is_some() || expected.iter().any(|own| same_name(own, name))
 }
 
 pub(super) struct Layout {
@@ -72,9 +89,7 @@ pub(super) struct Fit {
 
 impl Layout {
     pub fn find(records: &[Record], expected: &[String]) -> Layout {
-        let is_known = |cell: &&str| {
-            Role::named(cell).is_some() || expected.iter().any(|e| same_name(e, cell))
-        };
+        let is_known = |cell: &&str| is_known(cell, expected);
         let known: Vec<_> =
             records.iter().map(|record| record.filled().filter(is_known).count()).collect();
         let filled: Vec<_> = records.iter().map(|record| record.filled().count()).collect();
@@ -114,7 +129,10 @@ pub(super) fn open(
         return Ok(jobs(|| Ok(None)));
     }
     let position = Layout::find(&sample, options.expected).header;
-    let below = sample.split_off(position + 1);
+    let mut below = sample.split_off(position + 1);
+    if below.first().is_some_and(|first| first.is_units(&sample[position], options.expected)) {
+        tracing::warn!("{file}: line {} is a row of units, and is left out", below.remove(0).line);
+    }
     if position > 0 {
         tracing::warn!(
             "{file}: the header is on line {}; the rows above it are left out",

@@ -38,7 +38,7 @@ pub(super) struct Document {
 impl Document {
     pub fn parse(name: &str, text: &str) -> Result<Document, Problems> {
         // Text pasted from a web page has no-break spaces, which TOML refuses outside strings.
-        let text = &pasted_spaces_mended(text);
+        let text = &pasted_spaces_mended(&text.replace("\r\n", "\n").replace('\r', "\n"));
         let mut document = Document { name: name.to_owned(), ..Default::default() };
         document.text = document.mask(text);
         let (table, errors) = DeTable::parse_recoverable(text);
@@ -147,7 +147,7 @@ impl Document {
         path.push(step);
         self.places.insert(path.clone(), [key, value.span()]);
         let converted = match value.get_ref() {
-            DeValue::String(text) => text.replace("\r\n", "\n").into(),
+            DeValue::String(text) => text.as_ref().into(),
             DeValue::Integer(whole) => i64::from_str_radix(whole.as_str(), whole.radix())
                 .map_or_else(|_| whole.as_str().into(), Json::from),
             DeValue::Float(number) => match number.as_str().parse::<f64>() {
