@@ -49,7 +49,7 @@ pub(super) fn most_regressed(
 
     let old_rows = baseline.run.rows(&baseline.table, fallen.iter().map(|((old, _), _)| *old))?;
     let new_rows = candidate.run.rows(&candidate.table, fallen.iter().map(|((_, new), _)| *new))?;
-    let example = |((pair, _), (old, new)): (&((usize, usize), f64), (&Row, &Row))| Example {
+    let example = |pair: &(usize, usize), old: &Row, new: &Row| Example {
         id: candidate.table.ids.value(pair.1).to_owned(),
         query: new
             .text(Role::Query)
@@ -63,7 +63,8 @@ pub(super) fn most_regressed(
             .map(|(name, scores, _)| (name.clone(), scores))
             .collect(),
     };
-    Ok(fallen.iter().zip(old_rows.iter().zip(&new_rows)).map(example).collect())
+    let rows = fallen.iter().zip(old_rows.iter().zip(&new_rows));
+    Ok(rows.map(|((pair, _), (old, new))| example(pair, old, new)).collect())
 }
 
 /// The response, or all of a chat's answers.

@@ -74,8 +74,10 @@ enum Values {
 pub(crate) struct View<'a> {
     series: &'a Series,
     counts: [Vec<Option<&'a [f64]>>; 2],
-    formula: Box<dyn Fn(&[f64]) -> Option<f64> + Sync + 'a>,
+    formula: Formula<'a>,
 }
+
+type Formula<'a> = Box<dyn Fn(&[f64]) -> Option<f64> + Sync + 'a>;
 
 impl Series {
     /// `None` unless both runs have the column, and it has that figure.

@@ -1,11 +1,12 @@
 //! The `[metrics]` table, built.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use evalpipe_core::{
-    Description, Input, OptionError, Options, Role, Scale, Shape, Turns, schema_of, signature,
+    Description, Env, Input, OptionError, Options, Role, Scale, Shape, Turns, schema_of, signature,
 };
 use evalpipe_judge::{Judge, JudgeSpec};
 use serde_json::{Value as Json, json};
@@ -44,8 +45,8 @@ pub(crate) enum Engine {
 
 /// Whatever costs money or cannot be repeated for free. Its outcomes go to the journal.
 pub(crate) enum Paid {
-    Judge(Judge),
-    Embeddings(evalpipe_encoder::Hosted),
+    Judge(Box<Judge>),
+    Embeddings(Box<evalpipe_encoder::Hosted>),
     Worker { pool: Box<Pool>, columns: BTreeMap<String, String> },
 }
 
@@ -68,7 +69,7 @@ impl Metric {
     }
 }
 
-/// Either may be loaded, but a local model waits until nothing else is wrong, as it may be a download.
+/// A local model is loaded only when nothing else is wrong, since that may be a download.
 enum Built {
     Ready(Description, Engine, Vec<String>),
     Local(evalpipe_encoder::Spec),
@@ -140,7 +141,7 @@ impl Planner<'_> {
             };
             metrics.push(Metric {
                 key: key.clone(),
-                description: overridden(description, &common),
+                description: overridden(description, &common, &self.pipeline.env),
                 engine,
                 names,
                 reads: Vec::new(),
@@ -239,7 +240,7 @@ impl Planner<'_> {
                 let hosted = self.checker.accept(path, spec.hosted(model))?;
                 Some(Built::Ready(
                     hosted.description().clone(),
-                    Engine::Paid(Paid::Embeddings(hosted)),
+                    Engine::Paid(Paid::Embeddings(hosted.into())),
                     Vec::new(),
                 ))
             }
@@ -251,7 +252,11 @@ impl Planner<'_> {
         let judge =
             spec.bind(path[1], spec.model_names().into_iter().map(model).collect::<Option<_>>()?);
         let names = spec.output_names().into_iter().map(str::to_owned).collect();
-        Some(Built::Ready(judge.description().clone(), Engine::Paid(Paid::Judge(judge)), names))
+        Some(Built::Ready(
+            judge.description().clone(),
+            Engine::Paid(Paid::Judge(judge.into())),
+            names,
+        ))
     }
 
     async fn worker(&mut self, path: &[&str; 2], options: CodeOptions) -> Option<Built> {
@@ -360,7 +365,12 @@ fn describe<'a>(
     Description { inputs, turns, ..Description::new(signature, &[]) }
 }
 
-fn overridden(mut description: Description, common: &CommonOptions) -> Description {
+fn overridden(mut description: Description, common: &CommonOptions, env: &Env) -> Description {
+    // An option may have come from a secret variable, and signatures are stored.
+    if let Cow::Owned(redacted) = env.redact(&description.signature) {
+        description.signature =
+            format!("{redacted}|{}", evalpipe_core::digest(description.signature.as_bytes()));
+    }
     if let Some(Scale(low, high)) = common.scale.filter(|scale| Some(*scale) != description.scale) {
         description.signature += &format!("|scale:{low}..{high}");
         description.scale = common.scale;

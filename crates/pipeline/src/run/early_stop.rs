@@ -13,6 +13,9 @@ use crate::compare::leading_figure;
 use crate::config::{Figure, GateConfig};
 use crate::{Error, Result, gates, round};
 
+/// A row's score in the baseline and in the candidate.
+type Pair = (Option<f64>, Option<f64>);
+
 pub(super) struct EarlyStop {
     /// The rows in the order in which they start. A cluster's are together.
     pub order: Vec<usize>,
@@ -20,7 +23,7 @@ pub(super) struct EarlyStop {
     ends_unit: Vec<bool>,
     lanes: Vec<LaneTests>,
     /// Results that came before their turn: each lane's score for each of its tests.
-    early: HashMap<usize, Vec<Vec<(Option<f64>, Option<f64>)>>>,
+    early: HashMap<usize, Vec<Vec<Pair>>>,
     consumed: usize,
 }
 
@@ -39,7 +42,7 @@ struct Test {
     rule: String,
     test: stats::EarlyStop,
     /// The current cluster's scores in the baseline and the candidate.
-    unit: Vec<(Option<f64>, Option<f64>)>,
+    unit: Vec<Pair>,
 }
 
 impl EarlyStop {

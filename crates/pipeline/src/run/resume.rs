@@ -45,17 +45,16 @@ pub(super) async fn find(
             Ok(Vec::new())
         }
         Some(None) => {
-            for (newer, runs) in
-                store.history()?.filter(is_ours).enumerate().filter(|(_, runs)| is_unfinished(runs))
-            {
-                match refusal(&runs, wanted) {
-                    None => return Ok(runs),
-                    // Later runs have moved on from it, so it must not block `--resume` for ever.
-                    Some(_) if newer > 0 => break,
-                    Some(refused) => return Err(refused),
-                }
+            let mut own_runs = store.history()?.filter(is_ours).enumerate();
+            let Some((newer, runs)) = own_runs.find(|(_, runs)| is_unfinished(runs)) else {
+                return Ok(Vec::new());
+            };
+            match refusal(&runs, wanted) {
+                None => Ok(runs),
+                // Later runs have moved on from it, so it must not block `--resume` for ever.
+                Some(_) if newer > 0 => Ok(Vec::new()),
+                Some(refused) => Err(refused),
             }
-            Ok(Vec::new())
         }
         Some(Some(text)) => {
             let scope = Scope { experiment: Some(&own.experiment), ..Default::default() };

@@ -285,7 +285,11 @@ impl RowWork {
                         unit.path(path).map(Cell::into_owned),
                     );
                 }
-                Ok(outcome_of(&pool.call(&mapped).await?.0))
+                let mut outcome = outcome_of(&pool.call(&mapped).await?.0);
+                outcome
+                    .texts_mut()
+                    .for_each(|text| *text = self.plan.env().redact(text).into_owned());
+                Ok(outcome)
             }
         }
     }

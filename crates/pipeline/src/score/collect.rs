@@ -85,7 +85,9 @@ impl Outputs {
     /// Adds the rows that follow.
     pub fn append(&mut self, later: Outputs, total_rows: usize) {
         let rows = self.columns[0].scores.states.len();
-        later.columns.iter().for_each(|output| drop(self.output(&output.name, rows)));
+        for output in &later.columns {
+            self.output(&output.name, rows);
+        }
         let lacking = Output::lacking(&Name::Key, &later.columns[0].scores.states);
         for output in &mut self.columns {
             let more = later.columns.iter().find(|own| own.name == output.name).unwrap_or(&lacking);

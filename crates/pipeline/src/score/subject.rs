@@ -9,6 +9,10 @@ use serde_json::json;
 use crate::plan::Metric;
 use crate::variant::{Answers, posed};
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all are single, and boxing would cost each an allocation"
+)]
 pub(crate) enum Subject<'a> {
     Single(Row<'a>),
     /// `turns` is empty where the wholes, one for each repeat, are themselves the units.
