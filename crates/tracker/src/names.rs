@@ -54,8 +54,8 @@ pub(crate) fn keys<'a>(names: impl Iterator<Item = &'a str>, longest: usize) -> 
     })
 }
 
-/// The same for assessments, whose names cannot hold a dot, and need nothing else.
-pub(crate) fn assessment_names<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+/// The same for assessments, which refuse a dot, and for columns, which the UI leaves empty for one.
+pub(crate) fn without_dots<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
     distinct(names, 250, |name| name.replace('.', "_"))
 }
 

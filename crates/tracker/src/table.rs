@@ -1,10 +1,13 @@
 //! The rows that the server shows: which they are, and the table that its evaluation view reads.
 
+use std::collections::{BinaryHeap, HashMap};
+
 use evalpipe_core::Cell;
 use evalpipe_store::{Run, ScoreTable};
 use serde_json::Value as Json;
 
 use crate::Result;
+use crate::names::without_dots;
 
 pub(crate) const TABLE: &str = "eval_results_table.json";
 /// The browser loads the table whole. `eval_results.jsonl` has every row.
@@ -19,7 +22,7 @@ pub(crate) fn sample(scores: &ScoreTable, count: usize) -> Vec<usize> {
         let hash = blake3::hash(scores.ids.value(row).as_bytes());
         (hash.as_bytes().first_chunk().copied().map(u64::from_be_bytes), row)
     };
-    let mut lowest = std::collections::BinaryHeap::new();
+    let mut lowest = BinaryHeap::new();
     for ranked in (0..scores.rows()).map(rank) {
         if lowest.len() < count {
             lowest.push(ranked);
@@ -33,10 +36,12 @@ pub(crate) fn sample(scores: &ScoreTable, count: usize) -> Vec<usize> {
 /// `{"columns": [...], "data": [[...]]}`, with the rows in their own order.
 pub(crate) fn build(run: &Run, scores: &ScoreTable) -> Result<Vec<u8>> {
     let mut chosen = sample(scores, MOST_ROWS);
+    // A line may lack columns, which the table must spell out.
+    let padding = run.summary.data.columns.len() * "null,".len();
     let mut bytes = 0;
     chosen.retain(|&row| {
         let start = row.checked_sub(1).map_or(0, |above| scores.line_ends[above]);
-        let size = scores.line_ends[row].saturating_sub(start) as usize;
+        let size = padding + scores.line_ends[row].saturating_sub(start) as usize;
         let fits = bytes + size <= MOST_BYTES;
         bytes += if fits { size } else { 0 };
         fits
@@ -48,7 +53,7 @@ pub(crate) fn build(run: &Run, scores: &ScoreTable) -> Result<Vec<u8>> {
         columns.extend([name.clone(), format!("{name}_reason")]);
         columns.extend((metric.figures.errors > 0).then(|| format!("{name}_error")));
     }
-    let positions: std::collections::HashMap<_, _> = columns
+    let positions: HashMap<_, _> = columns
         .iter()
         .enumerate()
         .rev()
@@ -66,7 +71,8 @@ pub(crate) fn build(run: &Run, scores: &ScoreTable) -> Result<Vec<u8>> {
         }
     }
     let used = |position: &usize| is_used[*position];
-    let names: Json = (0..columns.len()).filter(used).map(|at| columns[at].as_str()).collect();
+    let names = (0..columns.len()).filter(used).map(|at| columns[at].as_str());
+    let names = Json::from(without_dots(names));
     let mut table = format!(r#"{{"columns":{names},"data":["#);
     for (number, cells) in rows.iter().enumerate() {
         let mut line = vec!["null"; columns.len()];

@@ -99,7 +99,12 @@ impl Pin {
                 ids.join(", ")
             ))?,
         }
-        Ok(ending(&project.sync(Vec::new(), false).await?))
+        let mut synced = project.sync(Vec::new(), false).await?;
+        // A fetched run is no part of the store's history, so it is sent by name.
+        if runs.iter().any(|run| run.folder.starts_with(project.store.root().join("fetched"))) {
+            synced.extend(project.sync(vec![runs], false).await?);
+        }
+        Ok(ending(&synced))
     }
 }
 

@@ -43,7 +43,7 @@ impl Assessment {
         let at = format!("{:.3}", self.at);
         let mut assessment = json!({
             "assessment_id": assessment_id(trace_id, &self.key),
-            "assessment_name": names::assessment_names([self.name.as_str()].into_iter())[0],
+            "assessment_name": names::without_dots([self.name.as_str()].into_iter())[0],
             "trace_id": trace_id,
             "source": {"source_type": source_type, "source_id": source_id},
             "create_time": at,

@@ -1,8 +1,10 @@
 //! A run's rows as traces, with their scores as assessments.
 
+use std::collections::HashMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use evalpipe_core::{Cell, Role, Row, Shape, excerpt};
-use evalpipe_store::{Run, ScoreTable, Summary};
+use evalpipe_store::{MetricSummary, Run, ScoreTable, Summary};
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::{Method, RequestBuilder};
 use serde::de::IgnoredAny;
@@ -16,6 +18,8 @@ use crate::server::Kind;
 use crate::state::Held;
 use crate::{Error, Result, Tracker, names, stable_id, table};
 
+/// The server sets it on a trace whose spans have arrived.
+const SPANS_TAG: &str = "mlflow.trace.spansLocation";
 const ROWS_A_BATCH: usize = 100;
 const PREVIEW_LENGTH: usize = 900;
 /// In characters. The results files have longer texts whole.
@@ -135,8 +139,6 @@ impl Tracker {
     }
 }
 
-const SPANS_TAG: &str = "mlflow.trace.spansLocation";
-
 impl RowTrace {
     fn span_id(&self) -> &str {
         &self.hex[16..]
@@ -214,7 +216,8 @@ fn row_traces(
             "request_time": format!("{:.3}", summary.started),
             "execution_duration": "0s",
             "state": "OK",
-            "request_preview": preview(Role::Query, &inputs),
+            // The UI pairs two runs' traces by this text, and a query may repeat.
+            "request_preview": format!("{} [{}]", preview(Role::Query, &inputs), excerpt(row_id, 80)),
             "response_preview": preview(Role::Response, &outputs),
             "tags": {"mlflow.traceName": "row", ROW_TAG: excerpt(row_id, 250)},
             "trace_metadata": {"mlflow.sourceRun": remote.run_id, "mlflow.trace_schema.version": "3"},
@@ -225,7 +228,7 @@ fn row_traces(
     rows.iter().map(trace).collect()
 }
 
-/// What the row asks. The UI pairs the traces of two runs by it, so it holds nothing a variant gives.
+/// What the row asks. It holds nothing that a variant gives, so it is the same in every run.
 fn inputs(summary: &Summary, row: &Row, row_id: &str) -> Json {
     let asked = [Role::Query, Role::Messages].into_iter();
     let mut inputs: Map<_, _> =
@@ -249,13 +252,13 @@ fn bounded(cell: &Cell) -> Json {
 }
 
 fn assessments(summary: &Summary, row: &Row) -> Vec<Assessment> {
-    let cells: std::collections::HashMap<_, _> = row.columns().collect();
+    let cells: HashMap<_, _> = row.columns().collect();
     let cell = |name: &str| cells.get(name).copied().flatten();
     let text =
         |name: String| cell(&name).map(|cell| cell.as_str().chars().take(LONGEST_TEXT).collect());
-    let names = names::assessment_names(summary.metrics.keys().map(String::as_str));
+    let names = names::without_dots(summary.metrics.keys().map(String::as_str));
     let scores = summary.metrics.iter().zip(names).filter(|((_, metric), _)| !metric.is_detail);
-    let assess = |((column, metric), name): ((&String, &evalpipe_store::MetricSummary), String)| {
+    let assess = |((column, metric), name): ((&String, &MetricSummary), String)| {
         let value = match cell(column).map(bounded) {
             // The UI shows booleans as pass and fail.
             Some(Json::Number(number))
