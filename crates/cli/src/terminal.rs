@@ -106,7 +106,7 @@ pub fn resume_command(id: &str) -> String {
     for word in std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()) {
         let is_its_value =
             std::mem::replace(&mut after_resume, word == "--resume") && !word.starts_with('-');
-        if !is_its_value && !word.starts_with("--resume") {
+        if !is_its_value && !word.starts_with("--resume") && word != "--caller" {
             words.push(quote(evalpipe_pipeline::config::mask_typed_secrets(&word)));
         }
     }

@@ -9,15 +9,16 @@ use arrow_array::{
 use arrow_schema::extension::Json;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use evalpipe_core::Cell;
+use serde::{Deserialize, Serialize};
 
 use crate::batch::quote;
 use crate::{Batch, Column};
 
 /// Column names in order of first appearance, with what their cells have been.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Columns(Vec<(String, Kind)>);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Kind {
     #[default]
     Empty,

@@ -19,7 +19,7 @@ pub use columns::Columns;
 pub use dataset::{Dataset, ReadOptions};
 pub use error::{DataError, Error};
 pub use export::{ParquetSink, RowGroup};
-pub use formats::parse_json_row;
+pub use formats::{parse_json_row, parse_json_rows};
 pub use parallel::map_ordered;
 pub use roles::{RoleError, Roles};
 pub use source::{Source, read_text};

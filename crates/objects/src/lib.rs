@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use evalpipe_core::{Env, excerpt};
 use futures::TryStreamExt;
+use futures::stream::BoxStream;
 use object_store::buffered::BufWriter;
 use object_store::client::{HttpError, HttpErrorKind};
 use object_store::path::Path as Key;
@@ -96,13 +97,25 @@ impl Location {
     }
 
     pub async fn download(&self, name: &str, to: &Path) -> Result<()> {
-        let failed = |cause| self.failed(name, &cause);
-        let mut pieces = self.store.get(&self.key(name)?).await.map_err(failed)?.into_stream();
+        let mut pieces = self.read(name).await?;
         let mut file = tokio::fs::File::create(to).await?;
-        while let Some(piece) = pieces.try_next().await.map_err(failed)? {
+        while let Some(piece) = pieces.try_next().await? {
             file.write_all(&piece).await?;
         }
         Ok(file.flush().await?)
+    }
+
+    /// The object's content, in pieces as they arrive.
+    pub async fn read(&self, name: &str) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+        let found = self.store.get(&self.key(name)?).await;
+        let pieces = found.map_err(|cause| self.failed(name, &cause))?.into_stream();
+        let (own, name) = (self.clone(), name.to_owned());
+        Ok(Box::pin(pieces.map_ok(Vec::from).map_err(move |cause| own.failed(&name, &cause))))
+    }
+
+    pub async fn size(&self, name: &str) -> Result<u64> {
+        let found = self.store.head(&self.key(name)?).await;
+        Ok(found.map_err(|cause| self.failed(name, &cause))?.size)
     }
 
     /// Every object under this folder, at any depth, in order of name.

@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow_array::StringArray;
 use evalpipe_store::{Reference, Run, Scope, Target};
 
 use crate::compare::{Pairing, Side, nothing_in_common};
+use crate::config::CompareConfig;
 use crate::plan::Plan;
 use crate::score::Job;
-use crate::{Error, Result, Watch};
+use crate::{Error, Pipeline, Project, Result, Watch};
 
 /// Compares with nothing, as on a first run.
 const NO_BASELINE: &str = "none";
@@ -40,56 +42,93 @@ pub(crate) async fn choose(
     group: Option<&str>,
     watch: &Watch,
 ) -> Result<Vec<Baseline>> {
-    let compare = &plan.pipeline.rules.compare;
-    let (text, base) = match (given, &compare.baseline) {
-        (Some(text), _) => (text, Path::new("")),
-        (None, Some(text)) => (text.as_str(), plan.pipeline.folder.as_path()),
-        (None, None) if jobs.len() == 1 && needs_one => ("last-passed", Path::new("")),
-        (None, None) => (NO_BASELINE, Path::new("")),
+    let candidate = |job: &Job| Candidate {
+        variant: job.variant.as_ref().and_then(|variant| variant.name.clone()),
+        ids: job.data.ids.clone(),
+        about: evalpipe_store::Data { roles: job.data.roles.mapping(), ..job.data.about.clone() },
     };
-    if text == NO_BASELINE {
-        let of_position = |position| match (position, jobs.len()) {
-            (_, 1) => Baseline::Nothing,
-            (0, _) => Baseline::IsFirst,
-            _ => Baseline::FirstVariant,
+    let Pipeline { rules, folder, .. } = &plan.pipeline;
+    let (project, experiment) = (&plan.project, &plan.pipeline.experiment());
+    let search =
+        Search { project, compare: &rules.compare, folder, experiment, given, needs_one, group };
+    search.choose(&jobs.iter().map(candidate).collect::<Vec<_>>(), watch).await
+}
+
+/// What [`choose`] needs of a plan, for a caller that has none.
+pub(crate) struct Search<'a> {
+    pub project: &'a Project,
+    pub compare: &'a CompareConfig,
+    /// What a folder under `[compare]` is relative to.
+    pub folder: &'a Path,
+    pub experiment: &'a str,
+    pub given: Option<&'a str>,
+    pub needs_one: bool,
+    pub group: Option<&'a str>,
+}
+
+/// A run that wants a baseline.
+pub(crate) struct Candidate {
+    pub variant: Option<String>,
+    pub ids: StringArray,
+    pub about: evalpipe_store::Data,
+}
+
+impl Search<'_> {
+    pub async fn choose(self, candidates: &[Candidate], watch: &Watch) -> Result<Vec<Baseline>> {
+        let Search { project, compare, folder, experiment, given, needs_one, group } = self;
+        let (text, base) = match (given, &compare.baseline) {
+            (Some(text), _) => (text, Path::new("")),
+            (None, Some(text)) => (text.as_str(), folder),
+            (None, None) if candidates.len() == 1 && needs_one => ("last-passed", Path::new("")),
+            (None, None) => (NO_BASELINE, Path::new("")),
         };
-        return Ok((0..jobs.len()).map(of_position).collect());
+        if text == NO_BASELINE {
+            let of_position = |position| match (position, candidates.len()) {
+                (_, 1) => Baseline::Nothing,
+                (0, _) => Baseline::IsFirst,
+                _ => Baseline::FirstVariant,
+            };
+            return Ok((0..candidates.len()).map(of_position).collect());
+        }
+        let reference = watch.unless_stopped(project.reference(text, base)).await??;
+        let scope = Scope {
+            experiment: Some(experiment),
+            branch: compare.branch.as_deref(),
+            except: group,
+        };
+        let is_automatic = matches!(reference.target, Target::LastPassed | Target::Pinned);
+        let mut baselines = Vec::new();
+        for candidate in candidates {
+            let name = candidate.variant.clone();
+            let own = Reference {
+                variant: reference.variant.clone().or(name.clone().filter(|_| is_automatic)),
+                ..reference.clone()
+            };
+            let runs = match watch.unless_stopped(project.find(&own, scope)).await? {
+                Ok(runs) => runs,
+                Err(error) if is_automatic || matches!(error, Error::Unreachable(_)) => {
+                    baselines.push(Baseline::Unavailable(format!(
+                        "the baseline `{text}` could not be looked up: {error}"
+                    )));
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            baselines.push(match partner(runs, name.as_deref()) {
+                Ok(Some(run)) => stored(run, candidate, reference.target == Target::LastPassed)?,
+                Ok(None) if reference.target == Target::LastPassed => Baseline::Nothing,
+                Ok(None) => {
+                    return Err(Error::Input(format!(
+                        "the baseline `{text}` names no run of the experiment `{experiment}` yet"
+                    )));
+                }
+                Err(names) => Baseline::Unavailable(format!(
+                    "the baseline `{text}` has other variants: {names}. Pick one with `{text}/NAME`"
+                )),
+            });
+        }
+        Ok(baselines)
     }
-    let (reference, experiment) = (Reference::parse(text, base)?, plan.pipeline.experiment());
-    let scope =
-        Scope { experiment: Some(&experiment), branch: compare.branch.as_deref(), except: group };
-    let is_automatic = matches!(reference.target, Target::LastPassed | Target::Pinned);
-    let mut baselines = Vec::new();
-    for job in jobs {
-        let name = job.variant.as_ref().and_then(|variant| variant.name.clone());
-        let own = Reference {
-            variant: reference.variant.clone().or(name.clone().filter(|_| is_automatic)),
-            ..reference.clone()
-        };
-        let runs = match watch.unless_stopped(plan.project.find(&own, scope)).await? {
-            Ok(runs) => runs,
-            Err(error) if is_automatic || matches!(error, Error::Unreachable(_)) => {
-                baselines.push(Baseline::Unavailable(format!(
-                    "the baseline `{text}` could not be looked up: {error}"
-                )));
-                continue;
-            }
-            Err(error) => return Err(error),
-        };
-        baselines.push(match partner(runs, name.as_deref()) {
-            Ok(Some(run)) => stored(run, job, reference.target == Target::LastPassed)?,
-            Ok(None) if reference.target == Target::LastPassed => Baseline::Nothing,
-            Ok(None) => {
-                return Err(Error::Input(format!(
-                    "the baseline `{text}` names no run of the experiment `{experiment}` yet"
-                )));
-            }
-            Err(names) => Baseline::Unavailable(format!(
-                "the baseline `{text}` has other variants: {names}. Pick one with `{text}/NAME`"
-            )),
-        });
-    }
-    Ok(baselines)
 }
 
 /// The run of the same variant, or the only one. The error lists the variants that there are.
@@ -105,14 +144,14 @@ fn partner(mut runs: Vec<Run>, variant: Option<&str>) -> Result<Option<Run>, Str
     }
 }
 
-fn stored(run: Run, job: &Job, is_automatic: bool) -> Result<Baseline> {
+fn stored(run: Run, candidate: &Candidate, is_automatic: bool) -> Result<Baseline> {
     let side = Side::load(run)?;
-    let partners = Pairing::partners(&side.table.ids, &job.data.ids);
-    if partners.iter().any(Option::is_some) {
+    let partners = Pairing::partners(&side.table.ids, &candidate.ids);
+    // A shard may hold none of the baseline's rows.
+    if partners.iter().any(Option::is_some) || candidate.about.shard.is_some() {
         return Ok(Baseline::Stored(Arc::new(StoredBaseline { side, partners })));
     }
-    let about = evalpipe_store::Data { roles: job.data.roles.mapping(), ..Default::default() };
-    let cause = nothing_in_common(&side, &job.data.ids, &about);
+    let cause = nothing_in_common(&side, &candidate.ids, &candidate.about);
     if is_automatic {
         Ok(Baseline::Unavailable(cause + ". To start afresh, run with `--baseline none`"))
     } else {

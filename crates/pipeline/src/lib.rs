@@ -10,9 +10,11 @@ mod events;
 mod expr;
 mod gates;
 mod git;
+mod merge;
 mod plan;
 mod project;
 mod prompt;
+mod remote;
 mod run;
 mod score;
 mod variant;
@@ -21,9 +23,11 @@ mod worker;
 pub use config::{Pipeline, Problem, Problems};
 pub use error::{Ending, Error, Result};
 pub use events::{Event, Watch};
+pub use merge::{MergeOptions, merge};
 pub use project::{Project, Synced};
 pub use prompt::PromptCall;
 pub use run::{Forecast, Report, RunOptions, dry_run, run};
+pub use worker::Caller;
 
 /// Four significant digits, which is as much as any score is worth reading.
 pub fn round(number: f64) -> String {

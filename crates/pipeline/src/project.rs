@@ -55,7 +55,7 @@ impl Project {
 
     /// The runs that a reference names: one, or one for each variant.
     pub async fn resolve(&self, text: &str, scope: Scope<'_>) -> Result<Vec<Run>> {
-        let runs = self.find(&Reference::parse(text, Path::new(""))?, scope).await?;
+        let runs = self.find(&self.reference(text, Path::new("")).await?, scope).await?;
         if runs.is_empty() {
             let within = scope
                 .experiment
@@ -65,6 +65,17 @@ impl Project {
             return Err(Error::Input(format!("no run{within} in {store} is `{text}` yet")));
         }
         Ok(runs)
+    }
+
+    /// As [`Reference::parse`]. A folder in object storage is copied into the store first.
+    pub(crate) async fn reference(&self, text: &str, base: &Path) -> Result<Reference> {
+        if !evalpipe_objects::is_object_url(text) {
+            return Ok(Reference::parse(text, base)?);
+        }
+        let folder = self.store.folder("remote")?.join(evalpipe_core::digest(text.as_bytes()));
+        let _none_yet = std::fs::remove_dir_all(&folder);
+        crate::remote::download(text, &folder, &self.env).await?;
+        Ok(Reference { target: Target::Folder(folder), variant: None })
     }
 
     pub async fn resolve_one(&self, text: &str, scope: Scope<'_>) -> Result<Run> {
@@ -80,10 +91,8 @@ impl Project {
     ) -> Result<Comparison> {
         let candidate = self.resolve_one(candidate, Scope::default()).await?;
         let summary = &candidate.summary;
-        let is_automatic = matches!(
-            Reference::parse(baseline, Path::new(""))?.target,
-            Target::LastPassed | Target::Pinned
-        );
+        let is_automatic = Reference::parse(baseline, Path::new(""))
+            .is_ok_and(|own| matches!(own.target, Target::LastPassed | Target::Pinned));
         let own = Scope {
             experiment: Some(&summary.experiment),
             branch: None,
@@ -213,7 +222,7 @@ fn only(mut runs: Vec<Run>, text: &str) -> Result<Run> {
     Ok(runs.remove(0))
 }
 
-fn tracker(settings: &Settings, env: &Env) -> Result<Option<Tracker>> {
+pub(crate) fn tracker(settings: &Settings, env: &Env) -> Result<Option<Tracker>> {
     Tracker::new(settings, env).map_err(|error| Error::Input(error.message))
 }
 

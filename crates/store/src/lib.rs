@@ -18,9 +18,9 @@ pub use comparison::{Change, Comparison, Difference, Example, GateOutcome, GateR
 pub use error::{Error, Result};
 pub use files::write_atomically;
 pub use journal::{Entry, Journal};
-pub use reference::{Reference, Scope, Target};
+pub use reference::{Reference, Scope, Target, in_folder};
 pub use run::{
-    OUTPUT_FILES, RESULTS_JSONL, RESULTS_PARQUET, Run, RunLock, SCORES, SOURCES, SUMMARY,
+    OUTPUT_FILES, RESULTS_JSONL, RESULTS_PARQUET, Run, RunLock, SCORES, SHARD, SOURCES, SUMMARY,
 };
 pub use scores::{Categories, ScoreColumn, ScoreTable, State};
 pub use store::{Listing, Store, new_id};

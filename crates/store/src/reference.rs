@@ -137,7 +137,7 @@ impl Store {
 }
 
 /// The newest run, or group of variants, that `--out` wrote here. Older ones may lie beside it.
-fn in_folder(folder: &Path) -> Result<Vec<Run>> {
+pub fn in_folder(folder: &Path) -> Result<Vec<Run>> {
     let inside =
         fs::read_dir(folder).map_err(Error::reading(folder))?.flatten().map(|entry| entry.path());
     let variants = inside

@@ -17,6 +17,8 @@ pub const SCORES: &str = "scores.arrow";
 pub const SUMMARY: &str = "summary.json";
 /// All that a run needs in order to be shown, compared or scored again. The summary is last.
 pub const OUTPUT_FILES: [&str; 4] = [RESULTS_JSONL, RESULTS_PARQUET, SCORES, SUMMARY];
+/// What a shard adds to them for `merge`.
+pub const SHARD: &str = "shard.json";
 /// A folder with copies of the pipeline file, prompts and metric sources.
 pub const SOURCES: &str = "sources";
 
@@ -167,6 +169,11 @@ impl Run {
         changed.map_err(Error::writing(&path))
     }
 
+    /// What `--out` gets. The summary is last.
+    pub fn output_files(&self) -> Vec<&'static str> {
+        self.summary.data.shard.map(|_| SHARD).into_iter().chain(OUTPUT_FILES).collect()
+    }
+
     /// Where `--out` puts this run's files.
     pub fn out_folder(&self, out: &Path) -> PathBuf {
         self.summary.variant.as_ref().map_or_else(|| out.to_owned(), |variant| out.join(variant))
@@ -182,7 +189,7 @@ impl Run {
                 let missing = folder.ancestors().take_while(|path| !path.exists());
                 made.splice(0..0, missing.map(Path::to_owned).collect::<Vec<_>>());
                 fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
-                for name in OUTPUT_FILES {
+                for name in run.output_files() {
                     let draft = Draft::beside(&folder.join(name));
                     fs::copy(run.folder.join(name), &draft.path)
                         .map_err(Error::writing(&draft.destination))?;

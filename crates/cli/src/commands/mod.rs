@@ -2,6 +2,7 @@
 
 mod compare;
 mod init;
+mod merge;
 mod metrics;
 mod prompt;
 mod run;
@@ -45,6 +46,8 @@ pub enum Command {
     Show(show::Show),
     /// Compare two runs row by row
     Compare(compare::Compare),
+    /// Join the shards of a run; compare, gate and track it
+    Merge(merge::Merge),
     /// Run one prompt file
     Prompt(prompt::Prompt),
     /// Send the tracking server whatever it still lacks
@@ -74,6 +77,7 @@ impl Command {
         let done = |()| Ending::Success;
         match self {
             Command::Run(command) => command.run(watch).await,
+            Command::Merge(command) => command.run(watch).await,
             Command::Init(command) => command.run().map(done),
             Command::Metrics(command) => command.run().map(done),
             Command::Runs(command) => watch.unless_stopped(command.run()).await?.map(done),

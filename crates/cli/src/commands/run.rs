@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use evalpipe_pipeline::{Ending, Error, Pipeline, Report, Result, RunOptions, Watch};
+use evalpipe_pipeline::{Caller, Ending, Error, Pipeline, Report, Result, RunOptions, Watch};
 use evalpipe_store::{GateOutcome, Shard};
 use serde_json::json;
 
@@ -13,10 +13,10 @@ use crate::terminal::{note, print, print_json, resume_command};
 pub struct Run {
     #[command(flatten)]
     pipeline: PipelineArgs,
-    /// Read these rows in place of the pipeline's: a file, a glob, or - for standard input
+    /// Read these rows in place of the pipeline's: a file, a glob, a URL, or - for standard input
     #[arg(long, value_name = "FILE")]
     data: Option<String>,
-    /// Write eval_results.jsonl, results.parquet and summary.json here
+    /// Write eval_results.jsonl, results.parquet and summary.json to this folder or URL
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Use only the first N rows
@@ -49,6 +49,9 @@ pub struct Run {
     /// Check everything, show the calls that would be made, and make none
     #[arg(long)]
     dry_run: bool,
+    /// Talk to the calling program on standard input and output, as the Python package does
+    #[arg(long, hide = true)]
+    caller: bool,
     #[command(flatten)]
     formats: Formats,
 }
@@ -68,6 +71,16 @@ pub(super) struct PipelineArgs {
 }
 
 impl PipelineArgs {
+    fn load_for_caller(&self, watch: &Watch) -> Result<Pipeline> {
+        let (caller, own) = Caller::connect(std::io::stdin(), std::io::stdout(), watch)?;
+        let mut pipeline = match own {
+            Some(value) => Pipeline::from_value(value, Path::new(""), &self.settings)?,
+            None => self.load()?,
+        };
+        pipeline.caller = Some(caller);
+        Ok(pipeline)
+    }
+
     pub fn load(&self) -> Result<Pipeline> {
         let mut settings = Vec::new();
         for metric in &self.metrics {
@@ -157,7 +170,8 @@ impl Run {
             scheduled,
             shard,
         };
-        let pipeline = pipeline.load()?;
+        let pipeline =
+            if self.caller { pipeline.load_for_caller(watch)? } else { pipeline.load()? };
         if self.dry_run {
             let forecast = evalpipe_pipeline::dry_run(pipeline, &options, watch).await?;
             watch.done();

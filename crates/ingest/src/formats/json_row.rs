@@ -8,7 +8,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::BatchBuilder;
+use crate::{Batch, BatchBuilder};
 
 /// The cells of one line of JSON Lines, in order. The error says what is wrong with it.
 pub fn parse_json_row(text: &str) -> Result<Vec<(String, Option<Cell<'static>>)>, String> {
@@ -20,6 +20,13 @@ pub fn parse_json_row(text: &str) -> Result<Vec<(String, Option<Cell<'static>>)>
         .iter()
         .map(|column| (column.name.clone(), column.cell(0).map(Cell::into_owned)))
         .collect())
+}
+
+/// Lines of JSON Lines as one batch, a row for each.
+pub fn parse_json_rows<'a>(lines: impl IntoIterator<Item = &'a str>) -> Result<Batch, String> {
+    let mut builder = BatchBuilder::default();
+    lines.into_iter().zip(1..).try_for_each(|(text, line)| add_row(&mut builder, text, line))?;
+    Ok(builder.finish("".into(), false))
 }
 
 pub(super) fn add_row(builder: &mut BatchBuilder, text: &str, line: u64) -> Result<(), String> {

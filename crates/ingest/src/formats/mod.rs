@@ -12,7 +12,7 @@ use std::io::{self, Seek};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use json_row::parse_json_row;
+pub use json_row::{parse_json_row, parse_json_rows};
 
 use crate::source::{Bytes, decode, peek};
 use crate::{Batch, DataError, Error, ReadOptions, Source};

@@ -32,6 +32,8 @@ pub struct Pipeline {
     /// What its paths are relative to.
     pub folder: PathBuf,
     pub file: Option<PathBuf>,
+    /// The program that started this one, if it serves functions.
+    pub caller: Option<crate::Caller>,
     document: Document,
     /// Reported together with those that planning finds.
     problems: Vec<Problem>,
@@ -78,6 +80,7 @@ impl Pipeline {
             env,
             folder: folder.to_owned(),
             file: None,
+            caller: None,
             document,
             problems,
         })

@@ -50,7 +50,7 @@ pub struct Config {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct DataConfig {
-    /// A file, a glob, or `-` for standard input.
+    /// A file, a glob, an `s3://`, `az://` or `gs://` URL, or `-` for standard input.
     pub path: Option<String>,
     /// For a role, the column or dotted path that holds it.
     #[schemars(schema_with = "super::schema::role_columns")]

@@ -2,14 +2,14 @@
 
 use std::hash::BuildHasher;
 
+use arrow_array::StringArray;
 use arrow_array::builder::StringBuilder;
-use arrow_array::{Array, StringArray};
 use evalpipe_core::{Role, Row, excerpt};
 use evalpipe_ingest::{Batch, DataError, Dataset, Roles, map_ordered};
-use evalpipe_store::Categories;
+use evalpipe_store::{Categories, Shard};
 use foldhash::HashMap;
 
-use super::{Data, Selection};
+use super::{Data, Selection, Whole};
 use crate::plan::Plan;
 use crate::variant::GIVEN_ROLES;
 use crate::{Error, Result, Watch};
@@ -34,7 +34,7 @@ enum Id {
 /// `known_ids` are those of a stored run, whose own filter and sample were applied when it was made.
 pub(super) fn build(
     plan: &Plan,
-    mut dataset: Dataset,
+    dataset: Dataset,
     roles: Roles,
     about: evalpipe_store::Data,
     selection: Selection,
@@ -109,44 +109,61 @@ pub(super) fn build(
         config.seed,
         selection,
     );
-    let positions: Vec<u32> = (0..keep.len() as u32).filter(|&row| keep[row as usize]).collect();
-    let is_all = positions.len() == keep.len();
-    let ids = if is_all {
-        ids
-    } else {
-        StringArray::from_iter_values(positions.iter().map(|&row| ids.value(row as usize)))
-    };
-    for all in categories.iter_mut().filter(|_| !is_all) {
-        let mut kept = Categories::new(&all.column);
-        positions.iter().for_each(|&row| kept.push(all.value(row as usize)));
-        *all = kept;
-    }
-    dataset.select(&keep);
     let clusters = config.cluster_by.is_some().then(|| categories.remove(0));
-    if let Some(wide) = categories.iter().find(|slice| slice.values.len() > MOST_SLICES) {
+    let about = evalpipe_store::Data {
+        is_whole: about.is_whole && !is_cut,
+        cluster_by: config.cluster_by.clone(),
+        shard: None,
+        seed: config.seed,
+        ..about
+    };
+    let mut data = Data {
+        dataset,
+        roles,
+        ids,
+        positions: (0..keep.len() as u32).collect(),
+        clusters,
+        slices: categories,
+        about,
+        files: Vec::new(),
+        whole: None,
+    };
+    data.retain(&keep);
+    if let Some(wide) = data.slices.iter().find(|slice| slice.values.len() > MOST_SLICES) {
         let (column, values) = (&wide.column, wide.values.len());
         let message = format!(
             "`slice_by`: `{column}` has {values} different values, and the limit is {MOST_SLICES}"
         );
         return Err(Error::Input(message + ". For rows that belong together, use `cluster_by`"));
     }
-    let about = evalpipe_store::Data {
-        is_whole: about.is_whole && !is_cut,
-        cluster_by: config.cluster_by.clone(),
-        shard: selection.shard,
-        seed: config.seed,
-        ..about
-    };
-    Ok(Data {
-        dataset,
-        roles,
-        ids,
-        positions,
-        clusters,
-        slices: categories,
-        about,
-        files: Vec::new(),
-    })
+    Ok(data)
+}
+
+impl Data {
+    /// A row's id decides its shard, so it stays there when other rows are added or removed.
+    pub fn keep_shard(&mut self, shard: Shard) {
+        let is_ours = |id: Option<&str>| {
+            stable_hash(id) % u64::from(shard.count) + 1 == u64::from(shard.index)
+        };
+        self.whole = Some(Whole { rows: self.rows(), is_complete: self.about.is_whole });
+        (self.about.shard, self.about.is_whole) = (Some(shard), false);
+        self.retain(&self.ids.iter().map(is_ours).collect::<Vec<_>>());
+    }
+
+    fn retain(&mut self, keep: &[bool]) {
+        if !keep.contains(&false) {
+            return;
+        }
+        let rows: Vec<_> = (0..keep.len()).filter(|&row| keep[row]).collect();
+        self.ids = StringArray::from_iter_values(rows.iter().map(|&row| self.ids.value(row)));
+        self.positions = rows.iter().map(|&row| self.positions[row]).collect();
+        for all in self.clusters.iter_mut().chain(&mut self.slices) {
+            let mut kept = Categories::new(&all.column);
+            rows.iter().for_each(|&row| kept.push(all.value(row)));
+            *all = kept;
+        }
+        self.dataset.select(keep);
+    }
 }
 
 /// The first eight bytes of BLAKE3. Stored runs pair by it, so it never changes.
@@ -206,7 +223,7 @@ fn passes_filter(plan: &Plan, row: &Row) -> Result<bool, String> {
         .map_err(|message| format!("the filter fails here: {message}"))
 }
 
-/// Applies the sample, then the limit, then the shard. Says whether the last two left anything out.
+/// Applies the sample, then the limit. Says whether the limit left anything out.
 fn select(
     keep: &mut [bool],
     ids: &StringArray,
@@ -226,13 +243,7 @@ fn select(
         .map(|limit| kept(keep).into_iter().skip(limit).collect::<Vec<_>>())
         .unwrap_or_default();
     beyond.iter().for_each(|&row| keep[row] = false);
-    if let Some(shard) = selection.shard {
-        let is_ours = |row| {
-            stable_hash([ids.value(row)]) % u64::from(shard.count) + 1 == u64::from(shard.index)
-        };
-        (0..ids.len()).for_each(|row| keep[row] &= is_ours(row));
-    }
-    !beyond.is_empty() || selection.shard.is_some()
+    !beyond.is_empty()
 }
 
 struct Ids {

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use arrow_array::StringArray;
 use evalpipe_core::{Role, Row};
 use evalpipe_ingest::{Batch, Dataset, ReadOptions, Roles, Source};
-use evalpipe_store::{Categories, RESULTS_JSONL, Run, Shard};
+use evalpipe_store::{Categories, RESULTS_JSONL, Run};
+use serde::{Deserialize, Serialize};
 
 use crate::plan::{Engine, Plan};
-use crate::{Error, Result, Watch, variant};
+use crate::{Error, Result, Watch, remote, variant};
 
 pub(crate) struct Data {
     pub dataset: Dataset,
@@ -25,13 +26,22 @@ pub(crate) struct Data {
     pub about: evalpipe_store::Data,
     /// The files on this machine that it came from.
     pub files: Vec<PathBuf>,
+    /// Present for a shard.
+    pub whole: Option<Whole>,
+}
+
+/// The rows that a shard is a part of.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Whole {
+    pub rows: usize,
+    /// Whether they are all that the pipeline asks for.
+    pub is_complete: bool,
 }
 
 /// What the command line leaves out, on top of the pipeline's own filter and sample.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Selection {
     pub limit: Option<usize>,
-    pub shard: Option<Shard>,
 }
 
 impl Data {
@@ -45,8 +55,10 @@ impl Data {
         let pipeline = &plan.pipeline;
         let config = &pipeline.config.data;
         let (path, sources) = match (path, &config.path) {
-            (Some(path), _) => (path, Source::find(path, Path::new(""))?),
-            (None, Some(path)) => (path.as_str(), Source::find(path, &pipeline.folder)?),
+            (Some(path), _) => (path, remote::sources(path, Path::new(""), plan.env(), watch)?),
+            (None, Some(path)) => {
+                (path.as_str(), remote::sources(path, &pipeline.folder, plan.env(), watch)?)
+            }
             (None, None) => {
                 let mut checker = pipeline.checker();
                 checker.report(
@@ -155,7 +167,10 @@ fn read(plan: &Plan, sources: Vec<Source>, watch: &Watch) -> Result<Dataset> {
         expected: &named.chain(read_by_metrics).collect::<Vec<_>>(),
         should_stop: &|| watch.stop.is_cancelled(),
     };
-    Ok(Dataset::read(sources, options)?)
+    let read = Dataset::read(sources, options);
+    // A download that was stopped is no fault of the data.
+    watch.check()?;
+    Ok(read?)
 }
 
 /// Reads single rows in any order, and is quickest in their own.

@@ -9,11 +9,11 @@ use tokio::task::block_in_place;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::early_stop::EarlyStop;
+use super::rescore::brought_up_to_date;
 use super::row::Lane;
-use super::{RunOptions, conclude, paid, stored_variant};
+use super::{RunOptions, conclude, paid};
 use crate::baseline::Baseline;
 use crate::compare::{Rank, Side};
-use crate::data::{Data, Selection};
 use crate::plan::Plan;
 use crate::score::{Job, Paid, score_run, summarise};
 use crate::{Error, Result, Watch, count};
@@ -131,7 +131,10 @@ impl Attempt<'_> {
         let Attempt { plan, watch, .. } = self;
         let mut lanes = Vec::new();
         for ((job, baseline), run) in self.jobs.iter().zip(self.baselines).zip(runs) {
-            let baseline = self.brought_up_to_date(baseline, job, run).await?;
+            let baseline = match self.options.shard {
+                Some(_) => baseline.clone(),
+                None => brought_up_to_date(plan, baseline, run, watch).await?,
+            };
             let active = plan
                 .metrics
                 .iter()
@@ -206,77 +209,5 @@ impl Attempt<'_> {
         })?;
         sides.iter().try_for_each(|side| side.run.save())?;
         Ok(Done { runs: sides.into_iter().map(|side| side.run).collect(), ranking })
-    }
-
-    /// Scores a stored baseline's responses with each metric that is new or has changed since.
-    async fn brought_up_to_date(
-        self,
-        baseline: &Baseline,
-        job: &Job,
-        run: &Run,
-    ) -> Result<Baseline> {
-        let Attempt { plan, watch, .. } = self;
-        let Baseline::Stored(stored) = baseline else { return Ok(baseline.clone()) };
-        let old = &stored.side.run;
-        let is_stale = |metric: &crate::plan::Metric| {
-            let mut own = old
-                .summary
-                .metrics
-                .values()
-                .filter(|column| column.metric.as_ref() == Some(&metric.key));
-            !metric.is_pairwise()
-                && !own.any(|column| column.description.signature == metric.description.signature)
-        };
-        let mut active: Vec<_> = plan.metrics.iter().map(is_stale).collect();
-        let keys: Vec<_> = plan
-            .metrics
-            .iter()
-            .filter(|metric| is_stale(metric))
-            .map(|metric| metric.key.as_str())
-            .collect();
-        if keys.is_empty() {
-            return Ok(baseline.clone());
-        }
-        for &position in plan.expression_order.iter().rev() {
-            plan.metrics[position]
-                .reads
-                .iter()
-                .for_each(|&(_, read)| active[read] |= active[position]);
-        }
-        tracing::info!(
-            "scoring the baseline {} again, since this is new or has changed: {}",
-            old.summary.id,
-            keys.join(", ")
-        );
-        let data = match block_in_place(|| Data::of_run(plan, old, Selection::default(), watch)) {
-            Ok(data) => Arc::new(data),
-            Err(error @ Error::Pipeline(_)) => {
-                tracing::warn!("the baseline cannot be scored again: {error}");
-                return Ok(baseline.clone());
-            }
-            Err(error) => return Err(error),
-        };
-        // Its journal stays with the new run, so that a resumed run does not pay for it twice.
-        let folder = run.folder.join(format!("baseline-{}", old.summary.id));
-        std::fs::create_dir_all(&folder)?;
-        let mut again = Run { folder, summary: old.summary.clone() };
-        let job = Job { data, variant: Some(stored_variant(old)), active, ..job.clone() };
-        let lanes: Arc<[Lane]> = [Lane::new(plan, job, Baseline::Nothing, &again)?].into();
-        let ended = paid::pay(plan, &lanes, None, false, watch).await?;
-        let paid = Paid { cause: ended.row_error(), reached: None };
-        let table = block_in_place(|| score_run(plan, &lanes[0].job, &paid, &mut again, watch))?;
-        for name in evalpipe_store::OUTPUT_FILES {
-            let _only_the_scores_in_memory_are_needed =
-                std::fs::remove_file(again.folder.join(name));
-        }
-
-        let mut side = stored.side.clone();
-        side.table.columns.retain(|column| !again.summary.metrics.contains_key(&column.name));
-        side.table.columns.extend(table.columns);
-        side.run.summary.metrics.extend(again.summary.metrics);
-        Ok(Baseline::Stored(Arc::new(crate::baseline::StoredBaseline {
-            side,
-            partners: stored.partners.clone(),
-        })))
     }
 }

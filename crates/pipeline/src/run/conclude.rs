@@ -12,7 +12,7 @@ use crate::config::Rules;
 use crate::gates::{self, Against};
 
 /// Completes each run's summary, and ranks three or more.
-pub(super) fn conclude(
+pub(crate) fn conclude(
     rules: &Rules,
     sides: &mut [Side],
     baselines: &[Baseline],

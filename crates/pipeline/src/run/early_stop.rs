@@ -16,7 +16,7 @@ use crate::{Error, Result, gates, round};
 /// A row's score in the baseline and in the candidate.
 type Pair = (Option<f64>, Option<f64>);
 
-pub(super) struct EarlyStop {
+pub(crate) struct EarlyStop {
     /// The rows in the order in which they start. A cluster's are together.
     pub order: Vec<usize>,
     /// For each place in `order`, whether a cluster ends there.
@@ -47,7 +47,7 @@ struct Test {
 
 impl EarlyStop {
     /// `None` when there is nothing to save or to compare with.
-    pub fn new(attempt: Attempt) -> Result<Option<EarlyStop>> {
+    pub(super) fn new(attempt: Attempt) -> Result<Option<EarlyStop>> {
         let Attempt { plan, jobs, baselines, options, .. } = attempt;
         let has_baseline =
             |baseline: &Baseline| matches!(baseline, Baseline::Stored(_) | Baseline::FirstVariant);
@@ -142,7 +142,7 @@ impl EarlyStop {
     }
 
     /// A stored baseline may have been scored again since the tests were set up.
-    pub fn use_baselines(&mut self, lanes: &[Lane]) {
+    pub(super) fn use_baselines(&mut self, lanes: &[Lane]) {
         self.lanes
             .iter_mut()
             .zip(lanes)

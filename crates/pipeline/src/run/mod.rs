@@ -1,12 +1,13 @@
 //! The `run` command: plan, read, pay, score, compare, gate, store, track.
 
 mod attempt;
-mod conclude;
+pub(crate) mod conclude;
 mod dry;
 mod early_stop;
-mod origin;
+pub(crate) mod origin;
 mod paid;
-mod publish;
+pub(crate) mod publish;
+pub(crate) mod rescore;
 mod resume;
 mod row;
 
@@ -57,6 +58,9 @@ pub struct Report {
     /// Why the tracking server lacks the runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracking_error: Option<String>,
+    /// Where each of `runs` has its files.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<String>,
     /// Whether `--resume` would have anything to do.
     #[serde(skip)]
     pub is_resumable: bool,
@@ -69,6 +73,7 @@ impl Report {
             runs: summaries().cloned().collect(),
             comparisons: summaries().filter_map(|summary| summary.comparison.clone()).collect(),
             gates: summaries().flat_map(|summary| summary.gates.clone()).collect(),
+            folders: runs.iter().map(|run| run.folder.display().to_string()).collect(),
             is_resumable: runs
                 .iter()
                 .any(|run| run.summary.status == Status::Incomplete && run.has_journal()),
@@ -101,7 +106,7 @@ pub async fn run(pipeline: Pipeline, options: &RunOptions, watch: &Watch) -> Res
     let group = unfinished.first().map(|run| run.summary.group.id.as_str());
     let baselines = match options.shard {
         // Shards are compared and gated once they are merged.
-        Some(_) if jobs.len() == 1 && !is_pairwise => vec![Baseline::Nothing],
+        Some(_) if !is_pairwise => vec![Baseline::Nothing; jobs.len()],
         _ => {
             baseline::choose(&plan, &jobs, options.baseline.as_deref(), needs_one, group, watch)
                 .await?
@@ -121,10 +126,10 @@ pub async fn run(pipeline: Pipeline, options: &RunOptions, watch: &Watch) -> Res
         let mut first = done;
         done = attempt.run(origin::renewed(summaries), Vec::new(), false).await?;
         conclude::confirm(&mut first.runs, &mut done.runs)?;
-        tracking_error = publish::track(&plan, &mut first.runs, watch).await?;
+        tracking_error = publish::track(&plan.project, &mut first.runs, watch).await?;
     }
     let tracking_error =
-        publish::publish(&plan, &mut done.runs, options, watch).await?.or(tracking_error);
+        publish::publish(&plan.project, &mut done.runs, options, watch).await?.or(tracking_error);
     Ok(Report { ranking: done.ranking, tracking_error, ..Report::of(&done.runs) })
 }
 
@@ -143,7 +148,16 @@ async fn prepare(
             watch,
         ))
         .await??;
-    let selection = Selection { limit: options.limit, shard: options.shard };
+    let selection = Selection { limit: options.limit };
+    let mut is_taught = false;
+    // Metrics learn from all the rows, so that a row scores the same in any shard.
+    let mut ready = |mut data: Data| {
+        if !std::mem::replace(&mut is_taught, true) {
+            data.teach(&plan)?;
+        }
+        options.shard.into_iter().for_each(|shard| data.keep_shard(shard));
+        Ok::<_, Error>(Arc::new(data))
+    };
     let job = |data, variant| Job {
         data,
         variant,
@@ -152,9 +166,9 @@ async fn prepare(
     };
     let jobs = match &options.responses {
         None => {
-            let data = Arc::new(tokio::task::block_in_place(|| {
-                Data::load(&plan, options.data.as_deref(), selection, watch)
-            })?);
+            let data = tokio::task::block_in_place(|| {
+                ready(Data::load(&plan, options.data.as_deref(), selection, watch)?)
+            })?;
             match plan.variants.as_slice() {
                 [] => vec![job(data, None)],
                 variants => variants
@@ -186,14 +200,13 @@ async fn prepare(
             }
             let of_run = |run: &Run| {
                 Ok(job(
-                    Arc::new(Data::of_run(&plan, run, selection, watch)?),
+                    ready(Data::of_run(&plan, run, selection, watch)?)?,
                     Some(stored_variant(run)),
                 ))
             };
             tokio::task::block_in_place(|| runs.iter().map(of_run).collect::<Result<_>>())?
         }
     };
-    tokio::task::block_in_place(|| jobs[0].data.teach(&plan))?;
     Ok((Arc::new(plan), jobs))
 }
 

@@ -74,7 +74,7 @@ pub(super) fn summaries(plan: &Plan, jobs: &[Job], git: Option<Git>) -> Vec<Summ
 }
 
 /// The same runs under new ids, starting now.
-pub(super) fn renewed(mut summaries: Vec<Summary>) -> Vec<Summary> {
+pub(crate) fn renewed(mut summaries: Vec<Summary>) -> Vec<Summary> {
     let (group, started) = (new_id(), Timestamp::now());
     for summary in &mut summaries {
         (summary.id, summary.group.id, summary.started) = (new_id(), group.clone(), started);

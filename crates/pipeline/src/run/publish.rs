@@ -2,16 +2,33 @@
 
 use std::path::Path;
 
+use evalpipe_core::Env;
+use evalpipe_objects::Location;
 use evalpipe_store::{OUTPUT_FILES, Run, SUMMARY};
+use tokio::task::block_in_place;
 
 use super::RunOptions;
 use crate::plan::Plan;
 use crate::score::Job;
-use crate::{Error, Result, Watch};
+use crate::{Error, Project, Result, Watch, remote};
 
 /// Refuses, before anything is paid for, a folder that cannot take the results or holds the input.
 pub(super) fn check_out_folder(plan: &Plan, jobs: &[Job], options: &RunOptions) -> Result<()> {
     let Some(out) = &options.out else { return Ok(()) };
+    let inputs = jobs.iter().flat_map(|job| &job.data.files).chain(&plan.pipeline.file);
+    let variants = jobs.iter().map(|job| job.variant.as_ref().and_then(|own| own.name.as_deref()));
+    check_out(out, variants, inputs, plan.env())
+}
+
+pub(crate) fn check_out<'a>(
+    out: &Path,
+    variants: impl Iterator<Item = Option<&'a str>>,
+    inputs: impl Iterator<Item = impl AsRef<Path>>,
+    env: &Env,
+) -> Result<()> {
+    if let Some(url) = remote::url(out) {
+        return Ok(Location::open(url, env).map(drop)?);
+    }
     let existing = out.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
     if !existing.is_dir() {
         return Err(Error::Input(format!(
@@ -20,12 +37,9 @@ pub(super) fn check_out_folder(plan: &Plan, jobs: &[Job], options: &RunOptions) 
         )));
     }
     tempfile::tempfile_in(existing).map_err(evalpipe_store::Error::writing(out))?;
-    let inputs = jobs.iter().flat_map(|job| &job.data.files).chain(&plan.pipeline.file);
-    let inputs: Vec<_> = inputs.filter_map(|file| file.canonicalize().ok()).collect();
-    for job in jobs {
-        let folder = out.join(
-            job.variant.as_ref().and_then(|variant| variant.name.as_deref()).unwrap_or_default(),
-        );
+    let inputs: Vec<_> = inputs.filter_map(|file| file.as_ref().canonicalize().ok()).collect();
+    for variant in variants {
+        let folder = out.join(variant.unwrap_or_default());
         let is_input = |file: &std::path::PathBuf| {
             file.canonicalize().is_ok_and(|file| inputs.contains(&file))
         };
@@ -40,33 +54,53 @@ pub(super) fn check_out_folder(plan: &Plan, jobs: &[Job], options: &RunOptions) 
 }
 
 /// Gives the reason if the tracking server lacks the runs. The files come first, so that no server delays them.
-pub(super) async fn publish(
-    plan: &Plan,
+pub(crate) async fn publish(
+    project: &Project,
     runs: &mut [Run],
     options: &RunOptions,
     watch: &Watch,
 ) -> Result<Option<String>> {
-    let exported = options
-        .out
-        .as_ref()
-        .map(|out| tokio::task::block_in_place(|| Run::export(runs, out)))
-        .transpose();
-    let tracking_error =
-        if options.shard.is_none() { track(plan, runs, watch).await? } else { None };
-    exported.map_err(|error| {
-        Error::Internal(format!("{error}. The run is safe in the store as {}", runs[0].summary.id))
-    })?;
-    for (out, run) in options.out.iter().flat_map(|out| runs.iter().map(move |run| (out, run))) {
-        if run.summary.tracking.is_some() {
-            let summary = std::fs::read(run.folder.join(SUMMARY))?;
-            evalpipe_store::write_atomically(&run.out_folder(out).join(SUMMARY), &summary)?;
+    let out = options.out.as_deref();
+    let mut exported = match (out, out.and_then(remote::url)) {
+        (_, Some(url)) => {
+            watch.stage("Uploading", None);
+            watch.unless_stopped(remote::upload(runs, url, Run::output_files, &project.env)).await?
         }
+        (Some(out), None) => block_in_place(|| Run::export(runs, out)).map_err(Error::from),
+        (None, None) => Ok(()),
+    };
+    let tracking_error =
+        if options.shard.is_none() { track(project, runs, watch).await? } else { None };
+    if let Some(out) = out.filter(|_| runs.iter().any(|run| run.summary.tracking.is_some()))
+        && exported.is_ok()
+    {
+        exported = watch.unless_stopped(export_summaries(runs, out, &project.env)).await?;
     }
+    exported.map_err(|error| {
+        let (id, folder) = (&runs[0].summary.id, runs[0].folder.display());
+        Error::Internal(format!("{error}. The run is safe in the store as {id}, in {folder}"))
+    })?;
     Ok(tracking_error)
 }
 
-pub(super) async fn track(plan: &Plan, runs: &mut [Run], watch: &Watch) -> Result<Option<String>> {
-    let Some(tracker) = &plan.project.tracker else { return Ok(None) };
+/// Tracking adds the server's id and link to each.
+async fn export_summaries(runs: &[Run], out: &Path, env: &Env) -> Result<()> {
+    if let Some(url) = remote::url(out) {
+        return remote::upload(runs, url, |_| vec![SUMMARY], env).await;
+    }
+    for run in runs {
+        let summary = std::fs::read(run.folder.join(SUMMARY))?;
+        evalpipe_store::write_atomically(&run.out_folder(out).join(SUMMARY), &summary)?;
+    }
+    Ok(())
+}
+
+pub(super) async fn track(
+    project: &Project,
+    runs: &mut [Run],
+    watch: &Watch,
+) -> Result<Option<String>> {
+    let Some(tracker) = &project.tracker else { return Ok(None) };
     watch.stage("Tracking", None);
     Ok(watch.unless_stopped(tracker.sync(runs)).await?.err().map(|error| error.to_string()))
 }

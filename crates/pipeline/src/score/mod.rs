@@ -4,6 +4,7 @@ mod collect;
 mod results;
 mod subject;
 mod summarise;
+mod write;
 
 use std::cell::RefCell;
 
@@ -14,7 +15,8 @@ use serde_json::Value as Json;
 
 pub(crate) use self::results::{Job, Paid, Stored, score_run};
 pub(crate) use self::subject::{Subject, combine, missing_input, within_scale};
-pub(crate) use self::summarise::{Counts, figures, passes, summarise};
+pub(crate) use self::summarise::{Counts, figures, is_about_error_rate, passes, summarise};
+pub(crate) use self::write::{Placement, Rows, Scored, Writer};
 use crate::expr::Expr;
 use crate::plan::{Engine, Metric, Plan};
 use crate::worker::outcome_of;

@@ -72,6 +72,11 @@ pub(crate) fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rat
     }
 }
 
+/// Whether [`summarise`] found this problem, as opposed to a cause that cut the run short.
+pub(crate) fn is_about_error_rate(problem: &str) -> bool {
+    problem.starts_with('`') && problem.contains(" (max_error_rate = ")
+}
+
 fn scale(description: &Description) -> Option<stats::Scale> {
     description.scale.map(|scale| stats::Scale(scale.0, scale.1))
 }

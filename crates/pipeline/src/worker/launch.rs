@@ -7,7 +7,7 @@ use evalpipe_core::{Env, OptionError, Options};
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::Pipeline;
+use crate::{Caller, Pipeline};
 
 const PYTHON_WORKER: &str = include_str!("../../../../python/evalpipe/_worker.py");
 
@@ -23,6 +23,8 @@ pub(crate) struct Launch {
     /// The user's own files among a command's arguments.
     pub files: Vec<PathBuf>,
     pub env: Env,
+    /// Present when the function lives in the calling program, so that nothing is started.
+    pub caller: Option<Caller>,
     program: PathBuf,
     arguments: Vec<String>,
     folder: PathBuf,
@@ -44,6 +46,7 @@ impl Launch {
         let arguments = vec!["-c".to_owned(), PYTHON_WORKER.to_owned(), request];
         Ok(Launch {
             is_python: true,
+            caller: pipeline.caller.clone().filter(|caller| caller.serves(target)),
             ..Launch::new(target.to_owned(), interpreter(pipeline), arguments, pipeline)
         })
     }
@@ -75,6 +78,7 @@ impl Launch {
         Launch {
             title,
             is_python: false,
+            caller: None,
             files: Vec::new(),
             env: pipeline.env.clone(),
             program,

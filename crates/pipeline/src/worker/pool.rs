@@ -101,6 +101,7 @@ impl Pool {
     /// Changes when the code does, wherever it lies and however its lines end.
     pub fn digest(&self) -> String {
         let contents = self.files().filter_map(|file| std::fs::read(file).ok()).flatten();
+        let contents = contents.chain(self.greeting.code.bytes());
         digest(&contents.filter(|&byte| byte != b'\r').collect::<Vec<_>>())
     }
 
@@ -114,7 +115,7 @@ impl Pool {
         let _slot = self.slots.acquire().await;
         let (row, started) = (self.request(row), Instant::now());
         let result = async {
-            if self.launch.is_python && self.concurrency > 1 {
+            if self.launch.is_python && self.concurrency > 1 && self.launch.caller.is_none() {
                 // The row at fault may be any of those in the process, so none is blamed yet.
                 if let Ok(answer) = self.attempt(&*self.least_busy().await?, &row).await {
                     return answer;

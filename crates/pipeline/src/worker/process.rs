@@ -31,6 +31,8 @@ pub(crate) struct Greeting {
     /// All the columns that it reads, unless it takes the whole row.
     pub reads: Option<Vec<String>>,
     pub file: Option<PathBuf>,
+    /// For a function without a file: text that changes when its code does.
+    pub code: String,
     error: Option<String>,
 }
 
@@ -54,15 +56,17 @@ pub(super) enum End {
 pub(super) struct Process {
     requests: mpsc::UnboundedSender<Vec<u8>>,
     shared: Arc<Shared>,
-    next_id: AtomicU64,
+    /// Further members of each request, with a comma after them.
+    address: String,
     /// It let a request time out, so it gets no more.
     pub is_retired: AtomicBool,
     /// Owns the child, which is killed when this is aborted.
-    reader: JoinHandle<()>,
+    reader: Option<JoinHandle<()>>,
 }
 
 #[derive(Default)]
-struct Shared {
+pub(super) struct Shared {
+    last_id: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -77,10 +81,26 @@ impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    /// Whether the line is a reply that is waited for.
+    pub fn deliver(&self, line: &[u8]) -> bool {
+        let Ok(reply) = serde_json::from_slice::<Reply>(line) else { return false };
+        let waiting = self.state().waiting.remove(&reply.id);
+        waiting.map(|waiting| drop(waiting.send(reply))).is_some()
+    }
+
+    pub fn close(&self, end: End) {
+        let mut state = self.state();
+        state.end = Some(end);
+        state.waiting.clear();
+    }
 }
 
 impl Process {
     pub async fn start(launch: &Launch) -> Result<(Process, Greeting), String> {
+        if let Some(caller) = &launch.caller {
+            return caller.function(&launch.title);
+        }
         let cannot_start = |cause: &dyn std::fmt::Display| {
             let remedy =
                 if launch.is_python { ". Name your Python with `interpreter`" } else { "" };
@@ -107,10 +127,18 @@ impl Process {
         tokio::spawn(write_requests(input, queue));
         let reader =
             tokio::spawn(read_replies(child, output, relay, launch.clone(), shared.clone()));
-        Ok((
-            Process { requests, shared, next_id: 1.into(), is_retired: false.into(), reader },
-            greeting,
-        ))
+        let mut process = Process::over(requests, shared, String::new());
+        process.reader = Some(reader);
+        Ok((process, greeting))
+    }
+
+    /// One whose lines someone else writes and reads.
+    pub fn over(
+        requests: mpsc::UnboundedSender<Vec<u8>>,
+        shared: Arc<Shared>,
+        address: String,
+    ) -> Process {
+        Process { requests, shared, address, is_retired: false.into(), reader: None }
     }
 
     pub fn is_usable(&self) -> bool {
@@ -118,7 +146,7 @@ impl Process {
     }
 
     pub async fn call(&self, row: &str) -> Result<Reply, End> {
-        let id = self.next_id.fetch_add(1, Relaxed);
+        let id = self.shared.last_id.fetch_add(1, Relaxed) + 1;
         let (sender, reply) = oneshot::channel();
         {
             let mut state = self.shared.state();
@@ -127,8 +155,9 @@ impl Process {
             }
             state.waiting.insert(id, sender);
         }
-        let _reader_reports_a_closed_pipe =
-            self.requests.send(format!("{{\"id\":{id},\"row\":{row}}}\n").into_bytes());
+        let _reader_reports_a_closed_pipe = self
+            .requests
+            .send(format!("{{\"id\":{id},{}\"row\":{row}}}\n", self.address).into_bytes());
         reply.await.map_err(|_| {
             self.shared.state().end.clone().unwrap_or(End::Exited("it was stopped".into()))
         })
@@ -137,7 +166,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.reader.abort();
+        self.reader.iter().for_each(JoinHandle::abort);
     }
 }
 
@@ -195,21 +224,14 @@ async fn read_replies(
         let Some(line) = line else {
             break End::Exited(farewell(&mut child, relay, &shared).await);
         };
-        let reply = serde_json::from_slice::<Reply>(&line).ok();
-        match reply.and_then(|reply| Some((shared.state().waiting.remove(&reply.id)?, reply))) {
-            Some((caller, reply)) => {
-                has_replied = true;
-                let _caller_gave_up = caller.send(reply);
-            }
-            None => {
-                stray = Some(show(&line, &launch))
-                    .filter(|text| serde_json::from_str::<&RawValue>(text).is_ok())
-            }
+        if shared.deliver(&line) {
+            has_replied = true;
+        } else {
+            stray = Some(show(&line, &launch))
+                .filter(|text| serde_json::from_str::<&RawValue>(text).is_ok())
         }
     };
-    let mut state = shared.state();
-    state.end = Some(end);
-    state.waiting.clear();
+    shared.close(end);
 }
 
 async fn farewell(child: &mut Child, relay: JoinHandle<()>, shared: &Shared) -> String {

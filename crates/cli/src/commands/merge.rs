@@ -1,0 +1,38 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use evalpipe_pipeline::{Ending, MergeOptions, Result, Watch};
+
+use super::Formats;
+
+#[derive(Args)]
+pub struct Merge {
+    /// What each `run --shard` wrote with --out, or a folder or URL that holds them all
+    #[arg(value_name = "DIR", required = true)]
+    shards: Vec<String>,
+    /// Write eval_results.jsonl, results.parquet and summary.json to this folder or URL
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Compare with this run; `none` compares with no stored run
+    #[arg(long, value_name = "RUN")]
+    baseline: Option<String>,
+    /// The shards' pipeline file, if it is elsewhere here. It scores an outdated baseline again
+    #[arg(long, value_name = "FILE")]
+    pipeline: Option<PathBuf>,
+    /// The MLflow server [default: the pipeline's, or MLFLOW_TRACKING_URI]
+    #[arg(long, value_name = "URI")]
+    tracking_uri: Option<String>,
+    #[command(flatten)]
+    formats: Formats,
+}
+
+impl Merge {
+    pub async fn run(self, watch: &Watch) -> Result<Ending> {
+        let Merge { shards, out, baseline, pipeline, tracking_uri, formats } = self;
+        let options = MergeOptions { shards, out, baseline, tracking_uri, pipeline };
+        let report = evalpipe_pipeline::merge(&options, watch).await?;
+        watch.done();
+        formats.emit(&report, &report)?;
+        Ok(super::run::conclude(&report))
+    }
+}

@@ -1,0 +1,191 @@
+//! The `merge` command. The shards' outcomes go through the runner's own last steps, so the result
+//! is the run that one machine would have made.
+
+mod manifest;
+mod rows;
+mod shards;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use evalpipe_store::{Data, Git, Run, RunLock, SUMMARY, Status, Summary};
+use tokio::task::block_in_place;
+
+pub(crate) use self::manifest::Manifest;
+use self::rows::Interleaved;
+use self::shards::Part;
+use crate::baseline::{Baseline, Candidate, Search};
+use crate::compare::Side;
+use crate::config::Rules;
+use crate::plan::{Plan, PlanOptions};
+use crate::run::{conclude::conclude, origin, publish, rescore};
+use crate::score::summarise;
+use crate::{Error, Pipeline, Project, Report, Result, RunOptions, Watch};
+
+#[derive(Clone, Debug, Default)]
+pub struct MergeOptions {
+    /// Folders, URLs or run references. A folder may also hold several shards' folders.
+    pub shards: Vec<String>,
+    pub out: Option<PathBuf>,
+    pub baseline: Option<String>,
+    /// In place of the one that the shards' pipeline names.
+    pub tracking_uri: Option<String>,
+    /// Where the pipeline file is on this machine, if not where the shards had it.
+    pub pipeline: Option<PathBuf>,
+}
+
+/// Needs a multi-threaded runtime, as [`crate::run`] does.
+pub async fn merge(options: &MergeOptions, watch: &Watch) -> Result<Report> {
+    let local = Project::new(crate::config::load_env(Path::new(""))?, None)?;
+    let scratch = tempfile::tempdir_in(local.store.scratch()?)?;
+    watch.stage("Reading", None);
+    let variants =
+        watch.unless_stopped(shards::gather(&local, &options.shards, scratch.path())).await??;
+    let Part { run: first, manifest, title, .. } = &variants[0][0];
+    let rules: Rules = serde_json::from_value(first.summary.origin.rules.clone())
+        .map_err(|cause| Error::Input(format!("{title} is damaged: {cause}")))?;
+
+    let file =
+        options.pipeline.clone().or(first.summary.origin.pipeline.as_ref().map(PathBuf::from));
+    let file = file.filter(|file| options.pipeline.is_some() || file.is_file());
+    let folder = file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+    let (env, mut tracking) = (crate::config::load_env(folder)?, manifest.tracking.clone());
+    tracking.uri = options.tracking_uri.clone().or(tracking.uri);
+    let project = Project { tracker: crate::project::tracker(&tracking, &env)?, env, ..local };
+    if let Some(out) = &options.out {
+        let names = variants.iter().map(|parts| parts[0].run.summary.variant.as_deref());
+        let inputs = variants.iter().flatten().map(|part| part.run.folder.join(SUMMARY));
+        publish::check_out(out, names, inputs, &project.env)?;
+    }
+
+    let rows = variants.iter().map(|parts| Interleaved::new(parts)).collect::<Result<Vec<_>>>()?;
+    // Workers often have the files without their repository.
+    let git =
+        first.summary.origin.git.clone().or_else(|| crate::git::inspect(folder, &project.env));
+    let summaries = origin::renewed(variants.iter().map(|parts| whole(parts, &git)).collect());
+    let candidate = |(summary, rows): (&Summary, &Interleaved)| Candidate {
+        variant: summary.variant.clone(),
+        ids: rows.ids(),
+        about: summary.data.clone(),
+    };
+    let search = Search {
+        project: &project,
+        compare: &rules.compare,
+        folder,
+        experiment: &first.summary.experiment,
+        given: options.baseline.as_deref(),
+        needs_one: rules.needs_baseline() || manifest.is_pairwise.contains(&true),
+        group: None,
+    };
+    let mut baselines = search
+        .choose(&summaries.iter().zip(&rows).map(candidate).collect::<Vec<_>>(), watch)
+        .await?;
+    let is_stale = baselines.iter().any(|baseline| is_stale(baseline, manifest));
+    let plan =
+        if is_stale { plan_of_shards(file.as_deref(), manifest, watch).await? } else { None };
+
+    let (mut sides, mut locks) = (Vec::new(), Vec::new());
+    for ((summary, parts), rows) in summaries.into_iter().zip(&variants).zip(&rows) {
+        let (side, lock) =
+            block_in_place(|| write(&project, summary, &parts[0].manifest, rows, &rules, watch))?;
+        sides.push(side);
+        locks.push(lock);
+    }
+    if let Some(plan) = &plan {
+        plan.cache.set(Some(project.store.cache(&sides[0].run.summary.group.id, true)?));
+        for (baseline, side) in baselines.iter_mut().zip(&sides) {
+            *baseline = rescore::brought_up_to_date(plan, baseline, &side.run, watch).await?;
+        }
+    }
+    watch.stage("Comparing", None);
+    let options = RunOptions { out: options.out.clone(), ..Default::default() };
+    let ranking = block_in_place(|| conclude(&rules, &mut sides, &baselines, &options, None))?;
+    let mut runs: Vec<_> = sides.into_iter().map(|side| side.run).collect();
+    runs.iter().try_for_each(Run::save)?;
+    if let Some(tracker) = &project.tracker {
+        runs.iter().try_for_each(|run| tracker.claim(run))?;
+    }
+    drop(locks);
+    let tracking_error = publish::publish(&project, &mut runs, &options, watch).await?;
+    Ok(Report { ranking, tracking_error, ..Report::of(&runs) })
+}
+
+/// One variant's summary, as it is before anything is scored.
+fn whole(parts: &[Part], git: &Option<Git>) -> Summary {
+    let Part { run: Run { summary: first, .. }, manifest, .. } = &parts[0];
+    let mut summary = Summary {
+        variant: first.variant.clone(),
+        rows: manifest.whole.rows,
+        experiment: first.experiment.clone(),
+        group: first.group.clone(),
+        data: Data { shard: None, is_whole: manifest.whole.is_complete, ..first.data.clone() },
+        origin: first.origin.clone(),
+        format: first.format,
+        ..Default::default()
+    };
+    summary.origin.git.clone_from(git);
+    for own in parts.iter().map(|part| &part.run.summary) {
+        summary.usage += own.usage;
+        for (model, names) in &own.origin.served_by {
+            let all = summary.origin.served_by.entry(model.clone()).or_default();
+            all.extend(names.iter().cloned());
+            all.sort();
+            all.dedup();
+        }
+    }
+    summary
+}
+
+fn write(
+    project: &Project,
+    summary: Summary,
+    manifest: &Manifest,
+    rows: &Interleaved,
+    rules: &Rules,
+    watch: &Watch,
+) -> Result<(Side, RunLock)> {
+    let (mut run, lock) = project.store.create_run(summary)?;
+    for (name, text) in &manifest.sources {
+        if Path::new(name).file_name().is_some_and(|own| own == name.as_str()) {
+            run.save_source(name, text.as_bytes())?;
+        }
+    }
+    let (table, _) = manifest.writer.write(rows, &project.store.scratch()?, &mut run, watch)?;
+    summarise(&mut run.summary, &table, rules.max_error_rate);
+    run.summary.status =
+        if run.summary.problems.is_empty() { Status::Finished } else { Status::Incomplete };
+    Ok((Side { run, table }, lock))
+}
+
+fn is_stale(baseline: &Baseline, manifest: &Manifest) -> bool {
+    let Baseline::Stored(stored) = baseline else { return false };
+    manifest.writer.scorers.iter().zip(&manifest.is_pairwise).any(|(own, is_pairwise)| {
+        !is_pairwise && rescore::lacks(&stored.side.run, &own.key, &own.description)
+    })
+}
+
+/// The plan that scores a baseline again, if this machine has the very pipeline that the shards ran.
+async fn plan_of_shards(
+    file: Option<&Path>,
+    manifest: &Manifest,
+    watch: &Watch,
+) -> Result<Option<Arc<Plan>>> {
+    let is_same =
+        |pipeline: &Pipeline| manifest.sources.values().next() == Some(&pipeline.source());
+    let mut plan = None;
+    if let Some(pipeline) = file.map(|file| Pipeline::load(file, &[])).transpose()?.filter(is_same)
+    {
+        plan =
+            Some(watch.unless_stopped(Plan::new(pipeline, PlanOptions::default(), watch)).await??);
+    }
+    let wanted = || manifest.writer.scorers.iter().map(|own| &own.description.signature);
+    let plan =
+        plan.filter(|plan| plan.metrics.iter().map(|own| &own.description.signature).eq(wanted()));
+    if plan.is_none() {
+        tracing::warn!(
+            "a metric is new or has changed since the baseline, and is left out of the comparison. \
+             With the shards' pipeline file as `--pipeline`, the baseline is scored again"
+        );
+    }
+    Ok(plan.map(Arc::new))
+}

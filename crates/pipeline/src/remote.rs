@@ -1,0 +1,154 @@
+//! Data and results in object storage.
+
+use std::io::{self, Cursor, Read};
+use std::path::{Component, Path};
+
+use evalpipe_core::Env;
+use evalpipe_ingest::Source;
+use evalpipe_objects::{Location, Object, is_object_url};
+use evalpipe_store::{OUTPUT_FILES, Run, SHARD, SUMMARY};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use crate::{Error, Result, Watch};
+
+/// How many pieces of an object may arrive ahead of the parser.
+const PIECES_AHEAD: usize = 16;
+const DOWNLOADS_AT_ONCE: usize = 8;
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+
+impl From<evalpipe_objects::Error> for Error {
+    fn from(error: evalpipe_objects::Error) -> Self {
+        match error {
+            evalpipe_objects::Error::Unreachable(message) => Error::Unreachable(message),
+            evalpipe_objects::Error::Local(cause) => cause.into(),
+            _ => Error::Input(error.to_string()),
+        }
+    }
+}
+
+pub(crate) fn url(path: &Path) -> Option<&str> {
+    path.to_str().filter(|text| is_object_url(text))
+}
+
+/// As [`Source::find`], and for URLs too. It blocks, so call it outside the runtime's tasks.
+pub(crate) fn sources(
+    pattern: &str,
+    folder: &Path,
+    env: &Env,
+    watch: &Watch,
+) -> Result<Vec<Source>> {
+    if !is_object_url(pattern) {
+        return Ok(Source::find(pattern, folder)?);
+    }
+    let runtime = Handle::current();
+    let (root, objects) = runtime.block_on(watch.unless_stopped(matching(pattern, env)))??;
+    let location = Location::open(root, env)?;
+    let source = |Object { name, size }| {
+        let title = format!("{root}/{name}").trim_end_matches('/').to_owned();
+        let (location, runtime, watch) = (location.clone(), runtime.clone(), watch.clone());
+        Source::stream(title, Some(size), move || {
+            let (sender, pieces) = mpsc::channel(PIECES_AHEAD);
+            runtime.spawn(async move {
+                let mut all = std::pin::pin!(stream::once(location.read(&name)).try_flatten());
+                loop {
+                    let piece = match watch.unless_stopped(all.next()).await {
+                        Ok(None) => break,
+                        Ok(Some(piece)) => piece.map_err(io::Error::other),
+                        Err(stopped) => Err(io::Error::other(stopped.to_string())),
+                    };
+                    if sender.send(piece).await.is_err() {
+                        break;
+                    }
+                }
+            });
+            Ok(Box::new(Download { pieces, current: Cursor::default() }))
+        })
+    };
+    Ok(objects.into_iter().map(source).collect())
+}
+
+/// The objects that a URL or glob names, with the URL that their names are relative to.
+async fn matching<'a>(url: &'a str, env: &Env) -> Result<(&'a str, Vec<Object>)> {
+    // As on a disk, a name with such characters in it wins over a glob.
+    let exact = Location::open(url, env)?.size("").await;
+    let folder = url.find(WILDCARDS).and_then(|wildcard| url[..wildcard].rfind('/'));
+    let (root, pattern) = match (exact, folder) {
+        (Ok(size), _) => return Ok((url, vec![Object { name: String::new(), size }])),
+        (Err(error @ evalpipe_objects::Error::Unreachable(_)), _) | (Err(error), None) => {
+            return Err(error.into());
+        }
+        (Err(_), Some(slash)) => (&url[..slash], &url[slash + 1..]),
+    };
+    let pattern = glob::Pattern::new(pattern)
+        .map_err(|error| Error::Input(format!("{url} is not a valid glob: {}", error.msg)))?;
+    let options = glob::MatchOptions {
+        require_literal_separator: true,
+        require_literal_leading_dot: true,
+        case_sensitive: true,
+    };
+    let mut objects = Location::open(root, env)?.list().await?;
+    // Consoles and Spark leave empty objects as markers.
+    objects.retain(|object| object.size > 0 && pattern.matches_with(&object.name, options));
+    if objects.is_empty() {
+        return Err(Error::Input(format!("{url}: no object matches this glob")));
+    }
+    Ok((root, objects))
+}
+
+struct Download {
+    pieces: mpsc::Receiver<io::Result<Vec<u8>>>,
+    current: Cursor<Vec<u8>>,
+}
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.current.position() == self.current.get_ref().len() as u64 {
+            let Some(piece) = self.pieces.blocking_recv() else { return Ok(0) };
+            self.current = Cursor::new(piece?);
+        }
+        self.current.read(buffer)
+    }
+}
+
+/// Sends these files of each run, as `--out` lays them out. No summary goes before all the rest has.
+pub(crate) async fn upload(
+    runs: &[Run],
+    url: &str,
+    files: fn(&Run) -> Vec<&'static str>,
+    env: &Env,
+) -> Result<()> {
+    let location = Location::open(url, env)?;
+    let mut all: Vec<_> =
+        runs.iter().flat_map(|run| files(run).into_iter().map(move |file| (run, file))).collect();
+    all.sort_by_key(|(_, file)| *file == SUMMARY);
+    for (run, file) in all {
+        let name = run.summary.variant.as_ref().map_or(file.into(), |own| format!("{own}/{file}"));
+        location.upload_file(&name, &run.folder.join(file)).await?;
+    }
+    Ok(())
+}
+
+/// Copies the runs that `--out` wrote at or below a URL.
+pub(crate) async fn download(url: &str, to: &Path, env: &Env) -> Result<()> {
+    let location = Location::open(url, env)?;
+    let mut objects = location.list().await?;
+    objects.retain(|object| {
+        let path = Path::new(&object.name);
+        path.components().all(|part| matches!(part, Component::Normal(_)))
+            && OUTPUT_FILES.iter().chain([&SHARD]).any(|file| path.ends_with(file))
+    });
+    if !objects.iter().any(|object| object.name.ends_with(SUMMARY)) {
+        return Err(Error::Input(format!(
+            "{url} has no {SUMMARY}. Name a folder that `--out` wrote"
+        )));
+    }
+    let location = &location;
+    let fetch = |object: Object| async move {
+        let path = to.join(&object.name);
+        std::fs::create_dir_all(path.parent().unwrap_or(to))?;
+        location.download(&object.name, &path).await
+    };
+    Ok(stream::iter(objects).map(Ok).try_for_each_concurrent(DOWNLOADS_AT_ONCE, fetch).await?)
+}
