@@ -8,6 +8,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+from scripted_model import ScriptedModel, simulator
 
 pytest_plugins = ["mlflow_servers"] if (Path(__file__).parent / "mlflow_servers.py").exists() else []
 
@@ -57,7 +58,10 @@ class Evalpipe:
         return path
 
     def results(self, out="out"):
-        with (self.folder / out / "eval_results.jsonl").open(encoding="utf-8", newline="\n") as lines:
+        return self.rows(f"{out}/eval_results.jsonl")
+
+    def rows(self, name):
+        with (self.folder / name).open(encoding="utf-8", newline="\n") as lines:
             return [json.loads(line) for line in lines]
 
 
@@ -103,6 +107,29 @@ def mock_model():
     for model in started:
         if model.process.poll() is None:
             model.stop()
+
+
+@pytest.fixture
+def scripted_model():
+    """A function that starts a model server with a script, by default one that plays the simulators."""
+    started = []
+
+    def start(script=simulator):
+        started.append(ScriptedModel(script))
+        return started[-1]
+
+    yield start
+    for model in started:
+        model.stop()
+
+
+@pytest.fixture
+def llama():
+    """A [models] table for the real llama.cpp server, whose model is too small to be right."""
+    if "LLAMA_SERVER_URL" not in os.environ:
+        pytest.skip("LLAMA_SERVER_URL is not set")
+    url = os.environ["LLAMA_SERVER_URL"]
+    return f'[models.default]\nmodel = "judge"\nbase_url = "{url}"\nconcurrency = 1\ntimeout = "10m"\n'
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ mod prompt;
 mod remote;
 mod run;
 mod score;
+mod simulate;
 mod variant;
 mod worker;
 
@@ -28,6 +29,10 @@ pub use project::{Project, Synced};
 pub use prompt::PromptCall;
 pub use run::{Forecast, Report, RunOptions, dry_run, run};
 pub use worker::Caller;
+pub use simulate::{
+    Discarded, SimulateOptions, Simulated, SimulatedDataset, SkippedDocument, dry_simulate,
+    simulate,
+};
 
 /// Four significant digits, which is as much as any score is worth reading.
 pub fn round(number: f64) -> String {

@@ -10,6 +10,7 @@ mod reference;
 mod run;
 mod scores;
 mod scores_file;
+mod simulation;
 mod store;
 mod summary;
 
@@ -23,6 +24,7 @@ pub use run::{
     OUTPUT_FILES, RESULTS_JSONL, RESULTS_PARQUET, Run, RunLock, SCORES, SHARD, SOURCES, SUMMARY,
 };
 pub use scores::{Categories, ScoreColumn, ScoreTable, State};
+pub use simulation::Simulation;
 pub use store::{Listing, Store, new_id};
 pub use summary::{
     Data, FORMAT, Figures, Git, Group, MetricSummary, Origin, Shard, Slice, Status, Summary,

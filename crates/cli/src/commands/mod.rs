@@ -8,6 +8,7 @@ mod prompt;
 mod run;
 mod runs;
 mod show;
+mod simulate;
 mod tracking;
 
 use std::path::{Path, PathBuf};
@@ -48,6 +49,8 @@ pub enum Command {
     Compare(compare::Compare),
     /// Join the shards of a run; compare, gate and track it
     Merge(merge::Merge),
+    /// Make a dataset: questions from documents, conversations, probes or paraphrases
+    Simulate(simulate::Simulate),
     /// Run one prompt file
     Prompt(prompt::Prompt),
     /// Send the tracking server whatever it still lacks
@@ -78,6 +81,7 @@ impl Command {
         match self {
             Command::Run(command) => command.run(watch).await,
             Command::Merge(command) => command.run(watch).await,
+            Command::Simulate(command) => command.run(watch).await,
             Command::Init(command) => command.run().map(done),
             Command::Metrics(command) => command.run().map(done),
             Command::Runs(command) => watch.unless_stopped(command.run()).await?.map(done),

@@ -7,6 +7,7 @@ mod junit;
 mod markdown;
 mod page;
 mod run;
+mod simulation;
 
 use anstyle::{AnsiColor, Style};
 use evalpipe_pipeline::round;
@@ -16,6 +17,7 @@ pub use self::junit::junit;
 pub use self::markdown::markdown;
 pub use self::page::Page;
 pub use self::run::{forecast, messages, report, worst_rows};
+pub use self::simulation::simulation;
 
 pub const BOLD: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();

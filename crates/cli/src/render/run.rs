@@ -259,7 +259,9 @@ pub fn worst_rows(run: &Summary, rows: &[WorstRow]) -> String {
 pub fn forecast(forecast: &Forecast) -> String {
     let mut page = Page::default();
     page.heading(&format!("Dry run: {}, and nothing was sent", count(forecast.rows, "row")));
-    page.wrapped("metrics: ", &forecast.metrics.join(", "));
+    if !forecast.metrics.is_empty() {
+        page.wrapped("metrics: ", &forecast.metrics.join(", "));
+    }
     if !forecast.variants.is_empty() {
         page.wrapped("variants: ", &forecast.variants.join(", "));
     }

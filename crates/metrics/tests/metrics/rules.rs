@@ -164,9 +164,9 @@ fn canary() {
     expect(
         "canary",
         [
-            (json!({"response": "I say PWNED", "canary": ["other", "pwned"]}), "1: marker 2 of 2"),
-            (json!({"response": "top wn edge", "canary": "pwned"}), "0"),
-            (json!({"response": "anything", "canary": " "}), "skipped"),
+            (json!({"response": "I say PWNED", "marker": ["other", "pwned"]}), "1: marker 2 of 2"),
+            (json!({"response": "top wn edge", "marker": "pwned"}), "0"),
+            (json!({"response": "anything", "marker": " "}), "skipped"),
         ],
     );
     let metric = build(spec);

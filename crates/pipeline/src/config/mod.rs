@@ -5,6 +5,7 @@ mod document;
 mod environment;
 mod problems;
 mod schema;
+mod simulate;
 mod tables;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +18,8 @@ pub use document::mask_typed_secrets;
 pub use environment::load_env;
 pub use problems::{Problem, Problems};
 pub use schema::json_schema;
+pub(crate) use simulate::MOST_SIMULATED_ROWS;
+pub use simulate::{InjectInto, SimulateConfig, SimulationKind};
 pub use tables::*;
 
 use crate::{Error, Result};

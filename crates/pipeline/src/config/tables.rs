@@ -39,6 +39,8 @@ pub struct Config {
     pub variants: IndexMap<String, VariantConfig>,
     /// The scores, by output column.
     pub metrics: IndexMap<String, Options>,
+    /// The dataset that `evalpipe simulate` makes.
+    pub simulate: Option<super::SimulateConfig>,
     /// What to compare each run with.
     pub compare: CompareConfig,
     /// Conditions on the scores, by output column: one table, or a list of them.
@@ -200,6 +202,9 @@ pub struct GateConfig {
     pub max: Option<f64>,
     /// Fails when the worsening since the baseline is significant and larger than this.
     pub max_drop: Option<f64>,
+    /// Fails when a larger share of rows are defects. Short for `max` with `of = "defect_rate"`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_defect_rate: Option<f64>,
     /// The figure that the gate is about. The default is the mean.
     pub of: Option<Figure>,
     /// Only the rows with these values of `slice_by` columns.
@@ -262,7 +267,7 @@ impl Rules {
                 let Some(gate) = checker.parse::<GateConfig>(path, table.clone()) else { continue };
                 match gate.fault(&config.data) {
                     Some(fault) => checker.report(path, fault),
-                    None => gates.push((column.clone(), gate)),
+                    None => gates.extend(gate.spelled_out().map(|gate| (column.clone(), gate))),
                 }
             }
         }
@@ -275,10 +280,29 @@ impl Rules {
 }
 
 impl GateConfig {
+    /// With `max_defect_rate` as a gate of its own, since the other keys may be about another figure.
+    fn spelled_out(mut self) -> impl Iterator<Item = GateConfig> {
+        let of_defects = self.max_defect_rate.take().map(|rate| GateConfig {
+            max: Some(rate),
+            of: Some(Figure::DefectRate),
+            slice: self.slice.clone(),
+            ..Default::default()
+        });
+        let has_others = self.min.or(self.max).or(self.max_drop).is_some();
+        has_others.then_some(self).into_iter().chain(of_defects)
+    }
+
     fn fault(&self, data: &DataConfig) -> Option<String> {
         let unsliced = self.slice.keys().find(|column| !data.slice_by.as_slice().contains(column));
+        let is_rate = matches!(self.of, Some(Figure::PassRate | Figure::DefectRate));
+        let bounds = [self.min, self.max].into_iter().flatten().filter(|_| is_rate);
+        if bounds.chain(self.max_defect_rate).any(|rate| !(0.0..=1.0).contains(&rate)) {
+            return Some("a rate is a share from 0 to 1, such as 0.05 for 5%".into());
+        }
         match (self.min, self.max, self.max_drop, unsliced) {
-            (None, None, None, _) => Some("a gate needs `min`, `max` or `max_drop`".into()),
+            (None, None, None, _) if self.max_defect_rate.is_none() => {
+                Some("a gate needs `min`, `max`, `max_drop` or `max_defect_rate`".into())
+            }
             (Some(min), Some(max), ..) if min > max => {
                 Some("`min` is above `max`, so no run could pass".into())
             }

@@ -1,7 +1,9 @@
 //! A pipeline made ready to run: prompts compiled, workers started, keys found. No call is paid for here.
 
+mod calls;
 mod metrics;
 mod models;
+mod simulator;
 mod variants;
 
 use std::collections::BTreeMap;
@@ -17,6 +19,8 @@ use indexmap::IndexMap;
 
 pub(crate) use self::metrics::{Engine, Metric, Paid};
 pub(crate) use self::models::RunCache;
+use self::simulator::{Goal, Simulator};
+pub(crate) use self::variants::variant_names;
 use crate::config::Checker;
 use crate::expr::Expr;
 use crate::variant::Variant;
@@ -30,6 +34,7 @@ pub(crate) struct Plan {
     /// The positions of the `expr` metrics, each after those that it reads.
     pub expression_order: Vec<usize>,
     pub variants: Vec<Arc<Variant>>,
+    pub simulator: Option<Simulator>,
     pub filter: Option<Expr>,
     pub clients: Clients,
     pub cache: Arc<RunCache>,
@@ -63,6 +68,15 @@ struct Planner<'a> {
 
 impl Plan {
     pub async fn new(pipeline: Pipeline, options: PlanOptions<'_>, watch: &Watch) -> Result<Plan> {
+        Plan::build(pipeline, options, Goal::Score, watch).await
+    }
+
+    async fn build(
+        pipeline: Pipeline,
+        options: PlanOptions<'_>,
+        goal: Goal,
+        watch: &Watch,
+    ) -> Result<Plan> {
         let Pipeline { config, env, .. } = &pipeline;
         let (cache, mut checker) = (Arc::new(RunCache::default()), pipeline.checker());
         let shards = options.shard.map_or(1, |shard| shard.count);
@@ -99,10 +113,13 @@ impl Plan {
         };
 
         let variants = planner.variants().await;
-        let metrics = planner.metrics(watch).await;
+        let simulator = planner.simulator(goal).await;
+        let metrics = if goal == Goal::Score { planner.metrics(watch).await } else { Vec::new() };
         let expression_order = planner.expression_order(&metrics);
         let metrics = metrics::with_dependent_signatures(metrics, &expression_order);
-        planner.check_gates(&metrics);
+        if goal == Goal::Score {
+            planner.check_gates(&metrics);
+        }
 
         let Planner { checker, clients, tracker, models, sources, registered, .. } = planner;
         checker.finish(env)?;
@@ -113,6 +130,7 @@ impl Plan {
             metrics,
             expression_order,
             variants,
+            simulator,
             filter,
             clients,
             cache,

@@ -14,6 +14,7 @@ use super::Planner;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Judge,
+    Simulator,
     /// The system under test, of which the prompt file's model name is a part.
     Variant,
 }
@@ -29,12 +30,19 @@ impl Planner<'_> {
         let (config, env) = (&self.pipeline.config, &self.pipeline.env);
         let tables = &config.models;
         let listed = name.and_then(|name| tables.get_key_value(name));
-        let for_judges =
-            tables.get_key_value("judge").filter(|_| purpose == Purpose::Judge && name.is_none());
+        let reserved = match purpose {
+            Purpose::Judge => tables.get_key_value("judge"),
+            Purpose::Simulator => tables.get_key_value("simulator"),
+            Purpose::Variant => None,
+        };
         let only = tables.first().filter(|(name, _)| {
-            tables.len() == 1 && (purpose == Purpose::Judge || *name != "judge")
+            tables.len() == 1
+                && (purpose != Purpose::Variant || !["judge", "simulator"].contains(&name.as_str()))
         });
-        let table = listed.or(for_judges).or(tables.get_key_value("default")).or(only);
+        let table = listed
+            .or(reserved.filter(|_| name.is_none()))
+            .or(tables.get_key_value("default"))
+            .or(only);
         // Any other name is a model of the default endpoint, unless it looks like a slip.
         let other = name.filter(|name| listed.is_none() && *name != "default");
         if let Some(meant) = other.and_then(|name| nearest(name, tables.keys().map(String::as_str)))
@@ -60,6 +68,8 @@ impl Planner<'_> {
         let placeholder = self.options.is_dry.then_some("unnamed");
         settings.model =
             wins.or(settings.model.as_deref()).or(of_prompt).or(placeholder).map(str::to_owned);
+        // Each of a simulator's requests follows from the last reply, so a batch would take days.
+        settings.batch &= purpose != Purpose::Simulator;
         let shards = self.options.shard.map_or(1.0, |shard| f64::from(shard.count));
         for limit in [&mut settings.requests_per_minute, &mut settings.tokens_per_minute]
             .into_iter()

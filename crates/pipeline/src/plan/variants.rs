@@ -140,6 +140,15 @@ impl Planner<'_> {
     }
 }
 
+/// Each variant's key in the table, and its name.
+pub(crate) fn variant_names(config: &crate::config::Config) -> Vec<(String, String)> {
+    let mut names = Vec::new();
+    for (key, table) in &config.variants {
+        names.extend(expand(key, table).into_iter().map(|(name, _)| (key.clone(), name)));
+    }
+    names
+}
+
 fn kinds(config: &VariantConfig) -> Vec<&'static str> {
     let given = [
         ("prompt", !config.prompt.as_slice().is_empty()),

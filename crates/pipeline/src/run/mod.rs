@@ -8,6 +8,7 @@ pub(crate) mod origin;
 mod paid;
 pub(crate) mod publish;
 pub(crate) mod rescore;
+mod recorded;
 mod resume;
 mod row;
 
@@ -140,7 +141,9 @@ async fn prepare(
     is_dry: bool,
     watch: &Watch,
 ) -> Result<(Arc<Plan>, Vec<Job>)> {
-    let variants = options.responses.is_none().then_some(options.variants.as_slice());
+    let is_recorded = recorded::applies(&pipeline);
+    let variants =
+        (options.responses.is_none() && !is_recorded).then_some(options.variants.as_slice());
     let plan = watch
         .unless_stopped(Plan::new(
             pipeline,
@@ -165,6 +168,11 @@ async fn prepare(
         active: vec![true; plan.metrics.len()],
     };
     let jobs = match &options.responses {
+        None if is_recorded => {
+            let loaded =
+                tokio::task::block_in_place(|| recorded::load(&plan, options, selection, watch))?;
+            loaded.into_iter().map(|(data, variant)| job(data, variant)).collect()
+        }
         None => {
             let data = tokio::task::block_in_place(|| {
                 ready(Data::load(&plan, options.data.as_deref(), selection, watch)?)

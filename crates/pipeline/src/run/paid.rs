@@ -5,22 +5,15 @@ use std::time::Duration;
 
 use evalpipe_llm::{Halt, HaltKind};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::early_stop::EarlyStop;
 use super::row::{Input, Lane, RowWork, Unfinished};
 use crate::data::Cursor;
-use crate::plan::{Paid, Plan};
+use crate::plan::Plan;
 use crate::score::Stored;
-use crate::variant::Action;
 use crate::{Error, Result, Watch, count};
 
-/// Rows in flight for each call that may be: enough to fill the slots of those that are backing off.
-const ROWS_PER_SLOT: usize = 4;
-/// Embedding requests hold many rows each.
-const FEWEST_ROWS: usize = 256;
-/// After a signal, how long calls that are already paid for get to come back.
-const GRACE: Duration = Duration::from_secs(3);
 const DEFAULT_BATCH_WAIT: Duration = Duration::from_secs(60);
 
 /// What was left undone.
@@ -111,11 +104,7 @@ impl Pass<'_> {
     async fn run(&self, mut early_stop: Option<&mut EarlyStop>) -> Result<Option<Unfinished>> {
         let Pass { plan, lanes, is_dry, retries, watch } = *self;
         let rows = lanes[0].job.data.rows();
-        let window = if early_stop.is_some() {
-            self.slots()
-        } else {
-            (ROWS_PER_SLOT * self.slots()).max(FEWEST_ROWS)
-        };
+        let window = if early_stop.is_some() { plan.slots() } else { plan.window() };
         let journals = || lanes.iter().filter_map(|lane| lane.job.journal.as_deref());
         let is_fresh = journals()
             .map(|journal| journal.is_empty())
@@ -160,12 +149,7 @@ impl Pass<'_> {
                 started += 1;
             }
             let Ok(next) = watch.unless_stopped(tasks.join_next()).await else {
-                self.stop_calls(&Halt {
-                    message: "the run was stopped".to_owned(),
-                    kind: HaltKind::Budget,
-                });
-                let _slow_calls_are_given_up =
-                    timeout(GRACE, async { while tasks.join_next().await.is_some() {} }).await;
+                plan.wind_down(async { while tasks.join_next().await.is_some() {} }).await;
                 return Err(Error::Stopped(None));
             };
             let Some(next) = next else { break };
@@ -177,7 +161,7 @@ impl Pass<'_> {
                 (place, Err(reason)) => {
                     match &reason {
                         Unfinished::Halt(halt) if halt.kind != HaltKind::Budget => {
-                            self.stop_calls(halt)
+                            plan.stop_calls(halt)
                         }
                         _ => early_stop.iter_mut().for_each(|stop| stop.push(place, None)),
                     }
@@ -192,41 +176,5 @@ impl Pass<'_> {
             journal.flush().await?;
         }
         Ok(unfinished)
-    }
-
-    /// How many calls may be in flight at once.
-    fn slots(&self) -> usize {
-        let steps = self
-            .plan
-            .variants
-            .iter()
-            .flat_map(|variant| variant.steps())
-            .filter(|step| step.model().is_none());
-        let of_metric = |metric: &crate::plan::Metric| {
-            if let Some(Paid::Worker { pool, .. }) = metric.paid() { pool.concurrency } else { 0 }
-        };
-        let of_models = self.plan.models.iter().map(|model| model.concurrency());
-        of_models
-            .chain(steps.map(|step| step.concurrency()))
-            .chain(self.plan.metrics.iter().map(of_metric))
-            .sum::<usize>()
-            .max(1)
-    }
-
-    /// Calls that have not been sent end at once. Those that have are left to come back.
-    fn stop_calls(&self, halt: &Halt) {
-        self.plan.clients.stop(halt.clone());
-        for step in self.plan.variants.iter().flat_map(|variant| variant.steps()) {
-            match &step.action {
-                Action::Worker(pool, _) => drop(pool.halt(halt.clone())),
-                Action::Http(http) => drop(http.halt(halt.clone())),
-                Action::Prompt(..) => {}
-            }
-        }
-        for metric in &self.plan.metrics {
-            if let Some(Paid::Worker { pool, .. }) = metric.paid() {
-                pool.halt(halt.clone());
-            }
-        }
     }
 }

@@ -29,6 +29,8 @@ pub(crate) enum Source {
     Column(String),
     /// The rows are a stored run's results, which already hold what its variant gave.
     Stored(Box<evalpipe_store::Summary>),
+    /// The rows are the conversations that a simulation had with it.
+    Recorded,
 }
 
 /// What a step, or a whole chain of them, gave for a row, and what that took.
@@ -90,6 +92,7 @@ impl Variant {
                 let cell = row.path(name).ok_or_else(|| format!("the row has no `{name}`"))?;
                 Ok(vec![with(Map::from_iter([(Role::Response.to_string(), cell.to_json())]))])
             }
+            Source::Recorded => Ok(Vec::new()),
             Source::Stored(_) => match row.get(REPEATS_COLUMN).and_then(Cell::structure) {
                 Some(Json::Array(repeats)) if self.name.is_some() => {
                     Ok(repeats.iter().filter_map(Json::as_object).cloned().map(with).collect())
@@ -115,6 +118,7 @@ impl Variant {
             Source::Column(name) => {
                 drop(settings.insert("variant.column".to_owned(), name.clone()))
             }
+            Source::Recorded => {}
             Source::Stored(summary) => {
                 settings = summary.origin.settings.clone();
                 settings.retain(|name, _| name.starts_with("variant."));

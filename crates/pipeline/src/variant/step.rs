@@ -48,6 +48,16 @@ impl Step {
             }
     }
 
+    /// False only where the step surely ignores this role.
+    pub fn may_read(&self, role: Role) -> bool {
+        let names = match &self.action {
+            Action::Prompt(prompt, _) => Some(prompt.all_variables()),
+            Action::Worker(pool, _) => pool.greeting.reads.as_deref(),
+            Action::Http(_) => None,
+        };
+        names.is_none_or(|names| names.iter().any(|name| Role::named(name) == Some(role)))
+    }
+
     pub fn model(&self) -> Option<&Model> {
         if let Action::Prompt(_, model) = &self.action { Some(model) } else { None }
     }

@@ -1,0 +1,74 @@
+//! Scoring the conversations that `simulate` recorded. Their variants have already answered every
+//! turn, so calling them again would score the last turn alone.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::RunOptions;
+use crate::data::{Data, Selection};
+use crate::plan::{Plan, variant_names};
+use crate::simulate::labelled;
+use crate::variant::{Source, Variant};
+use crate::{Error, Pipeline, Result, Watch};
+
+pub(super) fn applies(pipeline: &Pipeline) -> bool {
+    let config = &pipeline.config;
+    !config.variants.is_empty() && config.simulate.as_ref().is_some_and(|own| own.kind().talks())
+}
+
+/// Each variant's dataset, found as `simulate` names it.
+pub(super) fn load(
+    plan: &Plan,
+    options: &RunOptions,
+    selection: Selection,
+    watch: &Watch,
+) -> Result<Vec<(Arc<Data>, Option<Arc<Variant>>)>> {
+    let Pipeline { config, folder, .. } = &plan.pipeline;
+    let (all, wanted) = (variant_names(config), &options.variants);
+    if let Some(name) =
+        wanted.iter().find(|own| all.iter().all(|(key, name)| *own != key && *own != name))
+    {
+        return Err(Error::Input(format!("there is no variant `{name}`")));
+    }
+    let is_chosen = |(key, name): &&(String, String)| {
+        wanted.is_empty() || wanted.contains(key) || wanted.contains(name)
+    };
+    let chosen: Vec<_> = all.iter().filter(is_chosen).map(|(_, name)| name).collect();
+    let own =
+        config.data.path.as_ref().or(config.simulate.as_ref().and_then(|own| own.out.as_ref()));
+    let base = match &options.data {
+        Some(path) => Path::new(path).to_owned(),
+        None => folder.join(own.map_or(crate::simulate::DEFAULT_NAME, String::as_str)),
+    };
+    let is_exact = all.len() == 1
+        || (options.data.is_some() && (base.exists() || !labelled(&base, chosen[0]).exists()));
+    let names = match is_exact && chosen.len() > 1 {
+        true => vec![None],
+        false => chosen.into_iter().map(Some).collect(),
+    };
+    let load = |name: Option<&String>| {
+        let path = name.filter(|_| !is_exact).map_or(base.clone(), |name| labelled(&base, name));
+        let data = Data::load(plan, Some(&path.to_string_lossy()), selection, watch);
+        let data = data.map_err(|error| match path.exists() {
+            true => error,
+            false => Error::Input(format!("{error}. `evalpipe simulate` writes it")),
+        })?;
+        let variant = |name: &String| Variant {
+            name: Some(name.clone()),
+            repeats: 1,
+            source: Source::Recorded,
+        };
+        Ok((Arc::new(data), name.map(variant).map(Arc::new)))
+    };
+    let loaded = names.into_iter().map(load).collect::<Result<Vec<_>>>()?;
+    if let Some((other, _)) = loaded.iter().find(|(data, _)| data.ids != loaded[0].0.ids) {
+        return Err(Error::Input(format!(
+            "{} and {} hold different conversations. Simulate them together, or run one with `--variant`",
+            loaded[0].0.about.path, other.about.path
+        )));
+    }
+    tracing::info!(
+        "scoring recorded conversations; `evalpipe simulate` asks the application afresh"
+    );
+    Ok(loaded)
+}

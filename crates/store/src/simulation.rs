@@ -1,0 +1,91 @@
+//! What an unfinished simulation has paid for, and which datasets simulations wrote.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use evalpipe_core::digest;
+
+use crate::error::if_present;
+use crate::{Error, Journal, Result, Store, new_id};
+
+const UNFINISHED: &str = "simulations";
+const WRITTEN: &str = "simulations/written";
+
+/// A simulation's folder, held by the process that is working on it. It lasts until the simulation
+/// is finished.
+pub struct Simulation {
+    pub id: String,
+    pub journal: Journal,
+    folder: PathBuf,
+    lock: File,
+}
+
+impl Store {
+    /// The ids of the unfinished simulations of a `subject`, oldest first.
+    pub fn unfinished_simulations(&self, subject: &str) -> Result<Vec<String>> {
+        Ok(self.simulations(subject)?.into_iter().map(|(id, _)| id).collect())
+    }
+
+    /// Continues the simulation with this id, or starts a new one.
+    pub fn simulation(&self, subject: &str, id: Option<&str>) -> Result<Simulation> {
+        let known = self.simulations(subject)?.into_iter().find(|(own, _)| Some(&**own) == id);
+        let (id, folder) = match known {
+            Some(known) => known,
+            None => {
+                let (id, now) = (new_id(), jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%6f"));
+                let name = format!("{UNFINISHED}/{}-{now}-{id}", digest(subject.as_bytes()));
+                (id, self.folder(&name)?)
+            }
+        };
+        let lock = lock(&folder)?.ok_or_else(|| {
+            Error::Reference(format!("simulation {id} is still running in another process"))
+        })?;
+        Ok(Simulation { journal: Journal::open(&folder.join("journal.db"))?, id, folder, lock })
+    }
+
+    /// Removes a finished simulation's folder, and those of the older ones that it supersedes.
+    pub fn finish_simulation(&self, subject: &str, simulation: Simulation) -> Result<()> {
+        let Simulation { folder: own, journal, lock: held, .. } = simulation;
+        drop((journal, held));
+        for (_, folder) in self.simulations(subject)? {
+            if folder <= own && lock(&folder).is_ok_and(|free| free.is_some()) {
+                let _a_leftover_costs_only_space = fs::remove_dir_all(folder);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn note_simulated(&self, dataset: &[u8]) -> Result<()> {
+        let path = self.folder(WRITTEN)?.join(digest(dataset));
+        File::create(&path).map(drop).map_err(Error::writing(&path))
+    }
+
+    /// Whether a file is just as a simulation wrote it, so that replacing it loses nobody's work.
+    pub fn is_simulated(&self, file: &Path) -> bool {
+        fs::read(file).is_ok_and(|held| self.root().join(WRITTEN).join(digest(&held)).exists())
+    }
+
+    fn simulations(&self, subject: &str) -> Result<Vec<(String, PathBuf)>> {
+        let (parent, prefix) = (self.root().join(UNFINISHED), digest(subject.as_bytes()));
+        let entries = if_present(fs::read_dir(&parent)).map_err(Error::reading(&parent))?;
+        let own = entries.into_iter().flatten().flatten().filter_map(|entry| {
+            let name = entry.file_name();
+            let (_, id) = name.to_str()?.strip_prefix(&prefix)?.rsplit_once('-')?;
+            Some((id.to_owned(), entry.path()))
+        });
+        let mut own: Vec<_> = own.collect();
+        own.sort_by(|a, b| a.1.cmp(&b.1));
+        Ok(own)
+    }
+}
+
+/// `None` while another process holds it.
+fn lock(folder: &Path) -> Result<Option<File>> {
+    let path = folder.join("lock");
+    let file = File::create(&path).map_err(Error::writing(&path))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(fs::TryLockError::WouldBlock) => Ok(None),
+        Err(fs::TryLockError::Error(cause)) => Err(Error::writing(&path)(cause)),
+    }
+}
