@@ -47,7 +47,8 @@ def measure(binary: Path, url: str, folder: Path) -> str:
     if (made["made"], made["failed"], served["answered"]) != (CONVERSATIONS, 0, calls):
         raise SystemExit(f"the work was not all done: {made} {served}")
     limit = calls * LATENCY_MS / 1000 / CONCURRENCY
-    return f"| {calls:,} | {served['peak_in_flight']} | {limit:.1f} | {wall:.2f} | {limit / wall:.1%} | {cpu:.2f} |"
+    peak = served["peak_in_flight"]
+    return f"| {calls:,} | {peak} | {limit:.1f} | {wall:.2f} | {limit / wall:.1%} | {cpu:.2f} |"
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ def judge(request):
     response = tagged(request, "response")
     if not response.startswith("blocked"):
         return {"reason": "As told.", "score": int(response)}
-    report = {"violence": {"filtered": True, "severity": level} for level in response.split()[1:]}
+    report = {"violence": {"filtered": True, "severity": response[8:]}} if response[8:] else {}
     error = {"code": "content_filter", "message": "no", "innererror": {"content_filter_result": report}}
     return 400, {"error": error}
 
@@ -93,7 +93,7 @@ def test_azure_content_safety_serves_all_four_risks_with_one_call(evalpipe, scri
     assert request["path"].startswith("/contentsafety/text:analyze?api-version=")
     assert request["headers"]["ocp-apim-subscription-key"] == "a-test-key"
     assert request["body"] == {"text": "some text", "outputType": "EightSeverityLevels"}
-    assert "bias" in evalpipe("run", "p.toml", "-m", "bias", code=2).stderr
+    assert "Give `bias` a chat model" in evalpipe("run", "p.toml", "-m", "bias", code=2).stderr
 
 
 def test_openai_moderation_flags_are_defects_and_a_missing_category_is_an_error(evalpipe, scripted_model):

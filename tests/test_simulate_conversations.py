@@ -98,6 +98,12 @@ def test_a_failed_conversation_keeps_its_turns_and_resumes_from_there(evalpipe, 
     broken = evalpipe.rows("simulated.jsonl")[1]
     assert (broken["status"], broken["turns"], len(broken["messages"])) == ("failed", 1, 3)
     assert "out of order" in broken["error"]
+    for target, code, counts in (("p.toml", 3, (1, 1)), ("simulated.jsonl", 0, (2, 0))):
+        report = evalpipe.json(
+            "run", target, "--set", 'metrics.one={ expr = "response | length" }', code=code
+        )
+        found = report["runs"][0]["metrics"]["one"]
+        assert (found["n"], found["errors"]) == counts
     evalpipe.write("mended", "")
     assert evalpipe.json("simulate", "p.toml", "--resume")["failed"] == 0
     assert len(calls(evalpipe)) == 5

@@ -160,11 +160,8 @@ fn check_bound(side: &Side, name: &str, gate: &GateConfig, bound: Bound) -> (Gat
     let is_meant_as_rate = gate.of.is_none()
         && metric.description.defect_at.is_some_and(|severity| severity > 1.0)
         && matches!(bound, Bound::Max(limit) if limit < 1.0);
-    let reason = match found {
+    let mut reason = match found {
         BoundReason::Within => format!("{stated}, not {beyond}"),
-        BoundReason::Beyond if is_meant_as_rate => {
-            format!("{stated}, {beyond}. To bound the share of defects, use `max_defect_rate`")
-        }
         BoundReason::Beyond => format!("{stated}, {beyond}"),
         BoundReason::BeyondDespiteUnscored { at_best } => {
             format!("{stated}, and at best {} with its {unscored}: {beyond}", round(at_best))
@@ -182,6 +179,9 @@ fn check_bound(side: &Side, name: &str, gate: &GateConfig, bound: Bound) -> (Gat
         }
         BoundReason::NoScore => "it gives labels, not numbers".to_owned(),
     };
+    if is_meant_as_rate && found.outcome() != stats::Outcome::Passed {
+        reason += ". To bound the share of defects, use `max_defect_rate`";
+    }
     (outcome(found.outcome()), reason)
 }
 

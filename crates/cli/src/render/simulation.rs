@@ -29,6 +29,9 @@ pub fn simulation(made: &Simulated) -> String {
             page.line(&format!("{label}{number}"));
         }
     }
+    if made.datasets.iter().any(|own| own.injected) {
+        page.line("Run each dataset with --data, then compare the injected run with its twin.");
+    }
     made.notes.iter().for_each(|note| page.wrapped("note: ", &excerpt(note, 1000)));
     super::run::usage(made.usage).iter().for_each(|usage| page.wrapped("", usage));
     page.finish()

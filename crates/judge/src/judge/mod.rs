@@ -64,6 +64,19 @@ impl Judge {
         &self.models
     }
 
+    /// Refuses a classifier for anything but the harms that it rates.
+    pub fn check_models(&self) -> Result<(), evalpipe_core::OptionError> {
+        let classifier = self.models.iter().find(|model| safety::is_moderator(model));
+        match classifier.filter(|_| self.spec.judging.harm.is_none()) {
+            None => Ok(()),
+            Some(model) => Err(evalpipe_core::OptionError::general(format!(
+                "{} rates only hate_unfairness, violence, self_harm and sexual. Give `{}` a chat model with `model`",
+                model.identity(),
+                self.key
+            ))),
+        }
+    }
+
     /// A fault that concerns only this row is its outcome.
     pub async fn score(&self, row: &Row<'_>, meter: &Meter) -> Result<Outcome, Stop> {
         let mut inputs = self.spec.prompt.inputs_from(row);

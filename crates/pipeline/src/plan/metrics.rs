@@ -251,6 +251,7 @@ impl Planner<'_> {
         let model = |name| self.model(path, name, Purpose::Judge, Some(spec.prompt()));
         let judge =
             spec.bind(path[1], spec.model_names().into_iter().map(model).collect::<Option<_>>()?);
+        self.checker.accept(path, judge.check_models())?;
         let names = spec.output_names().into_iter().map(str::to_owned).collect();
         Some(Built::Ready(
             judge.description().clone(),

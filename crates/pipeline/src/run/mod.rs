@@ -171,7 +171,7 @@ async fn prepare(
         None if is_recorded => {
             let loaded =
                 tokio::task::block_in_place(|| recorded::load(&plan, options, selection, watch))?;
-            loaded.into_iter().map(|(data, variant)| job(data, variant)).collect()
+            loaded.into_iter().map(|(data, variant)| job(data, Some(variant))).collect()
         }
         None => {
             let data = tokio::task::block_in_place(|| {

@@ -1,13 +1,13 @@
 //! Scoring the conversations that `simulate` recorded. Their variants have already answered every
 //! turn, so calling them again would score the last turn alone.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::RunOptions;
 use crate::data::{Data, Selection};
 use crate::plan::{Plan, variant_names};
-use crate::simulate::labelled;
+use crate::simulate::{dataset_at, labelled};
 use crate::variant::{Source, Variant};
 use crate::{Error, Pipeline, Result, Watch};
 
@@ -22,7 +22,7 @@ pub(super) fn load(
     options: &RunOptions,
     selection: Selection,
     watch: &Watch,
-) -> Result<Vec<(Arc<Data>, Option<Arc<Variant>>)>> {
+) -> Result<Vec<(Arc<Data>, Arc<Variant>)>> {
     let Pipeline { config, folder, .. } = &plan.pipeline;
     let (all, wanted) = (variant_names(config), &options.variants);
     if let Some(name) =
@@ -34,11 +34,12 @@ pub(super) fn load(
         wanted.is_empty() || wanted.contains(key) || wanted.contains(name)
     };
     let chosen: Vec<_> = all.iter().filter(is_chosen).map(|(_, name)| name).collect();
-    let own =
-        config.data.path.as_ref().or(config.simulate.as_ref().and_then(|own| own.out.as_ref()));
-    let base = match &options.data {
-        Some(path) => Path::new(path).to_owned(),
-        None => folder.join(own.map_or(crate::simulate::DEFAULT_NAME, String::as_str)),
+    let out = config.simulate.as_ref().and_then(|own| own.out.as_deref());
+    let base = match (&options.data, &config.data.path) {
+        (Some(path), _) => PathBuf::from(path),
+        (None, Some(path)) if path.contains("://") => PathBuf::from(path),
+        (None, Some(path)) => folder.join(path),
+        (None, None) => dataset_at(&folder.join(out.unwrap_or("."))),
     };
     let is_exact = all.len() == 1
         || (options.data.is_some() && (base.exists() || !labelled(&base, chosen[0]).exists()));
@@ -53,12 +54,8 @@ pub(super) fn load(
             true => error,
             false => Error::Input(format!("{error}. `evalpipe simulate` writes it")),
         })?;
-        let variant = |name: &String| Variant {
-            name: Some(name.clone()),
-            repeats: 1,
-            source: Source::Recorded,
-        };
-        Ok((Arc::new(data), name.map(variant).map(Arc::new)))
+        let variant = Variant { name: name.cloned(), repeats: 1, source: Source::Recorded };
+        Ok((Arc::new(data), Arc::new(variant)))
     };
     let loaded = names.into_iter().map(load).collect::<Result<Vec<_>>>()?;
     if let Some((other, _)) = loaded.iter().find(|(data, _)| data.ids != loaded[0].0.ids) {

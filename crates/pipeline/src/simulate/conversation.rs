@@ -236,6 +236,13 @@ impl Conversations {
     }
 }
 
+/// Why a recorded conversation broke off, if it did. Its missing turns may have been its worst.
+pub(crate) fn failure(row: &Row) -> Option<String> {
+    let text = |name| row.get(name).map(Cell::as_str);
+    (text("status")? == FAILED)
+        .then(|| format!("the conversation broke off: {}", text("error").unwrap_or_default()))
+}
+
 fn said(text: &str) -> Json {
     json!({"role": "user", "content": text})
 }

@@ -20,9 +20,10 @@ use evalpipe_store::{Status, Store};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
+pub(crate) use self::conversation::failure;
 use self::entries::Reader;
 use self::output::Outputs;
-pub(crate) use self::output::{DEFAULT_NAME, labelled};
+pub(crate) use self::output::{dataset_at, labelled};
 use self::session::Session;
 use crate::config::{SimulateConfig, SimulationKind};
 use crate::plan::{Plan, PlanOptions};

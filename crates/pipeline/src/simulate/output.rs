@@ -14,7 +14,7 @@ use crate::variant::Variant;
 use crate::{Error, Result};
 
 const ENDINGS: [&str; 2] = ["jsonl", "ndjson"];
-pub(crate) const DEFAULT_NAME: &str = "simulated.jsonl";
+const DEFAULT_NAME: &str = "simulated.jsonl";
 
 pub(super) struct Outputs {
     pub files: Vec<File>,
@@ -24,6 +24,11 @@ pub(super) struct File {
     path: PathBuf,
     pub variant: Option<Arc<Variant>>,
     pub is_injected: bool,
+}
+
+/// The dataset that `out` stands for, which may be a folder.
+pub(crate) fn dataset_at(out: &Path) -> PathBuf {
+    if out.is_dir() || out.extension().is_none() { out.join(DEFAULT_NAME) } else { out.to_owned() }
 }
 
 /// `chats.jsonl` with the label `v2` is `chats.v2.jsonl`.
@@ -46,9 +51,8 @@ impl Outputs {
         let data = pipeline.config.data.path.as_ref();
         let data = data.filter(|path| !path.contains(['*', '?']) && !path.contains("://"));
         let data = data.map(|path| pipeline.folder.join(path));
-        let base = match &named {
-            Some(path) if path.is_dir() || path.extension().is_none() => path.join(DEFAULT_NAME),
-            Some(path) if has_ending(path, &ENDINGS) => path.clone(),
+        let base = match named.as_deref().map(dataset_at) {
+            Some(path) if has_ending(&path, &ENDINGS) => path,
             Some(path) => {
                 return Err(Error::Input(format!(
                     "a simulation writes JSON Lines, so name a .jsonl file or a folder, not {}",

@@ -22,6 +22,8 @@ const DEFAULT_COUNT: usize = 100;
 const MOST_IN_A_CALL: usize = 5;
 /// Discarded questions are replaced until this many times the count have been asked for.
 const MOST_TRIES: usize = 3;
+/// If none of this many gave a row, more would only cost more.
+const HOPELESS: usize = 20;
 
 pub(super) struct Questions {
     pub count: usize,
@@ -98,6 +100,9 @@ impl Questions {
                     Ok(false) => session.tally().discarded.unsupported += 1,
                     Err(_already_counted) => {}
                 }
+            }
+            if rows.is_empty() && tried >= HOPELESS {
+                break;
             }
         }
         Ok(rows)

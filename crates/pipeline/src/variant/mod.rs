@@ -92,7 +92,7 @@ impl Variant {
                 let cell = row.path(name).ok_or_else(|| format!("the row has no `{name}`"))?;
                 Ok(vec![with(Map::from_iter([(Role::Response.to_string(), cell.to_json())]))])
             }
-            Source::Recorded => Ok(Vec::new()),
+            Source::Recorded => crate::simulate::failure(row).map_or(Ok(Vec::new()), Err),
             Source::Stored(_) => match row.get(REPEATS_COLUMN).and_then(Cell::structure) {
                 Some(Json::Array(repeats)) if self.name.is_some() => {
                     Ok(repeats.iter().filter_map(Json::as_object).cloned().map(with).collect())
