@@ -28,11 +28,11 @@ pub use merge::{MergeOptions, merge};
 pub use project::{Project, Synced};
 pub use prompt::PromptCall;
 pub use run::{Forecast, Report, RunOptions, dry_run, run};
-pub use worker::Caller;
 pub use simulate::{
     Discarded, SimulateOptions, Simulated, SimulatedDataset, SkippedDocument, dry_simulate,
     simulate,
 };
+pub use worker::Caller;
 
 /// Four significant digits, which is as much as any score is worth reading.
 pub fn round(number: f64) -> String {

@@ -7,8 +7,8 @@ mod early_stop;
 pub(crate) mod origin;
 mod paid;
 pub(crate) mod publish;
-pub(crate) mod rescore;
 mod recorded;
+pub(crate) mod rescore;
 mod resume;
 mod row;
 
@@ -168,11 +168,12 @@ async fn prepare(
         active: vec![true; plan.metrics.len()],
     };
     let jobs = match &options.responses {
-        None if is_recorded => {
-            let loaded =
-                tokio::task::block_in_place(|| recorded::load(&plan, options, selection, watch))?;
-            loaded.into_iter().map(|(data, variant)| job(data, Some(variant))).collect()
-        }
+        None if is_recorded => tokio::task::block_in_place(|| {
+            let loaded = recorded::load(&plan, options, selection, watch)?.into_iter();
+            loaded
+                .map(|(data, variant)| Ok(job(ready(data)?, Some(variant))))
+                .collect::<Result<_>>()
+        })?,
         None => {
             let data = tokio::task::block_in_place(|| {
                 ready(Data::load(&plan, options.data.as_deref(), selection, watch)?)

@@ -9,7 +9,7 @@ use crate::data::{Data, Selection};
 use crate::plan::{Plan, variant_names};
 use crate::simulate::{dataset_at, labelled};
 use crate::variant::{Source, Variant};
-use crate::{Error, Pipeline, Result, Watch};
+use crate::{Error, Pipeline, Result, Watch, remote};
 
 pub(super) fn applies(pipeline: &Pipeline) -> bool {
     let config = &pipeline.config;
@@ -22,7 +22,7 @@ pub(super) fn load(
     options: &RunOptions,
     selection: Selection,
     watch: &Watch,
-) -> Result<Vec<(Arc<Data>, Arc<Variant>)>> {
+) -> Result<Vec<(Data, Arc<Variant>)>> {
     let Pipeline { config, folder, .. } = &plan.pipeline;
     let (all, wanted) = (variant_names(config), &options.variants);
     if let Some(name) =
@@ -37,7 +37,7 @@ pub(super) fn load(
     let out = config.simulate.as_ref().and_then(|own| own.out.as_deref());
     let base = match (&options.data, &config.data.path) {
         (Some(path), _) => PathBuf::from(path),
-        (None, Some(path)) if path.contains("://") => PathBuf::from(path),
+        (None, Some(path)) if remote::url(path.as_ref()).is_some() => PathBuf::from(path),
         (None, Some(path)) => folder.join(path),
         (None, None) => dataset_at(&folder.join(out.unwrap_or("."))),
     };
@@ -50,12 +50,12 @@ pub(super) fn load(
     let load = |name: Option<&String>| {
         let path = name.filter(|_| !is_exact).map_or(base.clone(), |name| labelled(&base, name));
         let data = Data::load(plan, Some(&path.to_string_lossy()), selection, watch);
-        let data = data.map_err(|error| match path.exists() {
+        let data = data.map_err(|error| match path.exists() || remote::url(&path).is_some() {
             true => error,
             false => Error::Input(format!("{error}. `evalpipe simulate` writes it")),
         })?;
         let variant = Variant { name: name.cloned(), repeats: 1, source: Source::Recorded };
-        Ok((Arc::new(data), Arc::new(variant)))
+        Ok((data, Arc::new(variant)))
     };
     let loaded = names.into_iter().map(load).collect::<Result<Vec<_>>>()?;
     if let Some((other, _)) = loaded.iter().find(|(data, _)| data.ids != loaded[0].0.ids) {

@@ -139,8 +139,10 @@ fn score_batch(
     score_free(plan, &job.active, &subjects, &mut outcomes);
 
     let (mut scored, mut outcomes) = (Scored::new(width), outcomes.into_iter());
-    let gives =
-        job.variant.as_ref().is_some_and(|variant| !matches!(variant.source, Source::Stored(_) | Source::Recorded));
+    let gives = job
+        .variant
+        .as_ref()
+        .is_some_and(|variant| !matches!(variant.source, Source::Stored(_) | Source::Recorded));
     for (row, answers) in rows.zip(&answers) {
         let is_reached = paid.reached.as_ref().is_none_or(|reached| reached[row]);
         scored.start_row();

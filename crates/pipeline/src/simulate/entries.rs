@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 
 use super::{Columns, SkippedDocument};
 use crate::config::MOST_SIMULATED_ROWS;
-use crate::{Error, Pipeline, Result, Watch};
+use crate::{Error, Pipeline, Result, Watch, remote};
 
 /// A lone string with one of these endings names a file, whether or not it exists.
 const FILE_ENDINGS: [&str; 10] =
@@ -101,7 +101,8 @@ impl<'a> Reader<'a> {
     /// A text file has an entry on each line, and any other is read as data is.
     pub fn in_files(&mut self, list: List, pattern: &str) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        for source in Source::find(pattern, &self.pipeline.folder)? {
+        let Pipeline { folder, env, .. } = self.pipeline;
+        for source in remote::sources(pattern, folder, env, self.watch)? {
             self.files.extend(source.path.clone());
             match source.path.as_deref().filter(|path| has_ending(path, &["txt"])) {
                 Some(path) => {

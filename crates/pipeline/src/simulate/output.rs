@@ -49,13 +49,15 @@ impl Outputs {
         let named =
             options.out.clone().or_else(|| Some(pipeline.folder.join(config.out.as_ref()?)));
         let data = pipeline.config.data.path.as_ref();
-        let data = data.filter(|path| !path.contains(['*', '?']) && !path.contains("://"));
+        let data = data.filter(|path| !path.contains(['*', '?']) && !is_address(path));
         let data = data.map(|path| pipeline.folder.join(path));
         let base = match named.as_deref().map(dataset_at) {
-            Some(path) if has_ending(&path, &ENDINGS) => path,
+            Some(path) if has_ending(&path, &ENDINGS) && !is_address(&path.to_string_lossy()) => {
+                path
+            }
             Some(path) => {
                 return Err(Error::Input(format!(
-                    "a simulation writes JSON Lines, so name a .jsonl file or a folder, not {}",
+                    "a simulation writes JSON Lines, so name a .jsonl file or a folder on this machine, not {}",
                     path.display()
                 )));
             }
@@ -134,6 +136,10 @@ impl Outputs {
         };
         self.files.iter().zip(made).map(write).collect()
     }
+}
+
+fn is_address(path: &str) -> bool {
+    path.contains("://")
 }
 
 fn partial(path: &Path) -> PathBuf {
