@@ -35,7 +35,7 @@ long = { expr = "size > 30 if size is defined else response | length > 30" }
 
 def write_project(evalpipe, tables="", rows=200):
     choices = random.Random(1)
-    words = ['the', 'cat', 'dog', 'sat', 'ran', 'on', 'a', 'mat', 'far', '"é"', 'away']
+    words = ["the", "cat", "dog", "sat", "ran", "on", "a", "mat", "far", '"é"', "away"]
 
     def row(number):
         text, other = (" ".join(choices.choices(words, k=9)) for _ in range(2))

@@ -154,37 +154,45 @@ def explain(error: BaseException) -> Row:
     import traceback
 
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith("<")]
+    ours = ("<frozen ", explain.__code__.co_filename)
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     return {"error": f"{type(error).__name__}: {error}", "traceback": "".join(report.format())}
 
 
 class Server:
     """Threads take turns to read a request, and each answers its own."""
 
-    def __init__(self, function: Function, requests: IO[bytes], replies: IO[bytes]) -> None:
-        self.function, self.requests, self.replies = function, requests, replies
+    def __init__(self, functions: dict[str, Function], requests: IO[bytes], replies: IO[bytes]) -> None:
+        self.functions, self.requests, self.replies = functions, requests, replies
         self.reading, self.writing = threading.Lock(), threading.Lock()
         self.answered = 0
         self.loop: Any = None
 
+    def receive(self) -> bytes:
+        """The next request. A server that outlives its work gives nothing in the end."""
+        return self.requests.readline() or os._exit(0)
+
+    def send(self, line: str) -> None:
+        with self.writing:
+            self.replies.write(line.encode() + b"\n")
+            self.replies.flush()
+            self.answered += 1
+
     def serve(self) -> None:
         while True:
             with self.reading:
-                line = self.requests.readline()
+                line = self.receive()
             if not line:
-                os._exit(0)
+                return
             request = json.loads(line)
             try:
-                result = self.function(request["row"])
+                result = self.functions[request.get("function", "")](request["row"])
                 if inspect.isawaitable(result):
                     result = self.wait_for(result)
                 reply = encode(request["id"], result)
             except BaseException as error:
                 reply = json.dumps({"id": request["id"], **explain(error)})
-            with self.writing:
-                self.replies.write(reply.encode() + b"\n")
-                self.replies.flush()
-                self.answered += 1
+            self.send(reply)
 
     def wait_for(self, awaitable: Any) -> Any:
         """All coroutines share one loop, as the clients that they keep expect."""
@@ -205,14 +213,18 @@ class Server:
             raise error
         return result
 
+    def tick(self) -> None:
+        """Waits a moment, and adds a thread if all are waiting."""
+        answered = self.answered
+        time.sleep(TICK_SECONDS)
+        if self.answered - answered < 2 and not self.reading.locked():
+            threading.Thread(target=self.serve, daemon=True).start()
+
     def supervise(self) -> None:
-        """Adds a thread whenever all are waiting, and exits if evalpipe is gone."""
+        """Exits if evalpipe is gone."""
         parent = os.getppid()
         while os.getppid() == parent:
-            answered = self.answered
-            time.sleep(TICK_SECONDS)
-            if self.answered - answered < 2 and not self.reading.locked():
-                threading.Thread(target=self.serve, daemon=True).start()
+            self.tick()
         os._exit(0)
 
 
@@ -228,7 +240,7 @@ def main() -> None:
         function = Function(found, order["args"])
     except BaseException as error:
         report = explain(error)
-        message = report.get("traceback", report["error"]).strip()
+        message = str(report.get("traceback", report["error"])).strip()
         if isinstance(error, ImportError):
             message += f"\nThe interpreter is {sys.executable}; `interpreter` names another"
         replies.write(json.dumps({"error": message}).encode() + b"\n")
@@ -236,7 +248,7 @@ def main() -> None:
         return
     replies.write(json.dumps({**function.greeting(), "file": file}).encode() + b"\n")
     replies.flush()
-    server = Server(function, requests, replies)
+    server = Server({"": function}, requests, replies)
     threading.Thread(target=server.supervise, daemon=True).start()
     server.serve()
 

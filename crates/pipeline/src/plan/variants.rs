@@ -82,7 +82,11 @@ impl Planner<'_> {
             }
             _ => Source::Steps(vec![self.step(path, config).await?]),
         };
-        Some(Variant { name: Some(name), repeats, source })
+        // The Python package's `target` has no name, so its files lie in `--out` itself.
+        let target = self.pipeline.caller.as_ref().zip(config.python.as_ref());
+        let is_target = target.is_some_and(|(caller, function)| caller.serves(function))
+            && self.pipeline.config.variants.len() == 1;
+        Some(Variant { name: Some(name).filter(|_| !is_target), repeats, source })
     }
 
     async fn step(&mut self, path: &[&str], config: &VariantConfig) -> Option<Step> {

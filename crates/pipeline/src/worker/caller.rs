@@ -66,7 +66,7 @@ impl Caller {
         Ok((Caller { functions: Arc::new(order.functions), requests, shared }, order.pipeline))
     }
 
-    pub(super) fn serves(&self, name: &str) -> bool {
+    pub(crate) fn serves(&self, name: &str) -> bool {
         self.functions.contains_key(name)
     }
 

@@ -1,0 +1,175 @@
+"""Finding the program, running it, and turning its endings into exceptions."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, cast
+
+from ._errors import EvalpipeError, IncompleteError, InputError
+from ._worker import Function, Server
+
+NAME = "evalpipe.exe" if os.name == "nt" else "evalpipe"
+ERRORS: dict[int, type[EvalpipeError]] = {2: InputError, 3: IncompleteError}
+# With these the results were printed, whatever else is wrong.
+REPORTING_CODES = (0, 1, 3, 4)
+STOPPED_CODES = (130, 143)
+# What the program prints from one of these on is for an exception to say.
+LAST_WORDS = ("error: ", "Stopped", "To redo only")
+STOPPED = "All that was paid for is kept; `resume=True` continues the run"
+
+
+def places() -> Iterator[Path]:
+    """Where installers put a wheel's programs, beginning with those beside this very package."""
+    library = Path(__file__).absolute().parent.parent
+    if library.name in ("site-packages", "dist-packages"):
+        yield library.parent.parent / "Scripts" if os.name == "nt" else library.parent.parent.parent / "bin"
+    yield library / "bin"
+    yield Path(sysconfig.get_path("scripts"))
+    yield Path(sysconfig.get_path("scripts", f"{os.name}_user"))
+
+
+def find_binary() -> str:
+    installed = (str(folder / NAME) for folder in places() if (folder / NAME).is_file())
+    found = os.environ.get("EVALPIPE_BINARY") or next(installed, None) or shutil.which(NAME)
+    if not found:
+        raise EvalpipeError("cannot find the evalpipe program. Install the wheel, or set EVALPIPE_BINARY")
+    return os.path.abspath(found)
+
+
+def environment() -> dict[str, str]:
+    return {"EVALPIPE_PYTHON": sys.executable, **os.environ}
+
+
+class Session(Server):
+    """One run of the program. Its output holds requests for our functions, and then its results."""
+
+    def __init__(self, process: subprocess.Popen[bytes], functions: dict[str, Function]) -> None:
+        super().__init__(functions, cast(IO[bytes], process.stdout), cast(IO[bytes], process.stdin))
+        self.process = process
+        self.printed: list[bytes] = []
+        self.last_words: list[str] = []
+        self.is_over = threading.Event()
+        self.relay = threading.Thread(target=self.relay_log, daemon=True)
+        self.relay.start()
+        threading.Thread(target=self.serve, daemon=True).start()
+
+    def receive(self) -> bytes:
+        while not self.is_over.is_set():
+            line = self.requests.readline()
+            if not line:
+                self.is_over.set()
+            elif not line.startswith(b'{"id":'):
+                self.printed.append(line)
+            elif line.endswith(b"\n"):
+                return line
+        return b""
+
+    def send(self, line: str) -> None:
+        # A function may return after the run has ended without it.
+        with contextlib.suppress(OSError, ValueError):
+            super().send(line)
+
+    def relay_log(self) -> None:
+        """Through `sys.stderr`, which is where a notebook or a test looks."""
+        with cast(IO[bytes], self.process.stderr) as log:
+            for line in (raw.decode(errors="replace") for raw in log):
+                if self.last_words or line.startswith(LAST_WORDS):
+                    self.last_words.append(line)
+                else:
+                    show(line)
+
+    def wait(self) -> None:
+        while not self.is_over.wait(0 if self.functions else 0.1):
+            if self.functions:
+                self.tick()
+        self.process.wait()
+        self.relay.join()
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        with contextlib.suppress(OSError):
+            self.replies.close()
+        if self.is_over.wait(1):
+            self.requests.close()
+        if self.loop is not None:
+            self.loop.call_soon_threadsafe(self.loop.stop)
+
+
+def show(text: str) -> None:
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+def call(
+    arguments: Sequence[str],
+    *,
+    order: Mapping[str, Any] | None = None,
+    functions: dict[str, Function] | None = None,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> Any:
+    """What the command prints with `--json`. `order` is the first line of a `run --caller`."""
+    first_line = None if order is None else json.dumps(order, allow_nan=False)
+    command = [find_binary(), arguments[0], "--json", *(["--caller"] if order else []), *arguments[1:]]
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=cwd,
+            env={**environment(), "NO_COLOR": "1", **(env or {})},
+            # Ctrl-C is passed on from here, once, whether it came from a terminal or a notebook.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+    except OSError as error:
+        raise EvalpipeError(f"cannot start {command[0]}: {error}") from None
+    with contextlib.closing(Session(process, functions or {})) as session:
+        try:
+            if first_line:
+                session.send(first_line)
+            session.wait()
+        except KeyboardInterrupt:
+            if first_line:
+                session.send("stop")
+            else:
+                process.terminate()
+            session.wait()
+            raise KeyboardInterrupt(STOPPED if first_line else "stopped") from None
+    last_words = "".join(session.last_words)
+    if process.returncode in REPORTING_CODES and session.printed:
+        show(last_words.partition("To redo only")[0])
+        return json.loads(b"".join(session.printed))
+    if process.returncode in STOPPED_CODES:
+        raise EvalpipeError(f"evalpipe was stopped by a signal. {STOPPED}")
+    message = last_words.removeprefix("error: ").strip() or f"evalpipe ended with code {process.returncode}"
+    raise ERRORS.get(process.returncode, EvalpipeError)(message)
+
+
+def flags(**options: object) -> list[str]:
+    """`--name=value` for each option that is set, once for each item of a list."""
+    words = []
+    for name, given in options.items():
+        flag = "--" + name.replace("_", "-")
+        for value in given if isinstance(given, (list, tuple)) else [given]:
+            if value is not None and value is not False:
+                text = os.fspath(value) if isinstance(value, os.PathLike) else value
+                words.append(flag if value is True else f"{flag}={text}")
+    return words
+
+
+def literal(text: str | os.PathLike[str]) -> str:
+    """Text that a pipeline takes as it is, with no variables expanded."""
+    return os.fspath(text).replace("${", "$${")

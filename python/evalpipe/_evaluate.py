@@ -1,0 +1,136 @@
+"""`evaluate`, in the forms of both generations of Azure's SDK."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Callable
+
+from ._binary import call, flags, literal
+from ._commands import RunLike, StrPath, overrides, reference
+from ._data import as_path, plain
+from ._errors import InputError
+from ._models import model_table
+from ._pipeline import ROLES, Pipeline, name_of
+from ._result import Result, checked
+
+TASK_TYPES = (None, "qa", "chat")
+AZURE_KEYS = ("rows", "metrics", "studio_url")
+
+
+def evaluate(
+    *,
+    data: Any,
+    evaluation_name: str | None = None,
+    task_type: str | None = None,
+    metrics_list: Iterable[Any] = (),
+    evaluators: Mapping[str, Any] | None = None,
+    evaluator_config: Mapping[str, Mapping[str, Any]] | None = None,
+    target: Callable[..., Any] | None = None,
+    model_config: Any = None,
+    output_path: StrPath | None = None,
+    tracking_uri: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    fail_on_evaluator_errors: bool | None = None,
+    columns: Mapping[str, str] | None = None,
+    gates: Mapping[str, Any] | None = None,
+    baseline: RunLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    concurrency: int | None = None,
+    limit: int | None = None,
+    resume: bool | str = False,
+    no_cache: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Scores rows, stores the run, compares it with its baseline, decides its gates and tracks it.
+
+    Args:
+        data: A path, glob or URL, a list of dicts, or a pandas, Polars or Arrow table.
+        evaluation_name: The experiment. Baselines are looked for among runs of the same name.
+        task_type: `qa` or `chat`. Either works without it, since the columns tell.
+        metrics_list: Functions, built-in names and `PromptMetric`s, each under its own name.
+        evaluators: The same by column name. A dict is taken as a table of a pipeline's `[metrics]`.
+        evaluator_config: A `column_mapping` for each evaluator, or for the `default` one.
+        target: The application, which is called on each row and gives the response.
+        model_config: The judges' model. By default it comes from the environment.
+        output_path: A folder or URL for the result files, or a `.json` file for Azure's one.
+        tracking_uri: The MLflow server. By default `MLFLOW_TRACKING_URI`.
+        tags: Tags for the run on that server.
+        fail_on_evaluator_errors: True raises on any failed row, and False never does. By default,
+            `IncompleteError` is raised when over 1% of a metric's rows fail.
+        columns: For a role, the column or dotted path that holds it.
+        gates: As a pipeline's `[gates]`. `Result.assert_gates` raises unless all passed.
+        baseline: A result or run reference to compare with.
+        settings: Any other keys of a pipeline, as in `{"data.slice_by": ["language"]}`.
+        concurrency: How many calls of each function may overlap. 1 suits code that is not thread-safe.
+        limit: Use only the first rows.
+        resume: Continue the latest unfinished run, or the one with this id.
+        no_cache: Ask judges afresh.
+        quiet: Print no progress.
+    """
+    if task_type not in TASK_TYPES:
+        raise InputError(f"`task_type` is `qa` or `chat`, not {task_type!r}")
+    pipeline = Pipeline(target, concurrency)
+    pipeline.columns.update({ROLES.get(role, role): path for role, path in (columns or {}).items()})
+    if model_config is not None:
+        pipeline.models["default"] = model_table(model_config, pipeline.env)
+    add_metrics(pipeline, metrics_list, evaluators or {}, evaluator_config or {})
+
+    is_azure_file = output_path is not None and os.fspath(output_path).lower().endswith(".json")
+    options = flags(
+        out=None if is_azure_file else output_path,
+        set=overrides(settings),
+        baseline=reference(baseline),
+        limit=limit,
+        resume=resume,
+        no_cache=no_cache,
+        quiet=quiet,
+    )
+    with as_path(data) as path:
+        tables = {
+            "name": evaluation_name and literal(evaluation_name),
+            "max_error_rate": 0 if fail_on_evaluator_errors else None,
+            "data": {"path": literal(path), "columns": pipeline.columns},
+            **pipeline.tables(),
+            "gates": gates,
+            "tracking": given({"uri": tracking_uri and literal(tracking_uri), "tags": tags}),
+        }
+        as_json = json.loads(json.dumps(given(tables), default=plain))
+        order = {"pipeline": as_json, "functions": pipeline.greetings()}
+        report = call(["run", *options], order=order, functions=pipeline.functions, env=pipeline.env)
+    report["target_columns"] = sorted(pipeline.target.columns) if pipeline.target else []
+    report["score_names"] = pipeline.score_names
+    if output_path is not None and is_azure_file:
+        write_azure_file(Result(report), Path(output_path))
+    return checked(report, allow_incomplete=fail_on_evaluator_errors is False)
+
+
+def given(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if value not in (None, "", {})}
+
+
+def add_metrics(
+    pipeline: Pipeline,
+    listed: Iterable[Any],
+    named: Mapping[str, Any],
+    config: Mapping[str, Mapping[str, Any]],
+) -> None:
+    def add(key: str, metric: Any) -> None:
+        own = config.get(key, config.get("default", {}))
+        pipeline.add_metric(key, metric, own.get("column_mapping", own))
+
+    for metric in [listed] if isinstance(listed, str) else listed:
+        add(name_of(metric, pipeline.metrics), metric)
+    for key, metric in named.items():
+        add(key, metric)
+    if not pipeline.metrics:
+        raise InputError('there are no metrics. Name some, as in metrics_list=["f1_score"]')
+    for key in config.keys() - pipeline.metrics.keys() - {"default"}:
+        raise InputError(f"`evaluator_config` names `{key}`, which is not among {list(pipeline.metrics)}")
+
+
+def write_azure_file(result: Result, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({key: result[key] for key in AZURE_KEYS}, ensure_ascii=False), "utf-8")
