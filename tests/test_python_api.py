@@ -132,16 +132,22 @@ def test_todays_azure_form(evalpipe):
         evaluator_config={
             "default": {"column_mapping": {"answer": "${target.reply.text}"}},
             "f1": {"column_mapping": mapping},
-            "sized": {"column_mapping": {"text": "${data.ground_truth}", "count": "${target.sources}"}},
+            "sized": {"column_mapping": {"text": "${data.question}", "count": "${target.sources}"}},
         },
         output_path="results.json",
     )
     written = json.loads((evalpipe.folder / "results.json").read_text())
     assert written == {key: result[key] for key in ("rows", "metrics", "studio_url")}
     means = [written["metrics"][name] for name in ("f1.f1_score", "one.output", "sized.size")]
-    assert means == pytest.approx([1, 1, 40 / 3])
-    first = {"inputs.answer": "It is Paris.", "outputs.sources": 2, "outputs.sized.size": 10}
+    assert means == pytest.approx([1, 1, 106 / 3])
+    first = {"inputs.answer": "It is Paris.", "outputs.sources": 2, "outputs.sized.size": 36}
     assert written["rows"][0].items() >= first.items()
+
+
+def test_one_evaluators_mapping_cannot_change_what_another_reads():
+    config = {"f1_score": {"ground_truth": "${data.question}"}, "lambda": {"text": "${data.ground_truth}"}}
+    with pytest.raises(InputError, match="hides it"):
+        evaluate(data=ROWS, metrics_list=["f1_score", lambda text: 1], evaluator_config=config)
 
 
 def test_a_target_never_replaces_a_mapped_reference(evalpipe):

@@ -163,6 +163,14 @@ class Pipeline:
                 raise InputError(f"a target cannot give `{name}`. Map it to a column of the data")
 
     def tables(self) -> Row:
+        # A mapped role hides the column of its own name.
+        for key, table in self.metrics.items():
+            for path in table.get("columns", {}).values():
+                if self.columns.get(path, path) != path:
+                    raise InputError(
+                        f"`{key}` reads the column `{path}`, but the run's {path} is mapped to "
+                        f"`{self.columns[path]}`, which hides it. Rename the column, or evaluate them apart"
+                    )
         variants = {"target": {"python": "python:target", **self.pacing}} if self.target else {}
         return {"models": self.models, "variants": variants, "metrics": self.metrics}
 
