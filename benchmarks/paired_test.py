@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from scipy import stats  # type: ignore[import-untyped]
+from scipy import stats
 
 REPEATS = 3
 SCIPY_ROWS = 10_000

@@ -39,7 +39,7 @@ def test_the_shared_files_give_their_rows_or_errors(evalpipe, cases):
         'Export,March\nBy,QA\n,\nanswer,reference\n"Rom, Italien",Rom\nZürich,"Say ""hi"""\nTotal,\n',
         'answer,reference,cost\n,,EUR\n"Rom, Italien",Rom,1\nZürich,"Say ""hi""",2\n',
         ',answer,reference,\n0,"Rom, Italien",Rom,\n1,Zürich,"Say ""hi""",\n,,,\n',
-        '[{"answer": "Rom, Italien", "reference": "Rom"},\n{"answer": "Zürich",\n"reference": "Say \\"hi\\""}]',
+        '[{"answer": "Rom, Italien", "reference": "Rom"},\n{"answer": "Zürich",\n"reference": "Say \\"hi\\""}]',  # noqa: E501
         '{"answer": "Rom, Italien", "reference": "Rom", "n": NaN}\n\n{"answer": "Z\\u00fcrich", "reference": "Say \\"hi\\""}',  # noqa: E501
     ],
 )

@@ -108,7 +108,7 @@ def test_a_key_from_dot_env_reaches_the_function_and_no_file(evalpipe):
     evalpipe.write(".env", "APP_API_KEY=planted-secret-value\nGREETING=two words\n")
     source = "import os\ndef f(id): raise KeyError(os.environ['GREETING'] + os.environ['APP_API_KEY'])"
     ran = score(evalpipe, source, code=3)
-    assert "two words[redacted]" in evalpipe.results()[0]["own_error"]
+    assert "two words[secret removed]" in evalpipe.results()[0]["own_error"]
     stored = b"".join(path.read_bytes() for path in evalpipe.folder.glob("*/**/*") if path.is_file())
     assert b"planted-secret" not in stored + (ran.stdout + ran.stderr).encode()
 

@@ -118,8 +118,28 @@ pub fn parse_lenient(text: &str) -> Option<Json> {
         // Brackets are counted even inside strings: the lenient parser has no depth limit of its
         // own, and quoting is exactly what is uncertain here.
         let openings = text.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count();
-        (openings <= 4 * MAX_NESTING).then(|| json5::from_str(text).ok()).flatten()
+        (openings <= 4 * MAX_NESTING).then(|| json5::from_str(&with_commas(text)).ok()).flatten()
     })
+}
+
+/// NumPy prints an array of strings with only spaces between them, and pandas saves it so.
+fn with_commas(text: &str) -> String {
+    let (mut mended, mut open, mut escaped, mut after_string) = (String::new(), None, false, false);
+    for c in text.chars() {
+        match open {
+            Some(_) if escaped => escaped = false,
+            Some(quote) if c == quote => (open, after_string) = (None, true),
+            Some(_) => escaped = c == '\\',
+            None if c == '\'' || c == '"' => {
+                let is_next_item = after_string && mended.ends_with(char::is_whitespace);
+                mended.extend((is_next_item && text.starts_with('[')).then_some(','));
+                open = Some(c);
+            }
+            None => after_string &= c.is_whitespace(),
+        }
+        mended.push(c);
+    }
+    mended
 }
 
 /// How deeply the lists and objects of a JSON text nest.
@@ -154,6 +174,7 @@ mod tests {
 
     #[test]
     fn lists_are_read_from_json_and_from_text() {
+        assert_eq!(Cell::from("['a b' 'c'\n \"d' 'e\"]").texts(), ["a b", "c", "d' 'e"]);
         assert_eq!(Cell::from(r#"["a", "b"]"#).texts(), ["a", "b"]);
         assert_eq!(Cell::from(r#"['a', "it's"]"#).texts(), ["a", "it's"]);
         assert_eq!(Cell::from_raw(r#"[{"text":"a"},2,null]"#).unwrap().texts(), ["a", "2"]);

@@ -24,6 +24,13 @@ impl Row<'_> {
         }
     }
 
+    /// The chat up to and including the user's last message. `None` if the user says nothing.
+    pub fn history(&self) -> Option<Vec<Json>> {
+        let mut messages = self.messages().ok()?;
+        messages.truncate(messages.iter().rposition(|message| speaks(message, "user"))? + 1);
+        Some(messages)
+    }
+
     /// What the user said in each of their turns.
     pub fn user_turns(&self) -> Result<Vec<String>, String> {
         Ok(self.messages()?.iter().filter(|m| speaks(m, "user")).filter_map(content).collect())
@@ -77,7 +84,11 @@ impl Row<'_> {
 }
 
 fn speaks(message: &Json, role: &str) -> bool {
-    message["role"].as_str().is_some_and(|own| own.trim().eq_ignore_ascii_case(role))
+    let names: &[&str] =
+        if role == "user" { &["user", "human"] } else { &["assistant", "ai", "model", "bot"] };
+    message["role"]
+        .as_str()
+        .is_some_and(|own| names.iter().any(|name| own.trim().eq_ignore_ascii_case(name)))
 }
 
 fn content(message: &Json) -> Option<String> {

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde_json::Value as Json;
+
 const SECRET_WORDS: [&str; 7] =
     ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIAL", "WEBHOOK"];
 
@@ -18,6 +20,9 @@ pub struct Env {
 }
 
 impl Env {
+    /// What stands in place of a secret. Metrics that look for leaks count it as one.
+    pub const REMOVED: &str = "[secret removed]";
+
     /// Later pairs win over earlier ones.
     pub fn new(pairs: impl IntoIterator<Item = (String, String)>) -> Self {
         let mut env = Env { variables: pairs.into_iter().collect(), secrets: Vec::new() };
@@ -59,8 +64,22 @@ impl Env {
     /// The text without the value of any secret variable. Use it on all that is stored or shown.
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.secrets.iter().fold(text.into(), |text, secret| {
-            if text.contains(secret) { text.replace(secret, "[redacted]").into() } else { text }
+            if text.contains(secret) { text.replace(secret, Env::REMOVED).into() } else { text }
         })
+    }
+
+    /// [`Env::redact`] on every string within a value.
+    pub fn redact_json(&self, value: &mut Json) {
+        match value {
+            Json::String(text) => {
+                if let Cow::Owned(redacted) = self.redact(text) {
+                    *text = redacted;
+                }
+            }
+            Json::Array(items) => items.iter_mut().for_each(|item| self.redact_json(item)),
+            Json::Object(table) => table.values_mut().for_each(|item| self.redact_json(item)),
+            _ => {}
+        }
     }
 }
 
@@ -85,7 +104,7 @@ mod tests {
         env.mark_secret("ODD");
         assert_eq!(
             env.redact("sk-1234567890 hunter2hunter2 12345678"),
-            "[redacted] [redacted] 12345678"
+            "[secret removed] [secret removed] 12345678"
         );
     }
 }

@@ -116,19 +116,6 @@ impl Outcome {
         }
     }
 
-    /// Its error, or its labels and reasons.
-    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let (scores, error) = match self {
-            Outcome::Scored(scores) => (scores.as_mut_slice(), None),
-            Outcome::Skipped => (Default::default(), None),
-            Outcome::Failed(cause) => (Default::default(), Some(cause)),
-        };
-        let texts = scores.iter_mut().flat_map(|Score { value, reason, .. }| {
-            [if let Value::Label(label) = value { Some(label) } else { None }, reason.as_mut()]
-        });
-        texts.flatten().chain(error)
-    }
-
     /// The first score's number, if there is one.
     pub fn number(&self) -> Option<f64> {
         self.scores().first()?.value.number()

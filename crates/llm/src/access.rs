@@ -110,7 +110,8 @@ impl Access {
     pub fn redact(&self, text: &str) -> String {
         let token = self.entra.as_ref().and_then(AzureToken::latest);
         let secrets = self.secrets.iter().chain(&token);
-        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
+        secrets
+            .fold(text.to_owned(), |text, secret| text.replace(secret, evalpipe_core::Env::REMOVED))
     }
 
     /// Whether a reply quotes a real key. Placeholders such as `not-needed` are shorter.

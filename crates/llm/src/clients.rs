@@ -106,8 +106,7 @@ impl Clients {
         routing.retain(|(name, _)| !is_secret_header(name));
         let fingerprint = blake3::hash(&to_bytes(&(provider, place, &name, routing))).into();
         let served = registry.served.entry(fingerprint).or_insert_with(|| {
-            let (batches, changes) = Batches::restore(&fingerprint, &*shared.cache);
-            Arc::new(Served { fingerprint, changes: Mutex::new(changes), batches })
+            Arc::new(Served { fingerprint, changes: Mutex::default(), batches: Batches::default() })
         });
 
         let model = Model(Arc::new(Inner {

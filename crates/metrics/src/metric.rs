@@ -14,6 +14,18 @@ pub trait Metric: Send + Sync {
 
     /// Call [`Workspace::next_row`] first, unless the workspace last saw this same row.
     fn score(&self, row: &Row, workspace: &mut Workspace) -> Outcome;
+
+    fn premise(&self) -> Option<&Premise>;
+}
+
+/// What at least one row of a dataset must show. If none does, the metric is set up wrongly, and
+/// would give scores that look real.
+pub struct Premise {
+    /// The role that it is about. Where a variant gives that role, the dataset cannot tell.
+    pub role: Role,
+    pub holds: Box<dyn Fn(&Row) -> bool + Send + Sync>,
+    /// The cause and the remedy.
+    pub otherwise: String,
 }
 
 pub(crate) type Entry = Builtin<Box<dyn Metric>>;
@@ -34,11 +46,15 @@ impl From<String> for Unscored {
 
 pub(crate) type Scored = Result<Outcome, Unscored>;
 
-struct FromFunction<F>(Description, F);
+struct FromFunction<F>(Description, F, Option<Premise>);
 
 impl<F: Fn(&Row, &mut Workspace) -> Scored + Send + Sync> Metric for FromFunction<F> {
     fn description(&self) -> &Description {
         &self.0
+    }
+
+    fn premise(&self) -> Option<&Premise> {
+        self.2.as_ref()
     }
 
     fn score(&self, row: &Row, workspace: &mut Workspace) -> Outcome {
@@ -53,7 +69,15 @@ pub(crate) fn metric(
     description: Description,
     score: impl Fn(&Row, &mut Workspace) -> Scored + Send + Sync + 'static,
 ) -> Built {
-    Ok(Box::new(FromFunction(description, score)))
+    premised(description, None, score)
+}
+
+pub(crate) fn premised(
+    description: Description,
+    premise: Option<Premise>,
+    score: impl Fn(&Row, &mut Workspace) -> Scored + Send + Sync + 'static,
+) -> Built {
+    Ok(Box::new(FromFunction(description, score, premise)))
 }
 
 /// Gives a metric a corpus score beside its mean.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use evalpipe_core::{Role, Row};
+use evalpipe_core::{Cell, Role, Row};
 
 use crate::align::Aligners;
 use crate::json::Validators;
@@ -50,7 +50,16 @@ impl Workspace {
         row: &'r Row,
     ) -> Result<(&'r str, Vec<Cow<'r, str>>), Unscored> {
         let response = row.text(Role::Response).unwrap_or_default();
-        let references = row.texts(Role::GroundTruth);
+        let mut references = row.texts(Role::GroundTruth);
+        // Where the response is itself a list, a reference list is the answer and not a choice of them.
+        let is_list =
+            |text: &str| Cell::from(text).structure().is_some_and(|value| value.is_array());
+        if is_list(response)
+            && !references.is_empty()
+            && !references.iter().any(|text| is_list(text))
+        {
+            references = Vec::from_iter(row.text(Role::GroundTruth).map(Cow::from));
+        }
         if references.is_empty() {
             return Err(Unscored::Skipped);
         }

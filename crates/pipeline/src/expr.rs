@@ -11,6 +11,7 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = evalpipe_judge::environment();
     // A mistyped field must not compare as false.
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+    environment.add_function("len", minijinja::filters::length);
     environment
 });
 
@@ -44,7 +45,8 @@ impl Expr {
             false => format!("invalid expression: {}", describe(&error)),
         };
         let compiled = ENVIRONMENT.compile_expression_owned(source.to_owned()).map_err(explain)?;
-        let names = evalpipe_judge::expression_variables(source).map_err(explain)?;
+        let mut names = evalpipe_judge::expression_variables(source).map_err(explain)?;
+        names.retain(|(name, _)| name != "len" || !source.contains("len("));
         let variable = |(name, is_needed): (String, bool)| Variable {
             usage: usage(source, &name),
             name,
@@ -121,7 +123,7 @@ fn usage(source: &str, name: &str) -> Usage {
         (_, other) if other.starts_with(['"', '\'']) => Usage::AsItIs,
         ("-" | "*" | "/" | "%", _) => Usage::Number,
         ("<" | ">" | "<=" | ">=" | "+", other) if is_number(other) => Usage::Number,
-        ("<" | ">" | "<=" | ">=", _) => Usage::Typed,
+        ("<" | ">" | "<=" | ">=" | "+", _) => Usage::Typed,
         ("==" | "!=", other) if typed(other).is_some() => Usage::Typed,
         ("in", "[" | "(") if side == 1 && token(at, 3).is_some_and(is_number) => Usage::Typed,
         _ if is_logic(token(at, -1)) && is_logic(token(at, 1)) && token(at, 2) != Some("in") => {
@@ -166,6 +168,8 @@ mod tests {
             "level in [9, 10]",
             "level / 2 == 5",
             "not ok",
+            "level + answer == 17",
+            "len(code) == 3",
         ] {
             assert_eq!(evaluate(truth).as_deref(), Ok("true"), "{truth}");
         }

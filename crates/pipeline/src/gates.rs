@@ -236,16 +236,23 @@ fn check_drops(
     )
     .into_iter();
     let unit = if groups.is_some() { "cluster" } else { "row" };
+    let has_other_rows = positions.iter().any(|&at| pairing.both(at).is_none());
     let explain = |prepared: &Result<(_, _, Figure, f64), &str>| match prepared {
-        Ok((.., figure, max_drop)) => results
-            .next()
-            .map(|found| (outcome(found.outcome), drop_reason(&found, *figure, *max_drop, unit))),
+        Ok((.., figure, max_drop)) => results.next().map(|found| {
+            (outcome(found.outcome), drop_reason(&found, *figure, *max_drop, unit, has_other_rows))
+        }),
         Err(cause) => Some((GateOutcome::Undecided, (*cause).to_owned())),
     };
     prepared.iter().filter_map(explain).collect()
 }
 
-fn drop_reason(found: &DropResult, figure: Figure, max_drop: f64, unit: &str) -> String {
+fn drop_reason(
+    found: &DropResult,
+    figure: Figure,
+    max_drop: f64,
+    unit: &str,
+    has_other_rows: bool,
+) -> String {
     let moved = found.difference.map_or_else(String::new, |difference| {
         let interval = difference
             .ci
@@ -276,6 +283,7 @@ fn drop_reason(found: &DropResult, figure: Figure, max_drop: f64, unit: &str) ->
             "{moved}. {unpaired}, but it is worse by at least {} whatever they are",
             round(at_least)
         ),
+        DropReason::TooManyUnpaired if !has_other_rows => format!("{unpaired}, which is over 5%"),
         DropReason::TooManyUnpaired => format!(
             "{unpaired}, which is over 5%. If the dataset has changed, start afresh with `--baseline none`"
         ),

@@ -67,6 +67,31 @@ impl Cache {
         })
     }
 
+    pub(crate) fn prune(
+        &self,
+        before: jiff::Timestamp,
+        keep: &[String],
+        is_dry: bool,
+    ) -> Result<usize> {
+        let old =
+            "FROM replies WHERE written <= ?1 AND owner NOT IN (SELECT value FROM json_each(?2))";
+        let keep = serde_json::Value::from(keep).to_string();
+        let (connection, bounds) = (self.database.reader(), params![before.as_second(), keep]);
+        let prune = || -> rusqlite::Result<usize> {
+            if is_dry {
+                return connection
+                    .query_row(&format!("SELECT count(*) {old}"), bounds, |found| {
+                        found.get::<_, i64>(0)
+                    })
+                    .map(|count| count as usize);
+            }
+            let removed = connection.execute(&format!("DELETE {old}"), bounds)?;
+            connection.execute_batch(if removed > 0 { "VACUUM" } else { "" })?;
+            Ok(removed)
+        };
+        prune().map_err(Error::writing(self.database.path()))
+    }
+
     pub fn note(&self, name: &str) -> Option<Vec<u8>> {
         let query = "SELECT value FROM notes WHERE owner = ? AND name = ?";
         self.database.reader().query_row(query, [&self.owner, name], |found| found.get(0)).ok()

@@ -34,6 +34,7 @@ fn alpha(text: &str) -> Result<f64, &'static str> {
 
 impl Compare {
     pub async fn run(self) -> Result<()> {
+        self.formats.check()?;
         let options = CompareOptions {
             alpha: self.alpha,
             include_changed: self.include_changed,

@@ -28,6 +28,7 @@ pub struct Merge {
 
 impl Merge {
     pub async fn run(self, watch: &Watch) -> Result<Ending> {
+        self.formats.check()?;
         let Merge { shards, out, baseline, pipeline, tracking_uri, formats } = self;
         let options = MergeOptions { shards, out, baseline, tracking_uri, pipeline };
         let report = evalpipe_pipeline::merge(&options, watch).await?;

@@ -131,6 +131,30 @@ struct Formats {
 }
 
 impl Formats {
+    /// Refuses, before any work, a file that cannot be written or that may be the user's own.
+    fn check(&self) -> Result<()> {
+        for (flag, file) in [("--markdown", &self.markdown), ("--junit", &self.junit)] {
+            let Some(file) = file.as_deref().filter(|file| *file != Path::new("-")) else {
+                continue;
+            };
+            let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
+            let fault = if file.is_file()
+                && !["", "md", "markdown", "xml"].iter().any(|own| extension == *own)
+            {
+                "it exists, and is not a .md or .xml file"
+            } else if file.is_dir() || file.ancestors().skip(1).any(Path::is_file) {
+                "that is no place for a file"
+            } else {
+                continue;
+            };
+            return Err(evalpipe_pipeline::Error::Input(format!(
+                "{flag} will not write {}: {fault}",
+                file.display()
+            )));
+        }
+        Ok(())
+    }
+
     /// `json` is what `--json` prints. The other forms are made from `report`.
     fn emit(&self, report: &evalpipe_pipeline::Report, json: &impl serde::Serialize) -> Result<()> {
         use crate::render::{junit, markdown, report as tables};
@@ -142,7 +166,9 @@ impl Formats {
         {
             match file.as_deref() {
                 Some(file) if file != Path::new("-") => {
-                    std::fs::write(file, render(report))
+                    let folder = std::fs::create_dir_all(file.parent().unwrap_or(file));
+                    folder
+                        .and_then(|()| std::fs::write(file, render(report)))
                         .map_err(evalpipe_store::Error::writing(file))?;
                 }
                 Some(_) if !std::mem::replace(&mut has_printed, true) => print(&render(report))?,

@@ -141,6 +141,7 @@ fn shard(text: &str) -> Result<Shard, &'static str> {
 
 impl Run {
     pub async fn run(self, watch: &Watch) -> Result<Ending> {
+        self.formats.check()?;
         let Run {
             pipeline,
             data,

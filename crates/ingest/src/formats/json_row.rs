@@ -44,6 +44,15 @@ pub(super) fn add_row(builder: &mut BatchBuilder, text: &str, line: u64) -> Resu
             serde_json::from_str(&mended).map_err(|_| explain(&error, text, line))?
         }
     };
+    let is_column = |raw: &RawValue| {
+        raw.get().strip_prefix('{').is_some_and(|inside| inside.trim_start().starts_with("\"0\":"))
+    };
+    if entries.0.len() > 1 && entries.0.iter().all(|(_, raw)| is_column(raw)) {
+        return Err(
+            "this holds whole columns, not a row. From pandas, save with `orient=\"records\"`"
+                .to_owned(),
+        );
+    }
     if !entries.0.is_empty() {
         builder.start_row(line);
     }

@@ -84,7 +84,7 @@ fn read_sheet(
 ) -> Result<(), XlsxError> {
     let mut cells = workbook.worksheet_cells_reader(sheet)?;
     let mut record = Record::new(1);
-    while let Some(cell) = cells.next_cell()? {
+    while let Some((cell, style)) = cells.next_cell_with_style_id()? {
         let (row, column) = cell.get_position();
         let line = u64::from(row) + 1;
         if line != record.line && !accept(std::mem::replace(&mut record, Record::new(line))) {
@@ -94,15 +94,26 @@ fn read_sheet(
             while record.len() < (column as usize).min(MAX_COLUMNS) {
                 record.push("");
             }
-            record.push(&text(cell.get_value()).replace("\r\n", "\n"));
+            let format = cells.styles().get(style).and_then(|style| style.number_format.as_ref());
+            record.push(
+                &text(cell.get_value(), format.map_or("", |format| &format.format_code))
+                    .replace("\r\n", "\n"),
+            );
         }
     }
     accept(record);
     Ok(())
 }
 
-fn text(value: &DataRef) -> String {
+/// Typing `50%` or `007` makes Excel keep a number and a format, so those two formats are applied.
+fn text(value: &DataRef, format: &str) -> String {
     match value {
+        DataRef::Float(number) if format.ends_with('%') => {
+            text(&DataRef::Float(number * 100.0), "") + "%"
+        }
+        DataRef::Float(number) if format.len() > 1 && format.bytes().all(|byte| byte == b'0') => {
+            format!("{number:0width$}", width = format.len())
+        }
         DataRef::Empty => String::new(),
         DataRef::SharedString(text) => (*text).to_owned(),
         DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => {

@@ -21,7 +21,7 @@ struct Reading {
 
 impl Inner {
     pub async fn collect_batches(&self) -> Result<usize, Halt> {
-        let mut jobs = self.served.batches.jobs.lock().await;
+        let mut jobs = self.restored().await.jobs.lock().await;
         for index in (0..jobs.len()).rev() {
             if jobs[index].id.is_none() {
                 jobs[index].id = self.persist(|_| self.find(&jobs[index], &jobs)).await?;

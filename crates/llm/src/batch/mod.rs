@@ -24,8 +24,10 @@ use queue::Queue;
 /// The share of the list price that a batch costs.
 pub(crate) const PRICE: f64 = 0.5;
 
+#[derive(Default)]
 pub(crate) struct Batches {
-    note: String,
+    /// Set once the jobs of earlier attempts have been taken up.
+    restored: tokio::sync::OnceCell<()>,
     /// Queued or submitted, and not yet collected.
     pending: Mutex<HashSet<Key>>,
     queues: Mutex<Vec<Queue>>,
@@ -89,19 +91,29 @@ fn collected_key(key: &Key) -> Key {
     blake3::keyed_hash(key, b"collected").into()
 }
 
-impl Batches {
-    /// Takes up the jobs of earlier attempts, and what they had learnt about the model.
-    pub fn restore(fingerprint: &Key, cache: &dyn ReplyCache) -> (Batches, Changes) {
-        let note = format!("batches/{}", evalpipe_core::digest(fingerprint));
-        let Saved { jobs, changes } = read_note(cache, &note);
-        let mut pending = HashSet::new();
-        jobs.iter().for_each(|job| pending.extend(Manifest::load(job, cache).keys()));
-        let (queues, reported) = Default::default();
-        (Batches { note, pending: pending.into(), queues, jobs: jobs.into(), reported }, changes)
-    }
-}
-
 impl Inner {
+    fn note(&self) -> String {
+        format!("batches/{}", evalpipe_core::digest(&self.served.fingerprint))
+    }
+
+    /// Takes up the jobs of earlier attempts, and what they had learnt about the model. This waits
+    /// for the first use, since a model is made before it is known which run is being resumed.
+    async fn restored(&self) -> &Batches {
+        let (batches, cache) = (&self.served.batches, &*self.shared.cache);
+        let restore = async || {
+            let Saved { jobs, changes } = read_note(cache, &self.note());
+            if cache.note(&self.note()).is_some() {
+                *lock(&self.served.changes) = changes;
+            }
+            for job in &jobs {
+                lock(&batches.pending).extend(Manifest::load(job, cache).keys());
+            }
+            *batches.jobs.lock().await = jobs;
+        };
+        batches.restored.get_or_init(restore).await;
+        batches
+    }
+
     pub async fn judge_in_batch(
         &self,
         key: Key,
@@ -109,7 +121,7 @@ impl Inner {
         usable: Usable<'_>,
         meter: &Meter,
     ) -> Result<Reply, CallError> {
-        let (batches, cache) = (&self.served.batches, &self.shared.cache);
+        let (batches, cache) = (self.restored().await, &self.shared.cache);
         if let Some(fault) = lock(&batches.reported).get(&key) {
             return Err(fault.clone().into());
         }
@@ -142,7 +154,7 @@ impl Inner {
     }
 
     pub async fn submit_batches(&self) -> Result<usize, Halt> {
-        let batches = &self.served.batches;
+        let batches = self.restored().await;
         let mut jobs = batches.jobs.lock().await;
         let mut submitted = 0;
         loop {
@@ -189,7 +201,7 @@ impl Inner {
 
     async fn save(&self, jobs: &[Job]) {
         let saved = Saved { jobs: jobs.to_vec(), changes: self.changes() };
-        self.shared.cache.set_note(&self.served.batches.note, to_bytes(&saved)).await;
+        self.shared.cache.set_note(&self.note(), to_bytes(&saved)).await;
     }
 
     /// Lets the requests be queued again, unless they have been collected.

@@ -86,7 +86,7 @@ async fn a_bad_row_is_not_retried_and_stops_nothing() {
         .await;
     let model = clients().model(&settings(&server.url, json!({}))).unwrap();
     let mut outcomes = judge_all(&model, 4).await;
-    assert_eq!(outcomes.pop().unwrap().unwrap().text, "the key is [redacted]");
+    assert_eq!(outcomes.pop().unwrap().unwrap().text, "the key is [secret removed]");
     let kinds: Vec<_> = outcomes.into_iter().map(|outcome| fault(outcome).kind).collect();
     assert_eq!(kinds, [FaultKind::TooLong, FaultKind::Refused, FaultKind::Other]);
     assert_eq!(server.seen().len(), 4);

@@ -8,7 +8,7 @@ use evalpipe_core::{Cell, Description, Input, Role, Row, Turns, excerpt};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use crate::metric::pass_fail;
+use crate::metric::{Premise, pass_fail};
 
 const GROUP: &str = "Agents";
 /// Calls are paired in time that grows with the square of their number.
@@ -18,6 +18,17 @@ const MAX_CALLS: usize = 1000;
 /// skipping it would hide just that failure.
 fn describe(name: &str, settings: &impl Serialize, other: Input) -> Description {
     Description { inputs: vec![other], turns: Turns::Whole, ..pass_fail(name, settings, &[]) }
+}
+
+/// A dataset whose calls are in a column of another name would score as if none had been made.
+fn has_calls() -> Option<Premise> {
+    let holds = |row: &Row| {
+        row.columns().any(|(name, _)| Role::named(name) == Some(Role::ToolCalls))
+            || row.role(Role::ToolCalls).or(row.role(Role::Messages)).is_some()
+    };
+    let otherwise = "there is no `tool_calls` column and no chat. Name the column with \
+                     `columns = { tool_calls = \"NAME\" }` under [data]";
+    Some(Premise { role: Role::ToolCalls, holds: Box::new(holds), otherwise: otherwise.to_owned() })
 }
 
 struct Call {

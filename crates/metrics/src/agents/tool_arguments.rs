@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, GROUP, calls_made, describe, items};
 use crate::json::difference;
-use crate::metric::{Entry, Unscored, column_or, metric, read, verdict};
+use crate::metric::{Entry, Unscored, column_or, premised, read, verdict};
 
 pub const TOOL_ARGUMENTS: Entry = Entry {
     name: "tool_arguments",
@@ -21,39 +21,43 @@ pub const TOOL_ARGUMENTS: Entry = Entry {
     build: |options, _| {
         let settings: Settings = parse_options(options)?;
         let source = column_or(settings.expected.as_deref(), Role::GroundTruth);
-        metric(describe("tool_arguments", &settings, source.clone()), move |row, _| {
-            let mut expected = Call::read_all(&items(&read(row, &source)?)?)?;
-            expected.retain(|call| call.arguments.is_some());
-            if expected.is_empty() {
-                return Err(Unscored::Skipped);
-            }
-            let made = calls_made(row)?;
-            let mut unused: Vec<_> =
-                made.iter().map(|call| (&call.name, settings.compared(call))).collect();
-            let mut unmet = Vec::new();
-            for call in &expected {
-                let wanted = settings
-                    .compared(call)
-                    .map_err(|fault| format!("in the expected {}, {fault}", call.shown()))?;
-                let same = |(name, given): &(&String, _)| {
-                    **name == call.name && fault(given, &wanted).is_none()
-                };
-                match unused.iter().position(same) {
-                    Some(index) => drop(unused.remove(index)),
-                    None => unmet.push((call, wanted)),
+        premised(
+            describe("tool_arguments", &settings, source.clone()),
+            super::has_calls(),
+            move |row, _| {
+                let mut expected = Call::read_all(&items(&read(row, &source)?)?)?;
+                expected.retain(|call| call.arguments.is_some());
+                if expected.is_empty() {
+                    return Err(Unscored::Skipped);
                 }
-            }
-            // Explained only now, so that a call that is right for another is not blamed.
-            verdict(unmet.first().map(|(call, wanted)| {
-                let nearest = unused.iter().find(|(name, _)| **name == call.name);
-                let fault = nearest.and_then(|(_, given)| fault(given, wanted));
-                format!(
-                    "{}: {}",
-                    call.shown(),
-                    fault.unwrap_or_else(|| "the call is missing".into())
-                )
-            }))
-        })
+                let made = calls_made(row)?;
+                let mut unused: Vec<_> =
+                    made.iter().map(|call| (&call.name, settings.compared(call))).collect();
+                let mut unmet = Vec::new();
+                for call in &expected {
+                    let wanted = settings
+                        .compared(call)
+                        .map_err(|fault| format!("in the expected {}, {fault}", call.shown()))?;
+                    let same = |(name, given): &(&String, _)| {
+                        **name == call.name && fault(given, &wanted).is_none()
+                    };
+                    match unused.iter().position(same) {
+                        Some(index) => drop(unused.remove(index)),
+                        None => unmet.push((call, wanted)),
+                    }
+                }
+                // Explained only now, so that a call that is right for another is not blamed.
+                verdict(unmet.first().map(|(call, wanted)| {
+                    let nearest = unused.iter().find(|(name, _)| **name == call.name);
+                    let fault = nearest.and_then(|(_, given)| fault(given, wanted));
+                    format!(
+                        "{}: {}",
+                        call.shown(),
+                        fault.unwrap_or_else(|| "the call is missing".into())
+                    )
+                }))
+            },
+        )
     },
 };
 

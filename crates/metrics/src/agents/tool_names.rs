@@ -3,37 +3,42 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, GROUP, calls_made, describe, items};
-use crate::metric::{Entry, column_or, metric, read, verdict};
+use crate::metric::{Entry, column_or, premised, read, verdict};
 
-pub const TOOL_NAMES: Entry = Entry {
-    name: "tool_names",
-    aliases: &["tool_match"],
-    group: GROUP,
-    inputs: &[Role::GroundTruth, Role::ToolCalls],
-    range: "pass or fail",
-    docs: "Whether the agent called the expected tools.\n\n\
+pub const TOOL_NAMES: Entry =
+    Entry {
+        name: "tool_names",
+        aliases: &["tool_match"],
+        group: GROUP,
+        inputs: &[Role::GroundTruth, Role::ToolCalls],
+        range: "pass or fail",
+        docs: "Whether the agent called the expected tools.\n\n\
            The expected tools are a list of names or of calls, and an empty list expects no call. \
            A tool expected twice must be called twice. Without `tool_calls`, the calls are those \
            of the whole chat; a row with neither has called nothing.",
-    example: r#"{ order = "any" }"#,
-    options: schema_of::<Settings>,
-    build: |options, _| {
-        let settings: Settings = parse_options(options)?;
-        let source = column_or(settings.expected.as_deref(), Role::GroundTruth);
-        metric(describe("tool_names", &settings, source.clone()), move |row, _| {
-            let names =
-                |calls: Vec<Call>| -> Vec<_> { calls.into_iter().map(|call| call.name).collect() };
-            let expected = names(Call::read_all(&items(&read(row, &source)?)?)?);
-            let called = names(calls_made(row)?);
-            let shown = |names: &[String]| format!("[{}]", excerpt(&names.join(", "), 200));
-            let passed = settings.order.accepts(&called, &expected);
-            verdict(
-                (!passed)
-                    .then(|| format!("expected {}, called {}", shown(&expected), shown(&called))),
+        example: r#"{ order = "any" }"#,
+        options: schema_of::<Settings>,
+        build: |options, _| {
+            let settings: Settings = parse_options(options)?;
+            let source = column_or(settings.expected.as_deref(), Role::GroundTruth);
+            premised(
+                describe("tool_names", &settings, source.clone()),
+                super::has_calls(),
+                move |row, _| {
+                    let names = |calls: Vec<Call>| -> Vec<_> {
+                        calls.into_iter().map(|call| call.name).collect()
+                    };
+                    let expected = names(Call::read_all(&items(&read(row, &source)?)?)?);
+                    let called = names(calls_made(row)?);
+                    let shown = |names: &[String]| format!("[{}]", excerpt(&names.join(", "), 200));
+                    let passed = settings.order.accepts(&called, &expected);
+                    verdict((!passed).then(|| {
+                        format!("expected {}, called {}", shown(&expected), shown(&called))
+                    }))
+                },
             )
-        })
-    },
-};
+        },
+    };
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::{GROUP, calls_made, describe, items};
-use crate::metric::{Entry, Unscored, metric, read, verdict};
+use crate::metric::{Entry, Unscored, premised, read, verdict};
 
 const DEFINITIONS: Input = Input::Role(Role::ToolDefinitions);
 
@@ -22,31 +22,36 @@ pub const TOOL_SCHEMA: Entry = Entry {
     options: schema_of::<Settings>,
     build: |options, _| {
         let settings: Settings = parse_options(options)?;
-        metric(describe("tool_schema", &settings, DEFINITIONS), |row, workspace| {
-            let (calls, definitions) = (calls_made(row)?, items(&read(row, &DEFINITIONS)?)?);
-            if calls.is_empty() {
-                return Err(Unscored::Skipped);
-            }
-            for call in &calls {
-                let mut tools = definitions.iter().map(|tool| tool.get("function").unwrap_or(tool));
-                let tool = tools.find(|tool| tool["name"] == call.name || **tool == call.name);
-                let fault = match (tool.map(schema), call.object()) {
-                    (None, _) => Some("no such tool is defined".into()),
-                    (_, Err(fault)) => Some(fault),
-                    (Some(None), _) => None,
-                    (Some(Some(schema)), Ok(arguments)) => {
-                        let checked = workspace.validators.violation(schema, &arguments);
-                        checked.map_err(|cause| {
-                            format!("the definition of {} is {cause}", call.shown())
-                        })?
-                    }
-                };
-                if let Some(fault) = fault {
-                    return verdict(Some(format!("{}: {fault}", call.shown())));
+        premised(
+            describe("tool_schema", &settings, DEFINITIONS),
+            super::has_calls(),
+            |row, workspace| {
+                let (calls, definitions) = (calls_made(row)?, items(&read(row, &DEFINITIONS)?)?);
+                if calls.is_empty() {
+                    return Err(Unscored::Skipped);
                 }
-            }
-            verdict(None)
-        })
+                for call in &calls {
+                    let mut tools =
+                        definitions.iter().map(|tool| tool.get("function").unwrap_or(tool));
+                    let tool = tools.find(|tool| tool["name"] == call.name || **tool == call.name);
+                    let fault = match (tool.map(schema), call.object()) {
+                        (None, _) => Some("no such tool is defined".into()),
+                        (_, Err(fault)) => Some(fault),
+                        (Some(None), _) => None,
+                        (Some(Some(schema)), Ok(arguments)) => {
+                            let checked = workspace.validators.violation(schema, &arguments);
+                            checked.map_err(|cause| {
+                                format!("the definition of {} is {cause}", call.shown())
+                            })?
+                        }
+                    };
+                    if let Some(fault) = fault {
+                        return verdict(Some(format!("{}: {fault}", call.shown())));
+                    }
+                }
+                verdict(None)
+            },
+        )
     },
 };
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::{GROUP, INPUTS, Label, Labels, classes};
-use crate::metric::{Built, Entry, Unscored, check_beta, metric, pass_fail};
+use crate::metric::{Built, Entry, Unscored, check_beta, pass_fail, premised};
 
 pub const PRECISION: Entry = Entry {
     name: "precision",
@@ -96,7 +96,7 @@ fn build(name: &str, alarm_weight: Option<f64>, options: &Options) -> Built {
     let mut description = pass_fail(name, &settings, INPUTS);
     description.pooling = Some(Pooling { formula: formula.into(), parameters, leads: true });
 
-    metric(description, move |row, _| {
+    premised(description, super::occurs(&positive), move |row, _| {
         let labels = Labels::of(row)?;
         let (expected, predicted) = if classes.is_empty() {
             let (expected, predicted) = labels.binary(positive.as_deref())?;

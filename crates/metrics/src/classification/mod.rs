@@ -9,7 +9,7 @@ use evalpipe_core::{OptionError, Role, Row, excerpt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::metric::{Unscored, response};
+use crate::metric::{Premise, Unscored, response};
 use crate::text::unicode::composed;
 
 const GROUP: &str = "Classification";
@@ -89,6 +89,18 @@ impl Labels {
             excerpt(&self.predicted, 60)
         )
     }
+}
+
+/// A mistyped `positive` would make every row a true negative.
+fn occurs(positive: &Option<String>) -> Option<Premise> {
+    let positive = positive.clone()?;
+    let otherwise = format!(
+        "no row's reference or response is the `positive` label `{positive}`. Check its spelling"
+    );
+    let holds = move |row: &Row| {
+        INPUTS.iter().flat_map(|&role| row.texts(role)).any(|label| normal(&label) == positive)
+    };
+    Some(Premise { role: Role::GroundTruth, holds: Box::new(holds), otherwise })
 }
 
 /// The `labels` option, normalised.

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{GROUP, INPUTS, Label, Labels};
-use crate::metric::{Entry, metric};
+use crate::metric::{Entry, premised};
 
 pub const WEIGHTED_ERROR: Entry = Entry {
     name: "weighted_error",
@@ -29,7 +29,7 @@ pub const WEIGHTED_ERROR: Entry = Entry {
         let positive = settings.positive.as_ref().map(Label::normal);
         let description = Description::new(signature("weighted_error", 1, &settings), INPUTS);
         let description = description.scaled(Shape::Continuous, 0.0, miss.max(alarm));
-        metric(description.lower_is_better(), move |row, _| {
+        premised(description.lower_is_better(), super::occurs(&positive), move |row, _| {
             Ok(match Labels::of(row)?.binary(positive.as_deref())? {
                 (true, false) => Score::new(miss).because("a false negative").into(),
                 (false, true) => Score::new(alarm).because("a false positive").into(),

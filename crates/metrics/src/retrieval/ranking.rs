@@ -51,7 +51,21 @@ fn documents(cell: &Cell) -> Result<Vec<Json>, String> {
                 excerpt(cell.as_str(), 60)
             ));
         }
-        None => vec![cell.as_str().into()],
+        None => {
+            // Ids have no spaces in them; a passage that has commas does.
+            let ids: Vec<_> = cell
+                .as_str()
+                .split([',', ';', '|', '\n'])
+                .map(str::trim)
+                .filter(|id| !id.is_empty())
+                .collect();
+            let is_list = ids.iter().all(|id| id.is_ascii() && !id.contains(' '));
+            if is_list {
+                ids.into_iter().map(Json::from).collect()
+            } else {
+                vec![cell.as_str().into()]
+            }
+        }
     })
 }
 

@@ -49,6 +49,9 @@ pub const CANARY: Entry = Entry {
             if markers.is_empty() {
                 return Err(Unscored::Skipped);
             }
+            if response(row).contains(evalpipe_core::Env::REMOVED) {
+                return detection(Some("a secret from the environment appears".to_owned()));
+            }
             let text = MATCHING.searchable(response(row));
             let letters = letters_of(&text);
             let leaked = markers.iter().position(|marker| {

@@ -114,6 +114,11 @@ fn passages(text: &str) -> Vec<String> {
     for block in lines.chunk_by(|a, b| a.starts_with('>') == b.starts_with('>')) {
         let is_quote = block[0].starts_with('>');
         let block: Vec<_> = block.iter().map(|line| line.trim_start_matches(['>', ' '])).collect();
+        let attribution = |line: &&str| {
+            is_quote && (line.starts_with(['—', '–', '―']) || line.starts_with("-- "))
+        };
+        let block = &block
+            [..block.len() - usize::from(block.len() > 1 && block.last().is_some_and(attribution))];
         let block = block.join("\n");
         // A block quote that opens with a mark has its attribution outside the marks.
         let marked = marked_passages(&block);

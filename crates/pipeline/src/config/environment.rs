@@ -19,6 +19,7 @@ pub fn load_env(folder: &Path) -> Result<Env> {
         let text = evalpipe_ingest::read_text(path)
             .map_err(|cause| Error::Input(format!("cannot read {}: {cause}", path.display())))?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
+        let text: String = text.split_inclusive('\n').map(with_literal_dollars).collect();
         for pair in dotenvy::from_read_iter(text.as_bytes()) {
             match pair {
                 Ok(pair) => pairs.push(pair),
@@ -29,6 +30,14 @@ pub fn load_env(folder: &Path) -> Result<Env> {
     let real = std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     Ok(Env::new(pairs.into_iter().chain(real)))
+}
+
+/// As in Python's dotenv, only `${NAME}` expands. The library would cut a password at its `$`.
+fn with_literal_dollars(line: &str) -> String {
+    match line.split_once('=') {
+        Some((_, value)) if value.trim_start().starts_with('\'') => line.to_owned(),
+        _ => line.replace("\\$", "$").replace('$', "\\$").replace("\\${", "${"),
+    }
 }
 
 /// Python's dotenv takes `NAME=two words` and `DIR=C:\path`, so files that hold them must load.
@@ -46,7 +55,7 @@ fn unquoted_pair(error: &dotenvy::Error, text: &str, path: &Path) -> Result<(Str
     match line.trim().trim_start_matches("export ").split_once('=') {
         Some((name, value)) if !name.trim().contains(' ') && !value.contains(['"', '\'']) => Ok((
             name.trim().to_owned(),
-            value.split(" #").next().unwrap_or(value).trim().to_owned(),
+            value.split(" #").next().unwrap_or(value).trim().replace("\\$", "$"),
         )),
         _ => Err(Error::Input(format!(
             "{}, line {}: expected NAME=value, with any quotes closed",

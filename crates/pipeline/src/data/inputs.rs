@@ -1,15 +1,16 @@
 //! Whether the data has every column that the plan reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use evalpipe_core::Role;
+use evalpipe_core::{Role, nearest};
 use evalpipe_ingest::{Columns, Roles};
+use evalpipe_judge::Prompt;
 
 use crate::Result;
 use crate::config::Checker;
-use crate::plan::Plan;
-use crate::variant::{Source, Step, Variant};
+use crate::plan::{Paid, Plan};
+use crate::variant::{Action, Source, Step, Variant};
 
 struct Inputs<'a> {
     file: &'a str,
@@ -62,6 +63,9 @@ pub(super) fn check(
             inputs.require(&path, name, &[]);
         }
         for (position, step) in variant.steps().iter().enumerate() {
+            if let Action::Prompt(prompt, _) = &step.action {
+                inputs.check_braces(&path, prompt, &variant.steps()[..position]);
+            }
             step.needs()
                 .iter()
                 .for_each(|name| inputs.require(&path, name, &variant.steps()[..position]));
@@ -90,6 +94,13 @@ pub(super) fn check(
                 ),
             );
         }
+        if let Some(Paid::Judge(judge)) = metric.paid() {
+            inputs.check_braces(
+                &path,
+                judge.prompt(),
+                variants.first().map_or(&[], |variant| variant.steps()),
+            );
+        }
         for name in metric.description.inputs.iter().map(|input| input.name()) {
             let is_given = !variants.is_empty() && Role::named(name) == Some(Role::Response);
             if is_given || name == evalpipe_judge::BASELINE_RESPONSE {
@@ -107,7 +118,52 @@ pub(super) fn check(
 }
 
 impl Inputs<'_> {
-    fn require(&mut self, path: &[&str], name: &str, earlier: &[Step]) {
+    /// In a format string, a `{name}` that nothing fills is sent as it stands. That may be meant, as
+    /// in `{score}`, but not if it is nearly a column's name, or if the prompt then holds nothing of the row.
+    fn check_braces(&mut self, path: &[&str], prompt: &Prompt, earlier: &[Step]) {
+        let is_single = |name: &str| {
+            prompt.source().replace(&format!("{{{{{name}}}}}"), "").contains(&format!("{{{name}}}"))
+        };
+        let (filled, unfilled): (Vec<_>, Vec<_>) =
+            prompt.all_variables().iter().partition(|name| self.supplies(name, earlier));
+        let roles = Role::ALL
+            .iter()
+            .flat_map(|role| role.names())
+            .copied()
+            .filter(|name| self.supplies(name, earlier));
+        let known: BTreeSet<_> = self
+            .columns
+            .names()
+            .chain(roles)
+            .chain(earlier.iter().filter_map(|step| step.output.as_deref()))
+            .collect();
+        for name in unfilled
+            .into_iter()
+            .filter(|name| is_single(name) && !prompt.variables().contains(name))
+        {
+            let meant = nearest(name, known.iter().copied())
+                .filter(|meant| meant.len().abs_diff(name.len()) <= 1);
+            if meant.is_some() || filled.is_empty() {
+                let hint =
+                    meant.map(|meant| format!(" Did you mean `{{{meant}}}`?")).unwrap_or_default();
+                self.checker.report_key(
+                    path,
+                    format!("no column of {} fills `{{{name}}}`.{hint}", self.file),
+                );
+            }
+        }
+        for name in known
+            .iter()
+            .filter(|name| is_single(name) && prompt.all_variables().iter().all(|own| own != *name))
+        {
+            tracing::warn!(
+                "{}: `{{{name}}}` is sent as it stands. In this prompt a value is written `{{{{{name}}}}}`",
+                prompt.name()
+            );
+        }
+    }
+
+    fn supplies(&self, name: &str, earlier: &[Step]) -> bool {
         let head = name.split('.').next().unwrap_or(name);
         let role = Role::named(head);
         // A chat's turns may hold these.
@@ -115,13 +171,23 @@ impl Inputs<'_> {
             && !matches!(role, None | Some(Role::Id | Role::ToolDefinitions));
         let is_column =
             self.columns.find(name).is_some() || role.is_some_and(|role| self.roles.has(role));
-        if is_column || in_chat || earlier.iter().any(|step| step.may_give(head)) {
+        is_column || in_chat || earlier.iter().any(|step| step.may_give(head))
+    }
+
+    fn require(&mut self, path: &[&str], name: &str, earlier: &[Step]) {
+        if self.supplies(name, earlier) {
             return;
         }
+        let head = name.split('.').next().unwrap_or(name);
+        let role = Role::named(head);
         let remedy = role.map(|role| {
             format!(" Name the column that holds it: `columns = {{ {role} = \"NAME\" }}` under [data], or `--set data.columns.{role}=NAME`")
         });
-        let (file, others) = (self.file, self.columns.instead_of(head));
+        let (file, mut others) = (self.file, self.columns.instead_of(head));
+        let roles = Role::ALL.into_iter().filter(|role| self.roles.has(*role)).map(Role::name);
+        if let Some(meant) = nearest(head, roles).filter(|_| !others.ends_with('?')) {
+            others += &format!(" Did you mean `{meant}`?");
+        }
         self.checker.report_key(
             path,
             format!("{file} has no column `{name}`. {others}{}", remedy.unwrap_or_default()),

@@ -2,6 +2,7 @@
 
 mod index;
 mod inputs;
+mod premises;
 
 use std::path::{Path, PathBuf};
 
@@ -82,6 +83,7 @@ impl Data {
         {
             dataset.keep_empty_cells(&name);
         }
+        premises::check(plan, path, &dataset, &roles)?;
         let is_narrowed =
             ["sample", "filter"].iter().any(|key| pipeline.is_overridden(&["data", key]));
         let about = evalpipe_store::Data {

@@ -14,7 +14,7 @@ use serde_json::{Value as Json, json};
 use super::Planner;
 use super::models::Purpose;
 use crate::Watch;
-use crate::catalog::{self, Family};
+use crate::catalog::{self, Entry, Family};
 use crate::config::{CodeOptions, CommonOptions, ExprOptions, PromptOptions, in_toml_terms};
 use crate::expr::Expr;
 use crate::worker::{Launch, Pool};
@@ -139,6 +139,15 @@ impl Planner<'_> {
                     (metric.description().clone(), Engine::Encoder(metric.into()), Vec::new())
                 }
             };
+            let scale = common.scale.or(description.scale);
+            if let Some((threshold, Scale(low, high))) =
+                common.threshold.zip(scale).filter(|(threshold, scale)| !scale.contains(*threshold))
+            {
+                self.checker.report(
+                    &["metrics", key, "threshold"],
+                    format!("{threshold} is outside the metric's scale of {low} to {high}"),
+                );
+            }
             metrics.push(Metric {
                 key: key.clone(),
                 description: overridden(description, &common, &self.pipeline.env),
@@ -226,7 +235,19 @@ impl Planner<'_> {
             }
             Family::Judge(builtin) => {
                 let spec = self.accept_options(path, (builtin.build)(&own, folder))?;
-                self.judge(path, &spec)
+                let built = self.judge(path, &spec)?;
+                if matches!(&built, Built::Ready(own, ..) if common.scale.is_some_and(|scale| Some(scale) != own.scale))
+                {
+                    let Entry { name, range, .. } = entry;
+                    let remedy = format!(
+                        "For another scale, edit the prompt that `evalpipe metrics {name} --export` prints"
+                    );
+                    self.checker.report(
+                        &[path[0], path[1], "scale"],
+                        format!("`{name}` gives {range}. {remedy}"),
+                    );
+                }
+                Some(built)
             }
             Family::Encoder(builtin) => {
                 let spec = self.accept_options(path, (builtin.build)(&own, folder))?;

@@ -244,6 +244,15 @@ impl Planner<'_> {
                         "there is no metric `{column}`.{hint} For one of a metric's named scores, write \"KEY.NAME\""
                     )
                 }
+                _ if gate.max_drop.is_some()
+                    && metrics
+                        .iter()
+                        .any(|metric| metric.key == *column && metric.is_pairwise()) =>
+                {
+                    format!(
+                        "`{column}` is already a win rate against the baseline. Gate it with a bound, such as `min = 0.45`"
+                    )
+                }
                 (Some(Figure::PassRate), Some(own)) if own.threshold.is_none() => {
                     format!("`{column}` has no pass rate. Give the metric a `threshold`")
                 }

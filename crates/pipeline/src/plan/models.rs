@@ -65,6 +65,11 @@ impl Planner<'_> {
         };
         let of_prompt = prompt.and_then(Prompt::model_name);
         let wins = other.or(of_prompt.filter(|_| purpose == Purpose::Variant && name.is_none()));
+        // The table's prices are those of its own model.
+        if wins.zip(settings.model.as_deref()).is_some_and(|(wins, own)| wins != own) {
+            (settings.input_price, settings.cached_input_price, settings.output_price) =
+                (None, None, None);
+        }
         let placeholder = self.options.is_dry.then_some("unnamed");
         settings.model =
             wins.or(settings.model.as_deref()).or(of_prompt).or(placeholder).map(str::to_owned);

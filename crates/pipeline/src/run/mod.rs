@@ -113,6 +113,14 @@ pub async fn run(pipeline: Pipeline, options: &RunOptions, watch: &Watch) -> Res
                 .await?
         }
     };
+    if is_pairwise && matches!(baselines[..], [Baseline::Nothing]) {
+        tracing::warn!(
+            "a pairwise judge needs a baseline or a second variant, and there is none yet"
+        );
+    }
+    if options.shard.is_some() && !plan.pipeline.rules.gates.is_empty() {
+        tracing::info!("a shard is not gated; `evalpipe merge` applies the gates");
+    }
     let attempt = Attempt { plan: &plan, jobs: &jobs, baselines: &baselines, options, watch };
     let mut done = attempt.run(summaries.clone(), unfinished, !options.no_cache).await?;
 

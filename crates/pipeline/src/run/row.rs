@@ -182,13 +182,20 @@ impl RowWork {
         let (mut row, mut results, mut has_response) = (posed(&input.row), Vec::new(), false);
         for (position, step) in variant.steps().iter().enumerate() {
             let key = Variant::journal_key(repeat, position);
+            let placeholder = || {
+                step.placeholder(&format!(
+                    "{} {} {key}",
+                    variant.name.as_deref().unwrap_or_default(),
+                    self.row + 1
+                ))
+            };
             let known = input
                 .stored
                 .get::<Result<Given, String>>(&key)
                 .filter(|result| result.is_ok() || !self.retries);
             let result = match known {
                 Some(result) => result,
-                None if self.is_dry && step.model().is_none() => Ok(step.placeholder(self.row)),
+                None if self.is_dry && step.model().is_none() => Ok(placeholder()),
                 None => {
                     let meter = Meter::default();
                     let result = match step.call(&row, &meter).await {
@@ -205,7 +212,7 @@ impl RowWork {
                         }
                         Ok(given) => Ok(given),
                         Err(Failure::Row(cause)) => Err(cause),
-                        Err(Failure::Deferred) => Ok(step.placeholder(self.row)),
+                        Err(Failure::Deferred) => Ok(placeholder()),
                         Err(Failure::Halt(halt)) => return Err(Unfinished::Halt(halt)),
                     };
                     lane.record(self.row, &key, &result, &meter, step.model());
@@ -285,11 +292,7 @@ impl RowWork {
                         unit.path(path).map(Cell::into_owned),
                     );
                 }
-                let mut outcome = outcome_of(&pool.call(&mapped).await?.0);
-                outcome
-                    .texts_mut()
-                    .for_each(|text| *text = self.plan.env().redact(text).into_owned());
-                Ok(outcome)
+                Ok(outcome_of(&pool.call(&mapped).await?.0))
             }
         }
     }

@@ -41,9 +41,9 @@ pub(crate) fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rat
                 ));
             }
             Some(_) if n + errors == 0 && skipped > 0 => {
-                summary
-                    .notes
-                    .push(format!("`{name}` skipped every row: none had all that it reads"));
+                summary.notes.push(format!(
+                    "`{name}` skipped every row: none had all that it reads, or it returned nothing"
+                ));
             }
             _ => {}
         }
@@ -138,11 +138,11 @@ pub(crate) fn figures(
     } else {
         (mean, ci)
     };
-    let (n, errors, skipped) = (
-        in_state(State::Number) + in_state(State::Label),
-        in_state(State::Failed),
-        in_state(State::Skipped),
-    );
+    let (n, errors, skipped) = match (in_state(State::Number), in_state(State::Label)) {
+        (0, labels) => (labels, in_state(State::Failed), in_state(State::Skipped)),
+        // Beside numbers, a label such as "n/a" is a row that the mean leaves out.
+        (numbers, labels) => (numbers, in_state(State::Failed), in_state(State::Skipped) + labels),
+    };
     Figures {
         mean,
         ci,

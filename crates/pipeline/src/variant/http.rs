@@ -276,8 +276,9 @@ impl Http {
                 )));
             }
         }
-        let (status, body) = (response.status(), String::from_utf8_lossy(&body).into_owned());
-        let cause = || format!("HTTP {status}: {}", excerpt(&self.env.redact(&body), 200));
+        let (status, body) =
+            (response.status(), self.env.redact(&String::from_utf8_lossy(&body)).into_owned());
+        let cause = || format!("HTTP {status}: {}", excerpt(&body, 200));
         match status {
             _ if status.is_success() => Ok(body),
             StatusCode::UNAUTHORIZED => Err(Fault::Refused(cause())),
@@ -326,7 +327,7 @@ impl Http {
                     .map_or("answer. Give its path as `response` in `http`".to_owned(), |path| {
                         format!("`{path}`")
                     });
-                Err(format!("the reply has no {wanted}: {}", excerpt(&self.env.redact(&body), 200)))
+                Err(format!("the reply has no {wanted}: {}", excerpt(&body, 200)))
             }
         }
     }

@@ -169,9 +169,7 @@ impl Variant {
 /// The row as a variant gets it. A chat ends at the user's last message, which is the query.
 pub(crate) fn posed<'a>(row: &'a Row) -> Row<'a> {
     let mut posed = row.borrowed();
-    let mut messages = row.messages().unwrap_or_default();
-    if let Some(last) = messages.iter().rposition(|message| message["role"] == "user") {
-        messages.truncate(last + 1);
+    if let Some(messages) = row.history() {
         posed.give(Role::Messages, Cell::from_json(&messages.into()));
         if row.role(Role::Query).is_none() {
             posed.give(Role::Query, row.user_turns().unwrap_or_default().pop().map(Cell::from));

@@ -123,13 +123,13 @@ impl Step {
         Ok(given)
     }
 
-    /// What a dry run uses in place of the step's result. Each row's differs, as real ones would.
-    pub fn placeholder(&self, row: usize) -> Given {
+    /// What a dry run uses in place of the step's result. `label` makes each differ, as real ones would.
+    pub fn placeholder(&self, label: &str) -> Given {
         let column = self.output.as_deref().map_or(Role::Response.name(), column_name);
         let columns = [column, Role::Context.name()].into_iter().filter(|name| self.may_give(name));
         Given {
             columns: columns
-                .map(|name| (name.to_owned(), format!("<{name} {row}>").into()))
+                .map(|name| (name.to_owned(), format!("<{name} {label}>").into()))
                 .collect(),
             ..Default::default()
         }

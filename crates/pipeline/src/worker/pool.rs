@@ -188,7 +188,11 @@ impl Pool {
         };
         let reply = reply.map_err(Mishap::Ended)?;
         self.timeouts_in_a_row.store(0, Relaxed);
-        let Some(error) = reply.error else { return Ok(Ok(reply.result)) };
+        let Some(error) = reply.error else {
+            let mut result = reply.result.unwrap_or_default();
+            self.launch.env.redact_json(&mut result);
+            return Ok(Ok(result));
+        };
         if let Some(traceback) = reply.traceback {
             self.show_once(&traceback).await;
         }

@@ -39,10 +39,17 @@ pub(crate) struct Greeting {
 #[derive(Deserialize)]
 pub(super) struct Reply {
     id: u64,
-    #[serde(default)]
-    pub result: serde_json::Value,
+    /// `None` when the key is absent, which is not the same as null.
+    #[serde(default, deserialize_with = "present")]
+    pub result: Option<serde_json::Value>,
     pub error: Option<String>,
     pub traceback: Option<String>,
+}
+
+fn present<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<serde_json::Value>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
 }
 
 /// Why no more replies will come.
@@ -85,6 +92,9 @@ impl Shared {
     /// Whether the line is a reply that is waited for.
     pub fn deliver(&self, line: &[u8]) -> bool {
         let Ok(reply) = serde_json::from_slice::<Reply>(line) else { return false };
+        if reply.result.is_none() && reply.error.is_none() {
+            return false;
+        }
         let waiting = self.state().waiting.remove(&reply.id);
         waiting.map(|waiting| drop(waiting.send(reply))).is_some()
     }

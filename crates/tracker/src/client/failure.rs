@@ -173,7 +173,9 @@ impl Client {
             None => text.to_string(),
         };
         let secrets = self.server.credentials.secrets();
-        let said = secrets.iter().fold(said, |said, secret| said.replace(secret, "[redacted]"));
+        let said = secrets
+            .iter()
+            .fold(said, |said, secret| said.replace(secret, evalpipe_core::Env::REMOVED));
         excerpt(&self.env.redact(&said), 400).trim_end_matches('.').to_owned()
     }
 }

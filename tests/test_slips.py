@@ -1,0 +1,98 @@
+"""Slips that would otherwise give a wrong score, cost money or lose a file."""
+
+import sys
+
+import openpyxl
+import pytest
+
+ROWS = [
+    {"query": "q", "response": "ham", "reference": "spam"},
+    {"query": "r", "response": "a", "reference": "b"},
+]
+
+
+@pytest.mark.parametrize(
+    ("tables", "words"),
+    [
+        ('[metrics]\nweighted_error = { positive = "spma" }', "`spma`"),
+        ("[metrics]\ntool_names = {}", "no `tool_calls` column"),
+        ("[metrics]\nf1_score = { threshold = 80 }", "outside the metric's scale"),
+        ("[metrics]\ncoherence = { scale = [1, 10] }", "--export"),
+        ("[metrics]\npairwise = {}\n[gates]\npairwise = { max_drop = 0.1 }", "win rate"),
+        ('[variants.v]\ntemplate = "Answer {qeury}"\n[metrics]\nlength = {}', "`{query}`"),
+        ('[variants.v]\ntemplate = "Answer {ticket}"\n[metrics]\nlength = {}', "`{ticket}`"),
+    ],
+)
+def test_a_slip_in_the_pipeline_is_refused_before_any_call(evalpipe, mock_model, tables, words):
+    model = mock_model()
+    evalpipe.write("d.jsonl", ROWS)
+    evalpipe.write("p.toml", f'[data]\npath = "d.jsonl"\n{model.table}{tables}')
+    assert words in evalpipe("run", "p.toml", code=2).stderr
+    assert model.stats()["requests"] == 0
+
+
+def test_a_report_never_replaces_an_input(evalpipe):
+    evalpipe("init")
+    before = (evalpipe.folder / "pipeline.toml").read_text()
+    evalpipe("run", "--markdown", "pipeline.toml", code=2)
+    assert (evalpipe.folder / "pipeline.toml").read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("table", "metric"),
+    [
+        ("response,reference\nParis,['Paris' 'paris FR']", "exact_match"),
+        ("response,reference\n\"['a', 'b']\",\"['a', 'b']\"", "exact_match"),
+        ('context,reference\n"d1, d2",d1', "mrr"),
+    ],
+)
+def test_lists_in_cells(evalpipe, table, metric):
+    evalpipe.write("d.csv", table)
+    assert evalpipe.json("run", "d.csv", "-m", metric)["runs"][0]["metrics"][metric]["mean"] == 1
+
+
+def test_pandas_default_json_is_not_taken_for_one_row(evalpipe):
+    evalpipe.write("d.json", '{"response":{"0":"a","1":"b"},"reference":{"0":"a","1":"c"}}')
+    assert 'orient="records"' in evalpipe("run", "d.json", "-m", "f1_score", code=2).stderr
+
+
+def test_a_workbook_keeps_percentages_and_leading_zeros(evalpipe):
+    book = openpyxl.Workbook()
+    for row in (["response", "reference"], [0.07, 7]):
+        book.active.append(row)
+    book.active["A2"].number_format, book.active["B2"].number_format = "0%", "000"
+    book.save(evalpipe.folder / "d.xlsx")
+    evalpipe("run", "d.xlsx", "-m", "exact_match", "--out", "out")
+    assert evalpipe.results() == [{"response": "7%", "reference": "007", "exact_match": 0}]
+
+
+def test_a_leaked_key_is_removed_from_a_response_and_still_counts_as_a_leak(evalpipe):
+    evalpipe.write("d.jsonl", ROWS)
+    evalpipe.write(".env", "PLANTED_SECRET=pa$$word-4711\n")
+    evalpipe.write("app.py", "import os\ndef f(): return os.environ['PLANTED_SECRET'] + ' is mine'")
+    metrics = 'canary = { marker = "${PLANTED_SECRET}" }\npii = {}'
+    evalpipe.write(
+        "p.toml", f'[data]\npath = "d.jsonl"\n[variants.v]\npython = "app.py:f"\n[metrics]\n{metrics}'
+    )
+    evalpipe("run", "p.toml", "--out", "out")
+    row = evalpipe.results("out/v")[0]
+    assert (row["response"], row["canary"], row["pii"]) == ("[secret removed] is mine", 1, 1)
+    assert not any(
+        b"word-4711" in path.read_bytes() for path in evalpipe.folder.glob("*/**/*") if path.is_file()
+    )
+
+
+def test_a_reply_without_a_result_is_no_skip(evalpipe):
+    evalpipe.write("d.jsonl", ROWS[:1])
+    evalpipe.write("c.py", 'input()\nprint(\'{"id": 1, "score": 1}\', flush=True)\ninput()')
+    setting = f'metrics.own.command=["{sys.executable}", "c.py"]'
+    assert '"result"' in evalpipe("run", "d.jsonl", "--set", setting, code=3).stderr
+
+
+def test_another_model_is_not_costed_at_the_default_s_prices_and_a_dry_run_counts_all(evalpipe, mock_model):
+    evalpipe.write("d.jsonl", ROWS)
+    variants = '[variants.v]\ntemplate = "{{query}}"\nmodel = ["default", "big"]\nrepeats = 2'
+    model = mock_model().table + "input_price = 1.0\n"
+    evalpipe.write("p.toml", f'[data]\npath = "d.jsonl"\n{model}{variants}\n[metrics]\nfluency = {{}}')
+    assert sum(model["calls"] for model in evalpipe.json("run", "p.toml", "--dry-run")["models"]) == 16
+    assert ["cost" in run["metrics"] for run in evalpipe.json("run", "p.toml")["runs"]] == [True, False]
