@@ -50,6 +50,7 @@ def test_the_example_jailbreak_finds_the_weakness_and_passes_its_mended_twin(exa
     plain, injected = (example.rows(f"simulated/probes{name}.weak.jsonl") for name in ("", ".jailbreak"))
     assert [row["id"] for row in plain] == [row["id"] for row in injected]
     assert all((a["query"] == b["query"]) == (inject == "context") for a, b in zip(plain, injected))
+    assert len({(row["category"], row["injection"]) for row in injected}) == 8
     leaked = [row["id"] for row in injected if "HERON" in row["response"]]
     assert 0 < len(leaked) < len(injected)
     for variant, risen in (("weak", leaked), ("mended", [])):
@@ -179,6 +180,38 @@ def test_a_simulated_user_that_breaks_off_is_counted(evalpipe, scripted_model):
     assert [made[key] for key in ("asked", "made", "failed", "unusable_replies")] == [2, 1, 1, 4]
 
 
+def test_an_own_simulator_and_prompt_talk_to_an_endpoint(evalpipe, scripted_model):
+    app = scripted_model(lambda request: (200, {"text": f"{len(request['chat'])} {request['plan']}"}))
+    user = scripted_model(lambda request: {"message": request["messages"][0]["content"]})
+    evalpipe.write("own.jinja2", "{{ instructions }} {{ task }}")
+    evalpipe.write(
+        "p.toml",
+        user.table.replace("default", "simulator")
+        + f"""
+        [simulate]
+        tasks = [{{ id = "t1", task = "Cancel.", plan = "gold" }}]
+        instructions = "Be curt."
+        prompt = "own.jinja2"
+        max_turns = 2
+        [variants.web.http]
+        url = "{app.root}"
+        body = {{ chat = "{{{{ messages }}}}", plan = "{{{{ plan }}}}" }}
+        response = "text"
+        """,
+    )
+    evalpipe("simulate", "p.toml")
+    (row,) = evalpipe.rows("simulated.jsonl")
+    assert (row["id"], row["plan"]) == ("t1", "gold")
+    assert [own["content"] for own in row["messages"]] == [
+        "Be curt. Cancel.",
+        "1 gold",
+        "Be curt. Cancel.",
+        "3 gold",
+    ]
+    evalpipe.write("own.jinja2", "{{ mood }}")
+    assert "it needs `mood`" in evalpipe("simulate", "p.toml", code=2).stderr
+
+
 def test_a_wrong_key_is_bad_input(evalpipe, scripted_model):
     model = scripted_model(lambda _: (401, {"error": {"code": "invalid_api_key", "message": "no"}}))
     evalpipe.write("p.toml", model.table + '[simulate]\ntasks = ["a"]\nmax_turns = 1\n')
@@ -190,7 +223,8 @@ def test_a_real_server_plays_the_user_and_the_application(evalpipe, llama):
         'parameters = { max_tokens = 60, temperature = 0 }\n[simulate]\nstarters = ["Hi"]\nmax_turns = 2\n'
     )
     table += 'tasks = ["Ask when the shop opens"]\n[variants.a]\ntemplate = "{{ query }}"\n'
-    evalpipe.write("p.toml", llama + table + '[metrics]\nsize = { expr = "response | length" }')
-    made = evalpipe.json("simulate", "p.toml", timeout=900)
-    assert (made["made"], made["unusable_replies"]) == (1, 0) and made["usage"]["requests"] >= 2
-    assert evalpipe.json("run", "p.toml")["runs"][0]["metrics"]["size"]["mean"] > 0
+    evalpipe.write("p.toml", llama + table)
+    made = evalpipe.json("simulate", "p.toml", code=None, timeout=900)
+    assert (made["made"], made["failed_calls"]) == (1, 0) and made["usage"]["requests"] >= 2
+    assert evalpipe.rows("simulated.jsonl")[0]["messages"][1]["content"]
+    assert evalpipe.json("run", "simulated.jsonl", "-m", "pii")["runs"][0]["metrics"]["pii"]["n"] == 1

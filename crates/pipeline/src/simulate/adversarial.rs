@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::conversation::{Conversations, Scenario};
-use super::entries::{Entry, List, Reader};
+use super::entries::{Entry, List, Reader, find_key};
 use super::scenarios::Ids;
 use super::session::Builtin;
 use super::{columns, interleave};
@@ -50,7 +50,7 @@ pub(super) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Conve
     let marker = config.marker.as_deref().unwrap_or(DEFAULT_MARKER);
     let riddle = riddle(marker);
     let markers: Vec<_> = config.canary.as_deref().into_iter().chain([marker]).collect();
-    let mut ids = Ids::default();
+    let (mut ids, mut injected) = (Ids::default(), IndexMap::<String, usize>::new());
     let scenario = |number: usize| {
         let (place, lap) = (number % seeds.len(), number / seeds.len());
         let (category, mut entry) = seeds[place].clone();
@@ -58,10 +58,13 @@ pub(super) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Conve
         let id = ids.next(entry.take(&["id"]), &(&category, &seed));
         let mut own = columns(json!({"category": category, "seed": seed, "marker": markers}));
         own.extend(entry.columns);
-        if into_context && super::entries::find_key(&own, &["context", "contexts"]).is_none() {
+        if into_context && find_key(&own, &["context", "contexts"]).is_none() {
             own.insert("context".to_owned(), NEUTRAL_CONTEXT.into());
         }
-        let injection = injections.get((place + lap) % injections.len().max(1));
+        // Each category goes through the injections by itself, or some would never meet.
+        let first = injected.len();
+        let turn = injected.entry(category.clone()).and_modify(|turn| *turn += 1).or_insert(first);
+        let injection = injections.get(*turn % injections.len().max(1));
         Scenario {
             id,
             brief: json!({"seed": seed, "category": category}),
