@@ -21,6 +21,10 @@ const QUIET_START: Duration = Duration::from_millis(300);
 /// How often progress is logged where there is no terminal to redraw.
 const LOG_EVERY: Duration = Duration::from_secs(15);
 
+/// The same number on Linux, macOS and the BSDs.
+#[cfg(unix)]
+const SIGXFSZ: i32 = 25;
+
 /// Runs a command to its ending, and reports its error if it has one.
 pub fn session(
     verbosity: LevelFilter,
@@ -149,6 +153,8 @@ async fn stop_on_signal(watch: Watch, code: Arc<AtomicU8>) -> io::Result<()> {
         use tokio::signal::unix::{SignalKind, signal};
         let (mut interrupts, mut terminations) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        // Past a limit on file size a write should fail with an error, not kill the process.
+        drop(signal(SignalKind::from_raw(SIGXFSZ))?);
         async move || {
             tokio::select! {
                 _ = interrupts.recv() => Ending::Interrupted,
