@@ -65,10 +65,22 @@ def test_closed_pipes_do_not_fail_a_run(evalpipe):
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("row.jsonl.gz", lambda: gzip.compress(b'{"response": "a"}\n{"response": "' + b"x" * 70_000_000, 1), "64 MiB"),
-        ("row.csv.zst", lambda: pa.compress(b'response\n"' + (b"x" * 999 + b"\n") * 70_000, "zstd", True), "64 MiB"),
+        (
+            "row.jsonl.gz",
+            lambda: gzip.compress(b'{"response": "a"}\n{"response": "' + b"x" * 70_000_000, 1),
+            "64 MiB",
+        ),
+        (
+            "row.csv.zst",
+            lambda: pa.compress(b'response\n"' + (b"x" * 999 + b"\n") * 70_000, "zstd", True),
+            "64 MiB",
+        ),
         ("deep.jsonl", lambda: b'{"response": ' + b"[" * 101 + b"]" * 101 + b"}", "100 levels"),
-        ("wide.jsonl", lambda: b"".join(b'{"response": "a", "k%d": 1}\n' % n for n in range(5000)), "4096 columns"),
+        (
+            "wide.jsonl",
+            lambda: b"".join(b'{"response": "a", "k%d": 1}\n' % n for n in range(5000)),
+            "4096 columns",
+        ),
     ],
     ids=["long row", "unclosed quote", "nesting", "columns"],
 )
