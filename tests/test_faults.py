@@ -92,4 +92,4 @@ def test_input_past_a_limit_is_refused_with_the_limit(evalpipe, name, content, w
 def test_a_runaway_expression_costs_its_row(evalpipe):
     evalpipe.write("d.jsonl", rows(1))
     evalpipe("run", "d.jsonl", "--set", "metrics.big.expr=('x' * 10 ** 12) | length", "--out", "out", code=3)
-    assert "too large" in evalpipe.results()[0]["big_error"]
+    assert "too much work" in evalpipe.results()[0]["big_error"]

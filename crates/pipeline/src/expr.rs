@@ -92,6 +92,9 @@ impl Expr {
 }
 
 fn describe(error: &minijinja::Error) -> String {
+    if error.kind() == minijinja::ErrorKind::OutOfFuel {
+        return "the expression takes too much work: the limit is about a second a row".to_owned();
+    }
     error
         .detail()
         .map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))

@@ -196,7 +196,9 @@ impl<'a> Session<'a> {
             let given = match (self.recall(place, &name), self.halt.get()) {
                 (Some(given), _) => given,
                 (None, Some(halt)) => return Err(halt.message.clone()),
-                _ if self.is_dry() && step.model().is_none() => step.placeholder(place),
+                _ if self.is_dry() && step.model().is_none() => {
+                    step.placeholder(&place.to_string())
+                }
                 _ => {
                     let meter = Meter::default();
                     let result = step.call(&row, &meter).await;
@@ -206,7 +208,7 @@ impl<'a> Session<'a> {
                     }
                     match result {
                         Ok(given) => given,
-                        Err(Failure::Deferred) => step.placeholder(place),
+                        Err(Failure::Deferred) => step.placeholder(&place.to_string()),
                         Err(Failure::Halt(halt)) => return Err(self.halt(halt)),
                         Err(Failure::Row(cause)) => {
                             return Err(self.failed_call(format!("the application: {cause}")));
