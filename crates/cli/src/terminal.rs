@@ -63,15 +63,16 @@ pub fn session(
         })
     });
     bar.finish_and_clear();
-    result.unwrap_or_else(|error| {
+    let ending = result.unwrap_or_else(|error| {
         note(&explain(&error));
-        match error.ending() {
-            Ending::Interrupted if signal.load(Relaxed) == Ending::Terminated as u8 => {
-                Ending::Terminated
-            }
-            ending => ending,
+        error.ending()
+    });
+    match ending {
+        Ending::Interrupted if signal.load(Relaxed) == Ending::Terminated as u8 => {
+            Ending::Terminated
         }
-    })
+        ending => ending,
+    }
 }
 
 /// Writes results to standard output. A reader that has had enough, such as `head`, is no error.
@@ -86,9 +87,17 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print_escaped(serde_json::to_string_pretty(value))
+}
+
+/// One line of a stream of results.
+pub fn print_json_line(value: &impl serde::Serialize) -> Result<()> {
+    print_escaped(serde_json::to_string(value))
+}
+
+fn print_escaped(json: serde_json::Result<String>) -> Result<()> {
+    let text = json.map_err(|error| Error::Internal(error.to_string()))?;
     // JSON leaves some control characters as they are, which the terminal's filter would remove.
-    let text =
-        serde_json::to_string_pretty(value).map_err(|error| Error::Internal(error.to_string()))?;
     print(&(text.replace('\u{7f}', "\\u007f") + "\n"))
 }
 
@@ -117,7 +126,7 @@ pub fn resume_command(id: &str) -> String {
     format!("{} --resume {id}", words.join(" "))
 }
 
-fn explain(error: &Error) -> String {
+pub fn explain(error: &Error) -> String {
     match error {
         Error::Pipeline(problems) => point_at(problems),
         Error::Stopped(Some(id)) => format!(

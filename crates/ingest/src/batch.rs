@@ -136,9 +136,7 @@ impl BatchBuilder {
             return Err(too_many_columns());
         }
         if self.columns[column].is_json.len() == self.lines.len() {
-            return Err(format!(
-                "the key `{name}` appears twice in this row. Remove or rename one"
-            ));
+            return Err(repeated_key(name));
         }
         self.set(column, cell);
         Ok(())
@@ -149,6 +147,10 @@ impl BatchBuilder {
         let columns = self.columns.into_iter().map(|column| column.finish(rows)).collect();
         Batch { file, lines: self.lines, tabular, columns }
     }
+}
+
+pub(crate) fn repeated_key(name: &str) -> String {
+    format!("the key `{name}` appears twice in this row. Remove or rename one")
 }
 
 pub(crate) fn too_many_columns() -> String {

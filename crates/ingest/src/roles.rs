@@ -113,6 +113,19 @@ impl Roles {
         self.places.iter().map(|(role, places)| (*role, places[0].clone())).collect()
     }
 
+    /// Sets the roles of a row that is in no batch.
+    pub fn assign(&self, row: &mut Row) {
+        let find = |places: &Vec<String>| places.iter().find_map(|path| row.path(path));
+        let cells: Vec<_> =
+            self.places.values().map(|places| find(places).map(Cell::into_owned)).collect();
+        for (&role, cell) in self.places.keys().zip(cells) {
+            if self.mapped.contains(&role) && row.columns().any(|(name, _)| name == role.name()) {
+                row.set_column(role.name().into(), cell.clone());
+            }
+            row.set_role(role, cell);
+        }
+    }
+
     /// A function from a row's number within the batch to the row.
     pub fn rows<'a>(&'a self, batch: &'a Batch) -> impl Fn(usize) -> Row<'a> + Sync + 'a {
         let position = |name: &String| batch.columns.iter().position(|column| column.name == *name);

@@ -86,6 +86,12 @@ pub(crate) struct Search<'a> {
     request: Option<Json>,
 }
 
+impl Metric {
+    pub fn at(&self, timestamp: i64, step: i64) -> Json {
+        json!({"key": self.key, "value": self.value, "timestamp": timestamp, "step": step})
+    }
+}
+
 impl Pair {
     pub fn new(key: impl Into<String>, value: impl Into<String>) -> Pair {
         Pair { key: key.into(), value: value.into() }
@@ -212,12 +218,16 @@ impl Client {
 
     /// Sends the values in as few batches as the server allows. The last tag goes in the last one.
     pub async fn log(&self, run_id: &str, data: &Data, timestamp: i64, step: i64) -> Result<()> {
+        let points: Vec<_> = data.metrics.iter().map(|metric| metric.at(timestamp, step)).collect();
+        self.log_points(run_id, &points, data).await
+    }
+
+    /// As [`Client::log`], with `points` in place of the data's metrics.
+    pub async fn log_points(&self, run_id: &str, points: &[Json], data: &Data) -> Result<()> {
         let most_metrics = match self.server.kind {
             Kind::AzureMl => MOST_METRICS_AN_AZURE_BATCH,
             _ => MOST_METRICS_A_BATCH,
         };
-        let point = |Metric { key, value }: &Metric| json!({"key": key, "value": value, "timestamp": timestamp, "step": step});
-        let points: Vec<_> = data.metrics.iter().map(point).collect();
         let mut metrics = points.rchunks(most_metrics);
         let mut params = data.params.rchunks(MOST_PAIRS_A_BATCH);
         let mut tags = data.tags.rchunks(MOST_PAIRS_A_BATCH);

@@ -13,6 +13,12 @@ pub struct Series {
     run: RemoteRun,
 }
 
+pub struct Step {
+    pub number: u64,
+    pub at: Timestamp,
+    pub metrics: Vec<(String, f64)>,
+}
+
 impl Tracker {
     /// The series called `name` in this experiment, which is made on first use and continued after.
     pub async fn open_series(&self, experiment: &str, name: &str) -> Result<Series> {
@@ -43,12 +49,16 @@ impl Series {
     }
 
     /// Sending the same values with the same step and time again adds nothing.
-    pub async fn log(&self, step: u64, at: Timestamp, metrics: &[(String, f64)]) -> Result<()> {
+    pub async fn log(&self, steps: &[Step]) -> Result<()> {
         let client = &self.tracker.client;
-        let limits = Limits::of(client.server.kind);
-        let metrics = fit_metrics(&metrics[..metrics.len().min(limits.metrics)], limits);
-        let data = Data { metrics, ..Default::default() };
-        client.log(&self.run.info.run_id, &data, at.as_millisecond(), step as i64).await
+        let (limits, mut points) = (Limits::of(client.server.kind), Vec::new());
+        for Step { number, at, metrics } in steps {
+            let metrics = fit_metrics(&metrics[..metrics.len().min(limits.metrics)], limits);
+            points.extend(
+                metrics.iter().map(|metric| metric.at(at.as_millisecond(), *number as i64)),
+            );
+        }
+        client.log_points(&self.run.info.run_id, &points, &Data::default()).await
     }
 
     /// Shows the run as finished until it is opened again.

@@ -4,9 +4,11 @@ mod compare;
 mod init;
 mod merge;
 mod metrics;
+mod monitor;
 mod prompt;
 mod run;
 mod runs;
+mod schedule;
 mod show;
 mod simulate;
 mod tracking;
@@ -53,6 +55,10 @@ pub enum Command {
     Simulate(simulate::Simulate),
     /// Run one prompt file
     Prompt(prompt::Prompt),
+    /// Run pipelines unattended, at the times of a cron expression
+    Schedule(schedule::Schedule),
+    /// Score production logs or traces as they arrive, and alert on drift
+    Monitor(monitor::Monitor),
     /// Send the tracking server whatever it still lacks
     Sync(tracking::Sync),
     /// Make a run the `pinned` baseline of its experiment
@@ -88,6 +94,8 @@ impl Command {
             Command::Show(command) => watch.unless_stopped(command.run()).await?.map(done),
             Command::Compare(command) => watch.unless_stopped(command.run()).await?.map(done),
             Command::Prompt(command) => watch.unless_stopped(command.run()).await?.map(done),
+            Command::Schedule(command) => command.run(watch).await,
+            Command::Monitor(command) => command.run(watch).await,
             Command::Sync(command) => watch.unless_stopped(command.run()).await?,
             Command::Pin(command) => watch.unless_stopped(command.run()).await?,
             Command::Register(command) => watch.unless_stopped(command.run()).await?.map(done),

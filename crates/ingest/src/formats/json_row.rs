@@ -8,18 +8,25 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::{Batch, BatchBuilder};
+use crate::batch::{repeated_key, too_many_columns};
+use crate::{Batch, BatchBuilder, MAX_COLUMNS};
 
 /// The cells of one line of JSON Lines, in order. The error says what is wrong with it.
 pub fn parse_json_row(text: &str) -> Result<Vec<(String, Option<Cell<'static>>)>, String> {
-    let mut builder = BatchBuilder::default();
-    add_row(&mut builder, text.trim(), 1)?;
-    let batch = builder.finish("".into(), false);
-    Ok(batch
-        .columns
-        .iter()
-        .map(|column| (column.name.clone(), column.cell(0).map(Cell::into_owned)))
-        .collect())
+    with_entries(text.trim(), 1, |entries| {
+        if entries.len() > MAX_COLUMNS {
+            return Err(too_many_columns());
+        }
+        let mut cells: Vec<(String, _)> = Vec::with_capacity(entries.len());
+        for (Key(name), raw) in entries {
+            if cells.iter().any(|(own, _)| own == name) {
+                return Err(repeated_key(name));
+            }
+            let value = Some(cell(raw.get())?).filter(|_| raw.get() != "null");
+            cells.push((name.to_string(), value.map(Cell::into_owned)));
+        }
+        Ok(cells)
+    })
 }
 
 /// Lines of JSON Lines as one batch, a row for each.
@@ -30,6 +37,19 @@ pub fn parse_json_rows<'a>(lines: impl IntoIterator<Item = &'a str>) -> Result<B
 }
 
 pub(super) fn add_row(builder: &mut BatchBuilder, text: &str, line: u64) -> Result<(), String> {
+    with_entries(text, line, |entries| {
+        if !entries.is_empty() {
+            builder.start_row(line);
+        }
+        entries.iter().try_for_each(|(Key(name), raw)| builder.set_checked(name, &cell(raw.get())?))
+    })
+}
+
+fn with_entries<T>(
+    text: &str,
+    line: u64,
+    take: impl FnOnce(&[(Key, &RawValue)]) -> Result<T, String>,
+) -> Result<T, String> {
     if !text.starts_with('{') {
         return Err(format!(
             "each row must be a JSON object in braces; found `{}`",
@@ -37,7 +57,7 @@ pub(super) fn add_row(builder: &mut BatchBuilder, text: &str, line: u64) -> Resu
         ));
     }
     let mended;
-    let entries = match serde_json::from_str::<Entries>(text) {
+    let entries: Entries = match serde_json::from_str(text) {
         Ok(entries) => entries,
         Err(error) => {
             mended = without_non_finite(text.trim_end_matches(','));
@@ -53,10 +73,7 @@ pub(super) fn add_row(builder: &mut BatchBuilder, text: &str, line: u64) -> Resu
                 .to_owned(),
         );
     }
-    if !entries.0.is_empty() {
-        builder.start_row(line);
-    }
-    entries.0.iter().try_for_each(|(Key(name), raw)| builder.set_checked(name, &cell(raw.get())?))
+    take(&entries.0)
 }
 
 /// The cell for any valid JSON value. An explicit `null` is kept, so that the output has it too.

@@ -118,11 +118,11 @@ impl Document {
     /// Keeps every offset, so that spans still fit.
     fn mask(&mut self, text: &str) -> String {
         let mut masked = text.to_owned();
-        for secret in
-            TYPED_SECRET.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2)))
-        {
-            masked.replace_range(secret.range(), &"*".repeat(secret.len()));
-            self.secrets.push(secret.as_str().to_owned());
+        let keys =
+            TYPED_SECRET.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2)));
+        for place in keys.map(|key| key.range()).chain(super::unattended::typed_webhooks(text)) {
+            masked.replace_range(place.clone(), &"*".repeat(place.len()));
+            self.secrets.push(text[place].to_owned());
         }
         masked
     }

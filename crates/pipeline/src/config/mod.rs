@@ -7,6 +7,7 @@ mod problems;
 mod schema;
 mod simulate;
 mod tables;
+mod unattended;
 
 use std::path::{Path, PathBuf};
 
@@ -21,6 +22,7 @@ pub use schema::json_schema;
 pub(crate) use simulate::MOST_SIMULATED_ROWS;
 pub use simulate::{InjectInto, SimulateConfig, SimulationKind};
 pub use tables::*;
+pub use unattended::{MonitorConfig, NotifyConfig, ScheduleConfig, WebhookFormat};
 
 use crate::{Error, Result};
 use document::Document;
@@ -75,6 +77,7 @@ impl Pipeline {
             .values()
             .filter_map(|model| model.api_key_env.as_ref())
             .for_each(|name| env.mark_secret(name));
+        config.notify.check(&mut env, &mut checker);
         let rules = Rules::check(&config, &mut checker);
         let problems = checker.into_problems();
         Ok(Pipeline {

@@ -47,6 +47,12 @@ pub struct Config {
     pub gates: IndexMap<String, Json>,
     /// The MLflow server. By default `MLFLOW_TRACKING_URI`, if it is set.
     pub tracking: evalpipe_tracker::Settings,
+    /// When `evalpipe schedule` runs this pipeline.
+    pub schedule: super::ScheduleConfig,
+    /// Where regressions, outages and recoveries are announced.
+    pub notify: super::NotifyConfig,
+    /// What `evalpipe monitor` follows, and how.
+    pub monitor: super::MonitorConfig,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

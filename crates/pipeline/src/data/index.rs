@@ -208,7 +208,7 @@ fn id_of(row: &Row, roles: &Roles) -> Result<Id, String> {
 }
 
 /// A row that lacks what the filter reads does not pass it.
-fn passes_filter(plan: &Plan, row: &Row) -> Result<bool, String> {
+pub(crate) fn passes_filter(plan: &Plan, row: &Row) -> Result<bool, String> {
     let Some(filter) = &plan.filter else { return Ok(true) };
     if filter
         .variables

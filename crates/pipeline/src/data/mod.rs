@@ -12,6 +12,7 @@ use evalpipe_ingest::{Batch, Dataset, ReadOptions, Roles, Source};
 use evalpipe_store::{Categories, RESULTS_JSONL, Run};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::index::passes_filter;
 use crate::plan::{Engine, Plan};
 use crate::{Error, Result, Watch, remote, variant};
 

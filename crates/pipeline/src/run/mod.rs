@@ -20,6 +20,7 @@ use serde::Serialize;
 
 use self::attempt::Attempt;
 pub use self::dry::{Forecast, dry_run};
+pub(crate) use self::row::{Unfinished, score_paid};
 use crate::baseline::{self, Baseline};
 use crate::compare::Rank;
 use crate::data::{Data, Selection};
@@ -95,6 +96,17 @@ impl Report {
 
 /// Needs a multi-threaded runtime: the passes that only compute block the calling thread.
 pub async fn run(pipeline: Pipeline, options: &RunOptions, watch: &Watch) -> Result<Report> {
+    let herald = crate::notify::Herald::new(&pipeline, options);
+    let result = run_unannounced(pipeline, options, watch).await;
+    herald.announce(&result, watch).await;
+    result
+}
+
+pub(crate) async fn run_unannounced(
+    pipeline: Pipeline,
+    options: &RunOptions,
+    watch: &Watch,
+) -> Result<Report> {
     let (folder, env) = (pipeline.folder.clone(), pipeline.env.clone());
     let git = tokio::task::spawn_blocking(move || crate::git::inspect(&folder, &env));
     let (plan, jobs) = prepare(pipeline, options, false, watch).await?;
@@ -103,7 +115,10 @@ pub async fn run(pipeline: Pipeline, options: &RunOptions, watch: &Watch) -> Res
     let unfinished = resume::find(&plan, &summaries, options, watch).await?;
 
     let is_pairwise = plan.metrics.iter().any(|metric| metric.is_pairwise());
-    let needs_one = plan.pipeline.rules.needs_baseline() || options.early_stop || is_pairwise;
+    // Only a baseline shows that the model behind a name has changed.
+    let watches_models = options.scheduled && !plan.models.is_empty();
+    let needs_one =
+        plan.pipeline.rules.needs_baseline() || options.early_stop || is_pairwise || watches_models;
     let group = unfinished.first().map(|run| run.summary.group.id.as_str());
     let baselines = match options.shard {
         // Shards are compared and gated once they are merged.

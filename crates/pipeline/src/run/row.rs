@@ -33,7 +33,7 @@ pub(super) struct Input {
 
 /// Why a row's work is not complete. It has no entry in the journal, so the next pass takes it up.
 #[derive(Clone)]
-pub(super) enum Unfinished {
+pub(crate) enum Unfinished {
     Deferred,
     Halt(Halt),
 }
@@ -249,17 +249,7 @@ impl RowWork {
             return Ok(outcome);
         }
         let meter = Meter::default();
-        let outcomes = join_all(units.iter().map(async |unit| match missing_input(metric, unit) {
-            Some(outcome) => Ok(outcome),
-            None => match self.call(paid, unit, &meter).await {
-                Ok(outcome) => Ok(within_scale(outcome, &metric.description)),
-                Err(Failure::Row(cause)) => Ok(Outcome::Failed(cause)),
-                Err(Failure::Halt(halt)) => Err(Unfinished::Halt(halt)),
-                Err(Failure::Deferred) => Err(Unfinished::Deferred),
-            },
-        }));
-        let outcome =
-            first_halt(outcomes.await).map(|outcomes| combine(outcomes, &metric.description));
+        let outcome = score_paid(metric, paid, units, &meter, self.is_dry).await;
         let model = if let Paid::Judge(judge) = paid {
             judge.models().first().filter(|_| judge.models().len() == 1)
         } else {
@@ -275,25 +265,47 @@ impl RowWork {
         }
         outcome
     }
+}
 
-    async fn call(&self, paid: &Paid, unit: &Row<'_>, meter: &Meter) -> Result<Outcome, Failure> {
-        match paid {
-            Paid::Judge(judge) => judge.score(unit, meter).await.map_err(|stop| match stop {
-                evalpipe_judge::Stop::Halt(halt) => Failure::Halt(halt),
-                evalpipe_judge::Stop::Deferred => Failure::Deferred,
-            }),
-            Paid::Embeddings(hosted) => Ok(hosted.score(unit, meter).await?),
-            Paid::Worker { .. } if self.is_dry => Ok(Outcome::Skipped),
-            Paid::Worker { pool, columns } => {
-                let mut mapped = unit.borrowed();
-                for (parameter, path) in columns {
-                    mapped.set_column(
-                        parameter.as_str().into(),
-                        unit.path(path).map(Cell::into_owned),
-                    );
-                }
-                Ok(outcome_of(&pool.call(&mapped).await?.0))
+/// A judge's or a user's metric on the units of one row.
+pub(crate) async fn score_paid(
+    metric: &Metric,
+    paid: &Paid,
+    units: &[Row<'_>],
+    meter: &Meter,
+    is_dry: bool,
+) -> Result<Outcome, Unfinished> {
+    let outcomes = join_all(units.iter().map(async |unit| match missing_input(metric, unit) {
+        Some(outcome) => Ok(outcome),
+        None => match call(paid, unit, meter, is_dry).await {
+            Ok(outcome) => Ok(within_scale(outcome, &metric.description)),
+            Err(Failure::Row(cause)) => Ok(Outcome::Failed(cause)),
+            Err(Failure::Halt(halt)) => Err(Unfinished::Halt(halt)),
+            Err(Failure::Deferred) => Err(Unfinished::Deferred),
+        },
+    }));
+    first_halt(outcomes.await).map(|outcomes| combine(outcomes, &metric.description))
+}
+
+async fn call(
+    paid: &Paid,
+    unit: &Row<'_>,
+    meter: &Meter,
+    is_dry: bool,
+) -> Result<Outcome, Failure> {
+    match paid {
+        Paid::Judge(judge) => judge.score(unit, meter).await.map_err(|stop| match stop {
+            evalpipe_judge::Stop::Halt(halt) => Failure::Halt(halt),
+            evalpipe_judge::Stop::Deferred => Failure::Deferred,
+        }),
+        Paid::Embeddings(hosted) => Ok(hosted.score(unit, meter).await?),
+        Paid::Worker { .. } if is_dry => Ok(Outcome::Skipped),
+        Paid::Worker { pool, columns } => {
+            let mut mapped = unit.borrowed();
+            for (parameter, path) in columns {
+                mapped.set_column(parameter.as_str().into(), unit.path(path).map(Cell::into_owned));
             }
+            Ok(outcome_of(&pool.call(&mapped).await?.0))
         }
     }
 }

@@ -15,7 +15,7 @@ use serde_json::Value as Json;
 
 pub(crate) use self::results::{Job, Paid, Stored, score_run};
 pub(crate) use self::subject::{Subject, combine, missing_input, within_scale};
-pub(crate) use self::summarise::{Counts, figures, is_about_error_rate, passes, summarise};
+pub(crate) use self::summarise::{Counts, figures, is_about_error_rate, passes, scale, summarise};
 pub(crate) use self::write::{Placement, Rows, Scored, Writer};
 use crate::expr::Expr;
 use crate::plan::{Engine, Metric, Plan};

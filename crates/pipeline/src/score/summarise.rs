@@ -77,7 +77,7 @@ pub(crate) fn is_about_error_rate(problem: &str) -> bool {
     problem.starts_with('`') && problem.contains(" (max_error_rate = ")
 }
 
-fn scale(description: &Description) -> Option<stats::Scale> {
+pub(crate) fn scale(description: &Description) -> Option<stats::Scale> {
     description.scale.map(|scale| stats::Scale(scale.0, scale.1))
 }
 

@@ -36,12 +36,14 @@ pub struct TracePage {
 
 impl Tracker {
     /// The traces of the experiment with this exact name that began after a time, without those
-    /// that stand for evalpipe's own rows. `page` is the previous page's `next_page`.
+    /// that stand for evalpipe's own rows. `page` is the previous page's `next_page`. Spans
+    /// cost a request for each trace, so they are read only for the ids that `wants_spans`.
     pub async fn traces_after(
         &self,
         experiment: &str,
         after: Timestamp,
         page: Option<&str>,
+        wants_spans: impl Fn(&str) -> bool,
     ) -> Result<TracePage> {
         let id = self.client.find_experiment(&Settings::default(), experiment).await?;
         let id = id.ok_or_else(|| {
@@ -61,20 +63,21 @@ impl Tracker {
             other => other?,
         };
         let foreign = items(&found["traces"]).iter().filter(|info| info["tags"][ROW_TAG].is_null());
-        let reads: Vec<_> = foreign.map(|info| self.read_trace(info)).collect();
+        let reads: Vec<_> = foreign.map(|info| self.read_trace(info, &wants_spans)).collect();
         let traces = stream::iter(reads).buffered(REQUESTS_AT_ONCE).try_collect().await?;
         let next_page = found["next_page_token"].as_str().filter(|token| !token.is_empty());
         Ok(TracePage { traces, next_page: next_page.map(str::to_owned) })
     }
 
-    async fn read_trace(&self, info: &Json) -> Result<Trace> {
+    async fn read_trace(&self, info: &Json, wants_spans: impl Fn(&str) -> bool) -> Result<Trace> {
         let text = |value: &Json| value.as_str().unwrap_or_default().to_owned();
         let id = text(&info["trace_id"]);
         // The one route that serves spans wherever they are kept, in the database or as an artifact.
         let mut url = self.client.server.url("ajax-api/2.0/mlflow/get-trace-artifact");
         url.query_pairs_mut().append_pair("request_id", &id);
         let call = Call { is_repeatable: false, ..Call::new(Method::GET, url) };
-        let data: Json = match self.client.read(call).await {
+        let read = if wants_spans(&id) { self.client.read(call).await } else { Ok(Json::Null) };
+        let data = match read {
             // Clients upload spans after the trace, and sometimes never.
             Err(failure) if matches!(failure.status, 400 | 404 | 500) => Json::Null,
             other => other?,

@@ -1,0 +1,66 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use evalpipe_pipeline::monitor::{MonitorOptions, Window, monitor};
+use evalpipe_pipeline::{Ending, Result, Watch};
+
+use super::run::PipelineArgs;
+use crate::render::{self, WARY};
+use crate::terminal::{note, print, print_json, print_json_line};
+
+#[derive(Args)]
+pub struct Monitor {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    /// Follow this JSON Lines file or glob in place of the pipeline's
+    #[arg(long, value_name = "FILE")]
+    data: Option<String>,
+    /// Follow the traces of this MLflow experiment
+    #[arg(long, value_name = "NAME", conflicts_with = "data")]
+    experiment: Option<String>,
+    /// Add low-scoring rows to this JSON Lines file
+    #[arg(long, value_name = "FILE")]
+    export: Option<PathBuf>,
+    /// Score what is new, and exit
+    #[arg(long)]
+    once: bool,
+    /// Take the next rows as the reference, as after a change that you accept
+    #[arg(long)]
+    new_reference: bool,
+    /// Print JSON: the totals, and without --once a line for each window before them
+    #[arg(long)]
+    json: bool,
+}
+
+impl Monitor {
+    pub async fn run(self, watch: &Watch) -> Result<Ending> {
+        let Monitor { pipeline, data, experiment, export, once, new_reference, json } = self;
+        let options = MonitorOptions { data, experiment, export, once, new_reference };
+        let show = |window: &Window| {
+            let _the_history_has_it_too = match (json, once) {
+                (true, true) => Ok(()),
+                (true, false) => print_json_line(window),
+                _ => print(&render::window(window)),
+            };
+        };
+        let standing = monitor(pipeline.load()?, &options, watch, show).await?;
+        watch.done();
+        match (json, once) {
+            (true, true) => print_json(&standing)?,
+            (true, false) => print_json_line(&standing)?,
+            _ => print(&render::standing(&standing))?,
+        }
+        if watch.stop.is_cancelled() {
+            note("Stopped. The same command continues from here.");
+            return Ok(Ending::Interrupted);
+        }
+        standing
+            .problems
+            .iter()
+            .for_each(|problem| note(&format!("{WARY}incomplete{WARY:#}: {problem}")));
+        if standing.tracking_error.is_some() {
+            note(&format!("{WARY}not tracked{WARY:#}: the same command sends the windows later"));
+        }
+        Ok(standing.ending())
+    }
+}

@@ -1,0 +1,331 @@
+//! Following log files through renames, copies, truncation and compression.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::SystemTime;
+
+use evalpipe_ingest::Source;
+use serde::{Deserialize, Serialize};
+
+use super::Line;
+use super::mark::{Mark, start_alike};
+use crate::{Error, Result};
+
+/// Marks outlive their files for a while, in case a file was only out of sight.
+const MOST_LOST: usize = 64;
+/// The files read last stay open, so that their ends can be read even after they are deleted.
+const MOST_HELD: usize = 16;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct LogCursor {
+    marks: Vec<Mark>,
+    /// Files that were rotated before this are history, unless the glob names them.
+    since: Option<SystemTime>,
+}
+
+pub(super) struct Logs {
+    pattern: String,
+    folder: PathBuf,
+    /// The export, which a wide glob could match.
+    excluded: Option<PathBuf>,
+    scratch: PathBuf,
+    held: Vec<(Found, Rc<File>)>,
+    warned: HashSet<PathBuf>,
+}
+
+#[derive(Clone)]
+struct Found {
+    path: PathBuf,
+    id: u64,
+    stamp: (u64, SystemTime),
+    /// Whether the pipeline names it. Others are looked at as the rotated forms of those.
+    is_named: bool,
+}
+
+impl Logs {
+    pub fn new(
+        pattern: &str,
+        folder: &Path,
+        excluded: Option<&Path>,
+        scratch: PathBuf,
+    ) -> Result<Logs> {
+        let excluded = excluded.and_then(|path| path.canonicalize().ok());
+        if excluded.is_some() && excluded == folder.join(pattern).canonicalize().ok() {
+            return Err(Error::Input(format!(
+                "the export would be added to the log {pattern}. Name another file"
+            )));
+        }
+        let absolute = |path: &Path| std::path::absolute(Path::new(".").join(path)).ok();
+        Ok(Logs {
+            pattern: pattern.to_owned(),
+            folder: absolute(folder).unwrap_or_else(|| folder.to_owned()),
+            excluded,
+            scratch,
+            held: Vec::new(),
+            warned: HashSet::new(),
+        })
+    }
+
+    /// Fails if the pattern names no file now, and never did.
+    pub fn check(&self, cursor: &LogCursor) -> Result<()> {
+        if cursor.marks.is_empty() {
+            Source::find(&self.pattern, &self.folder)?;
+        }
+        Ok(())
+    }
+
+    /// Up to `most` new lines, oldest file first, and whether more are waiting.
+    pub fn read(&mut self, cursor: &mut LogCursor, most: usize) -> (Vec<Line>, bool) {
+        let since = *cursor.since.get_or_insert_with(SystemTime::now);
+        let files = self.list(&cursor.marks);
+        let mut owners = self.locate(&mut cursor.marks, &files);
+        self.adopt(&mut cursor.marks, &files, &mut owners, since);
+        let (mut lines, mut has_more) = (Vec::new(), false);
+        for (found, owner) in files.iter().zip(owners) {
+            let Some(mark) = owner.map(|at| &mut cursor.marks[at]) else { continue };
+            if mark.drained == Some(found.stamp) {
+                continue;
+            }
+            let before = mark.offset;
+            let Some(file) = self.open(found) else { continue };
+            let length = file.metadata().map_or(0, |about| about.len());
+            match mark.advance(&file, most - lines.len()) {
+                Ok(more) => lines.extend(more),
+                Err(cause) => {
+                    self.warn(found, &cause);
+                    continue;
+                }
+            }
+            // Lines that came during this call do not count, or a busy log would never be finished.
+            let is_drained = mark.offset == before || mark.offset >= length;
+            mark.drained = is_drained.then_some(found.stamp);
+            has_more = !is_drained || lines.len() == most;
+            if has_more {
+                break;
+            }
+        }
+        let mut lost = cursor.marks.iter().filter(|mark| mark.is_lost).count();
+        cursor.marks.retain(|mark| {
+            let is_dropped = mark.is_lost && (mark.offset == 0 || lost > MOST_LOST);
+            lost -= usize::from(is_dropped);
+            !is_dropped
+        });
+        (lines, has_more)
+    }
+
+    /// The named files, what they may have been rotated to, and held ones with more to read. Oldest first.
+    fn list(&mut self, marks: &[Mark]) -> Vec<Found> {
+        let sources = Source::find(&self.pattern, &self.folder).unwrap_or_default();
+        let named: HashSet<_> = sources.into_iter().filter_map(|source| source.path).collect();
+        let own = self.folder.join(&self.pattern);
+        let known = named.iter().chain(marks.iter().map(|mark| &mark.path)).chain([&own]);
+        let folders: HashSet<_> = known.filter_map(|path| path.parent()).collect();
+        let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
+        let paths: HashSet<_> = entries.map(|entry| entry.path()).chain(named.clone()).collect();
+        let excluded = self.excluded.as_ref().and_then(|path| Found::at(path.clone(), false));
+        let mut files: Vec<_> = (paths.iter())
+            // While both exist, the compressed one may be incomplete.
+            .filter(|path| !is_gzip(path) || !paths.contains(&path.with_extension("")))
+            .filter_map(|path| Found::at(path.clone(), named.contains(path)))
+            .filter(|found| excluded.as_ref().is_none_or(|export| export.id != found.id))
+            .collect();
+        // A link such as `current` is the file that it points to.
+        files.sort_by_key(|found| (found.id, !found.is_named));
+        files.dedup_by_key(|found| found.id);
+
+        self.held.retain_mut(|(held, file)| {
+            let is_listed = files.binary_search_by_key(&held.id, |found| found.id).is_ok();
+            if is_listed || is_gzip(&held.path) {
+                return is_listed;
+            }
+            held.stamp = file.metadata().map_or(held.stamp, |about| stamp(&about));
+            held.is_named = false;
+            marks
+                .iter()
+                .any(|mark| mark.id == held.id && !mark.is_lost && mark.drained != Some(held.stamp))
+        });
+        let ids: HashSet<_> = files.iter().map(|found| found.id).collect();
+        files.extend(
+            self.held.iter().map(|(held, _)| held.clone()).filter(|held| !ids.contains(&held.id)),
+        );
+        files.sort_by(|a, b| {
+            (a.stamp.1, a.is_named, &a.path).cmp(&(b.stamp.1, b.is_named, &b.path))
+        });
+        files
+    }
+
+    /// For each file, the mark that it continues.
+    fn locate(&mut self, marks: &mut [Mark], files: &[Found]) -> Vec<Option<usize>> {
+        let by_id: HashMap<_, _> =
+            files.iter().enumerate().map(|(at, found)| (found.id, at)).collect();
+        let (mut owners, mut strays) = (vec![None; files.len()], Vec::new());
+        for (position, mark) in marks.iter_mut().enumerate() {
+            let same = by_id.get(&mark.id).copied().filter(|&at| {
+                // A file that cannot be opened for now keeps its mark.
+                !mark.is_lost
+                    && (mark.drained == Some(files[at].stamp)
+                        || self.open(&files[at]).is_none_or(|file| mark.fits(&file)))
+            });
+            match same {
+                Some(at) => {
+                    owners[at] = Some(position);
+                    mark.path.clone_from(&files[at].path);
+                }
+                None => strays.push(position),
+            }
+        }
+        for position in strays.into_iter().rev() {
+            let mark = &mut marks[position];
+            let is_fresh = !std::mem::replace(&mut mark.is_lost, true);
+            for (found, owner) in files.iter().zip(&mut owners).rev().filter(|(_, by)| by.is_none())
+            {
+                let is_kin = is_rotation(&found.path, &mark.path);
+                let is_worth_a_look = found.is_named
+                    || found.id == mark.id
+                    || is_kin && (is_fresh || !is_gzip(&found.path))
+                    || is_fresh && shares_stem(&found.path, &mark.path);
+                let file = (is_worth_a_look && mark.offset > 0).then(|| self.open(found)).flatten();
+                let Some(file) = file.filter(|file| mark.began(file)) else { continue };
+                let length = file.metadata().map_or(u64::MAX, |about| about.len());
+                let is_short_copy = is_kin && length < mark.offset;
+                if mark.fits(&file) || (is_short_copy && mark.shorten(&file, length).is_ok()) {
+                    (mark.path, mark.id) = (found.path.clone(), found.id);
+                    (mark.is_lost, mark.drained, *owner) = (false, None, Some(position));
+                    break;
+                }
+            }
+        }
+        owners
+    }
+
+    /// Gives a mark to each new log, and to each that came and was rotated unseen.
+    fn adopt(
+        &mut self,
+        marks: &mut Vec<Mark>,
+        files: &[Found],
+        owners: &mut [Option<usize>],
+        since: SystemTime,
+    ) {
+        let own = self.folder.join(&self.pattern);
+        for at in (0..files.len()).rev() {
+            let found = &files[at];
+            if owners[at].is_some() || !(found.is_named || found.stamp.1 > since) {
+                continue;
+            }
+            let is_origin = |other: &Found| other.is_named && is_rotation(&found.path, &other.path);
+            let origin = files.iter().position(is_origin);
+            if !found.is_named && origin.is_none() && !is_rotation(&found.path, &own) {
+                continue;
+            }
+            let Some(file) = self.open(found) else { continue };
+            // Until the original is truncated, its mark stands for the copy too.
+            let is_copy = origin.is_some_and(|origin| {
+                owners[origin].is_some_and(|by| marks[by].offset > 0 && marks[by].began(&file))
+                    || self.open(&files[origin]).is_some_and(|other| start_alike(&file, &other))
+            });
+            if !is_copy {
+                owners[at] = Some(marks.len());
+                let mut mark = Mark::default();
+                (mark.path, mark.id) = (found.path.clone(), found.id);
+                marks.push(mark);
+            }
+        }
+    }
+
+    /// The file's plain content. `None` if it cannot be read, or is no longer the one that was listed.
+    fn open(&mut self, found: &Found) -> Option<Rc<File>> {
+        let is_same = |held: &Found| {
+            // A compressed file is held as a plain copy, which does not keep its id in use.
+            let is_plain = !is_gzip(&held.path) && !is_gzip(&found.path);
+            held.id == found.id && (is_plain || held.stamp == found.stamp)
+        };
+        let file = match self.held.iter().position(|(held, _)| is_same(held)) {
+            Some(at) => self.held.remove(at).1,
+            None => {
+                Rc::new(self.open_afresh(found).inspect_err(|cause| self.warn(found, cause)).ok()?)
+            }
+        };
+        self.held.retain(|(held, _)| held.id != found.id);
+        self.held.insert(0, (found.clone(), file.clone()));
+        self.held.truncate(MOST_HELD);
+        Some(file)
+    }
+
+    fn open_afresh(&self, found: &Found) -> io::Result<File> {
+        let file = File::open(&found.path)?;
+        if id_of(&found.path, &file.metadata()?) != found.id {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        if !is_gzip(&found.path) {
+            return Ok(file);
+        }
+        let mut plain = tempfile::tempfile_in(&self.scratch)?;
+        io::copy(&mut flate2::read::MultiGzDecoder::new(file), &mut plain)?;
+        Ok(plain)
+    }
+
+    fn warn(&mut self, found: &Found, cause: &io::Error) {
+        if cause.kind() != io::ErrorKind::NotFound && self.warned.insert(found.path.clone()) {
+            tracing::warn!("cannot read {} for now: {cause}", found.path.display());
+        }
+    }
+}
+
+impl Found {
+    fn at(path: PathBuf, is_named: bool) -> Option<Found> {
+        let about = path.metadata().ok().filter(Metadata::is_file)?;
+        Some(Found { id: id_of(&path, &about), stamp: stamp(&about), path, is_named })
+    }
+}
+
+fn stamp(about: &Metadata) -> (u64, SystemTime) {
+    (about.len(), about.modified().unwrap_or(SystemTime::UNIX_EPOCH).max(SystemTime::UNIX_EPOCH))
+}
+
+#[cfg(unix)]
+fn id_of(_: &Path, about: &Metadata) -> u64 {
+    use std::os::unix::fs::MetadataExt;
+    about.ino() ^ about.dev().rotate_left(40)
+}
+
+/// Here a renamed file is known by its content alone.
+#[cfg(not(unix))]
+fn id_of(path: &Path, _: &Metadata) -> u64 {
+    u64::from_str_radix(&crate::saved::key_of(&path), 16).unwrap_or_default()
+}
+
+fn is_gzip(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "gz")
+}
+
+fn name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default().trim_end_matches(".gz")
+}
+
+fn shares_stem(path: &Path, original: &Path) -> bool {
+    let stem = name(original).split('.').next().unwrap_or_default();
+    name(path).starts_with(stem)
+}
+
+/// Whether `path` is named as a rotated `app.jsonl` is: `app.jsonl.1`, `app.jsonl-20270102.gz`,
+/// `app.1.jsonl` or `app-2027-01-02.jsonl`, but not `app-2.jsonl`, which may be another program's.
+fn is_rotation(path: &Path, original: &Path) -> bool {
+    let (own, original_name) = (name(path), name(original));
+    let (stem, ending) = original_name.split_at(original_name.rfind('.').unwrap_or(0));
+    let is_counter = |added: &str| {
+        added.contains(|c: char| c.is_ascii_digit())
+            && added.chars().all(|c| c.is_ascii_digit() || ".-_T:".contains(c))
+    };
+    let within = || own.strip_prefix(stem)?.strip_suffix(ending);
+    (own.strip_prefix(original_name).is_some_and(is_counter)
+        || within()
+            .is_some_and(|added| is_counter(added) && (added.starts_with('.') || added.len() > 8)))
+        && path.parent() == original.parent()
+}
+
+#[cfg(test)]
+#[path = "logs_tests.rs"]
+mod tests;

@@ -1,0 +1,150 @@
+//! One turn of the monitor. Until its commit, it changes nothing but what has been spent.
+
+use std::time::Duration;
+
+use evalpipe_core::Outcome;
+use jiff::Timestamp;
+use tokio::task::block_in_place;
+
+use super::scorer::{Reading, Scorer};
+use super::{Feed, Line, Monitor, Window, export, track};
+use crate::plan::Metric;
+use crate::{Error, Result};
+
+/// The malformed lines that one process names. Later ones are only counted.
+const MOST_NAMED: u64 = 5;
+
+impl Monitor<'_> {
+    /// Gives whether more may be waiting.
+    pub(super) async fn step(&mut self, each: &mut impl FnMut(&Window)) -> Result<bool> {
+        let (scorer, watch) = (self.take_scorer().await?, self.watch);
+        let mut cursor = self.state.cursor.clone();
+        let (lines, has_more) = match &mut self.feed {
+            Feed::Logs(logs) => {
+                let most = scorer.lines_at_once(&self.settings);
+                block_in_place(|| logs.read(&mut cursor.logs, most))
+            }
+            Feed::Traces(traces) => {
+                watch.unless_stopped(traces.read(&mut cursor.traces, &self.settings)).await??
+            }
+        };
+        let (mut chosen, mut subjects, mut malformed) = (Vec::new(), Vec::new(), Vec::new());
+        for (line, reading) in lines.iter().zip(scorer.read(&lines, &self.settings)) {
+            match reading {
+                Reading::Malformed(cause) => malformed.push((line, cause)),
+                Reading::LeftOut => {}
+                Reading::Chosen(subject) => {
+                    chosen.push(line);
+                    subjects.push(*subject);
+                }
+            }
+        }
+        let (scored, usage) = scorer.score_until_stopped(&subjects, watch).await;
+        self.state.spent += usage;
+        self.state.totals.usage += usage;
+        let (scored, metrics) = (scored?, &scorer.plan.metrics);
+        let rows = || chosen.iter().copied().zip(scored.outcomes.chunks(metrics.len()));
+        if let Feed::Traces(traces) = &self.feed {
+            let assessed = track::assess(&traces.server, rows(), metrics, &self.state.tally);
+            watch.unless_stopped(assessed).await??;
+        }
+
+        self.alerts().moving();
+        if cursor != self.state.cursor {
+            self.state.cursor = cursor;
+            self.count(lines.len(), chosen.len(), &malformed, scored.over_budget);
+            let windows = self.tally(rows(), metrics)?;
+            self.state.commit(&self.saved)?;
+            windows.iter().for_each(each);
+        }
+        self.scorer = Some(scorer);
+        Ok(has_more)
+    }
+
+    /// Renews the budget when its period is over.
+    async fn take_scorer(&mut self) -> Result<Scorer> {
+        let (now, state) = (Timestamp::now(), &mut self.state);
+        let age = Duration::try_from(now.duration_since(state.period)).unwrap_or_default();
+        if age >= self.settings.budget_period {
+            if std::mem::take(&mut state.spent).requests > 0 {
+                self.scorer = None;
+            }
+            (state.period, self.is_budget_spent) = (now, false);
+        }
+        if let Some(scorer) = self.scorer.take() {
+            return Ok(scorer);
+        }
+        let scorer = Scorer::new(&self.pipeline, &self.settings, state.spent, self.watch).await?;
+        // Its prompts and code have been read again.
+        state.tally.fit_to(&scorer.plan.metrics);
+        self.alerts().forget_stale();
+        Ok(scorer)
+    }
+
+    fn count(&mut self, read: usize, rows: usize, malformed: &[(&Line, String)], over_budget: u64) {
+        let totals = &mut self.state.totals;
+        for (line, cause) in malformed {
+            totals.malformed += 1;
+            match totals.malformed - self.at_start.malformed {
+                MOST_NAMED => tracing::warn!(
+                    "skipped {}, and any more are only counted: {}",
+                    line.place(),
+                    self.pipeline.env.redact(cause)
+                ),
+                ..MOST_NAMED => {
+                    tracing::warn!("skipped {}: {}", line.place(), self.pipeline.env.redact(cause))
+                }
+                _ => {}
+            }
+        }
+        totals.read += read as u64;
+        totals.rows += rows as u64;
+        totals.left_out += (read - rows - malformed.len()) as u64;
+        totals.over_budget += over_budget;
+        if over_budget > 0 && !std::mem::replace(&mut self.is_budget_spent, true) {
+            let renewal =
+                self.state.period.checked_add(self.settings.budget_period).unwrap_or_default();
+            tracing::warn!(
+                "the budget is spent, so judges skip rows until {renewal:.0}. Under [monitor], lower `sample` or raise `max_requests` or `max_cost`"
+            );
+        }
+    }
+
+    /// Adds rows to the windows and the export, and gives the windows that they complete.
+    fn tally<'a>(
+        &mut self,
+        rows: impl Iterator<Item = (&'a Line, &'a [Outcome])>,
+        metrics: &[Metric],
+    ) -> Result<Vec<Window>> {
+        let (mut windows, mut history, mut exported) = (Vec::new(), String::new(), String::new());
+        for (line, outcomes) in rows {
+            windows.extend(self.state.tally.push(metrics, outcomes, &self.settings));
+            if self.settings.export.is_some()
+                && let Some(low) = export::line_if_low(line, metrics, outcomes, &self.state.tally)
+            {
+                exported += &low;
+                self.state.totals.exported += 1;
+            }
+        }
+        for window in &windows {
+            self.alerts().window(window);
+            history += &serde_json::to_string(window)
+                .map_err(|cause| Error::Internal(cause.to_string()))?;
+            history.push('\n');
+            for (name, _) in window
+                .metrics
+                .iter()
+                .filter(|(_, own)| window.window == 1 && own.counts.error_rate().is_none())
+            {
+                tracing::warn!(
+                    "`{name}` skipped every row of the first window. Do the rows have all that it reads?"
+                );
+            }
+        }
+        self.state.append(&self.outlets.history, history);
+        if let Some(file) = &self.settings.export {
+            self.state.append(file, exported);
+        }
+        Ok(windows)
+    }
+}
