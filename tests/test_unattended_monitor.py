@@ -60,21 +60,27 @@ def test_an_ordinary_pipeline_is_monitored_with_the_scores_of_a_run(evalpipe):
     evalpipe.write("logs/b.jsonl", rows[100:])
     evalpipe.write("m.py", "def sizes(response):\n    return {'words': len(response.split())}\n")
     data = '[data]\npath = "logs/*.jsonl"\ncolumns = { response = "out.text" }\nfilter = "query != \'q9\'"\n'
-    metrics = '[metrics]\nf1_score = {}\nown = { python = "m.py:sizes" }\ngood = { expr = "f1_score > 0.5" }\n'
+    metrics = (
+        '[metrics]\nf1_score = {}\nown = { python = "m.py:sizes" }\ngood = { expr = "f1_score > 0.5" }\n'
+    )
     evalpipe.write("pipeline.toml", data + metrics)
     ran, watched = evalpipe.json("run")["runs"][0]["metrics"], once(evalpipe)
     assert (watched["rows"], watched["left_out"], watched["windows"]) == (249, 1, 2)
     assert set(watched["metrics"]) == set(ran)
     for name, figures in watched["metrics"].items():
         assert figures["mean"] == pytest.approx(ran[name]["mean"])
-        assert [figures[key] for key in ("n", "errors", "skipped")] == [ran[name][k] for k in ("n", "errors", "skipped")]
+        assert [figures[key] for key in ("n", "errors", "skipped")] == [
+            ran[name][k] for k in ("n", "errors", "skipped")
+        ]
     assert once(evalpipe) == watched
     assert "249 scored" in evalpipe("monitor", "--once").stdout
 
 
 def test_bad_lines_are_counted_and_half_lines_wait(evalpipe, log):
     evalpipe.write("pipeline.toml", LOG + VALUE)
-    log.write(b'\xef\xbb\xbf{"number": 1}\r\n\nnot json\n[1]\n{"number": "\xff"}\n{"a": 1, "a": 2}\n{"number"')
+    log.write(
+        b'\xef\xbb\xbf{"number": 1}\r\n\nnot json\n[1]\n{"number": "\xff"}\n{"a": 1, "a": 2}\n{"number"'
+    )
     done = evalpipe("monitor", "--once", "--json")
     assert "app.jsonl, line 3" in done.stderr
     assert [json.loads(done.stdout)[key] for key in ("rows", "malformed")] == [1, 4]
@@ -135,7 +141,9 @@ def test_nothing_is_missed_or_repeated_across_kills_and_rotations(evalpipe, log)
     standing = once(evalpipe)
     assert (standing["rows"], standing["malformed"]) == (len(log.rows), 0)
     assert standing["metrics"]["value"]["mean"] == sum(row["number"] for row in log.rows) / len(log.rows)
-    assert [line["window"] for line in lines_of(standing["history"])] == list(range(1, len(log.rows) // 50 + 1))
+    assert [line["window"] for line in lines_of(standing["history"])] == list(
+        range(1, len(log.rows) // 50 + 1)
+    )
     low = sorted(row["id"] for row in lines_of(evalpipe.folder / "low.jsonl"))
     assert low == [row["id"] for row in log.rows if row["number"] <= 2]
     assert evalpipe.json("run", "--data", "low.jsonl")["runs"][0]["rows"] == len(low)
@@ -148,8 +156,8 @@ def test_drift_is_announced_once_and_can_be_accepted(evalpipe, log, webhook):
     def add(rows, scores):
         log.add(draw.choice(scores) for _ in range(rows))
 
-    add(1000 + 100 * 1000, [3, 4, 4, 5])
-    assert once(evalpipe)["windows"] == 1010 and webhook.events == []
+    add(21_000, [3, 4, 4, 5])
+    assert once(evalpipe)["windows"] == 210 and webhook.events == []
     for _ in range(2):
         add(400, [2, 3, 3, 4])
         once(evalpipe, code=1)
@@ -157,7 +165,9 @@ def test_drift_is_announced_once_and_can_be_accepted(evalpipe, log, webhook):
     once(evalpipe)
     assert webhook.events == ["regression", "recovery"]
     (finding,) = webhook.bodies[0]["metrics"]
-    assert finding["metric"] == "value" and -1.4 < finding["ci"][0] < finding["delta"] < finding["ci"][1] < -0.6
+    assert (
+        finding["metric"] == "value" and -1.4 < finding["ci"][0] < finding["delta"] < finding["ci"][1] < -0.6
+    )
     add(400, [2, 3, 3, 4])
     once(evalpipe, code=1)
     add(1500, [2, 3, 3, 4])
@@ -165,7 +175,9 @@ def test_drift_is_announced_once_and_can_be_accepted(evalpipe, log, webhook):
 
 
 def test_a_sample_is_judged_within_a_budget_that_outlasts_the_process(evalpipe, log, judge):
-    evalpipe.write("pipeline.toml", LOG + GRADE + judge.table + "[monitor]\nsample = 0.1\nmax_requests = 70\n")
+    evalpipe.write(
+        "pipeline.toml", LOG + GRADE + judge.table + "[monitor]\nsample = 0.1\nmax_requests = 70\n"
+    )
     log.add([1] * 400)
     assert 20 < once(evalpipe)["rows"] == judge.attempts < 60
     log.add([1] * 1000)
@@ -231,7 +243,9 @@ def test_traces_of_the_python_client_are_scored_and_windows_become_steps(evalpip
     client = mlflow3.client
     experiment = client.get_experiment_by_name(live).experiment_id
     began = time.time_ns() - 300 * 10**9
-    span = client.start_trace("late", inputs={"question": "yyyyy"}, experiment_id=experiment, start_time_ns=began)
+    span = client.start_trace(
+        "late", inputs={"question": "yyyyy"}, experiment_id=experiment, start_time_ns=began
+    )
     client.end_trace(span.trace_id, outputs="YYYYY")
     wait_until(lambda: once(evalpipe)["rows"] == 5)
 

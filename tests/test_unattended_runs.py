@@ -208,7 +208,9 @@ def test_slow_runs_never_overlap(evalpipe):
 def test_a_missed_run_is_made_up_once_and_an_interrupted_one_resumed(evalpipe):
     plain(evalpipe)
     code = "import os, time\ndef wait(response):\n    open('called', 'w').close()\n"
-    evalpipe.write("slow.py", code + "    while not os.path.exists('go'):\n        time.sleep(0.05)\n    return 1\n")
+    evalpipe.write(
+        "slow.py", code + "    while not os.path.exists('go'):\n        time.sleep(0.05)\n    return 1\n"
+    )
     command = ["schedule", "--cron", "@yearly", "--json", "--set", 'metrics.slow={ python = "slow.py:wait" }']
     process = evalpipe.start(*command)
     assert "the next run is at" in process.stderr.readline()
