@@ -43,6 +43,8 @@ struct Found {
     stamp: (u64, SystemTime),
     /// Whether the pipeline names it. Others are looked at as the rotated forms of those.
     is_named: bool,
+    /// It is deleted or elsewhere, but still open.
+    is_gone: bool,
 }
 
 impl Logs {
@@ -142,7 +144,7 @@ impl Logs {
                 return is_listed;
             }
             held.stamp = file.metadata().map_or(held.stamp, |about| stamp(&about));
-            held.is_named = false;
+            (held.is_named, held.is_gone) = (false, true);
             marks
                 .iter()
                 .any(|mark| mark.id == held.id && !mark.is_lost && mark.drained != Some(held.stamp))
@@ -162,7 +164,7 @@ impl Logs {
         let by_id: HashMap<_, _> =
             files.iter().enumerate().map(|(at, found)| (found.id, at)).collect();
         let (mut owners, mut strays) = (vec![None; files.len()], Vec::new());
-        for (position, mark) in marks.iter_mut().enumerate() {
+        for (position, mark) in marks.iter_mut().enumerate().filter(|(_, mark)| mark.offset > 0) {
             let same = by_id.get(&mark.id).copied().filter(|&at| {
                 // A file that cannot be opened for now keeps its mark.
                 !mark.is_lost
@@ -187,7 +189,7 @@ impl Logs {
                     || found.id == mark.id
                     || is_kin && (is_fresh || !is_gzip(&found.path))
                     || is_fresh && shares_stem(&found.path, &mark.path);
-                let file = (is_worth_a_look && mark.offset > 0).then(|| self.open(found)).flatten();
+                let file = is_worth_a_look.then(|| self.open(found)).flatten();
                 let Some(file) = file.filter(|file| mark.began(file)) else { continue };
                 let length = file.metadata().map_or(u64::MAX, |about| about.len());
                 let is_short_copy = is_kin && length < mark.offset;
@@ -196,6 +198,17 @@ impl Logs {
                     (mark.is_lost, mark.drained, *owner) = (false, None, Some(position));
                     break;
                 }
+            }
+        }
+        // These would fit any file that was given a deleted one's id, so they choose last.
+        for (position, mark) in marks.iter_mut().enumerate().filter(|(_, mark)| mark.offset == 0) {
+            let is_free =
+                |&at: &usize| owners[at].is_none() && shares_stem(&files[at].path, &mark.path);
+            let same = by_id.get(&mark.id).copied().filter(is_free);
+            mark.is_lost = same.is_none();
+            if let Some(at) = same {
+                owners[at] = Some(position);
+                mark.path.clone_from(&files[at].path);
             }
         }
         owners
@@ -221,11 +234,13 @@ impl Logs {
                 continue;
             }
             let Some(file) = self.open(found) else { continue };
-            // Until the original is truncated, its mark stands for the copy too.
-            let is_copy = origin.is_some_and(|origin| {
-                owners[origin].is_some_and(|by| marks[by].offset > 0 && marks[by].began(&file))
-                    || self.open(&files[origin]).is_some_and(|other| start_alike(&file, &other))
-            });
+            // Until the original is truncated or let go, its mark stands for the copy too.
+            let gone = (0..files.len()).filter(|&other| files[other].is_gone && other != at);
+            let is_copy =
+                origin.into_iter().chain(gone.filter(|_| is_gzip(&found.path))).any(|origin| {
+                    owners[origin].is_some_and(|by| marks[by].offset > 0 && marks[by].began(&file))
+                        || self.open(&files[origin]).is_some_and(|other| start_alike(&file, &other))
+                });
             if !is_copy {
                 owners[at] = Some(marks.len());
                 let mut mark = Mark::default();
@@ -277,7 +292,13 @@ impl Logs {
 impl Found {
     fn at(path: PathBuf, is_named: bool) -> Option<Found> {
         let about = path.metadata().ok().filter(Metadata::is_file)?;
-        Some(Found { id: id_of(&path, &about), stamp: stamp(&about), path, is_named })
+        Some(Found {
+            id: id_of(&path, &about),
+            stamp: stamp(&about),
+            path,
+            is_named,
+            is_gone: false,
+        })
     }
 }
 

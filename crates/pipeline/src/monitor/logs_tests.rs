@@ -54,7 +54,7 @@ fn shift(folder: &Path, rotations: usize) -> PathBuf {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn every_line_is_read_once_whatever_happens_to_the_files(
