@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Callable
 
+from ._azure import AIClient
 from ._binary import call, flags, literal
 from ._commands import RunLike, StrPath, overrides, reference
 from ._data import as_path, plain
@@ -32,6 +33,7 @@ def evaluate(
     model_config: Any = None,
     output_path: StrPath | None = None,
     tracking_uri: str | None = None,
+    azure_ai_project: Mapping[str, Any] | None = None,
     tags: Mapping[str, str] | None = None,
     fail_on_evaluator_errors: bool | None = None,
     columns: Mapping[str, str] | None = None,
@@ -57,6 +59,7 @@ def evaluate(
         model_config: The judges' model. By default it comes from the environment.
         output_path: A folder or URL for the result files, or a `.json` file for Azure's one.
         tracking_uri: The MLflow server. By default `MLFLOW_TRACKING_URI`.
+        azure_ai_project: The arguments of an `AIClient`, whose server is then used.
         tags: Tags for the run on that server.
         fail_on_evaluator_errors: True raises on any failed row, and False never does. By default,
             `IncompleteError` is raised when over 1% of a metric's rows fail.
@@ -72,6 +75,10 @@ def evaluate(
     """
     if task_type not in TASK_TYPES:
         raise InputError(f"`task_type` is `qa` or `chat`, not {task_type!r}")
+    if azure_ai_project and not tracking_uri:
+        if not isinstance(azure_ai_project, Mapping):
+            raise InputError("give `azure_ai_project` as a dict with `project_name`, or give `tracking_uri`")
+        tracking_uri = AIClient(**azure_ai_project).tracking_uri
     pipeline = Pipeline(target, concurrency)
     pipeline.columns.update({ROLES.get(role, role): path for role, path in (columns or {}).items()})
     if model_config is not None:

@@ -73,6 +73,10 @@ pub(super) fn build(
         mark,
         |(batch, marks): (Batch, Vec<Marks>)| {
             for (place, marks) in marks.into_iter().enumerate() {
+                if !ids.has_room_for(&marks.id) {
+                    let message = "the rows' ids pass the limit of 2 GiB here. Split the data, or use shorter ids";
+                    return Err(batch.error(place, message).into());
+                }
                 if let Some(first) = ids.push(marks.id) {
                     return Err(repeated_id(&dataset, &batch, place, first, ids.get(first))?.into());
                 }
@@ -264,6 +268,12 @@ impl Ids {
         let ends = self.text.offsets_slice();
         str::from_utf8(&self.text.values_slice()[ends[row] as usize..ends[row + 1] as usize])
             .unwrap_or_default()
+    }
+
+    /// Arrow addresses a column's text with 32 bits.
+    fn has_room_for(&self, id: &Id) -> bool {
+        let length = if let Id::Given(text) = id { text.len() } else { 32 };
+        i32::try_from(self.text.values_slice().len() + length).is_ok()
     }
 
     /// Returns the earlier row that has the same id, if any does.
