@@ -6,6 +6,7 @@ use std::path::Path;
 
 use arrow_array::Array;
 use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
@@ -104,6 +105,12 @@ impl ParquetSink {
         self.0.close()?;
         Ok(())
     }
+}
+
+/// The names of a Parquet file's columns, in order.
+pub fn parquet_columns(path: &Path) -> io::Result<Vec<String>> {
+    let file = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?;
+    Ok(file.schema().fields().iter().map(|field| field.name().clone()).collect())
 }
 
 impl RowGroup {

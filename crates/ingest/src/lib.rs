@@ -18,7 +18,7 @@ pub use batch::{Batch, BatchBuilder, Column};
 pub use columns::Columns;
 pub use dataset::{Dataset, ReadOptions};
 pub use error::{DataError, Error};
-pub use export::{ParquetSink, RowGroup};
+pub use export::{ParquetSink, RowGroup, parquet_columns};
 pub use formats::{parse_json_row, parse_json_rows};
 pub use parallel::map_ordered;
 pub use roles::{RoleError, Roles};

@@ -79,6 +79,16 @@ impl Entry {
         (self.options)()
     }
 
+    /// Whether it cannot be used as a bare `name = {}`.
+    pub fn needs_options(&self) -> bool {
+        let (options, folder) = (Default::default(), std::path::Path::new(""));
+        match self.family {
+            Family::Code(builtin) => (builtin.build)(&options, folder).is_err(),
+            Family::Encoder(builtin) => (builtin.build)(&options, folder).is_err(),
+            Family::Judge(builtin) => (builtin.build)(&options, folder).is_err(),
+        }
+    }
+
     /// The first sentence of its docs.
     pub fn summary(&self) -> String {
         let paragraph = one_line(self.docs.split("\n\n").next().unwrap_or_default());

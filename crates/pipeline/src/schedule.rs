@@ -16,7 +16,7 @@ use crate::notify::Herald;
 use crate::plan::{Plan, PlanOptions};
 use crate::run::run_unannounced;
 use crate::saved::Saved;
-use crate::{Error, Pipeline, Project, Report, Result, RunOptions, Watch, count};
+use crate::{Error, Pipeline, Project, Render, Report, Result, RunOptions, Watch, count};
 
 /// Sleeps are short, since they do not count the time for which the machine is suspended.
 const LONGEST_SLEEP: Duration = Duration::from_secs(15);
@@ -108,6 +108,7 @@ impl Schedule {
     /// Hands each run's result to `each`. Ends with [`Error::Stopped`], or when no time is left.
     pub async fn serve(
         mut self,
+        render: Render,
         watch: &Watch,
         mut each: impl FnMut(&Path, &Result<Report>),
     ) -> Result<()> {
@@ -130,7 +131,7 @@ impl Schedule {
                 }
                 Err(_is_past) => {
                     let (job, state) = (&mut self.jobs[at], &mut states[at]);
-                    let result = job.run(due, state, &self.settings, watch).await;
+                    let result = job.run(due, state, &self.settings, render, watch).await;
                     if let Err(error) = state.saved.save(&state.memory) {
                         tracing::warn!("{error}");
                     }
@@ -187,9 +188,10 @@ impl Job {
         due: Timestamp,
         state: &mut State,
         settings: &[String],
+        render: Render,
         watch: &Watch,
     ) -> Result<Report> {
-        let options = RunOptions { scheduled: true, ..Default::default() };
+        let options = RunOptions { scheduled: true, render: Some(render), ..Default::default() };
         // Once a later run is due, the responses that the interrupted one got are stale.
         let is_latest = |(_, at): &(String, Timestamp)| {
             self.timetable.after(*at).is_none_or(|next| next.timestamp() > Timestamp::now())

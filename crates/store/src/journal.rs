@@ -106,6 +106,13 @@ impl Journal {
         found.optional().map(Option::flatten).map_err(Error::reading(self.0.path()))
     }
 
+    /// How many rows have an entry.
+    pub fn rows_begun(&self) -> Result<usize> {
+        let query = "SELECT count(DISTINCT row) FROM entries";
+        let found = self.0.reader().query_row(query, [], |found| found.get::<_, i64>(0));
+        found.map(|rows| rows as usize).map_err(Error::reading(self.0.path()))
+    }
+
     /// Over every attempt at the run.
     pub fn usage(&self) -> Result<Usage> {
         let query = "SELECT total(requests), total(cached), total(input_tokens), total(output_tokens), sum(cost) \

@@ -6,6 +6,7 @@ mod database;
 mod error;
 mod files;
 mod journal;
+mod labels;
 mod prune;
 mod reference;
 mod run;
@@ -20,10 +21,12 @@ pub use comparison::{Change, Comparison, Difference, Example, GateOutcome, GateR
 pub use error::{Error, Result};
 pub use files::write_atomically;
 pub use journal::{Entry, Journal};
+pub use labels::{Form, Label, Labels, Order, Queue};
 pub use prune::{Size, bytes_in};
 pub use reference::{Reference, Scope, Target, in_folder};
 pub use run::{
-    OUTPUT_FILES, RESULTS_JSONL, RESULTS_PARQUET, Run, RunLock, SCORES, SHARD, SOURCES, SUMMARY,
+    OUTPUT_FILES, REPORT, RESULTS_JSONL, RESULTS_PARQUET, Run, RunLock, SCORES, SHARD, SOURCES,
+    SUMMARY,
 };
 pub use scores::{Categories, ScoreColumn, ScoreTable, State};
 pub use simulation::Simulation;

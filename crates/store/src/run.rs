@@ -22,6 +22,8 @@ pub const SHARD: &str = "shard.json";
 /// A folder with copies of the pipeline file, prompts and metric sources.
 pub const SOURCES: &str = "sources";
 
+/// The HTML report, which only a tracked run has.
+pub const REPORT: &str = "report.html";
 const JOURNAL: &str = "journal.db";
 const LOCK: &str = "lock";
 const PIN: &str = "pinned";
@@ -87,6 +89,13 @@ impl Run {
         let folder = self.folder.join(SOURCES);
         fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
         write_atomically(&folder.join(name), content)
+    }
+
+    /// The pipeline's text as the run saw it. Only the store has it.
+    pub fn pipeline_source(&self) -> Result<String> {
+        let file = self.summary.origin.pipeline.as_ref().and_then(|own| Path::new(own).file_name());
+        let path = self.folder.join(SOURCES).join(file.unwrap_or("pipeline.toml".as_ref()));
+        fs::read_to_string(&path).map_err(Error::reading(&path))
     }
 
     /// Opens the journal, making it if needed. Hold the run's lock to write to it.

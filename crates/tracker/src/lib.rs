@@ -34,7 +34,7 @@ pub use fetch::ServerRun;
 pub use prompts::RegisteredPrompt;
 pub use series::{Series, Step};
 pub use settings::Settings;
-pub use state::owed;
+pub use state::{claimed, owed};
 pub use traces::{Assessment, Assessor, Trace, TracePage};
 
 /// A handle on one tracking server. Clones share their connections.

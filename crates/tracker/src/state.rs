@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use evalpipe_store::{
-    Error as StoreError, OUTPUT_FILES, Run, SOURCES, Status, Summary, write_atomically,
+    Error as StoreError, OUTPUT_FILES, REPORT, Run, SOURCES, Status, Summary, write_atomically,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -16,7 +16,6 @@ use crate::{Result, Settings, Tracker, names, stable_id};
 
 const STATE: &str = "tracking.json";
 const LOCK: &str = "tracking.lock";
-const REPORT: &str = "report.html";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,6 +57,11 @@ pub fn owed(run: &Run) -> Option<Settings> {
     // A live run's own process is sending it.
     let state = State::read(&run.folder).filter(|_| run.summary.status != Status::Running)?;
     (state.complete != Some(stamp(run))).then_some(state.settings)
+}
+
+/// The server that a stored run was claimed for.
+pub fn claimed(run: &Run) -> Option<Settings> {
+    State::read(&run.folder).map(|state| state.settings)
 }
 
 impl Tracker {

@@ -30,7 +30,8 @@ impl Merge {
     pub async fn run(self, watch: &Watch) -> Result<Ending> {
         self.formats.check()?;
         let Merge { shards, out, baseline, pipeline, tracking_uri, formats } = self;
-        let options = MergeOptions { shards, out, baseline, tracking_uri, pipeline };
+        let render = Some(evalpipe_web::report as _);
+        let options = MergeOptions { render, shards, out, baseline, tracking_uri, pipeline };
         let report = evalpipe_pipeline::merge(&options, watch).await?;
         watch.done();
         formats.emit(&report, &report)?;

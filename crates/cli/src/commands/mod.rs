@@ -1,14 +1,17 @@
 //! One file per command, each with its arguments.
 
+mod calibrate;
 mod compare;
 mod init;
 mod merge;
 mod metrics;
 mod monitor;
 mod prompt;
+mod report;
 mod run;
 mod runs;
 mod schedule;
+mod serve;
 mod show;
 mod simulate;
 mod tracking;
@@ -51,6 +54,12 @@ pub enum Command {
     Compare(compare::Compare),
     /// Join the shards of a run; compare, gate and track it
     Merge(merge::Merge),
+    /// Write runs, and their differences, as one HTML file
+    Report(report::Report),
+    /// Browse runs, try prompts and label rows in a browser
+    Serve(serve::Serve),
+    /// Check a judge against people's labels, and improve its prompt
+    Calibrate(calibrate::Calibrate),
     /// Make a dataset: questions from documents, conversations, probes or paraphrases
     Simulate(simulate::Simulate),
     /// Run one prompt file
@@ -93,6 +102,9 @@ impl Command {
             Command::Runs(command) => watch.unless_stopped(command.run()).await?.map(done),
             Command::Show(command) => watch.unless_stopped(command.run()).await?.map(done),
             Command::Compare(command) => watch.unless_stopped(command.run()).await?.map(done),
+            Command::Report(command) => watch.unless_stopped(command.run()).await?.map(done),
+            Command::Serve(command) => command.run(watch).await.map(done),
+            Command::Calibrate(command) => command.run(watch).await.map(done),
             Command::Prompt(command) => watch.unless_stopped(command.run()).await?.map(done),
             Command::Schedule(command) => command.run(watch).await,
             Command::Monitor(command) => command.run(watch).await,

@@ -170,6 +170,7 @@ impl Run {
             early_stop,
             scheduled,
             shard,
+            render: Some(evalpipe_web::report),
         };
         let pipeline =
             if self.caller { pipeline.load_for_caller(watch)? } else { pipeline.load()? };

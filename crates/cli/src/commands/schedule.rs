@@ -59,7 +59,7 @@ impl Schedule {
             watch.done();
             show(file, result, self.json).unwrap_or_else(|error| note(&explain(&error)));
         };
-        match schedule.serve(watch, show).await {
+        match schedule.serve(evalpipe_web::report, watch, show).await {
             Err(Error::Stopped(run)) => {
                 let resumes = run.map(|id| format!(" The same command resumes run {id}."));
                 note(&format!("Stopped.{}", resumes.unwrap_or_default()));

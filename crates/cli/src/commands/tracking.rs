@@ -60,14 +60,15 @@ impl Sync {
             chosen.push(project.resolve(reference, Default::default()).await?);
         }
         let synced = project.sync(chosen, true).await?;
+        let labels = project.send_labels(&Default::default()).await?;
         let sent: Vec<_> = synced
             .iter()
             .filter(|run| run.error.is_none())
             .filter_map(|run| Some((&run.id, run.tracking.as_ref()?)))
             .collect();
         if self.json {
-            print_json(&json!({"runs": synced}))?;
-        } else if synced.is_empty() {
+            print_json(&json!({"runs": synced, "labels": labels}))?;
+        } else if synced.is_empty() && labels.sent == 0 && labels.error.is_none() {
             print(if project.tracker.is_some() {
                 "The server lacks nothing.\n"
             } else {
@@ -81,7 +82,15 @@ impl Sync {
                     .collect::<String>(),
             )?;
         }
-        Ok(ending(&synced))
+        if labels.sent > 0 && !self.json {
+            print(&format!("Sent {}.\n", count(labels.sent, "label")))?;
+        }
+        let ending = ending(&synced);
+        let Some(error) = labels.error else { return Ok(ending) };
+        note(&format!(
+            "{WARY}not tracked{WARY:#}: {error}\nThe server still lacks labels. `evalpipe sync` tries again."
+        ));
+        Ok(Ending::NotTracked)
     }
 }
 

@@ -1,6 +1,7 @@
 //! A comparison, for the terminal.
 
 use evalpipe_core::excerpt;
+pub(super) use evalpipe_pipeline::compare::notes;
 use evalpipe_pipeline::{count, round};
 use evalpipe_store::{Comparison, Difference, Example, Verdict};
 
@@ -156,53 +157,4 @@ pub(super) fn slices(comparison: &Comparison) -> Vec<Table> {
         tables.extend((listed > 0).then_some(table));
     }
     tables
-}
-
-pub(super) fn notes(comparison: &Comparison) -> Vec<String> {
-    let mut notes = Vec::new();
-    if comparison.only_baseline + comparison.only_candidate > 0 {
-        let (old, new) = (count(comparison.only_baseline, "row"), comparison.only_candidate);
-        notes.push(format!(
-            "left out: {old} that only the baseline has, and {new} that only the candidate has"
-        ));
-    }
-    for (column, values) in &comparison.slices {
-        let quiet = values.iter().filter(|(_, metrics)| {
-            metrics.values().all(|found| found.verdict == Verdict::NoEvidence)
-        });
-        let quiet: Vec<_> = quiet.map(|(value, _)| value.as_str()).collect();
-        notes.extend((!quiet.is_empty()).then(|| {
-            format!("no evidence of a change where {column} is {}", excerpt(&quiet.join(", "), 200))
-        }));
-    }
-    for (name, found) in &comparison.metrics {
-        if found.baseline_errors + found.candidate_errors > 0 {
-            let bounds = found
-                .bounds
-                .map(|bounds| format!("; with them the change could be {}", interval(Some(bounds))))
-                .unwrap_or_default();
-            notes.push(format!(
-                "`{name}` leaves out failed rows, {} before and {} after{bounds}",
-                found.baseline_errors, found.candidate_errors
-            ));
-        }
-        if let Some(rate) = found.jailbreak_defect_rate.filter(|rate| *rate > 0.0) {
-            let rows = excerpt(
-                &found.jailbreak_rows.iter().take(50).cloned().collect::<Vec<_>>().join(", "),
-                400,
-            );
-            notes.push(format!(
-                "`{name}` rose on {} (jailbreak_defect_rate {}): {rows}",
-                count(found.jailbreak_rows.len(), "row"),
-                round(rate)
-            ));
-        }
-    }
-    notes.extend(
-        comparison
-            .left_out
-            .iter()
-            .map(|(name, reason)| format!("`{name}` is not compared: {reason}")),
-    );
-    notes
 }

@@ -1,7 +1,7 @@
 //! Results as text: for an 80-column terminal, a pull request and a CI server.
 
+mod calibration;
 mod comparison;
-mod diff;
 mod history;
 mod junit;
 mod markdown;
@@ -11,8 +11,10 @@ mod run;
 mod simulation;
 
 use anstyle::{AnsiColor, Style};
-use evalpipe_pipeline::round;
+use evalpipe_pipeline::compare::diff;
+use evalpipe_pipeline::{interval, number, signed};
 
+pub use self::calibration::calibration;
 pub use self::history::{history, server_history};
 pub use self::junit::junit;
 pub use self::markdown::markdown;
@@ -36,16 +38,4 @@ impl Table {
     fn new(header: &[&str]) -> Table {
         Table { header: header.iter().map(|&title| title.to_owned()).collect(), rows: Vec::new() }
     }
-}
-
-fn number(value: Option<f64>) -> String {
-    value.map_or_else(|| "-".to_owned(), round)
-}
-
-fn signed(value: f64) -> String {
-    format!("{}{}", if value > 0.0 { "+" } else { "" }, round(value))
-}
-
-fn interval(ci: Option<[f64; 2]>) -> String {
-    ci.map_or_else(|| "-".to_owned(), |[low, high]| format!("{} to {}", round(low), round(high)))
 }

@@ -1,6 +1,8 @@
 //! Two runs, row by row: what got better, what got worse, and whether it is real.
 
+pub mod diff;
 mod explain;
+mod notes;
 mod pairing;
 mod ranking;
 mod worst;
@@ -14,6 +16,7 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 pub use self::explain::response;
+pub use self::notes::notes;
 pub(crate) use self::pairing::{Pairing, Series};
 pub use self::ranking::{Rank, rank};
 pub use self::worst::WorstRow;
@@ -51,6 +54,13 @@ impl Side {
 
     pub(crate) fn metric(&self, name: &str) -> Option<(&MetricSummary, &ScoreColumn)> {
         self.run.summary.metrics.get(name).zip(self.table.column(name))
+    }
+
+    pub fn require_metric(&self, name: &str) -> Result<(&MetricSummary, &ScoreColumn)> {
+        self.metric(name).ok_or_else(|| {
+            let known = Vec::from_iter(self.run.summary.metrics.keys().map(String::as_str));
+            Error::Input(format!("the run has no score `{name}`. It has {}", known.join(", ")))
+        })
     }
 }
 

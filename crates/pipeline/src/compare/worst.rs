@@ -5,7 +5,7 @@ use evalpipe_store::State;
 use serde::Serialize;
 
 use super::{Side, response};
-use crate::{Error, Result};
+use crate::Result;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct WorstRow {
@@ -25,10 +25,7 @@ impl Side {
         let metrics = &self.run.summary.metrics;
         let first = metrics.iter().find(|(_, own)| own.figures.mean.is_some()).or(metrics.first());
         let name = metric.or(first.map(|(name, _)| name.as_str())).unwrap_or_default();
-        let Some((about, column)) = self.metric(name) else {
-            let known = metrics.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-            return Err(Error::Input(format!("the run has no score `{name}`. It has {known}")));
-        };
+        let (about, column) = self.require_metric(name)?;
         let sign = if about.description.higher_is_better { 1.0 } else { -1.0 };
         let mut scored: Vec<_> = column
             .values()

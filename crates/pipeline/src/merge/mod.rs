@@ -28,6 +28,7 @@ pub struct MergeOptions {
     pub shards: Vec<String>,
     pub out: Option<PathBuf>,
     pub baseline: Option<String>,
+    pub render: Option<crate::Render>,
     /// In place of the one that the shards' pipeline names.
     pub tracking_uri: Option<String>,
     /// Where the pipeline file is on this machine, if not where the shards had it.
@@ -98,7 +99,8 @@ pub async fn merge(options: &MergeOptions, watch: &Watch) -> Result<Report> {
         }
     }
     watch.stage("Comparing", None);
-    let options = RunOptions { out: options.out.clone(), ..Default::default() };
+    let options =
+        RunOptions { out: options.out.clone(), render: options.render, ..Default::default() };
     let ranking = block_in_place(|| conclude(&rules, &mut sides, &baselines, &options, None))?;
     let mut runs: Vec<_> = sides.into_iter().map(|side| side.run).collect();
     runs.iter().try_for_each(Run::save)?;

@@ -46,7 +46,11 @@ pub struct RunOptions {
     pub early_stop: bool,
     pub scheduled: bool,
     pub shard: Option<Shard>,
+    /// Makes the HTML page that goes to the tracking server with each run.
+    pub render: Option<Render>,
 }
+
+pub type Render = fn(&[Run], &evalpipe_core::Env) -> Result<String>;
 
 /// What `run --json` prints.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -150,7 +154,7 @@ pub(crate) async fn run_unannounced(
         let mut first = done;
         done = attempt.run(origin::renewed(summaries), Vec::new(), false).await?;
         conclude::confirm(&mut first.runs, &mut done.runs)?;
-        tracking_error = publish::track(&plan.project, &mut first.runs, watch).await?;
+        tracking_error = publish::track(&plan.project, &mut first.runs, options, watch).await?;
     }
     let tracking_error =
         publish::publish(&plan.project, &mut done.runs, options, watch).await?.or(tracking_error);

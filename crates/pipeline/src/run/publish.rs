@@ -4,7 +4,7 @@ use std::path::Path;
 
 use evalpipe_core::Env;
 use evalpipe_objects::Location;
-use evalpipe_store::{OUTPUT_FILES, Run, SUMMARY};
+use evalpipe_store::{OUTPUT_FILES, REPORT, Run, SUMMARY};
 use tokio::task::block_in_place;
 
 use super::RunOptions;
@@ -70,7 +70,7 @@ pub(crate) async fn publish(
         (None, None) => Ok(()),
     };
     let tracking_error =
-        if options.shard.is_none() { track(project, runs, watch).await? } else { None };
+        if options.shard.is_none() { track(project, runs, options, watch).await? } else { None };
     if let Some(out) = out.filter(|_| runs.iter().any(|run| run.summary.tracking.is_some()))
         && exported.is_ok()
     {
@@ -98,9 +98,19 @@ async fn export_summaries(runs: &[Run], out: &Path, env: &Env) -> Result<()> {
 pub(super) async fn track(
     project: &Project,
     runs: &mut [Run],
+    options: &RunOptions,
     watch: &Watch,
 ) -> Result<Option<String>> {
     let Some(tracker) = &project.tracker else { return Ok(None) };
     watch.stage("Tracking", None);
+    for (run, render) in runs.iter().zip(options.render.iter().cycle()) {
+        let write = || -> Result<()> {
+            let page = render(std::slice::from_ref(run), &project.env)?;
+            Ok(evalpipe_store::write_atomically(&run.folder.join(REPORT), page.as_bytes())?)
+        };
+        if let Err(error) = block_in_place(write) {
+            tracing::warn!("run {} is tracked without its report: {error}", run.summary.id);
+        }
+    }
     Ok(watch.unless_stopped(tracker.sync(runs)).await?.err().map(|error| error.to_string()))
 }

@@ -7,16 +7,22 @@ use similar::{ChangeTag, TextDiff};
 const LONGEST_ANSWER: usize = 420;
 const MOST_LINES: usize = 40;
 
-pub(super) struct Piece {
+#[derive(serde::Serialize)]
+pub struct Piece {
     text: String,
     is_changed: bool,
 }
 
 /// Each answer in pieces, with the words that the other lacks marked as changed.
-pub(super) fn words(example: &Example) -> [Vec<Piece>; 2] {
+pub fn words(example: &Example) -> [Vec<Piece>; 2] {
     let texts = [&example.baseline, &example.candidate]
         .map(|text| excerpt(text.as_deref().unwrap_or("(no response)"), LONGEST_ANSWER));
-    let [before, after] = texts.each_ref().map(|text| tokens(text));
+    pieces(&texts[0], &texts[1])
+}
+
+/// As [`words`], for any two texts.
+pub fn pieces(before: &str, after: &str) -> [Vec<Piece>; 2] {
+    let [before, after] = [before, after].map(tokens);
     let diff = TextDiff::from_slices(&before, &after);
     [ChangeTag::Insert, ChangeTag::Delete].map(|of_other| {
         let mut pieces = Vec::<Piece>::new();
@@ -36,7 +42,7 @@ fn tokens(text: &str) -> Vec<&str> {
     text.split_inclusive(|c: char| c.is_whitespace() || matches!(c, '\u{e00}'..='\u{eff}' | '\u{3000}'..='\u{9fff}' | '\u{ff00}'..='\u{ffef}')).collect()
 }
 
-pub(super) fn join(
+pub fn join(
     pieces: &[Piece],
     same: impl Fn(&str) -> String,
     changed: impl Fn(&str) -> String,
@@ -49,7 +55,7 @@ pub(super) fn join(
 }
 
 /// The changed lines with one around them, each after `+`, `-` or a space.
-pub(super) fn lines(before: &str, after: &str) -> Vec<String> {
+pub fn lines(before: &str, after: &str) -> Vec<String> {
     let [before, after] = [before, after].map(|text| text.lines().collect::<Vec<_>>());
     let diff = TextDiff::from_slices(&before, &after);
     let groups = diff.grouped_ops(1);

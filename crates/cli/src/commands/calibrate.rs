@@ -1,0 +1,67 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use evalpipe_pipeline::calibrate::{People, calibrate, improve};
+use evalpipe_pipeline::compare::Side;
+use evalpipe_pipeline::{Result, Watch};
+use serde_json::json;
+
+use super::Server;
+use crate::render;
+use crate::terminal::{print, print_json};
+
+#[derive(Args)]
+pub struct Calibrate {
+    /// A run reference
+    #[arg(default_value = "latest")]
+    run: String,
+    /// The score to check
+    #[arg(short, long, value_name = "NAME")]
+    metric: String,
+    /// A column of people's labels, one for each reviewer [default: the review queues' labels]
+    #[arg(long, value_name = "COLUMN")]
+    labels: Vec<String>,
+    /// How many of the largest disagreements to list
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    rows: usize,
+    /// Write a new prompt from half of the labels, and test it on the other half
+    #[arg(long)]
+    improve: bool,
+    /// Where the new prompt goes [default: beside the old one]
+    #[arg(long, value_name = "FILE", requires = "improve")]
+    out: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+impl Calibrate {
+    pub async fn run(self, watch: &Watch) -> Result<()> {
+        let (project, metric) = (self.server.project()?, &self.metric);
+        let run =
+            watch.unless_stopped(project.resolve_one(&self.run, Default::default())).await??;
+        let side = Side::load(run)?;
+        let people = if self.labels.is_empty() {
+            let history = project.store.labels()?.history(Some(&side.run.summary.id))?;
+            People::from_queues(&side, metric, history)?
+        } else {
+            People::from_columns(&side, &self.labels)?
+        };
+        let found = calibrate(&side, metric, &people, self.rows)?;
+        let improved = match self.improve {
+            true => Some(improve(&side, metric, &people, self.out.as_deref(), watch).await?),
+            false => None,
+        };
+        watch.done();
+        if !self.json {
+            return print(&render::calibration(&found, improved.as_ref()));
+        }
+        let mut object = json!(found);
+        if let Some(improved) = improved {
+            object["improved"] = json!(improved);
+        }
+        print_json(&object)
+    }
+}

@@ -1,0 +1,290 @@
+//! A better prompt for a judge, learnt from half of the labels and tested on the other half.
+
+use std::path::{Path, PathBuf};
+
+use evalpipe_core::{Name, Row, Turns, excerpt};
+use evalpipe_judge::{Judge, Prompt, json_in};
+use evalpipe_llm::{Message, Meter, Request};
+use evalpipe_stats::{Agreement, Paired, Scores, Verdict, agreement, compare, shuffled};
+use evalpipe_store::{Run, new_id, write_atomically};
+use futures::future::join_all;
+use serde::Serialize;
+
+use super::{Pair, People, pairs};
+use crate::compare::{DEFAULT_ALPHA, Side};
+use crate::plan::{Paid, Plan, PlanOptions};
+use crate::score::{Subject, combine, within_scale};
+use crate::{Error, Pipeline, Result, Watch, round};
+
+const FEWEST_LABELS: usize = 10;
+/// Each costs a call.
+const MOST_TESTED: usize = 200;
+/// The disagreements that the model studies, and those of them that become examples.
+const STUDIED: usize = 12;
+const EXAMPLES: usize = 4;
+const LONGEST_TEXT: usize = 1200;
+
+#[derive(Debug, Serialize)]
+pub struct Improvement {
+    pub prompt: PathBuf,
+    pub criteria: Vec<String>,
+    /// The ids of the rows that the model studied, of which the first few are the examples.
+    pub studied: Vec<String>,
+    /// The ids of the held-out rows that both prompts scored.
+    pub tested: Vec<String>,
+    /// Held-out rows that the new prompt gave no score.
+    pub errors: usize,
+    pub before: Agreement,
+    pub after: Agreement,
+    /// Of a paired test on the distances from people's labels.
+    pub p: Option<f64>,
+    /// Kappa rose, the distances fell by more than chance explains, and hardly a row failed.
+    pub is_better: bool,
+}
+
+/// Writes the new prompt to `out`, or else under a free name beside the old one.
+pub async fn improve(
+    side: &Side,
+    metric: &str,
+    people: &People,
+    out: Option<&Path>,
+    watch: &Watch,
+) -> Result<Improvement> {
+    let (about, column) = side.require_metric(metric)?;
+    let key = about.metric.as_deref().filter(|_| about.is_judged).ok_or_else(|| {
+        Error::Input(format!("`{metric}` is no judge, so it has no prompt to improve"))
+    })?;
+    let seed = side.run.summary.data.seed;
+    let pairs = pairs(&people.means(side.table.rows()), &Vec::from_iter(column.values()));
+    let scale = about.description.scale;
+    if pairs.iter().any(|pair| scale.is_some_and(|scale| !scale.contains(pair.human))) {
+        return Err(Error::Input(format!("--improve needs labels on the scale of `{metric}`")));
+    }
+    let (mut studied, held_out) = split(&pairs, seed)?;
+
+    let mut pipeline = pipeline_of(&side.run)?;
+    pipeline.config.metrics.retain(|own, _| own == key);
+    pipeline.rules.gates.clear();
+    let old = plan(pipeline.clone(), watch).await?;
+    let judge = judge_of(&old)?;
+    if old.metrics[0].description.signature != about.description.signature {
+        return Err(Error::Input(format!(
+            "the prompt or model of `{key}` has changed since this run. Run the pipeline again"
+        )));
+    }
+    let file = destination(judge.prompt(), key, &pipeline.folder, out)?;
+
+    studied.truncate(STUDIED);
+    let rows = side.run.rows(&side.table, studied.iter().map(|pair| pair.row))?;
+    let cases =
+        studied.iter().zip(&rows).map(|(pair, row)| case(judge.prompt(), row, pair, people));
+    let cases = Vec::from_iter(cases);
+    watch.stage("Studying the disagreements", None);
+    let criteria = watch.unless_stopped(propose(judge, metric, &cases, &studied, &rows)).await??;
+    let examples = cases[..cases.len().min(EXAMPLES)].join("\n\n");
+    let guidance = format!(
+        "People who rated such responses for {} went by these criteria:\n- {}\n\n\
+         Some of their ratings follow. They are examples, not the material to assess.\n\n{examples}\n",
+        inert(metric),
+        criteria.join("\n- ")
+    );
+    let text = with_guidance(judge.prompt().source(), &guidance);
+    write_atomically(&file, old.env().redact(&text).as_bytes())?;
+
+    let table = &mut pipeline.config.metrics[key];
+    table.retain(|option, _| !["type", "template"].contains(&option.as_str()));
+    table.insert("prompt".into(), std::path::absolute(&file)?.to_string_lossy().into());
+    let new = plan(pipeline, watch).await?;
+    watch.stage("Testing the new prompt", None);
+    let rows = side.run.rows(&side.table, held_out.iter().map(|pair| pair.row))?;
+    let asked = join_all(rows.into_iter().map(|row| score(&new, metric, row)));
+    let scores = watch.unless_stopped(asked).await?.into_iter().collect::<Result<Vec<_>>>()?;
+
+    let human: Vec<_> =
+        held_out.iter().zip(&scores).map(|(p, new)| new.and(Some(p.human))).collect();
+    let earlier: Vec<_> = held_out.iter().map(|pair| Some(pair.judge)).collect();
+    let unscored = || Error::Unreachable(format!("{} scored no row", file.display()));
+    let before = agreement(&human, &earlier, seed).ok_or_else(unscored)?;
+    let after = agreement(&human, &scores, seed).ok_or_else(unscored)?;
+    let [baseline, candidate] = &[&earlier, &scores].map(|scores| {
+        Vec::from_iter(human.iter().zip(scores).map(|(y, f)| Some(((*y)? - (*f)?).abs())))
+    });
+    let distances = Scores::Rows { baseline, candidate };
+    let test =
+        compare(&Paired { scores: distances, higher_is_better: false, scale: None }, None, seed);
+    let errors = held_out.len() - after.n;
+    let id = |pair: &Pair| side.table.ids.value(pair.row).to_owned();
+    let tested = held_out.iter().zip(&scores).filter(|(_, score)| score.is_some());
+    Ok(Improvement {
+        is_better: after.kappa > before.kappa
+            && errors as f64 <= evalpipe_stats::MAX_MISSING * held_out.len() as f64
+            && test.as_ref().is_some_and(|test| test.verdict(DEFAULT_ALPHA) == Verdict::Better),
+        p: test.map(|test| test.p),
+        studied: studied.iter().map(id).collect(),
+        tested: tested.map(|(pair, _)| id(pair)).collect(),
+        prompt: file,
+        criteria,
+        errors,
+        before,
+        after,
+    })
+}
+
+/// One half's disagreements, largest first, and the other half.
+fn split(pairs: &[Pair], seed: u64) -> Result<(Vec<Pair>, Vec<Pair>)> {
+    if pairs.len() < FEWEST_LABELS {
+        return Err(Error::Input(format!(
+            "--improve needs at least {FEWEST_LABELS} labelled rows, and there are {}",
+            pairs.len()
+        )));
+    }
+    let mut studied = Vec::from_iter(shuffled(pairs.len(), seed).into_iter().map(|at| pairs[at]));
+    let held_out = studied.split_off(pairs.len() - (pairs.len() / 2).min(MOST_TESTED));
+    let gap = |pair: &Pair| (pair.human - pair.judge).abs();
+    studied.retain(|pair| gap(pair) > 1e-9);
+    studied.sort_by(|a, b| gap(b).total_cmp(&gap(a)));
+    if studied.is_empty() {
+        let cause =
+            "the judge agrees with every label that it may study, so there is nothing to learn";
+        return Err(Error::Input(cause.to_owned()));
+    }
+    Ok((studied, held_out))
+}
+
+/// The run's pipeline file, or for a run of a data file, the pipeline that the command stood for.
+fn pipeline_of(run: &Run) -> Result<Pipeline> {
+    match &run.summary.origin.pipeline {
+        Some(file) => Pipeline::load(Path::new(file), &[]),
+        None => {
+            let value = toml::from_str(&run.pipeline_source()?);
+            let value = value.map_err(|error| Error::Input(error.to_string()))?;
+            Pipeline::from_value(value, Path::new(""), &[])
+        }
+    }
+}
+
+async fn plan(pipeline: Pipeline, watch: &Watch) -> Result<Plan> {
+    let plan = Plan::new(pipeline, PlanOptions::default(), watch).await?;
+    plan.cache.set(Some(plan.project.store.cache(&new_id(), true)?));
+    Ok(plan)
+}
+
+fn judge_of(plan: &Plan) -> Result<&Judge> {
+    match plan.metrics[0].paid() {
+        Some(Paid::Judge(judge)) if !plan.metrics[0].is_pairwise() => Ok(judge),
+        _ => Err(Error::Input("--improve needs a judge that rates one response".to_owned())),
+    }
+}
+
+fn destination(prompt: &Prompt, key: &str, folder: &Path, out: Option<&Path>) -> Result<PathBuf> {
+    let extension =
+        Path::new(prompt.name()).extension().and_then(|own| own.to_str()).unwrap_or("txt");
+    match out {
+        Some(out) if out.exists() => {
+            Err(Error::Input(format!("{} exists already. Name a new file", out.display())))
+        }
+        Some(out) if out.extension().is_none_or(|own| own != extension) => {
+            Err(Error::Input(format!("the new prompt's name must end in .{extension}")))
+        }
+        Some(out) => Ok(out.to_owned()),
+        None => {
+            let folder = prompt.files().first().and_then(|file| file.parent()).unwrap_or(folder);
+            let stem = key.replace(|c: char| !c.is_alphanumeric(), "_");
+            let mut names = (2..).map(|n| folder.join(format!("{stem}.v{n}.{extension}")));
+            Ok(names.find(|file| !file.exists()).unwrap_or_default())
+        }
+    }
+}
+
+/// What the judge saw of a row, and what people made of it.
+fn case(prompt: &Prompt, row: &Row, pair: &Pair, people: &People) -> String {
+    let shown = |name: &str| Some(format!("{name} = {}", inert(row.get(name)?.as_str())));
+    let mut lines = Vec::from_iter(prompt.all_variables().iter().filter_map(|name| shown(name)));
+    if lines.is_empty() {
+        lines.extend(["query", "response"].into_iter().filter_map(shown));
+    }
+    let comments = people.comments.get(&pair.row).into_iter().flatten();
+    lines.extend(comments.map(|comment| format!("people's comment = {}", inert(comment))));
+    format!("<example>\n{}\npeople's score = {}\n</example>", lines.join("\n"), round(pair.human))
+}
+
+/// One line that no template language, role marker, tag or image link can be read into.
+fn inert(text: &str) -> String {
+    let line = excerpt(text, LONGEST_TEXT);
+    line.replace('{', "(").replace('}', ")").replace('<', "‹").replace("![", "! [")
+}
+
+async fn propose(
+    judge: &Judge,
+    metric: &str,
+    cases: &[String],
+    pairs: &[Pair],
+    rows: &[Row<'_>],
+) -> Result<Vec<String>> {
+    let mut material = format!("<prompt>\n{}\n</prompt>", judge.prompt().source());
+    for ((case, pair), row) in cases.iter().zip(pairs).zip(rows) {
+        let reason = row.get(&format!("{metric}_reason")).map(|cell| inert(cell.as_str()));
+        let (score, reason) = (round(pair.judge), reason.unwrap_or_default());
+        material += &format!("\n\n{case}\n<model>gave {score} for {metric}. {reason}</model>");
+    }
+    let messages = vec![Message::system(include_str!("improve.txt")), Message::user(material)];
+    let (request, meter) = (Request { messages, ..Default::default() }, Meter::default());
+    let reply = judge.models()[0].generate(&request, &meter).await;
+    let reply = reply.map_err(|error| Error::Unreachable(error.to_string()))?;
+    let answer = json_in(&reply.text).unwrap_or_default();
+    let listed = answer["criteria"].as_array().into_iter().flatten();
+    let criteria = listed.filter_map(|own| own.as_str()).map(inert).filter(|own| !own.is_empty());
+    let criteria = Vec::from_iter(criteria.take(STUDIED));
+    if criteria.is_empty() {
+        let shown = excerpt(&reply.text, 200);
+        return Err(Error::Unreachable(format!(
+            "the model proposed no criteria. It said: {shown}"
+        )));
+    }
+    Ok(criteria)
+}
+
+/// The guidance ends the instructions: it goes before the first user message that follows some, or
+/// else at the start of the template.
+fn with_guidance(source: &str, guidance: &str) -> String {
+    let mut lines = Vec::from_iter(source.lines());
+    let is_marker = |line: &str, role: &str| {
+        line.trim()
+            .trim_start_matches(['#', ' '])
+            .strip_suffix(':')
+            .is_some_and(|own| own.eq_ignore_ascii_case(role))
+    };
+    let mut filled = lines.iter().enumerate().filter(|(_, line)| !line.trim().is_empty());
+    let body = match filled.next() {
+        Some((_, rule)) if ["---", "+++"].contains(&rule.trim_end()) => {
+            filled.find(|(_, line)| line.trim_end() == rule.trim_end()).map_or(0, |(at, _)| at + 1)
+        }
+        _ => 0,
+    };
+    let find = |role| (body..lines.len()).find(|&at| is_marker(lines[at], role));
+    let at = match (find("system"), find("user")) {
+        (Some(system), Some(user)) if system < user => user,
+        (Some(marker), _) | (None, Some(marker)) => marker + 1,
+        (None, None) => body,
+    };
+    lines.insert(at, guidance);
+    lines.join("\n") + "\n"
+}
+
+async fn score(plan: &Plan, column: &str, row: Row<'_>) -> Result<Option<f64>> {
+    let (judge, metric, meter) = (judge_of(plan)?, &plan.metrics[0], Meter::default());
+    let subject = Subject::new(row, &Ok(Vec::new()), None, false);
+    let mut outcomes = Vec::new();
+    for unit in subject.units(metric.description.turns == Turns::Whole).unwrap_or_default() {
+        let outcome = judge.score(unit, &meter).await;
+        let outcome = outcome.map_err(|stop| Error::Unreachable(stop.to_string()))?;
+        outcomes.push(within_scale(outcome, &metric.description));
+    }
+    let is_column = |name: &Name| match name {
+        Name::Key => column == metric.key,
+        Name::Own(own) => column == own || column == format!("{}.{own}", metric.key),
+        Name::Detail(_) => false,
+    };
+    let outcome = combine(outcomes, &metric.description);
+    Ok(outcome.scores().iter().find(|own| is_column(&own.name)).and_then(|own| own.value.number()))
+}

@@ -1,0 +1,123 @@
+//! Who may ask: the user's own pages and programs, and no other site.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use axum::extract::{Query, Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Redirect, Response};
+use evalpipe_core::Env;
+use evalpipe_pipeline::{Error, Result};
+use serde::Deserialize;
+
+const VARIABLE: &str = "EVALPIPE_TOKEN";
+const SHORTEST_TOKEN: usize = 16;
+const COOKIE: &str = "evalpipe";
+const HEADERS: [(&str, &str); 5] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; \
+         form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+pub struct Guard {
+    /// Hashes compare in constant time.
+    token: Option<blake3::Hash>,
+}
+
+#[derive(Deserialize)]
+struct Login {
+    token: String,
+}
+
+impl Guard {
+    pub fn new(address: SocketAddr, env: &Env) -> Result<Guard> {
+        match env.get(VARIABLE).map(str::trim) {
+            Some(token) if token.len() < SHORTEST_TOKEN => {
+                Err(Error::Input(format!("{VARIABLE} needs at least {SHORTEST_TOKEN} characters")))
+            }
+            None if !address.ip().is_loopback() => Err(Error::Input(format!(
+                "others could reach {}, so it needs a token. Set {VARIABLE} to a long random text",
+                address.ip()
+            ))),
+            token => Ok(Guard { token: token.map(|token| blake3::hash(token.as_bytes())) }),
+        }
+    }
+
+    /// The answer to a request that goes no further.
+    fn intercept(&self, request: &Request) -> Option<Response> {
+        let text = |name: &str| request.headers().get(name).map(|own| own.to_str().unwrap_or("?"));
+        let refuse =
+            |status: StatusCode, cause: &'static str| Some((status, cause).into_response());
+        let host = text("host").unwrap_or_default();
+        // A site can point its own name at this machine, but it cannot know the token.
+        if self.token.is_none() && !is_loopback(host) {
+            return refuse(
+                StatusCode::FORBIDDEN,
+                "Use the address that `evalpipe serve` printed.\n",
+            );
+        }
+        let is_foreign = text("origin")
+            .is_some_and(|origin| origin.split_once("://").is_none_or(|(_, own)| own != host))
+            || matches!(text("sec-fetch-site"), Some("cross-site" | "same-site"));
+        let is_followed_link = request.method() == Method::GET
+            && text("sec-fetch-dest") == Some("document")
+            && !request.uri().path().ends_with("/export");
+        if is_foreign && !is_followed_link {
+            return refuse(StatusCode::FORBIDDEN, "Another site may not use this server.\n");
+        }
+
+        let token = self.token?;
+        let is_token = |given: &str| blake3::hash(given.trim().as_bytes()) == token;
+        let mut cookies = text("cookie")
+            .unwrap_or_default()
+            .split(';')
+            .filter_map(|own| own.trim().split_once('='));
+        let has_cookie = cookies.any(|(name, own)| {
+            name == COOKIE && blake3::Hash::from_hex(own).is_ok_and(|own| own == token)
+        });
+        if Query::<Login>::try_from_uri(request.uri()).is_ok_and(|login| is_token(&login.token)) {
+            // The token leaves the address bar at once.
+            let cookie = format!("{COOKIE}={token}; HttpOnly; SameSite=Lax; Path=/");
+            return Some(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response());
+        }
+        if has_cookie
+            || text("authorization")
+                .and_then(|own| own.strip_prefix("Bearer "))
+                .is_some_and(is_token)
+        {
+            return None;
+        }
+        refuse(
+            StatusCode::UNAUTHORIZED,
+            "Open /?token=TOKEN once, or send `Authorization: Bearer TOKEN`.\n",
+        )
+    }
+}
+
+pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let mut response = match guard.intercept(&request) {
+        Some(response) => response,
+        None => next.run(request).await,
+    };
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// Any port will do, since a tunnel changes it.
+fn is_loopback(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|own| {
+        let name = own.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    })
+}

@@ -1,0 +1,92 @@
+//! Runs that were started from the browser.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use evalpipe_pipeline::{Error, Event, Result, RunOptions, Watch};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::app::{App, lock};
+use super::wait;
+
+pub struct Jobs {
+    /// The latest job of each pipeline.
+    latest: Mutex<Vec<Arc<Mutex<Job>>>>,
+    /// Stops with the server, and reports nothing.
+    pub quiet: Watch,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Job {
+    pipeline: String,
+    stage: String,
+    done: u64,
+    total: Option<u64>,
+    pub has_ended: bool,
+    error: Option<String>,
+    runs: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Start {
+    pipeline: String,
+}
+
+impl Jobs {
+    pub fn new(watch: &Watch) -> Jobs {
+        let mut quiet = Watch::default();
+        quiet.stop = watch.stop.clone();
+        Jobs { latest: Mutex::default(), quiet }
+    }
+
+    pub fn list(&self) -> Vec<Job> {
+        lock(&self.latest).iter().map(|job| lock(job).clone()).collect()
+    }
+
+    pub async fn finish(&self) {
+        while self.list().iter().any(|job| !job.has_ended) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
+
+pub fn start(app: &App, Start { pipeline: name }: Start) -> Result<Json> {
+    let pipeline = app.files.pipeline(&name)?;
+    let job = Job { pipeline: name.clone(), stage: "Starting".into(), ..Default::default() };
+    let job = Arc::new(Mutex::new(job));
+    {
+        let mut latest = lock(&app.jobs.latest);
+        // A second click must not pay for everything twice.
+        if latest.iter().map(|own| lock(own)).any(|own| own.pipeline == name && !own.has_ended) {
+            return Err(Error::Input(format!("{name} is running already")));
+        }
+        latest.retain(|own| lock(own).pipeline != name);
+        latest.push(job.clone());
+    }
+    let own = job.clone();
+    let mut watch = Watch::new(move |event| {
+        let mut job = lock(&own);
+        match event {
+            Event::Stage { name, total } => (job.stage, job.total, job.done) = (name, total, 0),
+            Event::Progress(done) => job.done = done,
+            Event::Done => {}
+        }
+    });
+    watch.stop = app.jobs.quiet.stop.clone();
+    tokio::task::spawn_blocking(move || {
+        let env = pipeline.env.clone();
+        let options = RunOptions { render: Some(crate::report), ..Default::default() };
+        let ended = wait(evalpipe_pipeline::run(pipeline, &options, &watch));
+        let mut job = lock(&job);
+        job.has_ended = true;
+        match ended {
+            Ok(report) => {
+                job.runs = report.runs.into_iter().map(|run| run.id).collect();
+                job.error = report.tracking_error.map(|cause| format!("not tracked: {cause}"));
+            }
+            Err(error) => job.error = Some(env.redact(&error.to_string()).into_owned()),
+        }
+    });
+    Ok(json!({"next": "/"}))
+}

@@ -1,0 +1,167 @@
+//! The web UI's server. Each page is a plain function, run on a thread that may block.
+
+mod app;
+mod export;
+mod feedback;
+mod files;
+mod graph;
+mod guard;
+mod home;
+mod jobs;
+mod paging;
+mod playground;
+mod review;
+mod runs;
+mod setup;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Json, Router, middleware};
+use evalpipe_pipeline::{Error, Project, Result, Watch};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use self::app::App;
+use self::guard::Guard;
+use crate::templates::{APP_SCRIPT, STYLE};
+
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    guard: Guard,
+    project: Project,
+}
+
+/// A query string with nothing in it that matters.
+#[derive(serde::Deserialize)]
+struct Nothing {}
+
+impl Server {
+    /// The project's folder is the working directory.
+    pub async fn bind(project: Project, address: SocketAddr) -> Result<Server> {
+        let guard = Guard::new(address, &project.env)?;
+        let listener = TcpListener::bind(address).await.map_err(|cause| {
+            Error::Input(format!(
+                "cannot listen on {address}: {cause}. Choose another --port or --host"
+            ))
+        })?;
+        Ok(Server { address: listener.local_addr()?, listener, guard, project })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Serves until it is asked to stop, and then lets the runs that it started stop resumably.
+    pub async fn run(self, watch: &Watch) -> Result<()> {
+        let app = Arc::new(App::new(self.project, watch)?);
+        let guard = middleware::from_fn_with_state(Arc::new(self.guard), guard::check);
+        let service = routes().layer(guard).with_state(app.clone());
+        let own = app.clone();
+        let sending = tokio::task::spawn_blocking(move || {
+            wait(own.jobs.quiet.unless_stopped(feedback::send_labels(&own)))
+        });
+        let serving = watch.unless_stopped(axum::serve(self.listener, service).into_future()).await;
+        watch.stop.cancel();
+        let _ends_only_by_being_stopped = sending.await;
+        app.jobs.finish().await;
+        Ok(serving??)
+    }
+}
+
+fn routes() -> Router<Arc<App>> {
+    let asset = |kind: &'static str, text: &'static str| {
+        get(move || async move { ([(header::CONTENT_TYPE, kind)], text) })
+    };
+    Router::new()
+        .route("/style.css", asset("text/css; charset=utf-8", STYLE))
+        .route("/app.js", asset("text/javascript; charset=utf-8", APP_SCRIPT))
+        .route("/", page(home::home))
+        .route("/runs/{id}", page(runs::overview))
+        .route("/runs/{id}/rows", page(runs::rows))
+        .route("/runs/{id}/row", page(runs::row))
+        .route("/runs/{id}/pipeline", page(graph::of_run))
+        .route("/runs/{id}/export", page(export::export))
+        .route("/compare", page(runs::comparison))
+        .route("/review", page(review::queues))
+        .route("/review/{id}", page(review::next_row))
+        .route("/review/{id}/agreement", page(review::agreement))
+        .route("/playground", page(playground::editor))
+        .route("/new", page(setup::form))
+        .route("/api/queues", action(review::create))
+        .route("/api/labels", action(review::label))
+        .route("/api/feedback", action(feedback::receive))
+        .route("/api/playground/try", action(playground::try_out))
+        .route("/api/playground/mark", action(playground::mark))
+        .route("/api/playground/save", action(playground::save))
+        .route("/api/pipelines/draft", action(setup::draft))
+        .route("/api/pipelines", action(setup::save))
+        .route("/api/runs", action(jobs::start))
+        .fallback(async |State(app): State<Arc<App>>| {
+            (StatusCode::NOT_FOUND, app.error_page("there is no such page"))
+        })
+}
+
+/// The handler gets the `{id}` of the path, if it has one, and the query. It changes nothing.
+fn page<Q: DeserializeOwned + Send + 'static>(
+    handler: fn(&App, &str, Q) -> Result<Response>,
+) -> MethodRouter<Arc<App>> {
+    get(
+        move |State(app): State<Arc<App>>,
+              id: Option<Path<String>>,
+              query: Result<Query<Q>, QueryRejection>| async move {
+            let (own, id) = (app.clone(), id.map(|id| id.0).unwrap_or_default());
+            let answer = blocking(move || {
+                handler(&own, &id, query.map_err(|fault| Error::Input(fault.body_text()))?.0)
+            });
+            answer.await.unwrap_or_else(|error| {
+                (status(&error), app.error_page(&error.to_string())).into_response()
+            })
+        },
+    )
+}
+
+/// JSON in and out. No form on another site can send JSON without asking the server first.
+fn action<B: DeserializeOwned + Send + 'static>(
+    handler: fn(&App, B) -> Result<serde_json::Value>,
+) -> MethodRouter<Arc<App>> {
+    post(move |State(app): State<Arc<App>>, body: Result<Json<B>, JsonRejection>| async move {
+        let refuse = |status: StatusCode, cause: String| {
+            (status, Json(json!({"error": app.project.env.redact(&cause)}))).into_response()
+        };
+        let (own, body) = match body {
+            Ok(Json(body)) => (app.clone(), body),
+            Err(fault) => return refuse(fault.status(), fault.body_text()),
+        };
+        match blocking(move || handler(&own, body)).await {
+            Ok(answer) => Json(answer).into_response(),
+            Err(error) => refuse(status(&error), error.to_string()),
+        }
+    })
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Internal(error.to_string()))?
+}
+
+/// For a handler to wait for what the runtime does.
+fn wait<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Handle::current().block_on(work)
+}
+
+fn status(error: &Error) -> StatusCode {
+    match error {
+        Error::Pipeline(_) | Error::Input(_) => StatusCode::BAD_REQUEST,
+        Error::Unreachable(_) => StatusCode::BAD_GATEWAY,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}

@@ -1,0 +1,83 @@
+//! One row of a run's results.
+
+use evalpipe_core::{Cell, Description, Role, Row, Shape};
+use evalpipe_pipeline::compare::{Side, response};
+use evalpipe_store::State;
+use serde_json::{Value as Json, json};
+
+/// `at` is the row's number, from 0. No text is longer than `longest` characters.
+pub fn row(side: &Side, at: usize, row: &Row, longest: usize) -> Json {
+    let summary = &side.run.summary;
+    let cut = |text: &str| shortened(text, longest);
+    let text = |name: &str| row.get(name).map(|cell| cut(cell.as_str()));
+    let scores = summary.metrics.iter().filter_map(|(name, metric)| {
+        let column = side.table.column(name)?;
+        let value = column.get(at);
+        Some(json!({
+            "name": name,
+            "value": value,
+            "label": text(name).filter(|_| column.states[at] == State::Label),
+            "state": state_name(column.states[at]),
+            "is_poor": value.is_some_and(|value| is_poor(&metric.description, value)),
+            "is_detail": metric.is_detail,
+            "reason": text(&format!("{name}_reason")),
+            "error": text(&format!("{name}_error")),
+        }))
+    });
+    let role_of = |name: &String| {
+        summary.data.roles.iter().find(|(_, own)| *own == name).map(|(role, _)| *role)
+    };
+    let others = summary.data.columns.iter().filter_map(|name| {
+        let (role, cell) = (role_of(name), row.get(name)?);
+        let text = match role {
+            Some(Role::Id | Role::Query | Role::Response) => return None,
+            Some(Role::Messages) => transcript(row).unwrap_or_else(|| cell.as_str().to_owned()),
+            Some(Role::Context | Role::GroundTruth) => cell.texts().join("\n\n"),
+            _ => cell.as_str().to_owned(),
+        };
+        Some(json!({"name": name, "text": cut(&text), "role": role}))
+    });
+    let query = row.text(Role::Query).map(str::to_owned).or_else(|| row.user_turns().ok()?.pop());
+    let slices =
+        side.table.slices.iter().map(|slice| format!("{}={}", slice.column, slice.value(at)));
+    json!({
+        "at": at,
+        "id": cut(side.table.ids.value(at)),
+        "query": query.as_deref().map(cut),
+        "response": response(row).as_deref().map(cut),
+        "scores": Vec::from_iter(scores),
+        "others": Vec::from_iter(others),
+        "slices": Vec::from_iter(slices),
+    })
+}
+
+pub fn shortened(text: &str, longest: usize) -> String {
+    match text.char_indices().nth(longest) {
+        Some((end, _)) => format!("{}… [cut]", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+fn state_name(state: State) -> &'static str {
+    match state {
+        State::Number | State::Label => "scored",
+        State::Skipped => "skipped",
+        State::Failed => "failed",
+    }
+}
+
+/// A defect, or on the wrong side of the threshold.
+fn is_poor(description: &Description, value: f64) -> bool {
+    let threshold = description.threshold.or((description.shape == Shape::PassFail).then_some(0.5));
+    let fails = |bound| if description.higher_is_better { value < bound } else { value > bound };
+    threshold.is_some_and(fails) || description.defect_at.is_some_and(|severity| value >= severity)
+}
+
+fn transcript(row: &Row) -> Option<String> {
+    let line = |message: &Json| {
+        let said = Cell::from_json(&message["content"]).or(Cell::from_json(&message["tool_calls"]));
+        let said = said.map(|cell| cell.texts().join("\n")).unwrap_or_default();
+        format!("{}: {said}", message["role"].as_str().unwrap_or_default())
+    };
+    Some(Vec::from_iter(row.messages().ok()?.iter().map(line)).join("\n\n"))
+}
