@@ -86,7 +86,9 @@ impl Tally {
             }
             metric.is_some() && !is_changed
         });
-        metrics.iter().for_each(|metric| drop(self.column(&metric.key, metric)));
+        for metric in metrics {
+            self.column(&metric.key, metric);
+        }
     }
 
     pub fn reset_references(&mut self) {
