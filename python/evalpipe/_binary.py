@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, cast
@@ -55,6 +57,8 @@ class Session(Server):
     def __init__(self, process: subprocess.Popen[bytes], functions: dict[str, Function]) -> None:
         super().__init__(functions, cast(IO[bytes], process.stdout), cast(IO[bytes], process.stdin))
         self.process = process
+        self.pending: deque[bytes] = deque()
+        self.unsent: deque[str] = deque()
         self.printed: list[bytes] = []
         self.last_words: list[str] = []
         self.is_over = threading.Event()
@@ -63,20 +67,33 @@ class Session(Server):
         threading.Thread(target=self.serve, daemon=True).start()
 
     def receive(self) -> bytes:
-        while not self.is_over.is_set():
-            line = self.requests.readline()
-            if not line:
-                self.is_over.set()
-            elif not line.startswith(b'{"id":'):
-                self.printed.append(line)
-            elif line.endswith(b"\n"):
-                return line
-        return b""
+        while not self.pending and not self.is_over.is_set():
+            self.read_lines()
+        return self.pending.popleft() if self.pending and not self.is_over.is_set() else b""
+
+    def read_lines(self) -> None:
+        """Takes all the whole lines that have arrived."""
+        arrived = cast(io.BufferedReader, self.requests).read1()
+        if not arrived.endswith(b"\n"):
+            arrived += self.requests.readline()
+        for line in arrived.split(b"\n")[:-1]:
+            (self.pending if line.startswith(b'{"id":') else self.printed).append(line)
+        if not arrived:
+            self.is_over.set()
 
     def send(self, line: str) -> None:
+        """A write costs more than a quick function, so replies wait for the requests in hand, or a tick."""
+        self.unsent.append(line)
+        self.answered += 1
+        if not self.pending:
+            self.flush()
+
+    def flush(self) -> None:
         # A function may return after the run has ended without it.
-        with contextlib.suppress(OSError, ValueError):
-            super().send(line)
+        with self.writing, contextlib.suppress(OSError, ValueError):
+            lines = [self.unsent.popleft() + "\n" for _ in range(len(self.unsent))]
+            self.replies.write("".join(lines).encode())
+            self.replies.flush()
 
     def relay_log(self) -> None:
         """Through `sys.stderr`, which is where a notebook or a test looks."""
@@ -91,6 +108,7 @@ class Session(Server):
         while not self.is_over.wait(0 if self.functions else 0.1):
             if self.functions:
                 self.tick()
+                self.flush()
         self.process.wait()
         self.relay.join()
 

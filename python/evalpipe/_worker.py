@@ -135,9 +135,12 @@ def plain(value: Any) -> Any:
     return str(value)
 
 
+strict_json = json.JSONEncoder(default=plain, allow_nan=False).encode
+
+
 def encode(request_id: int, result: Any) -> str:
     try:
-        return json.dumps({"id": request_id, "result": result}, default=plain, allow_nan=False)
+        return strict_json({"id": request_id, "result": result})
     except ValueError:
         # Among named values, NaN is how Azure's evaluators leave one out.
         result = json.loads(json.dumps(result, default=plain), parse_constant=lambda _: math.nan)
@@ -184,7 +187,7 @@ class Server:
                 line = self.receive()
             if not line:
                 return
-            request = json.loads(line)
+            request = json.loads(line.decode())
             try:
                 result = self.functions[request.get("function", "")](request["row"])
                 if inspect.isawaitable(result):
