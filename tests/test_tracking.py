@@ -267,3 +267,23 @@ def test_a_registered_prompt_is_used_and_linked(evalpipe, tmp_path, request, ver
             assert any("echo" in value for value in runs[name].data.params.values())
         write_pipeline(tmp_path, '[variants.v]\nprompt = "prompts:/ask@gone"\n' + models)
         assert "prompts:/ask@gone" in evalpipe("run", "pipeline.toml", env=env, code=2).stderr
+
+
+def test_a_registered_prompt_keeps_its_model_settings(evalpipe, mlflow3, mock_model):
+    env = {"MLFLOW_TRACKING_URI": mlflow3.url}
+    front = "---\nmodel:\n  id: own\n  options: {temperature: 0.2}\n---\n"
+    evalpipe.write("s.prompty", front + "user:\n{{query}}")
+    evalpipe("register", "s.prompty", "--name", "with-front-matter", env=env)
+    config = {"model_name": "own", "temperature": 0.2}
+    mlflow3.client.register_prompt("with-config", "{{query}}", model_config=config)
+    evalpipe.write("d.jsonl", [{"query": "Why?"}])
+    for name in ("with-front-matter", "with-config"):
+        variant = f'[variants.v]\nprompt = "prompts:/{name}/1"'
+        tables = f"{mock_model().table}{variant}\n[metrics]\nlength = {{}}"
+        evalpipe.write("p.toml", f'[data]\npath = "d.jsonl"\n{tables}')
+        model = evalpipe.json("run", "p.toml", "--dry-run", env=env)["models"][0]
+        assert model["model"] == "openai/own"
+        assert model["first_request"] == {
+            "messages": [{"role": "user", "content": "Why?"}],
+            "parameters": {"temperature": 0.2},
+        }

@@ -10,13 +10,14 @@ use crate::{Error, Result, Tracker};
 const IS_PROMPT: &str = "mlflow.prompt.is_prompt";
 const TEXT: &str = "mlflow.prompt.text";
 const TYPE: &str = "_mlflow_prompt_type";
+const MODEL_CONFIG: &str = "_mlflow_prompt_model_config";
 const LONGEST_TEXT: usize = 100_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RegisteredPrompt {
     pub name: String,
     pub version: u64,
-    /// A chat prompt has a `role:` line before each message.
+    /// A chat prompt has a `role:` line before each message. Model settings are its front matter.
     pub text: String,
 }
 
@@ -81,6 +82,11 @@ impl Tracker {
             })?,
             _ => stored.to_owned(),
         };
+        let text = match version.tag(MODEL_CONFIG).and_then(front_matter) {
+            Some(front) if version.tag(TYPE) == Some("chat") => front + &text,
+            Some(front) if !text.starts_with("---") => format!("{front}user:\n{text}"),
+            _ => text,
+        };
         Ok(RegisteredPrompt { name: name.to_owned(), version: version.number()?, text })
     }
 
@@ -95,6 +101,9 @@ impl Tracker {
             return Err(Error::Refused(format!(
                 "`{name}` cannot name a prompt. Use letters, digits, `-`, `_` and `.`"
             )));
+        }
+        if alias.is_some_and(|alias| alias.eq_ignore_ascii_case("latest")) {
+            return Err(Error::Refused("`latest` always names the newest version. Choose another alias".into()));
         }
         if text.chars().count() > LONGEST_TEXT {
             return Err(Error::Refused(format!(
@@ -151,6 +160,17 @@ pub(crate) fn registry_version(uri: &str) -> Option<(&str, &str)> {
 
 fn is_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+/// The settings that MLflow's own client registers with a prompt, as a Prompty file has them.
+fn front_matter(config: &str) -> Option<String> {
+    let mut parameters: serde_json::Map<String, Json> = serde_json::from_str(config).ok()?;
+    parameters.retain(|name, value| !value.is_null() && name != "provider");
+    let id = parameters.remove("model_name");
+    let stop = parameters.remove("stop_sequences").map(|stop| ("stop".to_owned(), stop));
+    let extra = parameters.remove("extra_params").and_then(|extra| extra.as_object().cloned());
+    parameters.extend(stop.into_iter().chain(extra.into_iter().flatten()));
+    Some(format!("---\nmodel: {}\n---\n", json!({"id": id, "parameters": parameters})))
 }
 
 fn chat_as_text(stored: &str) -> Option<String> {

@@ -59,7 +59,15 @@ impl Sync {
         for reference in &self.runs {
             chosen.push(project.resolve(reference, Default::default()).await?);
         }
-        let synced = project.sync(chosen, true).await?;
+        let mut synced = Vec::new();
+        // A server that is named here also gets the runs that never reached the one they were meant for.
+        let stranded = if chosen.is_empty() && self.server.tracking_uri.is_some() { project.stranded()? } else { Vec::new() };
+        if !stranded.is_empty() {
+            synced = project.sync(stranded, false).await?;
+        }
+        if synced.iter().all(|run| run.error.is_none()) {
+            synced.extend(project.sync(chosen, true).await?);
+        }
         let labels = project.send_labels(&Default::default()).await?;
         let sent: Vec<_> = synced
             .iter()
@@ -122,6 +130,10 @@ impl Register {
         let project = self.server.project()?;
         let prompt = evalpipe_judge::Prompt::load(&self.file, &project.env)
             .map_err(|error| Error::Input(error.to_string()))?;
+        if let Some(other) = prompt.files().get(1) {
+            let (file, other) = (self.file.display(), other.display());
+            return Err(Error::Input(format!("{file} refers to {other}, and the registry holds one text. Put it in place first")));
+        }
         let name = self.name.unwrap_or_else(|| {
             self.file.file_stem().unwrap_or_default().to_string_lossy().into_owned()
         });

@@ -35,7 +35,8 @@ pub(super) fn compile(
     let kind = extension(Path::new(name));
     let mut document = Document::plain(text, name, folder);
     let mut dialect = Dialect::Plain;
-    if kind == "prompty" {
+    // A registered prompt has no file name to tell what it is.
+    if kind == "prompty" || (name.starts_with("prompts:/") && document.text.starts_with("---\n")) {
         document = loader.inherit(document.with_front_matter()?)?;
         dialect = Dialect::of(&document);
     }

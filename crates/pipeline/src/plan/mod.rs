@@ -185,8 +185,10 @@ impl Planner<'_> {
         let Pipeline { folder, env, .. } = self.pipeline;
         let prompt = Prompt::from_source(&found.text, &name, folder, env)
             .map_err(|error| error.to_string())?;
-        self.keep_source(
-            Path::new(&format!("{}-{}.txt", found.name, found.version)),
+        if let Some(file) = prompt.files().first() {
+            return Err(format!("{name} refers to the local file {}, which a registered prompt may not", file.display()));
+        }
+        self.keep_source(Path::new(&format!("{}-{}.txt", found.name, found.version)),
             prompt.source().as_bytes(),
         );
         Ok(prompt)

@@ -29,7 +29,7 @@ pub(crate) fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rat
         match &metric.metric {
             Some(key) if metric.is_detail && name.ends_with("truncated") => {
                 summary.notes.push(format!(
-                    "`{key}`: {} had more text than the model takes, and were cut",
+                    "`{key}`: {} had to be cut to fit the model",
                     count(n, "row")
                 ));
             }
