@@ -83,7 +83,10 @@ impl Weights {
         self.append_rows(&table, 0, rows, &mut values)?;
         // An interrupted copy can have the right length and zeros for the rest.
         if rows > 2 && name.ends_with("weight") && values.iter().all(|value| *value == 0.0) {
-            return Err(format!("model.safetensors is damaged (`{name}` is all zeros). {}", self.remedy));
+            return Err(format!(
+                "model.safetensors is damaged (`{name}` is all zeros). {}",
+                self.remedy
+            ));
         }
         Ok(values)
     }

@@ -19,6 +19,7 @@ mod notify;
 mod plan;
 mod project;
 mod prompt;
+mod prune;
 mod remote;
 pub mod review;
 mod run;
@@ -36,6 +37,7 @@ pub use format::{count, interval, number, round, signed};
 pub use merge::{MergeOptions, merge};
 pub use project::{Project, Synced};
 pub use prompt::PromptCall;
+pub use prune::Pruned;
 pub use run::{Forecast, Render, Report, RunOptions, dry_run, run};
 pub use simulate::{
     Discarded, SimulateOptions, Simulated, SimulatedDataset, SkippedDocument, dry_simulate,

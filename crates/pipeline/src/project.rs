@@ -62,7 +62,11 @@ impl Project {
                 .map(|name| format!(" of the experiment `{name}`"))
                 .unwrap_or_default();
             let store = self.store.root().display();
-            let hint = if self.tracker.is_some() && scope.experiment.is_none() { ". `evalpipe runs --server` lists the server's" } else { "" };
+            let hint = if self.tracker.is_some() && scope.experiment.is_none() {
+                ". `evalpipe runs --server` lists the server's"
+            } else {
+                ""
+            };
             return Err(Error::Input(format!("no run{within} in {store} is `{text}` yet{hint}")));
         }
         Ok(runs)
@@ -185,7 +189,8 @@ impl Project {
 
     /// The groups that are owed to a server which has no part of them.
     pub fn stranded(&self) -> Result<Vec<Vec<Run>>> {
-        let is_stranded = |run: &Run| run.summary.tracking.is_none() && evalpipe_tracker::owed(run).is_some();
+        let is_stranded =
+            |run: &Run| run.summary.tracking.is_none() && evalpipe_tracker::owed(run).is_some();
         Ok(self.store.history()?.filter(|runs| runs.iter().all(is_stranded)).collect())
     }
 

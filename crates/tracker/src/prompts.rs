@@ -103,7 +103,9 @@ impl Tracker {
             )));
         }
         if alias.is_some_and(|alias| alias.eq_ignore_ascii_case("latest")) {
-            return Err(Error::Refused("`latest` always names the newest version. Choose another alias".into()));
+            return Err(Error::Refused(
+                "`latest` always names the newest version. Choose another alias".into(),
+            ));
         }
         if text.chars().count() > LONGEST_TEXT {
             return Err(Error::Refused(format!(

@@ -14,6 +14,7 @@ mod schedule;
 mod serve;
 mod show;
 mod simulate;
+mod store;
 mod tracking;
 
 use std::path::{Path, PathBuf};
@@ -74,6 +75,8 @@ pub enum Command {
     Pin(tracking::Pin),
     /// Add a prompt file to the tracking server's registry, as a new version
     Register(tracking::Register),
+    /// Show the size of the store, or prune it
+    Store(store::Store),
     /// Print the JSON Schema of pipeline files
     Schema,
     /// Print a shell's completion script
@@ -111,6 +114,7 @@ impl Command {
             Command::Sync(command) => watch.unless_stopped(command.run()).await?,
             Command::Pin(command) => watch.unless_stopped(command.run()).await?,
             Command::Register(command) => watch.unless_stopped(command.run()).await?.map(done),
+            Command::Store(command) => command.run().map(done),
             Command::Schema => print_json(&evalpipe_pipeline::config::json_schema()).map(done),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

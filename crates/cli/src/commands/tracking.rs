@@ -61,7 +61,11 @@ impl Sync {
         }
         let mut synced = Vec::new();
         // A server that is named here also gets the runs that never reached the one they were meant for.
-        let stranded = if chosen.is_empty() && self.server.tracking_uri.is_some() { project.stranded()? } else { Vec::new() };
+        let stranded = if chosen.is_empty() && self.server.tracking_uri.is_some() {
+            project.stranded()?
+        } else {
+            Vec::new()
+        };
         if !stranded.is_empty() {
             synced = project.sync(stranded, false).await?;
         }
@@ -132,7 +136,9 @@ impl Register {
             .map_err(|error| Error::Input(error.to_string()))?;
         if let Some(other) = prompt.files().get(1) {
             let (file, other) = (self.file.display(), other.display());
-            return Err(Error::Input(format!("{file} refers to {other}, and the registry holds one text. Put it in place first")));
+            return Err(Error::Input(format!(
+                "{file} refers to {other}, and the registry holds one text. Put it in place first"
+            )));
         }
         let name = self.name.unwrap_or_else(|| {
             self.file.file_stem().unwrap_or_default().to_string_lossy().into_owned()

@@ -147,7 +147,10 @@ fn with_truncation(mut scores: Vec<Score>, truncated: bool) -> Outcome {
 /// A row's references, or its chunks of context without the blank ones. With none it is skipped.
 fn targets<'r>(row: &'r Row, role: Role) -> Result<Vec<Cow<'r, str>>, Outcome> {
     let mut texts = row.texts(role);
-    texts.retain(|text| role != Role::Context || !text.trim().is_empty());
+    // Two blank texts are identical, so a blank among the choices would reward an empty response.
+    if role == Role::Context || texts.iter().any(|text| !text.trim().is_empty()) {
+        texts.retain(|text| !text.trim().is_empty());
+    }
     if texts.is_empty() { Err(Outcome::Skipped) } else { Ok(texts) }
 }
 

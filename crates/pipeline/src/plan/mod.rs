@@ -186,9 +186,13 @@ impl Planner<'_> {
         let prompt = Prompt::from_source(&found.text, &name, folder, env)
             .map_err(|error| error.to_string())?;
         if let Some(file) = prompt.files().first() {
-            return Err(format!("{name} refers to the local file {}, which a registered prompt may not", file.display()));
+            return Err(format!(
+                "{name} refers to the local file {}, which a registered prompt may not",
+                file.display()
+            ));
         }
-        self.keep_source(Path::new(&format!("{}-{}.txt", found.name, found.version)),
+        self.keep_source(
+            Path::new(&format!("{}-{}.txt", found.name, found.version)),
             prompt.source().as_bytes(),
         );
         Ok(prompt)

@@ -28,10 +28,9 @@ pub(crate) fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rat
         let (name, Figures { n, errors, skipped, .. }) = (&column.name, metric.figures.clone());
         match &metric.metric {
             Some(key) if metric.is_detail && name.ends_with("truncated") => {
-                summary.notes.push(format!(
-                    "`{key}`: {} had to be cut to fit the model",
-                    count(n, "row")
-                ));
+                summary
+                    .notes
+                    .push(format!("`{key}`: {} had to be cut to fit the model", count(n, "row")));
             }
             Some(_) if metric.is_detail => {}
             Some(_) if errors as f64 > max_error_rate * (n + errors) as f64 => {

@@ -1,0 +1,87 @@
+//! Which stored runs may go.
+
+use std::collections::HashSet;
+
+use evalpipe_store::{Run, Status, bytes_in};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{Project, Result};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Pruned {
+    pub removed: Vec<String>,
+    pub removed_bytes: u64,
+    pub removed_replies: usize,
+    /// Old runs that stay, each with the reason.
+    pub kept: indexmap::IndexMap<String, &'static str>,
+}
+
+impl Project {
+    /// Removes the runs and cached replies from before `before`. A group of variants goes or stays whole.
+    pub fn prune(&self, before: Timestamp, is_dry: bool) -> Result<Pruned> {
+        let (mut pruned, mut baselines, mut unfinished) =
+            (Pruned::default(), HashSet::new(), Vec::new());
+        let labelled = self.labelled_runs()?;
+        for runs in self.store.history()? {
+            let mut reason_to_keep = |run: &Run| {
+                let summary = &run.summary;
+                // `[compare] branch` may make any branch's newest passed run a baseline.
+                let branch = summary
+                    .origin
+                    .git
+                    .as_ref()
+                    .map(|git| git.branch.clone().filter(|name| !name.starts_with("pull/")));
+                let line = (summary.experiment.clone(), summary.variant.clone(), branch);
+                let reasons = [
+                    (summary.status == Status::Running, "running"),
+                    (run.is_pinned(), "pinned"),
+                    (labelled.contains(&summary.id), "labelled"),
+                    (evalpipe_tracker::owed(run).is_some(), "not yet on its tracking server"),
+                    (summary.passed() && baselines.insert(line), "the last that passed"),
+                ];
+                reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+            };
+            let reason =
+                runs.iter().filter_map(&mut reason_to_keep).collect::<Vec<_>>().into_iter().next();
+            let is_old =
+                runs.iter().all(|run| run.summary.ended.unwrap_or(run.summary.started) < before);
+            match reason {
+                None if is_old => {
+                    for run in &runs {
+                        pruned.removed_bytes += bytes_in(&run.folder);
+                        pruned.removed.push(run.summary.id.clone());
+                        if !is_dry {
+                            self.store.remove_run(run)?;
+                        }
+                    }
+                    continue;
+                }
+                Some(reason) if is_old => {
+                    pruned.kept.extend(runs.iter().map(|run| (run.summary.id.clone(), reason)))
+                }
+                _ => {}
+            }
+            // Resuming it needs its replies and the ids of its batches.
+            unfinished.extend(
+                runs.iter()
+                    .find(|run| run.summary.status != Status::Finished)
+                    .map(|run| run.summary.group.id.clone()),
+            );
+        }
+        pruned.removed_replies = self.store.prune_cache(before, &unfinished, is_dry)?;
+        if !is_dry && labelled.is_empty() {
+            self.store.remove_fetched()?;
+        }
+        Ok(pruned)
+    }
+
+    fn labelled_runs(&self) -> Result<HashSet<String>> {
+        if !self.store.has_labels() {
+            return Ok(HashSet::new());
+        }
+        let labels = self.store.labels()?;
+        let of_labels = labels.history(None)?.into_iter().filter_map(|label| label.run);
+        Ok(of_labels.chain(labels.queues()?.into_iter().map(|queue| queue.run)).collect())
+    }
+}

@@ -1,0 +1,45 @@
+"""Pruning the store, and opening those that released versions wrote."""
+
+import shutil
+
+import pytest
+from conftest import ROOT
+
+ROWS = [{"id": n, "response": f"answer {n}"} for n in range(3)]
+
+
+def test_pruning_keeps_baselines_and_what_a_server_lacks(evalpipe, mock_model):
+    evalpipe.write("d.jsonl", ROWS)
+    evalpipe.write("p.toml", f'[data]\npath = "d.jsonl"\n{mock_model().table}[metrics]\nfluency = {{}}')
+
+    def run(*more, **options):
+        return evalpipe.json("run", "p.toml", *more, **options)["runs"][0]["id"]
+
+    plain, pinned = run(), run()
+    evalpipe("pin", pinned)
+    gone = mock_model()
+    gone.stop()
+    unsynced = run(env={"MLFLOW_TRACKING_URI": gone.root}, code=4)
+    passed, partial = run(), run("--limit", 1)
+
+    assert evalpipe.json("store", "prune", "--older-than", "1d")["removed"] == []
+    assert len(evalpipe.json("store", "prune", "--older-than", "0s", "--dry-run")["removed"]) == 2
+    assert evalpipe.json("store")["runs"] == 5
+    pruned = evalpipe.json("store", "prune", "--older-than", "0s")
+    assert (pruned["removed"], pruned["removed_replies"]) == ([partial, plain], 3)
+    assert [run["id"] for run in evalpipe.json("runs")["runs"]] == [passed, unsynced, pinned]
+
+
+@pytest.mark.parametrize("released", sorted((ROOT / "tests/stores").iterdir()), ids=lambda path: path.name)
+def test_a_released_store_opens_whole(evalpipe, mock_model, released):
+    """Each holds the quickstart's two variants, pinned, and a judged run that its budget cut short."""
+    shutil.copytree(released, evalpipe.folder, dirs_exist_ok=True)
+    (evalpipe.folder / "store").rename(evalpipe.folder / ".evalpipe")
+    assert [run["status"] for run in evalpipe.json("runs")["runs"]] == ["incomplete", "finished", "finished"]
+    found = evalpipe.json("compare", "pinned/v1", "latest~1/v2")
+    assert (found["metrics"]["has_fact"]["worse"], found["regressed"][0]["id"]) == (11, "q09")
+    assert found["slices"]["topic"]["returns"]["has_fact"]["verdict"] == "worse"
+
+    model = mock_model("--reply", "5")
+    run = evalpipe.json("run", "judged.toml", "--resume", env={"OPENAI_BASE_URL": model.url})["runs"][0]
+    assert (run["metrics"]["own"]["mean"], model.stats()["requests"]) == (3, 2)
