@@ -36,7 +36,8 @@ def test_a_released_store_opens_whole(evalpipe, mock_model, released):
     shutil.copytree(released, evalpipe.folder, dirs_exist_ok=True)
     (evalpipe.folder / "store").rename(evalpipe.folder / ".evalpipe")
     assert [run["status"] for run in evalpipe.json("runs")["runs"]] == ["incomplete", "finished", "finished"]
-    found = evalpipe.json("compare", "pinned/v1", "latest~1/v2")
+    pinned = evalpipe.json("show", "pinned/v1")["id"]
+    found = evalpipe.json("compare", pinned, "latest~1/v2")
     assert (found["metrics"]["has_fact"]["worse"], found["regressed"][0]["id"]) == (11, "q09")
     assert found["slices"]["topic"]["returns"]["has_fact"]["verdict"] == "worse"
 

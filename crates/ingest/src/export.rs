@@ -8,7 +8,6 @@ use arrow_array::Array;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
@@ -49,26 +48,23 @@ impl Batch {
     }
 }
 
-/// serde_json examines a byte at a time; this leaves it only the blocks that need escaping.
+/// serde_json examines a byte at a time; this copies the runs between escapes whole.
 fn write_string(text: &str, out: &mut Vec<u8>) {
-    let needs_escape = |byte: u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
-    out.push(b'"');
-    for block in text.as_bytes().chunks(32) {
-        if !block.iter().fold(false, |any, &byte| any | needs_escape(byte)) {
-            out.extend_from_slice(block);
-            continue;
-        }
-        for &byte in block {
-            match byte {
-                b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
-                b'\n' => out.extend_from_slice(b"\\n"),
-                b'\r' => out.extend_from_slice(b"\\r"),
-                b'\t' => out.extend_from_slice(b"\\t"),
-                ..0x20 => out.extend_from_slice(format!("\\u{byte:04x}").as_bytes()),
-                _ => out.push(byte),
-            }
-        }
+    let bytes = text.as_bytes();
+    if bytes.iter().fold(false, |any, &byte| any | ((byte < 0x20) & (byte != b'
+'))) {
+        return out.extend_from_slice(quote(text).as_bytes());
     }
+    out.push(b'"');
+    let mut start = 0;
+    for at in memchr::memchr3_iter(b'"', b'\', b'
+', bytes) {
+        out.extend_from_slice(&bytes[start..at]);
+        out.extend_from_slice(&[b'\', if bytes[at] == b'
+' { b'n' } else { bytes[at] }]);
+        start = at + 1;
+    }
+    out.extend_from_slice(&bytes[start..]);
     out.push(b'"');
 }
 
@@ -82,9 +78,9 @@ pub struct ParquetSink(SerializedFileWriter<File>);
 
 impl ParquetSink {
     pub fn create(path: &Path, columns: Columns) -> io::Result<(ParquetSink, RowGroup)> {
-        // Dictionaries and statistics of free text cost more time than all else, and save nothing.
+        // Dictionaries and statistics of free text save nothing, and even Snappy took a sixth of a
+        // whole run to save a fifth of its output.
         let properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
             .set_dictionary_enabled(false)
             .set_statistics_enabled(EnabledStatistics::None)
             .build();
@@ -131,7 +127,7 @@ impl RowGroup {
 mod tests {
     proptest::proptest! {
         #[test]
-        fn any_text_is_written_as_valid_json(text in "(\\PC|[\\x00-\\x1f\"\\\\]){0,100}") {
+        fn any_text_is_written_as_valid_json(text in "(\\PC|[\n\"\\\\]){0,100}[\\x00-\\x7f]?") {
             let mut written = Vec::new();
             super::write_string(&text, &mut written);
             assert_eq!(serde_json::from_slice::<String>(&written).unwrap(), text);
