@@ -51,17 +51,14 @@ impl Batch {
 /// serde_json examines a byte at a time; this copies the runs between escapes whole.
 fn write_string(text: &str, out: &mut Vec<u8>) {
     let bytes = text.as_bytes();
-    if bytes.iter().fold(false, |any, &byte| any | ((byte < 0x20) & (byte != b'
-'))) {
+    if bytes.iter().fold(false, |any, &byte| any | ((byte < 0x20) & (byte != b'\n'))) {
         return out.extend_from_slice(quote(text).as_bytes());
     }
     out.push(b'"');
     let mut start = 0;
-    for at in memchr::memchr3_iter(b'"', b'\', b'
-', bytes) {
+    for at in memchr::memchr3_iter(b'"', b'\\', b'\n', bytes) {
         out.extend_from_slice(&bytes[start..at]);
-        out.extend_from_slice(&[b'\', if bytes[at] == b'
-' { b'n' } else { bytes[at] }]);
+        out.extend_from_slice(&[b'\\', if bytes[at] == b'\n' { b'n' } else { bytes[at] }]);
         start = at + 1;
     }
     out.extend_from_slice(&bytes[start..]);
