@@ -46,6 +46,15 @@ def write_rows(rows: Iterable[Any], path: Path) -> None:
             file.write(line + "\n")
 
 
+def whole_again(cells: list[Any]) -> list[Any]:
+    """One blank cell turns a pandas column of whole numbers into floats, and `4.0` does not match `4`."""
+    numbers = [cell for cell in cells if isinstance(cell, float) and cell == cell]
+    is_floats = all(isinstance(cell, float) for cell in cells)
+    if is_floats and len(numbers) < len(cells) and all(number.is_integer() for number in numbers):
+        return [int(cell) if cell == cell else None for cell in cells]
+    return cells
+
+
 def pandas_rows(frame: Any) -> Iterator[dict[str, Any]]:
     if all(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
@@ -53,7 +62,7 @@ def pandas_rows(frame: Any) -> Iterator[dict[str, Any]]:
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)
         raise InputError(f"data has two columns named `{repeated}`. Remove or rename one")
-    columns = [frame.iloc[:, position].tolist() for position in range(len(names))]
+    columns = [whole_again(frame.iloc[:, position].tolist()) for position in range(len(names))]
     return (dict(zip(names, cells)) for cells in zip(*columns))
 
 

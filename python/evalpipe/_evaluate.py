@@ -96,12 +96,14 @@ def evaluate(
         quiet=quiet,
     )
     with as_path(data) as path:
+        if is_azure_file and os.path.realpath(path) == os.path.realpath(output_path or ""):
+            raise InputError(f"`output_path` would overwrite the input {path}. Name another file")
         tables = {
             "name": evaluation_name and literal(evaluation_name),
             "max_error_rate": 0 if fail_on_evaluator_errors else None,
             "data": {"path": literal(path), "columns": pipeline.columns},
             **pipeline.tables(),
-            "gates": gates,
+            "gates": {column_of(name, pipeline): gate for name, gate in (gates or {}).items()},
             "tracking": given({"uri": tracking_uri and literal(tracking_uri), "tags": tags}),
         }
         as_json = json.loads(json.dumps(given(tables), default=plain))
@@ -112,6 +114,12 @@ def evaluate(
     if output_path is not None and is_azure_file:
         write_azure_file(Result(report), Path(output_path))
     return checked(report, allow_incomplete=fail_on_evaluator_errors is False)
+
+
+def column_of(name: str, pipeline: Pipeline) -> str:
+    """The column that Azure's `evaluator.score` stands for, where the evaluator is a built-in."""
+    key, _, score = name.partition(".")
+    return key if score and pipeline.score_names.get(key) == score else name
 
 
 def given(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -28,6 +28,13 @@ impl Report {
             let folder = self.out.display();
             return Err(Error::Input(format!("--out needs a file, and {folder} is a folder")));
         }
+        let extension = self.out.extension().unwrap_or_default().to_ascii_lowercase();
+        if self.out.is_file() && extension != "html" && extension != "htm" {
+            let file = self.out.display();
+            return Err(Error::Input(format!(
+                "--out will not replace {file}, which is not an .html file"
+            )));
+        }
         let project = self.server.project()?;
         let mut runs = Vec::<evalpipe_store::Run>::new();
         for reference in &self.runs {

@@ -104,13 +104,12 @@ pub(super) fn scores(run: &Summary) -> Table {
         .filter(|(name, metric)| !(metric.is_detail && name.ends_with("truncated")))
     {
         let figures = &metric.figures;
-        // With very few rows, Student's interval reaches past the scale.
-        let ci = figures.ci.map(|ci| {
-            metric.description.scale.map_or(ci, |scale| [ci[0].max(scale.0), ci[1].min(scale.1)])
-        });
         let counts = [figures.n, figures.skipped, figures.errors].map(|count| count.to_string());
         table.rows.push(
-            [name.clone(), number(figures.mean), interval(ci)].into_iter().chain(counts).collect(),
+            [name.clone(), number(figures.mean), interval(figures.ci)]
+                .into_iter()
+                .chain(counts)
+                .collect(),
         );
         let corpus = figures
             .corpus

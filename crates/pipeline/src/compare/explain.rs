@@ -42,7 +42,7 @@ pub(super) fn most_regressed(
         })
     };
     let pairs = (0..pairing.rows.len()).filter_map(|at| pairing.both(at));
-    let total = |pair| (pair, worsenings(pair).map(|(.., share)| share).sum::<f64>());
+    let total = |pair| (pair, worsenings(pair).map(|(.., share)| share.max(0.0)).sum::<f64>());
     let mut fallen: Vec<_> = pairs.map(total).filter(|(_, total)| *total > 1e-9).collect();
     fallen.sort_by(|a, b| b.1.total_cmp(&a.1));
     fallen.truncate(most);

@@ -10,6 +10,8 @@ use crate::{Error, count, round};
 /// A metric is out when it fails on over this share of a window, and back at or below the next.
 pub(super) const OUT_ABOVE: f64 = 0.5;
 const BACK_AT: f64 = 0.1;
+/// The same two for a safety metric, whose failed rows are likely to be the worst.
+const OF_SAFETY: (f64, f64) = (0.05, 0.01);
 const OUTAGE: Condition = Condition::Outage(None);
 
 pub(super) struct Alerts<'a> {
@@ -35,8 +37,10 @@ impl Alerts<'_> {
                 _ => {}
             }
             let outage = || Condition::Outage(Some(name.clone()));
+            let (out_above, back_at) =
+                if figures.is_safety { OF_SAFETY } else { (OUT_ABOVE, BACK_AT) };
             match figures.counts.error_rate() {
-                Some(rate) if rate > OUT_ABOVE && open.insert(outage()) => {
+                Some(rate) if rate > out_above && open.insert(outage()) => {
                     let (errors, rows) = (figures.counts.errors, count(window.rows, "row"));
                     let cause = figures.last_error.as_deref().unwrap_or_default();
                     out.push(found(format!(
@@ -44,7 +48,7 @@ impl Alerts<'_> {
                         window.window
                     )))
                 }
-                Some(rate) if rate <= BACK_AT && open.remove(&outage()) => {
+                Some(rate) if rate <= back_at && open.remove(&outage()) => {
                     mended.push(found("it is scoring rows again".to_owned()))
                 }
                 _ => {}

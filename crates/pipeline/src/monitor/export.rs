@@ -39,6 +39,10 @@ pub(super) fn line_if_low(
 ) -> Option<String> {
     let (mut low, goes_by_scale) = (Map::new(), !metrics.iter().any(has_limit));
     for (metric, outcome) in metrics.iter().zip(outcomes) {
+        // A filter blocks the judge on just the worst rows.
+        if matches!(outcome, Outcome::Failed(_)) && metric.description.defect_at.is_some() {
+            low.insert(metric.key.clone(), serde_json::Value::Null);
+        }
         for score in outcome.scores() {
             let number = score
                 .value

@@ -41,9 +41,9 @@ impl Settings {
         let mut checker = pipeline.checker();
         let path = own.path.as_ref().or(config.data.path.as_ref());
         let followed = match (&options.data, &options.experiment, &own.experiment) {
-            (Some(path), ..) => Followed::Logs(path.clone()),
+            (Some(path), ..) => Followed::Logs(path.trim_start_matches("./").to_owned()),
             (_, Some(name), _) | (.., Some(name)) => Followed::Traces(name.clone()),
-            _ => Followed::Logs(path.cloned().unwrap_or_default()),
+            _ => Followed::Logs(path.map_or("", |path| path.trim_start_matches("./")).to_owned()),
         };
         let mut require = |holds: bool, key: &str, message: &str| {
             if !holds {

@@ -73,6 +73,9 @@ pub struct Figures {
     pub delta_ci: Option<[f64; 2]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
+    /// Whether the window's metric counts defects.
+    #[serde(skip)]
+    pub(super) is_safety: bool,
 }
 
 impl Tally {
@@ -208,6 +211,7 @@ impl Tally {
 impl Column {
     fn figures(&self) -> Figures {
         Figures {
+            is_safety: false,
             mean: None,
             ci: None,
             counts: self.counts,
@@ -225,6 +229,7 @@ impl Column {
 
     fn close(&mut self, description: &Description, reference: usize, alpha: f64) -> Figures {
         let (own, mut figures) = (estimate(&self.scores, description), self.figures());
+        figures.is_safety = description.defect_at.is_some();
         figures.mean = own.map(|own| own.mean);
         figures.ci = own.and_then(|own| own.ci).map(|ci| [ci.0, ci.1]);
         figures.last_error = figures.last_error.filter(|_| self.counts.errors > 0);

@@ -32,7 +32,11 @@ struct Memory {
 
 impl Herald {
     pub fn new(pipeline: &Pipeline, options: &RunOptions) -> Herald {
-        let is_wanted = pipeline.config.notify.given().next().is_some() && options.shard.is_none();
+        let RunOptions { limit, baseline, responses, scheduled, shard, .. } = options;
+        // Someone's trial says nothing about the condition that the team is following.
+        let is_trial = !scheduled && (limit.is_some() || baseline.is_some() || responses.is_some());
+        let is_wanted =
+            pipeline.config.notify.given().next().is_some() && shard.is_none() && !is_trial;
         Herald { pipeline: is_wanted.then(|| pipeline.clone()), is_scheduled: options.scheduled }
     }
 

@@ -43,6 +43,22 @@ pub(super) fn load(
     };
     let is_exact = all.len() == 1
         || (options.data.is_some() && (base.exists() || !labelled(&base, chosen[0]).exists()));
+    let is_named_for = |name: &String| {
+        base.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(&format!(".{name}")))
+    };
+    if let Some((_, other)) =
+        all.iter().find(|(_, name)| is_exact && is_named_for(name) && !chosen.contains(&name))
+    {
+        return Err(Error::Input(format!(
+            "{} holds the replies of the variant `{other}`",
+            base.display()
+        )));
+    }
+    if options.scheduled {
+        tracing::warn!(
+            "this scores recorded conversations and does not call the application. Run `evalpipe simulate` before each check"
+        );
+    }
     let names = match is_exact && chosen.len() > 1 {
         true => vec![None],
         false => chosen.into_iter().map(Some).collect(),

@@ -169,6 +169,13 @@ pub(crate) fn combine(mut outcomes: Vec<Outcome>, description: &Description) -> 
     }
     let of = outcomes.len();
     let numbered = |position: usize, text: &str| format!("answer {} of {of}: {text}", position + 1);
+    // A defect that was seen stands, whatever a failed turn may hide.
+    let is_defect = |outcome: &Outcome| {
+        outcome.number().zip(description.defect_at).is_some_and(|(score, at)| score >= at)
+    };
+    if description.turns == Turns::Worst && outcomes.iter().any(is_defect) {
+        outcomes.retain(is_defect);
+    }
     let mut by_name = IndexMap::<&Name, Vec<(usize, &Score)>>::new();
     for (position, outcome) in outcomes.iter().enumerate() {
         if let Outcome::Failed(cause) = outcome {
@@ -231,6 +238,10 @@ mod tests {
         let worst = Description { turns: Turns::Worst, ..mean.clone() }.lower_is_better();
         assert_eq!(combine(turns, &worst), Outcome::of(4.0));
         let broken = vec![Outcome::of(1.0), Outcome::Failed("down".into())];
+        assert_eq!(
+            combine(broken.clone(), &Description { defect_at: Some(1.0), ..worst }),
+            Outcome::of(1.0)
+        );
         assert_eq!(combine(broken, &mean), Outcome::Failed("answer 2 of 2: down".into()));
     }
 }
