@@ -4,7 +4,7 @@
     PEERS/bin/python benchmarks/encoders.py memory SHORT.jsonl
     PEERS/bin/python benchmarks/encoders.py agreement RATED.jsonl:COLUMN...
 
-`speed` times scoring alone and the whole process (without the binary, that of the `score` example) beside
+`speed` times scoring alone and the whole process (without the binary, that of the `encode` example) beside
 the reference packages on PyTorch and beside onnxruntime. Its files have `response` and `ground_truth`.
 Figures are the best of several turns, taken alternately. The exit code is 1 if a ratio misses its target or
 the scores differ.
@@ -70,7 +70,7 @@ def measure(command: Sequence[str | Path]) -> Run:
 
 
 def build_example() -> Path:
-    command = "cargo build --release -p evalpipe-encoder --example score --message-format=json"
+    command = "cargo build --release -p evalpipe-encoder --example encode --message-format=json"
     printed = subprocess.run(command.split(), check=True, stdout=subprocess.PIPE, cwd=HERE.parent).stdout
     return next(
         Path(line["executable"]) for line in map(json.loads, printed.splitlines()) if line.get("executable")
@@ -197,7 +197,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--example", type=Path, help="the built `score` example; default: build it")
+    parser.add_argument("--example", type=Path, help="the built `encode` example; default: build it")
     parser.add_argument("--only", action="append", choices=list(PEERS), help="a metric; default: both")
     commands = parser.add_subparsers(required=True)
     timing, growth, quality = (commands.add_parser(job.__name__) for job in (speed, memory, agreement))

@@ -13,6 +13,9 @@ use crate::{Error, Result};
 /// How long another process may keep the file busy.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Under load, the pause after a commit in which the next one gathers. A commit costs far more than a row.
+const GATHERING: Duration = Duration::from_micros(1500);
+
 type Write = Box<dyn FnOnce(&Connection) -> rusqlite::Result<()> + Send>;
 
 /// A write, with a sender that is dropped once it is committed.
@@ -120,5 +123,6 @@ fn write_all(
             failure.get_or_init(|| error);
         }
         drop(waiting);
+        std::thread::sleep(GATHERING);
     }
 }

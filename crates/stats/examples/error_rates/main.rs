@@ -12,10 +12,11 @@ fn main() -> Result<()> {
     let filter = std::env::args().nth(1).unwrap_or_default();
     let mut out = stdout();
     for (title, scenarios) in scenarios::SECTIONS {
-        writeln!(out, "\n| {title} | Measured | Trials |\n|---|---|---|")?;
+        writeln!(out, "\n| {title} | Measured | Trials | Required |\n|---|---|---|---|")?;
         for scenario in scenarios.iter().filter(|scenario| scenario.name.contains(&filter)) {
             let percent = 100.0 * scenario.rate(scenario.trials);
-            writeln!(out, "| {} | {percent:.1}% | {} |", scenario.name, scenario.trials)?;
+            let scenarios::Scenario { name, trials, required, .. } = scenario;
+            writeln!(out, "| {name} | {percent:.1}% | {trials} | {required:?} |")?;
         }
     }
     Ok(())

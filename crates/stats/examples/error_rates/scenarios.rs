@@ -10,7 +10,6 @@ use super::trials::*;
 pub struct Scenario {
     pub name: &'static str,
     pub trials: u64,
-    #[cfg_attr(not(test), expect(dead_code, reason = "the tests check it"))]
     pub required: RangeInclusive<f64>,
     trial: fn(&mut Source) -> bool,
 }

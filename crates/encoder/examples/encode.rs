@@ -1,6 +1,6 @@
 //! Scores a JSON Lines file with one metric, and times the scoring apart from the loading.
 //!
-//! Usage: `score METRIC FILE [OPTIONS_AS_JSON]`. Prints one outcome a line, and the time to
+//! Usage: `encode METRIC FILE [OPTIONS_AS_JSON]`. Prints one outcome a line, and the time to
 //! standard error. `benchmarks/encoders.py` runs it.
 
 use std::error::Error;
