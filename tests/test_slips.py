@@ -35,6 +35,8 @@ def test_a_report_never_replaces_an_input(evalpipe):
     evalpipe("init")
     before = (evalpipe.folder / "pipeline.toml").read_text()
     evalpipe("run", "--markdown", "pipeline.toml", code=2)
+    evalpipe("run")
+    evalpipe("report", "--out", "pipeline.toml", code=2)
     assert (evalpipe.folder / "pipeline.toml").read_text() == before
 
 

@@ -125,6 +125,12 @@ impl Command {
     }
 }
 
+/// Whether a file exists that a report must not replace, since it has none of the report's extensions.
+fn is_other_file(file: &Path, extensions: &[&str]) -> bool {
+    let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
+    file.is_file() && extensions.iter().all(|own| extension != *own)
+}
+
 /// For commands that take no pipeline file.
 #[derive(Args)]
 struct Server {
@@ -161,10 +167,7 @@ impl Formats {
             let Some(file) = file.as_deref().filter(|file| *file != Path::new("-")) else {
                 continue;
             };
-            let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
-            let fault = if file.is_file()
-                && !["", "md", "markdown", "xml"].iter().any(|own| extension == *own)
-            {
+            let fault = if is_other_file(file, &["", "md", "markdown", "xml"]) {
                 "it exists, and is not a .md or .xml file"
             } else if file.is_dir() || file.ancestors().skip(1).any(Path::is_file) {
                 "that is no place for a file"

@@ -4,7 +4,7 @@ use clap::Args;
 use evalpipe_pipeline::{Error, Result};
 use serde_json::json;
 
-use super::Server;
+use super::{Server, is_other_file};
 use crate::terminal::{print, print_json};
 
 #[derive(Args)]
@@ -28,8 +28,7 @@ impl Report {
             let folder = self.out.display();
             return Err(Error::Input(format!("--out needs a file, and {folder} is a folder")));
         }
-        let extension = self.out.extension().unwrap_or_default().to_ascii_lowercase();
-        if self.out.is_file() && extension != "html" && extension != "htm" {
+        if is_other_file(&self.out, &["html", "htm"]) {
             let file = self.out.display();
             return Err(Error::Input(format!(
                 "--out will not replace {file}, which is not an .html file"
