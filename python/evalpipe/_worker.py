@@ -12,12 +12,13 @@ import inspect
 import json
 import math
 import os
+import signal
 import sys
 import threading
 import time
 from importlib.machinery import SourceFileLoader
 from types import SimpleNamespace
-from typing import IO, Any, Callable
+from typing import IO, Any, Callable, NoReturn
 
 Row = dict[str, Any]
 
@@ -27,6 +28,18 @@ REFERENCE = ("ground_truth", "reference", "expected")
 BUNDLES = ("data", "row", "run", "example", "inputs", "outputs", "reference_outputs", "attachments")
 # A thread is added when no call has ended for this long, so quick functions keep to one.
 TICK_SECONDS = 0.005
+OUTAGE_WORDS = (
+    "Connect",
+    "Timeout",
+    "RateLimit",
+    "Throttl",
+    "Unavailable",
+    "Overloaded",
+    "URLError",
+    "gaierror",
+)
+OUTAGE_STATUSES = (408, 429, 500, 502, 503, 504, 529)
+MOST_CAUSES = 10
 
 
 class UnusableError(Exception):
@@ -139,9 +152,9 @@ def plain(value: Any) -> Any:
 strict_json = json.JSONEncoder(default=plain, allow_nan=False).encode
 
 
-def encode(request_id: int, result: Any) -> str:
+def encode(request_id: int, result: Any, seconds: float) -> str:
     try:
-        return strict_json({"id": request_id, "result": result})
+        return strict_json({"id": request_id, "result": result, "seconds": seconds})
     except ValueError:
         # Among named values, NaN is how Azure's evaluators leave one out.
         result = json.loads(json.dumps(result, default=plain), parse_constant=lambda _: math.nan)
@@ -149,7 +162,27 @@ def encode(request_id: int, result: Any) -> str:
         finite = {key: value for key, value in values.items() if value == value}
         if not any(isinstance(value, (int, float)) for value in finite.values()):
             raise UnusableError("it returned NaN or infinity, which is no score") from None
-        return json.dumps({"id": request_id, "result": finite}, allow_nan=False)
+        return json.dumps({"id": request_id, "result": finite, "seconds": seconds}, allow_nan=False)
+
+
+def is_outage(error: BaseException | None) -> bool:
+    """Whether a service was out of reach, going by the names and statuses that client libraries use."""
+    for _ in range(MOST_CAUSES):
+        if error is None:
+            break
+        names = "".join(kind.__name__ for kind in type(error).__mro__)
+        status = getattr(error, "status_code", None) or getattr(
+            getattr(error, "response", None), "status_code", None
+        )
+        status = status or getattr(error, "code", None)
+        if (
+            status in OUTAGE_STATUSES
+            if isinstance(status, int)
+            else any(word in names for word in OUTAGE_WORDS)
+        ):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def explain(error: BaseException) -> Row:
@@ -163,6 +196,13 @@ def explain(error: BaseException) -> Row:
     return {"error": f"{type(error).__name__}: {error}", "traceback": "".join(report.format())}
 
 
+def leave() -> NoReturn:
+    """Ends this process and the children that the user's function left, which share its group."""
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)
+
+
 class Server:
     """Threads take turns to read a request, and each answers its own."""
 
@@ -174,7 +214,7 @@ class Server:
 
     def receive(self) -> bytes:
         """The next request. A server that outlives its work gives nothing in the end."""
-        return self.requests.readline() or os._exit(0)
+        return self.requests.readline() or leave()
 
     def send(self, line: str) -> None:
         with self.writing:
@@ -190,12 +230,13 @@ class Server:
                 return
             request = json.loads(line.decode())
             try:
+                started = time.perf_counter()
                 result = self.functions[request.get("function", "")](request["row"])
                 if inspect.isawaitable(result):
                     result = self.wait_for(result)
-                reply = encode(request["id"], result)
+                reply = encode(request["id"], result, time.perf_counter() - started)
             except BaseException as error:
-                reply = json.dumps({"id": request["id"], **explain(error)})
+                reply = json.dumps({"id": request["id"], "outage": is_outage(error), **explain(error)})
             self.send(reply)
 
     def wait_for(self, awaitable: Any) -> Any:
@@ -229,7 +270,7 @@ class Server:
         parent = os.getppid()
         while os.getppid() == parent:
             self.tick()
-        os._exit(0)
+        leave()
 
 
 def main() -> None:

@@ -31,6 +31,9 @@ pub struct Description {
     /// Whether it reads a value from the response, which may then be an object, and not its words.
     #[serde(skip)]
     pub parses: bool,
+    /// Whether one defect is an incident, as a leaked secret is, and not a rate to watch.
+    #[serde(skip)]
+    pub tolerates_no_defect: bool,
 }
 
 impl Description {

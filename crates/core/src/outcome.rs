@@ -9,6 +9,9 @@ pub enum Outcome {
     Scored(Vec<Score>),
     /// The metric does not apply, as when the row has no reference.
     Skipped,
+    /// It applies, but the variant did not give what it reads, or the user's code returned nothing.
+    /// It counts as skipped, except that a gate misses the row.
+    Withheld,
     /// The metric should have given a score and could not; the text says why.
     Failed(String),
 }
@@ -115,7 +118,7 @@ impl Outcome {
     pub fn scores(&self) -> &[Score] {
         match self {
             Outcome::Scored(scores) => scores,
-            Outcome::Skipped | Outcome::Failed(_) => &[],
+            Outcome::Skipped | Outcome::Withheld | Outcome::Failed(_) => &[],
         }
     }
 

@@ -108,7 +108,13 @@ impl Clients {
         routing.retain(|(name, _)| !is_secret_header(name));
         let fingerprint = blake3::hash(&to_bytes(&(provider, place, &name, routing))).into();
         let served = registry.served.entry(fingerprint).or_insert_with(|| {
-            Arc::new(Served { fingerprint, changes: Mutex::default(), batches: Batches::default() })
+            Arc::new(Served {
+                fingerprint,
+                changes: Mutex::default(),
+                batches: Batches::default(),
+                snapshots: Mutex::default(),
+                unknown: Default::default(),
+            })
         });
 
         let model = Model(Arc::new(Inner {
@@ -161,6 +167,11 @@ impl Clients {
     /// The totals so far, with those of earlier attempts.
     pub fn usage(&self) -> Usage {
         self.shared.ledger.totals()
+    }
+
+    /// Whether what is left of the budget covers this much more.
+    pub fn can_afford(&self, more: Usage) -> bool {
+        self.shared.ledger.can_afford(more)
     }
 
     /// What was changed to suit a model, one sentence each.

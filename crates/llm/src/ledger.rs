@@ -118,6 +118,12 @@ impl Ledger {
         lock(&self.books).totals += usage;
     }
 
+    pub fn can_afford(&self, more: Usage) -> bool {
+        let (books, Budget { max_cost, max_requests }) = (lock(&self.books), self.budget);
+        max_requests.is_none_or(|max| books.requests + more.requests <= max)
+            && max_cost.is_none_or(|max| books.cost + more.cost.unwrap_or(0.0) <= max)
+    }
+
     /// Near the end of the budget, waits to see what the calls in flight really cost.
     pub async fn reserve(&self, estimate: Option<f64>) -> Result<Reservation<'_>, Halt> {
         loop {

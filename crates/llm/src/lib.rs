@@ -28,6 +28,7 @@ mod providers;
 mod redact;
 mod send;
 mod settings;
+mod snapshots;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

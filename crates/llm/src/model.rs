@@ -1,7 +1,7 @@
 //! A handle on one model.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use evalpipe_core::Usage;
@@ -20,6 +20,7 @@ use crate::embed::Gathering;
 use crate::endpoint::Endpoint;
 use crate::providers::{Api, ChatApi, to_bytes};
 use crate::send::{Call, Sent};
+use crate::snapshots::Snapshots;
 use crate::{CallError, Halt, HaltKind, Meter, ModelSettings, Provider, Reply, Request, lock};
 
 pub(crate) type Usable<'a> = &'a (dyn Fn(&Reply) -> bool + Sync);
@@ -49,6 +50,9 @@ pub(crate) struct Served {
     pub fingerprint: Key,
     pub changes: Mutex<Changes>,
     pub batches: Batches,
+    pub snapshots: Mutex<Snapshots>,
+    /// Set when the endpoint does not know this model. Its other models go on.
+    pub unknown: OnceLock<Halt>,
 }
 
 impl fmt::Debug for Model {
@@ -80,6 +84,21 @@ impl Model {
         self.0.concurrency
     }
 
+    /// Whether its calls wait in a provider's batch.
+    pub fn is_batched(&self) -> bool {
+        self.0.settings.batch
+    }
+
+    /// Whether recent fresh replies bore this snapshot's name.
+    pub fn is_current(&self, snapshot: &str) -> bool {
+        lock(&self.0.served.snapshots).is_current(snapshot)
+    }
+
+    /// From now on, a cached judgement is used only if its snapshot is known to be current.
+    pub fn require_current(&self) {
+        lock(&self.0.served.snapshots).needs_proof = true;
+    }
+
     /// Asks the system under test: never cached, shared or put in a batch.
     pub async fn generate(&self, request: &Request, meter: &Meter) -> Result<Reply, CallError> {
         let model = &*self.0;
@@ -104,7 +123,12 @@ impl Model {
         let key = model.key(&("chat", &request.messages, &chat.parameters, sample));
         model.rehearse(Some(key), chat.estimate(), Some(request))?;
         let ask = async {
-            if let Some(reply) = model.recall(&key, meter) {
+            // A batch's replies arrive through the cache, so there they cannot be told from old ones.
+            let is_allowed = |reply: &Reply| {
+                model.settings.batch || lock(&model.served.snapshots).allows(&reply.model)
+            };
+            if let Some(reply) = model.cached(&key).filter(is_allowed) {
+                model.count_cached(meter);
                 return Ok(reply);
             }
             if model.settings.batch {
@@ -112,6 +136,7 @@ impl Model {
             }
             let sent = Box::pin(model.send(chat, meter)).await?;
             let reply = sent.reply();
+            lock(&model.served.snapshots).saw(&reply.model);
             model.shared.cache.put(key, to_bytes(&reply), usable(&reply)).await;
             Ok(reply)
         };
@@ -152,8 +177,12 @@ impl Inner {
     }
 
     /// A damaged entry counts as absent.
+    fn cached<T: DeserializeOwned>(&self, key: &Key) -> Option<T> {
+        serde_json::from_slice(&self.shared.cache.get(key)?).ok()
+    }
+
     pub fn recall<T: DeserializeOwned>(&self, key: &Key, meter: &Meter) -> Option<T> {
-        let known = serde_json::from_slice(&self.shared.cache.get(key)?).ok()?;
+        let known = self.cached(key)?;
         self.count_cached(meter);
         Some(known)
     }

@@ -77,7 +77,9 @@ impl Inner {
                     Ok::<_, Halt>((slot, self.endpoint.turn(estimate.total()).await))
                 })
                 .await??;
-            if let Some(halt) = self.endpoint.halted() {
+            if let Some(halt) =
+                self.served.unknown.get().cloned().or_else(|| self.endpoint.halted())
+            {
                 return Err(halt.into());
             }
 
@@ -170,6 +172,12 @@ impl Inner {
         match next {
             Next::RetryIn(wait) => Ok(wait),
             Next::GiveUp => Err(self.fault(FaultKind::Exhausted, &failure.message).into()),
+            Next::Halt(kind @ HaltKind::UnknownModel) => Err(self
+                .served
+                .unknown
+                .get_or_init(|| self.halt(kind, &failure.message))
+                .clone()
+                .into()),
             Next::Halt(kind) => Err(self.endpoint.halt(self.halt(kind, &failure.message)).into()),
         }
     }

@@ -58,6 +58,18 @@ impl Expr {
         Ok(Expr { compiled, variables: names.into_iter().map(variable).collect() })
     }
 
+    /// As a condition. A row that lacks what it reads does not meet it.
+    pub fn holds(&self, row: &Row) -> Result<bool, String> {
+        if self
+            .variables
+            .iter()
+            .any(|variable| variable.is_needed && row.get(&variable.name).is_none())
+        {
+            return Ok(false);
+        }
+        self.evaluate(row, |_| None).map(|value| value.is_true())
+    }
+
     /// `scores` gives the value of a name that is a metric and not a column.
     pub fn evaluate(
         &self,

@@ -47,12 +47,19 @@ pub(crate) fn inspect(folder: &Path, env: &Env) -> Option<Git> {
     let declared =
         || env.get("CI_DEFAULT_BRANCH").map(str::to_owned).or_else(|| github_default_branch(env));
     let own_branch = git(&["branch", "--show-current"]);
+    let default_branch = declared()
+        .or_else(|| default_branch(refs.as_deref().unwrap_or_default(), own_branch.as_deref()))
+        .unwrap_or_else(|| "main".to_owned());
+    // A detached checkout of the default branch's latest commit is as good as that branch.
+    let at_tip = || {
+        let [local, remote] =
+            ["heads", "remotes/origin"].map(|place| format!("refs/{place}/{default_branch}"));
+        git(&["for-each-ref", "--points-at=HEAD", &local, &remote]).map(|_| default_branch.clone())
+    };
     Some(Git {
         commit: git(&["rev-parse", "--verify", "--quiet", "HEAD"]),
-        default_branch: declared()
-            .or_else(|| default_branch(refs.as_deref().unwrap_or_default(), own_branch.as_deref()))
-            .unwrap_or_else(|| "main".to_owned()),
-        branch: pull_request.or(own_branch).or(from_ci),
+        branch: pull_request.or(own_branch).or(from_ci).or_else(at_tip),
+        default_branch,
     })
 }
 

@@ -1,5 +1,6 @@
 //! Finding the runs that a reference names, in the store and on the tracking server.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
 use evalpipe_store::{Reference, Run, Scope, Target};
@@ -14,6 +15,7 @@ impl Project {
             Target::Mlflow(id) => {
                 return Ok(reference.pick(self.server()?.fetch(id, &self.store).await?)?);
             }
+            Target::Baseline => return self.anchors(reference, scope).await,
             Target::LastPassed | Target::Pinned => self.ask_server(reference, scope).await?,
             _ => Vec::new(),
         };
@@ -21,6 +23,27 @@ impl Project {
         let local = self.store.resolve(reference, scope)?;
         let started = |runs: &[Run]| runs.first().map(|run| run.summary.started);
         Ok(if started(&remote) > started(&local) { remote } else { local })
+    }
+
+    /// The runs that comparisons with the baseline show. Before any gate has set one, the last that passed.
+    async fn anchors(&self, reference: &Reference, scope: Scope<'_>) -> Result<Vec<Run>> {
+        let (tracker, experiment) = match scope.experiment {
+            Some(name) => (self.tracker.clone(), Some(name.to_owned())),
+            None => self.own_experiment()?,
+        };
+        let (project, experiment) =
+            (Project { tracker, ..self.clone() }, experiment.unwrap_or_default());
+        let mut records = project.baseline_records(&experiment).await?;
+        records.retain(|record| reference.variant.is_none() || record.variant == reference.variant);
+        records.sort_by_key(|record| (record.branch.is_some(), Reverse(record.sequence)));
+        let Some(best) = records.first() else {
+            return Box::pin(
+                self.find(&Reference { target: Target::LastPassed, ..reference.clone() }, scope),
+            )
+            .await;
+        };
+        let alike = records.iter().filter(|record| record.branch == best.branch);
+        project.runs_with_ids(&experiment, alike.map(|record| &record.anchor)).await
     }
 
     async fn ask_server(&self, reference: &Reference, scope: Scope<'_>) -> Result<Vec<Run>> {

@@ -8,7 +8,7 @@ use evalpipe_tracker::{Settings, Tracker};
 use serde::Serialize;
 
 use crate::compare::{CompareOptions, Side, compare};
-use crate::{Error, Render, Result, config};
+use crate::{Error, Pipeline, Render, Result, config};
 
 #[derive(Clone)]
 pub struct Project {
@@ -53,6 +53,15 @@ impl Project {
         self.tracker.as_ref().ok_or_else(|| Error::Input(unset.to_owned()))
     }
 
+    /// This project, with the server that the run was sent to if it has one.
+    pub(crate) fn with_server_of(&self, run: &Run) -> Result<Project> {
+        let claimed = evalpipe_tracker::claimed(run).map(|settings| tracker(&settings, &self.env));
+        Ok(Project {
+            tracker: claimed.transpose()?.flatten().or(self.tracker.clone()),
+            ..self.clone()
+        })
+    }
+
     /// The runs that a reference names: one, or one for each variant.
     pub async fn resolve(&self, text: &str, scope: Scope<'_>) -> Result<Vec<Run>> {
         let runs = self.find(&self.reference(text, Path::new("")).await?, scope).await?;
@@ -87,7 +96,7 @@ impl Project {
         only(self.resolve(text, scope).await?, text)
     }
 
-    /// Compares two stored runs. `last-passed` and `pinned` are those of the candidate's experiment.
+    /// Compares two stored runs. `baseline`, `last-passed` and `pinned` are those of the candidate's experiment.
     pub async fn compare(
         &self,
         baseline: &str,
@@ -96,8 +105,9 @@ impl Project {
     ) -> Result<Comparison> {
         let candidate = self.resolve_one(candidate, Scope::default()).await?;
         let summary = &candidate.summary;
-        let is_automatic = Reference::parse(baseline, Path::new(""))
-            .is_ok_and(|own| matches!(own.target, Target::LastPassed | Target::Pinned));
+        let is_automatic = Reference::parse(baseline, Path::new("")).is_ok_and(|own| {
+            matches!(own.target, Target::Baseline | Target::LastPassed | Target::Pinned)
+        });
         let own = Scope {
             experiment: Some(&summary.experiment),
             branch: None,
@@ -139,8 +149,11 @@ impl Project {
                 Some(settings) if !is_chosen || self.tracker.is_none() => {
                     tracker(&settings, &self.env)?
                 }
-                _ if is_chosen => Some(self.server()?.clone()),
-                _ => self.tracker.clone().filter(|_| adopt.is_some() && is_local),
+                _ if is_chosen => {
+                    Some(self.server_for(&runs).map_or_else(|| self.server().cloned(), Ok)?)
+                }
+                _ if adopt.is_some() && is_local => self.server_for(&runs),
+                _ => None,
             };
             let Some(server) = server.filter(|_| !runs.is_empty()) else { continue };
             let is_bare = |run: &&Run| run.has_results() && !run.folder.join(REPORT).exists();
@@ -165,6 +178,18 @@ impl Project {
             report.extend(runs.into_iter().map(synced));
         }
         Ok(report)
+    }
+
+    /// For runs that were made without a server: the one given now, or else their pipeline's.
+    fn server_for(&self, runs: &[Run]) -> Option<Tracker> {
+        let summary = &runs.first()?.summary;
+        let of_pipeline = || {
+            let pipeline =
+                Pipeline::load(Path::new(summary.origin.pipeline.as_ref()?), &[]).ok()?;
+            let is_same = pipeline.experiment() == summary.experiment;
+            is_same.then(|| Tracker::new(&pipeline.config.tracking, &pipeline.env).ok()?)?
+        };
+        self.tracker.clone().or_else(of_pipeline)
     }
 
     /// Writes the report that goes to the tracking server with a run.

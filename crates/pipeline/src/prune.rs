@@ -23,7 +23,17 @@ impl Project {
         let (mut pruned, mut baselines, mut unfinished) =
             (Pruned::default(), HashSet::new(), Vec::new());
         let labelled = self.labelled_runs()?;
+        let records = self.store.baselines(None)?;
+        let recorded: HashSet<_> = records.iter().flat_map(|record| record.runs()).collect();
+        // Runs come newest first, so one that is running is met before those that it is held to.
+        let mut in_use = HashSet::new();
         for runs in self.store.history()? {
+            let running = runs.iter().filter(|run| run.summary.status == Status::Running);
+            in_use.extend(
+                running
+                    .filter_map(|run| run.summary.held_to.clone())
+                    .flat_map(|held_to| held_to.runs),
+            );
             let mut reason_to_keep = |run: &Run| {
                 let summary = &run.summary;
                 // `[compare] branch` may make any branch's newest passed run a baseline.
@@ -38,6 +48,8 @@ impl Project {
                     (run.is_pinned(), "pinned"),
                     (labelled.contains(&summary.id), "labelled"),
                     (evalpipe_tracker::owed(run).is_some(), "not yet on its tracking server"),
+                    (recorded.contains(&summary.id), "a baseline"),
+                    (in_use.contains(&summary.id), "the baseline of a run that is running"),
                     (summary.passed() && baselines.insert(line), "the last that passed"),
                 ];
                 reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
@@ -63,14 +75,12 @@ impl Project {
                 _ => {}
             }
             // Resuming it needs its replies and the ids of its batches.
-            unfinished.extend(
-                runs.iter()
-                    .find(|run| run.summary.status != Status::Finished)
-                    .map(|run| run.summary.group.id.clone()),
-            );
+            if let Some(run) = runs.iter().find(|run| run.summary.status != Status::Finished) {
+                unfinished.push(run.summary.group.id.clone());
+            }
         }
         pruned.removed_replies = self.store.prune_cache(before, &unfinished, is_dry)?;
-        if !is_dry && labelled.is_empty() {
+        if !is_dry && labelled.is_empty() && in_use.is_empty() {
             self.store.remove_fetched()?;
         }
         Ok(pruned)

@@ -156,6 +156,10 @@ impl Units {
         Units { deal: Some(generator(seed).next_u64()), count: most, ..self }
     }
 
+    pub fn is_grouped(&self) -> bool {
+        self.of_row.is_some()
+    }
+
     /// The unit of the row at this position among those given to `new`.
     pub fn of(&self, position: usize) -> usize {
         let unit = self.of_row.as_ref().map_or(position, |units| units[position] as usize);

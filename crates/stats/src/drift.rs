@@ -14,8 +14,8 @@ const STAKES: [f64; 9] = [0.9, 0.6, 0.35, 0.2, 0.1, 0.05, 0.025, 0.01, 0.004];
 const CEILING_SHARE: f64 = 0.8;
 /// Half of the new money arrives within this many windows.
 const HALF_SPENT: f64 = 100.0;
-/// A recovery is judged on at least this many rows, so that one lucky window is not announced.
-const RECOVERY_ROWS: usize = 200;
+/// An alarm ends when bets that the stream is below the ceiling have grown this many times.
+const RECOVERY_ODDS: f64 = 100.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -39,14 +39,14 @@ pub struct Drift {
     risk: f64,
     windows: u64,
     wealth: [f64; STAKES.len()],
-    /// During an alarm, the rows not yet judged for a recovery.
-    alarm: Option<Pending>,
+    alarm: Option<Alarm>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Pending {
-    rows: usize,
-    loss: f64,
+#[serde(default)]
+struct Alarm {
+    /// The logarithm of each stake's winnings on a recovery, since they were last at their lowest.
+    winnings: [f64; STAKES.len()],
 }
 
 impl Drift {
@@ -74,11 +74,25 @@ impl Drift {
         })
     }
 
+    /// A test of whether more than `rate` of the rows are events, which are pushed as 1 and others as 0.
+    pub fn of_events(rate: f64, alpha: f64) -> Self {
+        Drift {
+            best: 0.0,
+            worst: 1.0,
+            reference_loss: 0.0,
+            ceiling: rate,
+            risk: alpha,
+            windows: 0,
+            wealth: [0.0; STAKES.len()],
+            alarm: None,
+        }
+    }
+
     /// Takes the next window's scores. Windows may have any size.
     pub fn push(&mut self, window: &[f64]) -> DriftStatus {
         let losses: Vec<f64> = window.iter().map(|&x| loss(x, self.best, self.worst)).collect();
         match self.alarm {
-            Some(pending) => self.look_for_recovery(pending, &losses),
+            Some(alarm) => self.look_for_recovery(alarm, &losses),
             None if losses.is_empty() => DriftStatus::Steady,
             None => self.look_for_drift(&losses),
         }
@@ -100,21 +114,22 @@ impl Drift {
             return DriftStatus::Steady;
         }
         self.wealth = [0.0; STAKES.len()];
-        self.alarm = Some(Pending::default());
+        self.alarm = Some(Alarm::default());
         DriftStatus::Drifted
     }
 
-    fn look_for_recovery(&mut self, mut pending: Pending, losses: &[f64]) -> DriftStatus {
-        pending.rows += losses.len();
-        pending.loss += losses.iter().sum::<f64>();
-        if pending.rows >= RECOVERY_ROWS {
-            if pending.loss / pending.rows as f64 <= self.reference_loss.midpoint(self.ceiling) {
-                self.alarm = None;
-                return DriftStatus::Recovered;
-            }
-            pending = Pending::default();
+    fn look_for_recovery(&mut self, mut alarm: Alarm, losses: &[f64]) -> DriftStatus {
+        // Between the reference and the ceiling, so that a stream which hovers at the ceiling stays drifted.
+        let limit = self.ceiling - (self.ceiling - self.reference_loss) / 4.0;
+        for (winnings, stake) in alarm.winnings.iter_mut().zip(STAKES) {
+            let returns = losses.iter().map(|loss| (limit - loss) / (1.0 - limit));
+            *winnings = (*winnings + growth(stake, returns).ln()).clamp(0.0, RECOVERY_ODDS);
         }
-        self.alarm = Some(pending);
+        if is_rich(alarm.winnings.map(f64::exp), 1.0 / RECOVERY_ODDS) {
+            self.alarm = None;
+            return DriftStatus::Recovered;
+        }
+        self.alarm = Some(alarm);
         DriftStatus::StillDrifted
     }
 }
@@ -171,7 +186,8 @@ mod tests {
             (10, Steady),
             (0, Drifted),
             (5, StillDrifted),
-            (9, Recovered),
+            (9, StillDrifted),
+            (10, Recovered),
             (9, Steady),
         ];
         for (passes, expected) in steps {

@@ -15,6 +15,8 @@ mod estimate;
 mod flips;
 mod gate;
 mod paired;
+mod power;
+mod quantile;
 mod random;
 mod swaps;
 mod values;
@@ -26,9 +28,10 @@ pub use drift::{Drift, DriftStatus};
 pub use early_stop::EarlyStop;
 pub use estimate::{Estimate, Kind, estimate, wilson};
 pub use gate::{
-    Bound, BoundGate, BoundReason, DropGate, DropGates, DropReason, DropResult, MAX_MISSING,
-    Outcome, Policy,
+    Bound, BoundGate, BoundReason, DropGate, DropGates, DropReason, DropResult, Look, MAX_MISSING,
+    Outcome, Policy, Pool, Shift, Statistic,
 };
-pub use paired::{Difference, Paired, Scores, Verdict, compare};
+pub use paired::{Difference, Paired, Scores, Verdict, compare, detectable};
+pub use quantile::quantile;
 pub use random::shuffled;
 pub use values::Values;

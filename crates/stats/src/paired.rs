@@ -8,6 +8,7 @@ use crate::basics::{
 use crate::bootstrap::Bootstrap;
 use crate::corpus::{self, Formula};
 use crate::flips::{MAX_EXACT, Signs};
+use crate::gate::{DropGate, Statistic};
 use crate::swaps::{Swaps, TIE, Test};
 use crate::values::Values;
 
@@ -123,19 +124,11 @@ impl Difference {
 
 /// `None` when no row is scored in both runs, or a corpus score is undefined on those that are.
 pub fn compare(metric: &Paired, groups: Groups, seed: u64) -> Option<Difference> {
-    compare_rows(metric, 0..metric.scores.len(), groups, seed)
-}
-
-pub(crate) fn compare_rows(
-    metric: &Paired,
-    considered: impl Iterator<Item = usize>,
-    groups: Groups,
-    seed: u64,
-) -> Option<Difference> {
     let Paired { scores, higher_is_better, .. } = *metric;
     let (mut rows, mut unpaired) = (Vec::with_capacity(scores.len()), Vec::new());
-    considered
-        .for_each(|row| if scores.is_paired(row) { &mut rows } else { &mut unpaired }.push(row));
+    for row in 0..scores.len() {
+        if scores.is_paired(row) { rows.push(row) } else { unpaired.push(row) }
+    }
     if rows.is_empty() {
         return None;
     }
@@ -172,6 +165,21 @@ pub(crate) fn compare_rows(
         bounds: bounds(metric, delta, rows.len(), &unpaired),
         higher_is_better,
     })
+}
+
+/// The smallest drop that [`compare`] would call significant at `alpha`, four times in five.
+pub fn detectable(metric: &Paired, groups: Groups, alpha: f64) -> Option<f64> {
+    let Paired { scores, higher_is_better, scale } = *metric;
+    let gate = DropGate {
+        baseline: &[scores.baseline],
+        candidate: &[scores.candidate],
+        statistic: scores.formula.map_or(Statistic::Mean, Statistic::Corpus),
+        included: None,
+        max_drop: 0.0,
+        higher_is_better,
+        scale,
+    };
+    Some(gate.noise(groups)?.detectable(alpha / 2.0, 0.0))
 }
 
 /// The two-sided p alone, to which unchanged units make no difference.

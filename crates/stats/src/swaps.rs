@@ -44,19 +44,6 @@ impl Swaps {
                 accumulate(sum, change(from, to));
             }
         });
-        Self::keep_changed(changes, width, corpus)
-    }
-
-    /// The same for a mean, from each row's difference.
-    pub fn of_differences(rows: &[f64], units: &Units, unit_at: impl Fn(usize) -> usize) -> Self {
-        let mut changes = vec![0.0; units.count];
-        for (position, &difference) in rows.iter().enumerate() {
-            accumulate(&mut changes[unit_at(position)], difference);
-        }
-        Self::keep_changed(changes, 1, None)
-    }
-
-    fn keep_changed(mut changes: Vec<f64>, width: usize, corpus: Option<Corpus>) -> Self {
         let mut changed = Vec::new();
         for unit in 0..changes.len() / width {
             let place = unit * width..(unit + 1) * width;
@@ -147,7 +134,7 @@ impl Test {
 }
 
 /// The share of values at least as large as `observed`, which is itself counted among them.
-pub(crate) fn upper_tail(observed: f64, draws: impl ExactSizeIterator<Item = f64>) -> f64 {
+fn upper_tail(observed: f64, draws: impl ExactSizeIterator<Item = f64>) -> f64 {
     let count = draws.len() + 1;
     (draws.filter(|&value| value >= observed - TIE).count() + 1) as f64 / count as f64
 }

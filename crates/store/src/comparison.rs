@@ -43,6 +43,9 @@ pub struct Difference {
     pub better: usize,
     pub worse: usize,
     pub verdict: Verdict,
+    /// The smallest drop that this run would catch four times in five.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detectable: Option<f64>,
     pub baseline: f64,
     pub candidate: f64,
     /// Paired rows that failed in each run.
@@ -103,6 +106,22 @@ pub struct GateResult {
     pub reason: String,
     /// As in the pipeline, such as `max_drop = 0.02` or `min = 0.9, of = "pass_rate"`.
     pub rule: String,
+    /// The smallest drop that a `max_drop` gate would catch four times in five.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detectable: Option<f64>,
+    /// The rows with which it would catch a drop of `max_drop` as often.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows_needed: Option<usize>,
+    /// How often the variant was asked for each row, if more than once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tries: Option<usize>,
+}
+
+impl GateResult {
+    /// Whether it is a `max_drop` gate, and not a bound.
+    pub fn is_about_drop(&self) -> bool {
+        self.rule.split(' ').next() == Some("max_drop")
+    }
 }
 
 /// From best to worst.

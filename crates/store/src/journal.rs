@@ -106,6 +106,48 @@ impl Journal {
         found.optional().map(Option::flatten).map_err(Error::reading(self.0.path()))
     }
 
+    /// Calls `each` with the row, number of entries and latest result of each of a variant's steps
+    /// that has failed or been tried again.
+    pub fn troubled_steps(&self, mut each: impl FnMut(usize, usize, &str)) -> Result<()> {
+        let query = r#"SELECT row, count(*), result, max(rowid) FROM entries WHERE step LIKE '@%'
+                       GROUP BY row, step HAVING count(*) > 1 OR result NOT LIKE '{"Ok"%'"#;
+        self.for_each(query, |entry| {
+            let number = |column| entry.get::<_, i64>(column).map(|number| number as usize);
+            each(number(0)?, number(1)?, entry.get_ref(2)?.as_str()?);
+            Ok(())
+        })
+    }
+
+    /// Each step with each name that a provider reported in its latest entries.
+    pub fn served_names(&self) -> Result<Vec<(String, String)>> {
+        let query = "SELECT DISTINCT step, value ->> 'model' FROM
+                     (SELECT step, exchanges, max(rowid) FROM entries GROUP BY row, step), json_each(exchanges)
+                     WHERE value ->> 'model' != ''";
+        let mut names = Vec::new();
+        self.for_each(query, |entry| {
+            names.push((entry.get(0)?, entry.get(1)?));
+            Ok(())
+        })?;
+        Ok(names)
+    }
+
+    fn for_each(
+        &self,
+        query: &str,
+        mut each: impl FnMut(&rusqlite::Row) -> rusqlite::Result<()>,
+    ) -> Result<()> {
+        let mut read = || -> rusqlite::Result<()> {
+            let connection = self.0.reader();
+            let mut statement = connection.prepare(query)?;
+            let mut found = statement.query([])?;
+            while let Some(entry) = found.next()? {
+                each(entry)?;
+            }
+            Ok(())
+        };
+        read().map_err(Error::reading(self.0.path()))
+    }
+
     /// How many rows have an entry.
     pub fn rows_begun(&self) -> Result<usize> {
         let query = "SELECT count(DISTINCT row) FROM entries";

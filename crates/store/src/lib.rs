@@ -1,5 +1,6 @@
 //! Runs, the journal and the reply cache on disk. `docs/store.md` has the layout.
 
+mod baseline;
 mod cache;
 mod comparison;
 mod counts;
@@ -19,6 +20,7 @@ mod store;
 mod stored_column;
 mod summary;
 
+pub use baseline::BaselineRecord;
 pub use cache::Cache;
 pub use comparison::{Change, Comparison, Difference, Example, GateOutcome, GateResult, Verdict};
 pub use error::{Error, Result};
@@ -38,6 +40,6 @@ pub use simulation::Simulation;
 pub use store::{Listing, Store, new_id};
 pub use stored_column::StoredColumn;
 pub use summary::{
-    Data, FORMAT, Figures, Git, Group, MetricSummary, Origin, Shard, Slice, Status, Summary,
-    Tracking,
+    Data, FORMAT, Figures, Git, Group, HeldTo, MetricSummary, Origin, Shard, Slice, Status,
+    Summary, Tracking,
 };

@@ -17,6 +17,8 @@ pub enum Target {
     Id(String),
     /// `latest`, or `latest~N` for the Nth before it.
     Latest(usize),
+    /// The run that gates are held to.
+    Baseline,
     LastPassed,
     Pinned,
     Mlflow(String),
@@ -44,6 +46,7 @@ impl Reference {
         let steps_back = head.strip_prefix("latest~").and_then(|steps| steps.parse().ok());
         let target = match (head, steps_back, head.strip_prefix("mlflow:")) {
             ("latest", ..) => Target::Latest(0),
+            ("baseline", ..) if !base.join(head).is_dir() => Target::Baseline,
             ("last-passed", ..) => Target::LastPassed,
             ("pinned", ..) => Target::Pinned,
             (_, Some(steps), _) => Target::Latest(steps),
@@ -56,7 +59,7 @@ impl Reference {
             }
             _ => {
                 return Err(Error::Reference(format!(
-                    "`{text}` names no run. Give an id from `evalpipe runs`, `latest`, `latest~1`, `last-passed`, \
+                    "`{text}` names no run. Give an id from `evalpipe runs`, `latest`, `latest~1`, `baseline`, `last-passed`, \
                      `pinned`, `mlflow:RUN_ID`, or a folder that `--out` wrote"
                 )));
             }
@@ -82,7 +85,7 @@ impl Reference {
 
 impl Store {
     /// The runs that a reference names here: one, or one for each variant. It is empty when no run
-    /// is yet the latest, passed or pinned. The caller asks the tracking server for `mlflow:` ids.
+    /// is yet the latest, passed or pinned. The caller looks up `baseline` and `mlflow:` ids.
     pub fn resolve(&self, reference: &Reference, scope: Scope) -> Result<Vec<Run>> {
         let in_scope = |runs: &Vec<Run>| {
             let summary = &runs[0].summary;
@@ -107,7 +110,7 @@ impl Store {
             Target::Pinned => newest(&Run::is_pinned),
             Target::Id(prefix) => reference.pick(self.by_id(prefix, reference.variant.is_some())?),
             Target::Folder(folder) => in_folder(folder),
-            Target::Mlflow(_) => Ok(Vec::new()),
+            Target::Baseline | Target::Mlflow(_) => Ok(Vec::new()),
         }
     }
 

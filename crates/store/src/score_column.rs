@@ -21,6 +21,8 @@ pub enum State {
     Label = 1,
     Skipped = 2,
     Failed = 3,
+    /// See [`evalpipe_core::Outcome::Withheld`].
+    Withheld = 4,
 }
 
 impl ScoreColumn {
@@ -80,8 +82,9 @@ impl ScoreColumn {
     }
 
     pub(crate) fn extend_from_bytes(&mut self, states: &[u8], numbers: &[u8], counts: &[u8]) {
-        let all = [State::Number, State::Label, State::Skipped, State::Failed];
-        self.states.extend(states.iter().map(|&code| all[usize::from(code).min(all.len() - 1)]));
+        let all = [State::Number, State::Label, State::Skipped, State::Failed, State::Withheld];
+        let state = |&code: &u8| all.get(usize::from(code)).copied().unwrap_or(State::Failed);
+        self.states.extend(states.iter().map(state));
         self.numbers.extend(numbers.as_chunks().0.iter().copied().map(f64::from_le_bytes));
         self.counts.extend(counts.as_chunks().0.iter().copied().map(f32::from_le_bytes));
     }

@@ -4,6 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use evalpipe_core::Env;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::error::if_present;
 use crate::{Cache, Error, FORMAT, Result, Run, RunLock, Summary, write_atomically};
@@ -79,7 +82,7 @@ impl Store {
         let Summary { id, group, started, .. } = &summary;
         let name = format!(
             "{}-{}-{:03}-{id}",
-            started.strftime("%Y%m%dT%H%M%S%6f"),
+            self.place_in_time(&group.id, *started)?,
             group.id,
             group.position
         );
@@ -91,17 +94,39 @@ impl Store {
         Ok((run, lock))
     }
 
+    /// The start of a new run's folder name. It sorts after all others even if the clock went back.
+    fn place_in_time(&self, group: &str, started: Timestamp) -> Result<String> {
+        let names = self.run_names()?;
+        let time_of = |name: &String| name.split('-').next().unwrap_or_default().to_owned();
+        if let Some(sibling) = names.iter().find(|name| name.split('-').nth(1) == Some(group)) {
+            return Ok(time_of(sibling));
+        }
+        let parse = |time: &str| {
+            let (seconds, micros) = time.split_at_checked(15)?;
+            let seconds = DateTime::strptime("%Y%m%dT%H%M%S", seconds).ok()?;
+            let after = SignedDuration::from_micros(micros.parse::<i64>().ok()? + 1);
+            Offset::UTC.to_timestamp(seconds).ok()?.checked_add(after).ok()
+        };
+        let after_newest = names.iter().rev().find_map(|name| parse(&time_of(name)));
+        Ok(started.max(after_newest.unwrap_or(started)).strftime("%Y%m%dT%H%M%S%6f").to_string())
+    }
+
+    /// Oldest first.
+    fn run_names(&self) -> Result<Vec<String>> {
+        let folder = self.root.join("runs");
+        let entries = if_present(fs::read_dir(&folder)).map_err(Error::reading(&folder))?;
+        let names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let mut names: Vec<_> = names.filter_map(|name| name.into_string().ok()).collect();
+        names.sort();
+        Ok(names)
+    }
+
     /// Every run by group, newest group first, and each group's variants in their order.
     pub fn groups(&self) -> Result<Vec<Vec<Listing>>> {
         let folder = self.root.join("runs");
-        let entries = if_present(fs::read_dir(&folder)).map_err(Error::reading(&folder))?;
-        let mut names: Vec<_> =
-            entries.into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
-        names.sort();
+        let names = self.run_names()?;
         let listings = names.iter().filter_map(|name| {
-            let [_started, group, _position, id] =
-                name.to_str()?.split('-').collect::<Vec<_>>()[..]
-            else {
+            let [_started, group, _position, id] = name.split('-').collect::<Vec<_>>()[..] else {
                 return None;
             };
             Some(Listing { group: group.to_owned(), id: id.to_owned(), folder: folder.join(name) })

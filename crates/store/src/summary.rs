@@ -1,6 +1,6 @@
 //! `summary.json`: everything about a run but its rows. Released fields keep their meaning.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use evalpipe_core::{Description, Role, Usage};
@@ -38,6 +38,12 @@ pub struct Summary {
     /// Against this run's baseline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
+    /// The stored runs that its gates were held to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_to: Option<HeldTo>,
+    /// The rows on which the application itself failed, which `--resume` does not ask again.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub crashed_rows: usize,
     pub experiment: String,
     pub group: Group,
     pub started: Timestamp,
@@ -56,6 +62,13 @@ pub enum Status {
     Incomplete,
     Interrupted,
     StoppedEarly,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HeldTo {
+    pub runs: Vec<String>,
+    /// Whose baseline `accept` replaces with this run. See [`crate::BaselineRecord::branch`].
+    pub branch: Option<String>,
 }
 
 /// The runs that one command made, one for each variant.
@@ -90,6 +103,9 @@ pub struct MetricSummary {
     /// Whether a model gave the score.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_judged: bool,
+    /// The names that providers reported for the judges behind it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub judged_by: BTreeSet<String>,
     #[serde(flatten)]
     pub description: Description,
 }
@@ -110,6 +126,13 @@ pub struct Figures {
     pub n: usize,
     pub errors: usize,
     pub skipped: usize,
+    /// Those of the skipped rows that the variant or the metric left without a number.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub withheld: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p50: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p95: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub corpus: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -144,6 +167,9 @@ pub struct Data {
     pub roles: BTreeMap<Role, String>,
     /// The results' columns that are not scores.
     pub columns: Vec<String>,
+    /// Those of them that the variant gave.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub given: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_by: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -177,6 +203,12 @@ pub struct Origin {
     pub rules: Json,
     /// Digests of what `--resume` and `merge` need to be unchanged.
     pub fingerprints: BTreeMap<String, String>,
+    /// Whether it was made with `--scheduled`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_scheduled: bool,
+    /// The pipeline's `[tracking]` without its server, for a later `sync`.
+    #[serde(default, skip_serializing_if = "Json::is_null")]
+    pub tracking: Json,
     /// The version of evalpipe.
     pub version: String,
 }
@@ -197,7 +229,19 @@ impl Summary {
             .map_or_else(|| self.id.clone(), |variant| format!("{} ({variant})", self.id))
     }
 
-    /// Whether the run is fit to be a baseline, wherever it was made.
+    /// The names of the judges behind a column. Format 1 has them by model, not by column.
+    pub fn judged_by(&self, column: &str) -> BTreeSet<String> {
+        let Some(metric) = self.metrics.get(column) else { return BTreeSet::new() };
+        let key = metric.metric.as_deref().unwrap_or_default();
+        match self.origin.settings.get(&format!("judge.{key}.model")) {
+            Some(model) if metric.judged_by.is_empty() => {
+                self.origin.served_by.get(model).into_iter().flatten().cloned().collect()
+            }
+            _ => metric.judged_by.clone(),
+        }
+    }
+
+    /// Whether it finished on the whole dataset with every gate passed.
     pub fn passed(&self) -> bool {
         self.status == Status::Finished
             && self.data.is_whole
@@ -221,4 +265,8 @@ impl fmt::Display for Status {
             Status::StoppedEarly => "stopped early",
         })
     }
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }

@@ -1,10 +1,13 @@
-//! Finding `last-passed` and `pinned` on the server.
+//! Finding baselines on the server: their records, and the runs that are pinned or have passed.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
-use evalpipe_store::{Run, Scope, Store};
+use evalpipe_store::{BaselineRecord, Error as StoreError, Git, Run, Scope, Store};
+use jiff::Timestamp;
 
 use crate::api::RemoteRun;
+use crate::artifacts::Artifacts;
 use crate::fetch::is_complete;
 use crate::record::tag;
 use crate::{Result, Tracker};
@@ -26,7 +29,127 @@ impl Wanted<'_> {
     }
 }
 
+/// A run whose tags say that it passed.
+pub struct PassedRun {
+    pub variant: Option<String>,
+    pub git: Option<Git>,
+    pub has_gates: bool,
+    pub started: Timestamp,
+    remote: RemoteRun,
+}
+
 impl Tracker {
+    /// The experiment's baseline records that are newer than the `known` ones.
+    pub async fn newer_baselines(
+        &self,
+        store: &Store,
+        experiment: &str,
+        known: &[BaselineRecord],
+    ) -> Result<Vec<BaselineRecord>> {
+        let mut newest = HashMap::<_, (u64, RemoteRun)>::new();
+        for remote in self.tagged_in(experiment, tag::SETS_BASELINE, "true", |_| false).await? {
+            let Some(sequence) =
+                remote.tag(tag::BASELINE_SEQUENCE).and_then(|text| text.parse().ok())
+            else {
+                continue;
+            };
+            let is_known = |record: &BaselineRecord| {
+                record.sequence >= sequence
+                    && self.has_tag(&remote, tag::VARIANT, record.variant.as_deref())
+                    && self.has_tag(&remote, tag::BASELINE_BRANCH, record.branch.as_deref())
+            };
+            let owner =
+                [tag::VARIANT, tag::BASELINE_BRANCH].map(|key| remote.tag(key).map(str::to_owned));
+            if !known.iter().any(is_known)
+                && newest.get(&owner).is_none_or(|(other, _)| *other < sequence)
+            {
+                newest.insert(owner, (sequence, remote));
+            }
+        }
+        let mut records = Vec::new();
+        for (sequence, remote) in newest.into_values() {
+            let scratch = store.scratch()?;
+            let folder = tempfile::tempdir_in(&scratch).map_err(StoreError::writing(&scratch))?;
+            let path = folder.path().join("baseline.json");
+            Artifacts::of_run(&self.client, &remote.info)?
+                .download(&BaselineRecord::file_name(sequence), &path)
+                .await?;
+            records.push(BaselineRecord::read(&path)?);
+        }
+        Ok(records)
+    }
+
+    /// Downloads the run that has this id in the store that made it.
+    pub async fn run_with_id(
+        &self,
+        store: &Store,
+        experiment: &str,
+        id: &str,
+    ) -> Result<Option<Run>> {
+        match self.tagged_in(experiment, tag::ID, id, |_| true).await?.first() {
+            Some(remote) => Ok(Some(self.download(remote, store).await?)),
+            None => Ok(None),
+        }
+    }
+
+    /// Newest first, up to the first for which `is_enough` holds.
+    pub async fn passed_runs(
+        &self,
+        experiment: &str,
+        is_enough: impl Fn(&PassedRun) -> bool,
+    ) -> Result<Vec<PassedRun>> {
+        let passed = |remote: RemoteRun| {
+            let text = |key| remote.tag(key).map(str::to_owned);
+            let git =
+                |default_branch| Git { commit: None, branch: text(tag::BRANCH), default_branch };
+            PassedRun {
+                variant: text(tag::VARIANT),
+                git: text(tag::DEFAULT_BRANCH).map(git),
+                has_gates: remote.tag(tag::GATES).is_some(),
+                started: Timestamp::from_millisecond(remote.info.start_time).unwrap_or_default(),
+                remote,
+            }
+        };
+        let found = self.tagged_in(experiment, tag::PASSED, "true", |remote| {
+            is_enough(&passed(remote.clone()))
+        });
+        Ok(found.await?.into_iter().map(passed).collect())
+    }
+
+    /// `None` if its summary denies what its tags say, since anyone can edit those.
+    pub async fn download_passed(&self, run: &PassedRun, store: &Store) -> Result<Option<Run>> {
+        Ok(Some(self.download(&run.remote, store).await?).filter(|run| run.summary.passed()))
+    }
+
+    /// The experiment's complete runs with this tag, newest first, up to the first that `is_enough`.
+    async fn tagged_in(
+        &self,
+        experiment: &str,
+        key: &str,
+        value: &str,
+        is_enough: impl Fn(&RemoteRun) -> bool,
+    ) -> Result<Vec<RemoteRun>> {
+        let fits = |run: &RemoteRun| {
+            run.tag(key) == Some(value)
+                && is_complete(run)
+                && self.has_tag(run, tag::EXPERIMENT, Some(experiment))
+        };
+        let mut found = Vec::new();
+        for ids in self.baseline_experiments(Some(experiment)).await? {
+            let mut search = self.client.search(&ids, key, value);
+            while let Some(page) = search.next_page().await? {
+                for run in page.into_iter().filter(fits) {
+                    let is_last = is_enough(&run);
+                    found.push(run);
+                    if is_last {
+                        return Ok(found);
+                    }
+                }
+            }
+        }
+        Ok(found)
+    }
+
     /// The newest run, or variants of one run, that fit. Empty if there is none yet.
     pub async fn newest(&self, store: &Store, wanted: Wanted<'_>) -> Result<Vec<Run>> {
         let mut found = Vec::new();

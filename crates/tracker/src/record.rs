@@ -22,6 +22,12 @@ pub(crate) mod tag {
     pub const STATUS: &str = "evalpipe.status";
     pub const PASSED: &str = "evalpipe.passed";
     pub const PINNED: &str = "evalpipe.pinned";
+    /// `true` on a run that changed the baseline. The next two say which record is among its artifacts.
+    pub const SETS_BASELINE: &str = "evalpipe.sets_baseline";
+    pub const BASELINE_SEQUENCE: &str = "evalpipe.baseline_sequence";
+    pub const BASELINE_BRANCH: &str = "evalpipe.baseline_branch";
+    /// The worst outcome of its gates.
+    pub const GATES: &str = "evalpipe.gates";
     /// Present for every run made in a repository.
     pub const DEFAULT_BRANCH: &str = "evalpipe.default_branch";
     /// The metrics that are means, as a JSON list.
@@ -160,6 +166,11 @@ fn progress(run: &Run) -> Vec<Pair> {
         Pair::new(tag::PINNED, run.is_pinned().to_string()),
         Pair::new("evalpipe.version", &summary.origin.version),
     ];
+    if let Some(record) = run.baseline_record() {
+        tags.extend(record.branch.map(|branch| Pair::new(tag::BASELINE_BRANCH, branch)));
+        tags.push(Pair::new(tag::BASELINE_SEQUENCE, record.sequence.to_string()));
+        tags.push(Pair::new(tag::SETS_BASELINE, "true"));
+    }
     let prompts = summary.origin.prompts.keys().filter_map(|uri| registry_version(uri));
     let prompts: Vec<_> =
         prompts.map(|(name, version)| json!({"name": name, "version": version})).collect();
@@ -175,7 +186,7 @@ fn progress(run: &Run) -> Vec<Pair> {
 
 /// Gates, problems and the like, as text.
 fn findings(summary: &Summary) -> Vec<Pair> {
-    let outcome = |outcome: GateOutcome| Pair::new("evalpipe.gates", outcome.to_string());
+    let outcome = |outcome: GateOutcome| Pair::new(tag::GATES, outcome.to_string());
     let worst = summary.gates.iter().map(|gate| gate.outcome).max();
     let mut tags: Vec<_> = worst.map(outcome).into_iter().collect();
     if let Some(comparison) = &summary.comparison {
@@ -243,6 +254,10 @@ fn metrics(summary: &Summary) -> Vec<(String, f64)> {
                 add(format!("{name}/{figure}"), value);
             }
         }
+    }
+    if let Some(latency) = summary.metrics.get("latency") {
+        add("latency/p50".into(), latency.figures.p50);
+        add("latency/p95".into(), latency.figures.p95);
     }
     for (name, difference) in summary.comparison.iter().flat_map(|compared| &compared.metrics) {
         add(format!("{name}/delta"), Some(difference.delta));

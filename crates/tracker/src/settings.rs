@@ -48,6 +48,15 @@ impl Settings {
         Ok(resolved)
     }
 
+    /// What a run keeps of these for a later `sync`. `None` if there is nothing to keep.
+    pub fn without_server(&self, env: &Env) -> Option<Settings> {
+        let mut kept = Settings { uri: None, ..self.clone() };
+        for value in kept.tags.values_mut() {
+            *value = env.redact(value).into_owned();
+        }
+        (kept != Settings::default()).then_some(kept)
+    }
+
     /// These settings, with their gaps filled from those that a run was made with.
     pub(crate) fn or(&self, earlier: &Settings) -> Settings {
         let placed = if self.names_experiment() { self } else { earlier };

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use evalpipe_store::{
-    Error as StoreError, OUTPUT_FILES, REPORT, Run, SOURCES, Status, Summary, write_atomically,
+    BaselineRecord, Error as StoreError, OUTPUT_FILES, REPORT, Run, SOURCES, Status, Summary,
+    write_atomically,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -72,6 +73,11 @@ impl Tracker {
         lock.lock().map_err(StoreError::writing(&path))?;
         let mut held = Held::with(lock, &run.folder, self);
         if held.state.run_id.is_none() {
+            // A run that was made with no server has its `[tracking]` only in its summary.
+            if let Ok(own) = Settings::deserialize(&run.summary.origin.tracking) {
+                let settings = &mut held.state.settings;
+                *settings = Settings { uri: settings.uri.clone(), ..own }.or(settings);
+            }
             held.state.host_run_id = self.client.env.get("MLFLOW_RUN_ID").map(str::to_owned);
         }
         held.save()
@@ -87,7 +93,8 @@ impl State {
 
 impl Sent {
     pub fn everything(run: &Run) -> Sent {
-        let stored = files(run).into_iter().map(|file| (file.name, file.size));
+        let is_fetched = |file: &StoredFile| OUTPUT_FILES.contains(&&*file.name);
+        let stored = files(run).into_iter().filter(is_fetched).map(|file| (file.name, file.size));
         let made = [TABLE, names::WHOLE_VALUES].map(|name| (name.to_owned(), 0));
         let (revision, rows) = (revision(&run.summary), run.summary.rows);
         Sent { revision, files: stored.chain(made).collect(), traces: rows, spans: rows }
@@ -171,7 +178,8 @@ pub(crate) fn files(run: &Run) -> Vec<StoredFile> {
         sources.map(|(name, (_, path))| (format!("{SOURCES}/{name}"), path)).collect();
     if run.has_results() {
         let report = Some(REPORT).filter(|name| run.folder.join(name).exists());
-        let results = report.into_iter().chain(OUTPUT_FILES);
+        let record = run.baseline_record().map(|record| BaselineRecord::file_name(record.sequence));
+        let results = report.into_iter().chain(record.as_deref()).chain(OUTPUT_FILES);
         files.extend(results.map(|name| (name.to_owned(), run.folder.join(name))));
     }
     let measured = |(name, path): (String, PathBuf)| {

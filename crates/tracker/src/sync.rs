@@ -115,6 +115,12 @@ impl Tracker {
                 .tags
                 .retain(|own| !own.key.starts_with("mlflow.") || remote.tag(&own.key).is_none());
         }
+        if contents.is_err() {
+            // These point at a file that may not have arrived.
+            missing
+                .tags
+                .retain(|own| ![tag::SETS_BASELINE, tag::BASELINE_SEQUENCE].contains(&&*own.key));
+        }
         if contents.is_ok() && run.has_results() && remote.tag(tag::COMPLETE) != Some("true") {
             missing.tags.push(Pair::new(tag::COMPLETE, "true"));
         }

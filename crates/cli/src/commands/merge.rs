@@ -16,6 +16,9 @@ pub struct Merge {
     /// Compare with this run; `none` compares with no stored run
     #[arg(long, value_name = "RUN")]
     baseline: Option<String>,
+    /// Use the stricter gates of an unattended run, as shards made with --scheduled do anyway
+    #[arg(long)]
+    scheduled: bool,
     /// The shards' pipeline file, if it is elsewhere here. It scores an outdated baseline again
     #[arg(long, value_name = "FILE")]
     pipeline: Option<PathBuf>,
@@ -29,9 +32,10 @@ pub struct Merge {
 impl Merge {
     pub async fn run(self, watch: &Watch) -> Result<Ending> {
         self.formats.check()?;
-        let Merge { shards, out, baseline, pipeline, tracking_uri, formats } = self;
+        let Merge { shards, out, baseline, scheduled, pipeline, tracking_uri, formats } = self;
         let render = Some(evalpipe_web::report as _);
-        let options = MergeOptions { render, shards, out, baseline, tracking_uri, pipeline };
+        let options =
+            MergeOptions { render, shards, out, baseline, scheduled, tracking_uri, pipeline };
         let report = evalpipe_pipeline::merge(&options, watch).await?;
         watch.done();
         formats.emit(&report, &report)?;

@@ -1,5 +1,6 @@
 //! One file per command, each with its arguments.
 
+mod accept;
 mod calibrate;
 mod compare;
 mod init;
@@ -53,6 +54,8 @@ pub enum Command {
     Show(show::Show),
     /// Compare two runs row by row
     Compare(compare::Compare),
+    /// Make a run the baseline, as after a drop that you meant
+    Accept(accept::Accept),
     /// Join the shards of a run; compare, gate and track it
     Merge(merge::Merge),
     /// Write runs, and their differences, as one HTML file
@@ -112,6 +115,7 @@ impl Command {
             Command::Schedule(command) => command.run(watch).await,
             Command::Monitor(command) => command.run(watch).await,
             Command::Sync(command) => watch.unless_stopped(command.run()).await?,
+            Command::Accept(command) => watch.unless_stopped(command.run()).await?,
             Command::Pin(command) => watch.unless_stopped(command.run()).await?,
             Command::Register(command) => watch.unless_stopped(command.run()).await?.map(done),
             Command::Store(command) => command.run().map(done),

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use evalpipe_pipeline::{Caller, Ending, Error, Pipeline, Report, Result, RunOptions, Watch};
-use evalpipe_store::{GateOutcome, Shard};
+use evalpipe_store::{GateOutcome, Shard, Status};
 use serde_json::json;
 
 use super::Formats;
@@ -183,6 +183,22 @@ pub(super) fn conclude(report: &Report) -> Ending {
     for gate in report.gates.iter().filter(|gate| gate.outcome != GateOutcome::Passed) {
         let style = if gate.outcome == GateOutcome::Failed { BAD } else { WARY };
         note(&format!("{style}gate {}{style:#}: {} ({})", gate.outcome, gate.metric, gate.rule));
+    }
+    let has_fallen = |run: &&evalpipe_store::Summary| {
+        run.held_to.is_some()
+            && run
+                .gates
+                .iter()
+                .any(|gate| gate.is_about_drop() && gate.outcome == GateOutcome::Failed)
+    };
+    for run in report.runs.iter().filter(has_fallen).filter(|run| run.status == Status::Finished) {
+        let id = run
+            .tracking
+            .as_ref()
+            .map_or_else(|| run.id.clone(), |tracking| format!("mlflow:{}", tracking.run_id));
+        note(&format!(
+            "If you meant this drop, make the run the baseline:\n  evalpipe accept {id}"
+        ));
     }
     let mut problems: Vec<_> = report.runs.iter().flat_map(|run| &run.problems).collect();
     problems.dedup();

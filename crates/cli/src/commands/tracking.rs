@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use evalpipe_pipeline::{Ending, Error, Result, Synced, count};
+use evalpipe_pipeline::{Ending, Error, Project, Result, Synced, count};
+use evalpipe_store::Run;
 use serde_json::json;
 
 use super::Server;
@@ -120,13 +121,18 @@ impl Pin {
                 ids.join(", ")
             ))?,
         }
-        let mut synced = project.sync(Vec::new(), None).await?;
-        // A fetched run is no part of the store's history, so it is sent by name.
-        if runs.iter().any(|run| run.folder.starts_with(project.store.root().join("fetched"))) {
-            synced.extend(project.sync(vec![runs], None).await?);
-        }
-        Ok(ending(&synced))
+        send_changes(&project, runs).await
     }
+}
+
+/// Tells the tracking servers what a command has changed about these runs.
+pub(super) async fn send_changes(project: &Project, runs: Vec<Run>) -> Result<Ending> {
+    let mut synced = project.sync(Vec::new(), None).await?;
+    // A fetched run is no part of the store's history, so it is sent by name.
+    if runs.iter().any(|run| run.folder.starts_with(project.store.root().join("fetched"))) {
+        synced.extend(project.sync(vec![runs], None).await?);
+    }
+    Ok(ending(&synced))
 }
 
 impl Register {

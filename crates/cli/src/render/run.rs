@@ -111,10 +111,13 @@ pub(super) fn scores(run: &Summary) -> Table {
         let corpus = figures
             .corpus
             .filter(|_| metric.description.pooling.as_ref().is_some_and(|pooling| !pooling.leads));
+        let is_latency = name == "latency";
         let others = [
             ("corpus", corpus, figures.corpus_ci),
             ("pass rate", figures.pass_rate, figures.pass_rate_ci),
             ("defect rate", figures.defect_rate, figures.defect_rate_ci),
+            ("p50", figures.p50.filter(|_| is_latency), None),
+            ("p95", figures.p95.filter(|_| is_latency), None),
         ];
         for (label, value, ci) in others.into_iter().filter(|(_, value, _)| value.is_some()) {
             table.rows.push(vec![format!("  {label}"), number(value), interval(ci)]);

@@ -132,6 +132,7 @@ impl JudgeSpec {
             scale: self.judging.scale,
             higher_is_better: !self.judging.lower_is_better,
             threshold: self.judging.threshold,
+            tolerates_no_defect: false,
             defect_at: self.options.defect_at.or(self.judging.defect_at),
             pooling: None,
             turns: match self.judging.worst_turn {

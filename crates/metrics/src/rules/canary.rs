@@ -36,6 +36,7 @@ pub const CANARY: Entry = Entry {
         // Signatures are stored and uploaded, so they get a digest of the secret.
         let markers = (!fixed.is_empty()).then(|| digest(fixed.join("\n").as_bytes()));
         let mut description = detector("canary", &json!({"marker": markers, "column": column}));
+        description.tolerates_no_defect = true;
         let column = column.map(Input::Column);
         description.inputs.extend(column.clone());
         metric(description, move |row, _| {

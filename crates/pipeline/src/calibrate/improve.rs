@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use evalpipe_core::{Name, Row, Turns, excerpt};
+use evalpipe_core::{Name, Row, excerpt};
 use evalpipe_judge::{Judge, Prompt, json_in};
 use evalpipe_llm::{Message, Meter, Request};
 use evalpipe_stats::{Agreement, Paired, Scores, Verdict, agreement, compare, shuffled};
@@ -291,9 +291,9 @@ fn with_guidance(source: &str, guidance: &str) -> String {
 
 async fn score(plan: &Plan, column: &str, row: Row<'_>) -> Result<Option<f64>> {
     let (judge, metric, meter) = (judge_of(plan)?, &plan.metrics[0], Meter::default());
-    let subject = Subject::new(row, &Ok(Vec::new()), None, false);
+    let subject = Subject::recorded(row, false);
     let mut outcomes = Vec::new();
-    for unit in subject.units(metric.description.turns == Turns::Whole).unwrap_or_default() {
+    for unit in subject.units(metric).unwrap_or_default() {
         let outcome = judge.score(unit, &meter).await;
         let outcome = outcome.map_err(|stop| Error::Unreachable(stop.to_string()))?;
         outcomes.push(within_scale(outcome, &metric.description));

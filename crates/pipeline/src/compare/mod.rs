@@ -203,6 +203,16 @@ pub(crate) fn leading_figure(description: &Description) -> Figure {
     }
 }
 
+/// A change that gets no verdict however sure it is. Latency drifts by itself between runs, and a
+/// few more words in a prompt add tokens to every row.
+pub(crate) fn trifling_change(column: &str, metric: &MetricSummary, level: f64) -> f64 {
+    match metric.metric {
+        Some(_) => 0.0,
+        None if column.ends_with("latency") => (0.1 * level).max(0.01),
+        None => 0.05 * level,
+    }
+}
+
 /// `rows` are positions in the pairing that both runs have.
 fn difference(
     pairing: &Pairing,
@@ -211,7 +221,7 @@ fn difference(
     alpha: f64,
     is_slice: bool,
 ) -> Option<Difference> {
-    let Columns { description, before, after } = columns;
+    let Columns { name, metric, description, before, after } = columns;
     let groups = pairing.groups(rows);
     let pairs = || rows.iter().filter_map(|&at| pairing.both(at));
     let test = |figure| {
@@ -225,7 +235,13 @@ fn difference(
             n: found.n,
             better: found.better,
             worse: found.worse,
+            detectable: (!is_slice)
+                .then(|| stats::detectable(&series.paired(), groups.as_deref(), alpha))
+                .flatten(),
             verdict: match found.verdict(alpha) {
+                _ if found.delta.abs() < trifling_change(name, metric, found.baseline) => {
+                    Verdict::NoEvidence
+                }
                 stats::Verdict::Better => Verdict::Better,
                 stats::Verdict::Worse => Verdict::Worse,
                 stats::Verdict::NoEvidence => Verdict::NoEvidence,

@@ -10,7 +10,7 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
     if comparison.only_baseline + comparison.only_candidate > 0 {
         let (old, new) = (count(comparison.only_baseline, "row"), comparison.only_candidate);
         notes.push(format!(
-            "left out: {old} that only the baseline has, and {new} that only the candidate has"
+            "compared on the shared rows: {old} of the baseline's removed, and {new} added"
         ));
     }
     if comparison.changes.iter().any(|change| change.what == super::explain::REFERENCES) {

@@ -3,7 +3,7 @@
 use arrow_array::{Array, StringArray};
 use evalpipe_core::Description;
 use evalpipe_stats::{Formula, Paired, Scale, Scores, Values};
-use evalpipe_store::ScoreColumn;
+use evalpipe_store::{MetricSummary, ScoreColumn};
 use foldhash::HashMap;
 
 use super::{Side, leading_figure};
@@ -21,6 +21,8 @@ pub(crate) struct Pairing<'a> {
 
 /// One metric's scores in both runs, as the candidate describes it.
 pub(crate) struct Columns<'a> {
+    pub name: &'a str,
+    pub metric: &'a MetricSummary,
     pub description: &'a Description,
     pub before: ScoreColumn,
     pub after: ScoreColumn,
@@ -56,10 +58,10 @@ impl<'a> Pairing<'a> {
     pub fn columns(&self, name: &str, figure: Option<Figure>) -> Result<Option<Columns<'a>>> {
         let both = self.baseline.metric(name).zip(self.candidate.metric(name));
         let Some(((_, before), (metric, after))) = both else { return Ok(None) };
-        let description = &metric.description;
+        let (name, description) = (&after.name, &metric.description);
         let figure = figure.unwrap_or(leading_figure(description));
         let (before, after) = rayon::join(|| figure.read(before), || figure.read(after));
-        Ok(Some(Columns { description, before: before?, after: after? }))
+        Ok(Some(Columns { name, metric, description, before: before?, after: after? }))
     }
 
     pub fn len(&self) -> usize {
@@ -117,15 +119,15 @@ impl<'a> Series<'a> {
         figure: Figure,
         positions: &'a [usize],
     ) -> Option<Self> {
-        let (Columns { description, before, after }, rows) = (columns, positions.len());
+        let (Columns { description, before, after, .. }, rows) = (columns, positions.len());
         let formula = match figure {
             Figure::Corpus => Some(formula(description)?),
             _ => None,
         };
         let (higher_is_better, scale) = match figure {
-            Figure::Mean | Figure::Corpus => (description.higher_is_better, scale(description)),
             Figure::PassRate => (true, Some(Scale(0.0, 1.0))),
             Figure::DefectRate => (false, Some(Scale(0.0, 1.0))),
+            _ => (description.higher_is_better, scale(description)),
         };
         let row_at = move |place: usize| pairing.rows(positions[place]).0;
         let baseline = Box::new(FigureValues { column: before, description, figure, rows, row_at });

@@ -1,10 +1,10 @@
 //! Three or more runs in order.
 
-use evalpipe_store::Verdict;
+use evalpipe_stats::{DropGate, DropGates, DropReason, Look, Paired, Policy, Statistic};
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{Pairing, Side, difference, leading_figure};
+use super::{Pairing, Series, Side, leading_figure};
 use crate::Result;
 use crate::score::figures;
 
@@ -16,7 +16,7 @@ pub struct Rank {
     pub variant: Option<String>,
     /// Each metric over the rows that every run scored.
     pub metrics: IndexMap<String, f64>,
-    /// The metrics on which it is significantly worse than the first.
+    /// The metrics on which it is significantly worse than the first, allowing for the number of runs.
     pub behind_on: Vec<String>,
 }
 
@@ -80,13 +80,38 @@ pub fn rank(sides: &[&Side], alpha: f64) -> Result<Vec<Rank>> {
         }
         let pairing = Pairing::new(sides[leader], sides[position]);
         let rows: Vec<_> = (0..pairing.len()).filter(|&at| pairing.both(at).is_some()).collect();
+        let groups = pairing.groups(&rows);
+        let (mut together, mut tested) =
+            (DropGates::new(groups.as_deref(), pairing.seed()), Vec::new());
         for name in rank.metrics.keys() {
-            let columns = pairing.columns(name, None)?;
-            let found = columns.and_then(|own| difference(&pairing, &own, &rows, alpha, true));
-            if found.is_some_and(|found| found.verdict == Verdict::Worse) {
-                rank.behind_on.push(name.clone());
-            }
+            let Some(columns) = pairing.columns(name, None)? else { continue };
+            let Some(series) =
+                Series::new(&pairing, &columns, leading_figure(columns.description), &rows)
+            else {
+                continue;
+            };
+            let Paired { scores, higher_is_better, scale } = series.paired();
+            together.add(&DropGate {
+                baseline: &[scores.baseline],
+                candidate: &[scores.candidate],
+                statistic: scores.formula.map_or(Statistic::Mean, Statistic::Corpus),
+                included: Some(&Vec::from_iter((0..rows.len()).map(|row| {
+                    scores.baseline.score(row).and(scores.candidate.score(row)).is_some()
+                }))),
+                max_drop: 0.0,
+                higher_is_better,
+                scale,
+            });
+            tested.push(name.clone());
         }
+        // The leader was picked by these very scores, so alpha is shared among all ordered pairs.
+        let policy = Policy::DEFAULT.with_alpha(alpha).split(sides.len() * (sides.len() - 1));
+        let results = together.decide(policy, Look::first(false));
+        let behind = tested
+            .into_iter()
+            .zip(results)
+            .filter(|(_, result)| result.reason == DropReason::Regression);
+        rank.behind_on = behind.map(|(name, _)| name).collect();
     }
     ranks.sort_by_key(|rank| rank.rank);
     Ok(ranks)

@@ -9,7 +9,8 @@ use super::Checker;
 use crate::{Error, Result};
 
 /// Keys whose text is an expression, a template or a pattern, where `$` is its own.
-const LITERAL_KEYS: [&str; 6] = ["expr", "filter", "template", "pattern", "patterns", "regex"];
+const LITERAL_KEYS: [&str; 7] =
+    ["expr", "filter", "when", "template", "pattern", "patterns", "regex"];
 
 /// The real environment, over a `.env` in `folder`, over one in the working directory.
 pub fn load_env(folder: &Path) -> Result<Env> {

@@ -151,6 +151,8 @@ pub struct CommonOptions {
     pub higher_is_better: Option<bool>,
     /// A score at least this good passes, and the summary adds a pass rate.
     pub threshold: Option<f64>,
+    /// An expression that is true for the rows that the metric applies to. Gates do not miss the others.
+    pub when: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -191,11 +193,11 @@ pub struct PromptOptions {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct CompareConfig {
-    /// A run reference, such as `last-passed`, `pinned` or an id.
+    /// A run to compare with in place of the experiment's baseline, such as `pinned` or an id.
     pub baseline: Option<String>,
-    /// The branch whose runs may be `last-passed`. The default is the repository's default branch.
+    /// The branch whose baseline other branches are held to. The default is the repository's default branch.
     pub branch: Option<String>,
-    /// The chance of a false alarm in a run, over all its gates. The default is 0.05; scheduled, 0.01.
+    /// The chance of a false alarm in a command, over all its variants and gates. The default is 0.05; scheduled, 0.01.
     pub alpha: Option<f64>,
 }
 
@@ -224,6 +226,22 @@ pub enum Figure {
     Corpus,
     PassRate,
     DefectRate,
+    P50,
+    P95,
+}
+
+impl Figure {
+    /// As a sentence names it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Figure::Mean => "mean",
+            Figure::Corpus => "corpus score",
+            Figure::PassRate => "pass rate",
+            Figure::DefectRate => "defect rate",
+            Figure::P50 => "median",
+            Figure::P95 => "95th percentile",
+        }
+    }
 }
 
 /// What decides a run's status and gates. A run keeps it, so that merged shards are judged alike.
@@ -281,11 +299,31 @@ impl Rules {
     }
 
     pub fn needs_baseline(&self) -> bool {
-        self.gates.iter().any(|(_, gate)| gate.max_drop.is_some())
+        self.drop_gates().next().is_some()
+    }
+
+    /// The gates that have a `max_drop`, each with its column.
+    pub(crate) fn drop_gates(&self) -> impl Iterator<Item = (&String, &GateConfig)> {
+        self.gates
+            .iter()
+            .filter(|(_, gate)| gate.max_drop.is_some())
+            .map(|(column, gate)| (column, gate))
     }
 }
 
 impl GateConfig {
+    /// What it measures, whatever its limits. A baseline keeps a pool of runs under this name.
+    pub(crate) fn subject(&self, column: &str) -> String {
+        format!("{column}{}", self.qualifiers())
+    }
+
+    /// Its figure and slice as the pipeline writes them, each after a comma.
+    pub(crate) fn qualifiers(&self) -> String {
+        let of = self.of.map(|figure| format!(", of = {}", serde_json::json!(figure)));
+        let slice = self.slice.iter().map(|(column, value)| format!(", {column} = {value}"));
+        of.into_iter().chain(slice).collect()
+    }
+
     /// With `max_defect_rate` as a gate of its own, since the other keys may be about another figure.
     fn spelled_out(mut self) -> impl Iterator<Item = GateConfig> {
         let of_defects = self.max_defect_rate.take().map(|rate| GateConfig {

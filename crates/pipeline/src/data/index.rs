@@ -112,7 +112,11 @@ pub(super) fn build(
             watch.check()
         },
     )?;
-    let ids = ids.text.finish();
+    let (has_repeats, mut ids) =
+        (ids.repeats.values().any(|&earlier| earlier > 0), ids.text.finish());
+    if has_repeats {
+        ids = super::repeated::tell_apart(plan, &dataset, &roles, &ids, watch)?;
+    }
 
     if !keep.contains(&true) {
         return Err(Error::Input(format!("no row of {} passes the filter", about.path)));
@@ -185,7 +189,7 @@ impl Data {
 }
 
 /// The first eight bytes of BLAKE3. Stored runs pair by it, so it never changes.
-fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
+pub(super) fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
     let mut hasher = blake3::Hasher::new();
     for part in parts {
         hasher.update(part.as_bytes()).update(&[0xff]);
@@ -205,40 +209,34 @@ fn id_of(row: &Row, roles: &Roles) -> Result<Id, String> {
         (None, None) if !turns.is_empty() => {
             Id::Hashed(stable_hash(turns.iter().map(|turn| turn.trim())))
         }
-        (None, None) => {
-            // Names are left out and values sorted, so that renaming or reordering columns changes nothing.
-            let holds = |role: Role, name: &str| {
-                let starts = |path: &String| {
-                    path.strip_prefix(name)
-                        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-                };
-                roles.places(role).iter().any(starts)
-            };
-            let stable = row
-                .columns()
-                .filter(|(name, _)| !GIVEN_ROLES.iter().any(|&role| holds(role, name)));
-            let mut values: Vec<_> =
-                stable.filter_map(|(_, cell)| Some(cell?.as_str().trim())).collect();
-            values.sort_unstable();
-            Id::Hashed(stable_hash(values))
-        }
+        (None, None) => Id::Hashed(hash_of_inputs(row, roles, &GIVEN_ROLES, &[])),
     })
 }
 
-/// A row that lacks what the filter reads does not pass it.
+/// The hash of a row's values, apart from those of some roles and columns. Names are left out and
+/// values sorted, so that renaming or reordering columns changes nothing.
+pub(super) fn hash_of_inputs(
+    row: &Row,
+    roles: &Roles,
+    except_roles: &[Role],
+    except: &[&String],
+) -> u64 {
+    let paths =
+        except_roles.iter().flat_map(|&role| roles.places(role)).chain(except.iter().copied());
+    let is_left_out = |name: &str| {
+        paths.clone().any(|path| {
+            path.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        })
+    };
+    let kept = row.columns().filter(|(name, _)| !is_left_out(name));
+    let mut values: Vec<_> = kept.filter_map(|(_, cell)| Some(cell?.as_str().trim())).collect();
+    values.sort_unstable();
+    stable_hash(values)
+}
+
 pub(crate) fn passes_filter(plan: &Plan, row: &Row) -> Result<bool, String> {
     let Some(filter) = &plan.filter else { return Ok(true) };
-    if filter
-        .variables
-        .iter()
-        .any(|variable| variable.is_needed && row.get(&variable.name).is_none())
-    {
-        return Ok(false);
-    }
-    filter
-        .evaluate(row, |_| None)
-        .map(|value| value.is_true())
-        .map_err(|message| format!("the filter fails here: {message}"))
+    filter.holds(row).map_err(|message| format!("the filter fails here: {message}"))
 }
 
 /// Applies the sample, then the limit. Says whether the limit left anything out.

@@ -94,6 +94,12 @@ pub(super) fn check(
                 ),
             );
         }
+        for variable in
+            metric.when.iter().flat_map(|when| &when.variables).filter(|own| own.is_needed)
+        {
+            let steps = variants.first().map_or(&[][..], |variant| variant.steps());
+            inputs.require(&["metrics", &metric.key, "when"], &variable.name, steps);
+        }
         if let Some(Paid::Judge(judge)) = metric.paid() {
             inputs.check_braces(
                 &path,

@@ -4,6 +4,7 @@ mod edits;
 mod index;
 mod inputs;
 mod premises;
+mod repeated;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -13,7 +13,9 @@ use crate::{Pipeline, RunOptions};
 /// Made from any one shard, so that a set which lacks others, or has unfinished ones, is news too.
 pub(super) fn herald(options: &MergeOptions, found: &[Named]) -> Option<Herald> {
     let shard = found.iter().find_map(|(_, runs)| Some((&runs[0], Manifest::read(&runs[0]).ok()?)));
-    let as_run = RunOptions { baseline: options.baseline.clone(), ..Default::default() };
+    let scheduled =
+        options.scheduled || shard.as_ref().is_some_and(|(run, _)| run.summary.origin.is_scheduled);
+    let as_run = RunOptions { baseline: options.baseline.clone(), scheduled, ..Default::default() };
     let load = |file: &Path| Pipeline::load(file, &[]).ok();
     let Some((run, manifest)) = shard else {
         return Some(Herald::new(&load(options.pipeline.as_ref()?)?, &as_run));

@@ -9,17 +9,19 @@ mod shards;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use evalpipe_stats::Look;
 use evalpipe_store::{Data, Git, Run, RunLock, SUMMARY, Status, Summary};
 use tokio::task::block_in_place;
 
 pub(crate) use self::manifest::Manifest;
 use self::rows::Interleaved;
 use self::shards::{Named, Part};
-use crate::baseline::{Baseline, Candidate, Search};
+use crate::baseline::{Baseline, Candidate, Request};
 use crate::compare::Side;
 use crate::config::Rules;
 use crate::plan::{Plan, PlanOptions};
-use crate::run::{conclude::conclude, origin, publish, rescore};
+use crate::run::conclude::Verdicts;
+use crate::run::{finish, origin, publish, rescore};
 use crate::score::summarise;
 use crate::{Error, Pipeline, Project, Report, Result, RunOptions, Watch};
 
@@ -29,6 +31,8 @@ pub struct MergeOptions {
     pub shards: Vec<String>,
     pub out: Option<PathBuf>,
     pub baseline: Option<String>,
+    /// Applies the scheduled rules even if the shards were made without them.
+    pub scheduled: bool,
     pub render: Option<crate::Render>,
     /// In place of the one that the shards' pipeline names.
     pub tracking_uri: Option<String>,
@@ -104,31 +108,30 @@ async fn join(
     // Workers often have the files without their repository.
     let git =
         first.summary.origin.git.clone().or_else(|| crate::git::inspect(folder, &project.env));
-    let summaries = origin::renewed(variants.iter().map(|parts| whole(parts, &git)).collect());
-    let candidate = |(summary, rows): (&Summary, &Interleaved)| Candidate {
-        variant: summary.variant.clone(),
-        ids: rows.ids(),
-        about: summary.data.clone(),
-    };
-    let search = Search {
+    let mut summaries = origin::renewed(variants.iter().map(|parts| whole(parts, &git)).collect());
+    for summary in &mut summaries {
+        summary.origin.is_scheduled |= options.scheduled;
+    }
+    let request = Request {
         project: &project,
-        compare: &rules.compare,
+        rules: &rules,
         folder,
-        experiment: &first.summary.experiment,
         given: options.baseline.as_deref(),
-        needs_one: rules.needs_baseline() || manifest.is_pairwise.contains(&true),
-        group: None,
+        is_needed: rules.needs_baseline() || manifest.is_pairwise.contains(&true),
+        resumed: None,
     };
-    let mut baselines = search
-        .choose(&summaries.iter().zip(&rows).map(candidate).collect::<Vec<_>>(), watch)
-        .await?;
-    let is_stale = baselines.iter().any(|baseline| is_stale(baseline, manifest));
+    let candidates =
+        summaries.iter().zip(&rows).map(|(summary, rows)| Candidate { summary, ids: rows.ids() });
+    let mut choices = request.choose(&Vec::from_iter(candidates), watch).await?;
+    let is_stale = choices.iter().any(|choice| is_stale(&choice.baseline, manifest));
     let has_edits = |baseline: &Baseline| {
-        let Baseline::Stored(stored) = baseline else { return false };
-        rescore::may_have_new_references(&stored.side.run.summary.data, &first.summary.data)
+        let mut members = baseline.stored().into_iter().flat_map(|stored| &stored.members);
+        members.any(|member| {
+            rescore::may_have_new_references(&member.side.run.summary.data, &first.summary.data)
+        })
     };
     let plan = plan_of_shards(file.as_deref(), manifest, watch);
-    let plan = match (is_stale, baselines.iter().any(has_edits)) {
+    let plan = match (is_stale, choices.iter().any(|choice| has_edits(&choice.baseline))) {
         (true, _) => plan.await?,
         // More often rows were only added, and merging must not need the models' keys for that.
         (false, true) => plan.await.ok().flatten(),
@@ -142,35 +145,50 @@ async fn join(
     }
 
     let (mut sides, mut locks) = (Vec::new(), Vec::new());
-    for ((summary, parts), rows) in summaries.into_iter().zip(&variants).zip(&rows) {
-        let (side, lock) =
-            block_in_place(|| write(&project, summary, &parts[0].manifest, rows, &rules, watch))?;
+    for (((summary, parts), rows), choice) in
+        summaries.into_iter().zip(&variants).zip(&rows).zip(&choices)
+    {
+        let summary = Summary { held_to: choice.held_to(), ..summary };
+        let (side, lock) = block_in_place(|| write(&project, summary, parts, rows, &rules, watch))?;
         sides.push(side);
         locks.push(lock);
     }
     if let Some(plan) = &plan {
-        plan.cache.set(Some(project.store.cache(&sides[0].run.summary.group.id, true)?));
-        for (baseline, side) in baselines.iter_mut().zip(&mut sides) {
+        plan.open_cache(&sides[0].run.summary.group.id, true)?;
+        for (choice, side) in choices.iter_mut().zip(&mut sides) {
             let rows =
                 || crate::data::Data::of_run(plan, &side.run, Default::default(), None, watch);
-            let rows =
-                has_edits(baseline).then(|| block_in_place(rows)).transpose()?.map(|own| own.0);
-            *baseline =
-                rescore::brought_up_to_date(plan, baseline, &side.run, rows.as_ref(), watch)
-                    .await?;
-            side.run.summary.usage += baseline.usage();
+            let rows = has_edits(&choice.baseline)
+                .then(|| block_in_place(rows))
+                .transpose()?
+                .map(|own| own.0);
+            let rescoring = rescore::Rescoring {
+                plan,
+                run: &side.run,
+                data: rows.as_ref(),
+                snapshots: &[],
+                watch,
+            };
+            choice.baseline = rescoring.baseline(&choice.baseline).await?;
+            side.run.summary.usage += choice.baseline.usage();
         }
     }
     watch.stage("Comparing", None);
     let options =
         RunOptions { out: options.out.clone(), render: options.render, ..Default::default() };
-    let ranking = block_in_place(|| conclude(&rules, &mut sides, &baselines, &options, None))?;
-    let mut runs: Vec<_> = sides.into_iter().map(|side| side.run).collect();
+    let tries = sides.into_iter().map(|side| vec![side]).collect();
+    let verdicts = Verdicts { rules: &rules, choices: &choices, tries, shares_alpha: false };
+    let (sides, ranking) = block_in_place(|| {
+        let gates = (0..choices.len())
+            .map(|position| Ok(verdicts.check(position, Look::first(false))?.gates));
+        let gates = gates.collect::<Result<_>>()?;
+        verdicts.conclude(gates)
+    })?;
     // Claimed first, so that no crash leaves a finished run that `sync` would pass over.
     if let Some(tracker) = &project.tracker {
-        runs.iter().try_for_each(|run| tracker.claim(run))?;
+        sides.iter().try_for_each(|side| tracker.claim(&side.run))?;
     }
-    runs.iter().try_for_each(Run::save)?;
+    let mut runs = finish(&project, &rules, &choices, sides)?;
     drop(locks);
     let tracking_error = publish::publish(&project, &mut runs, &options, watch).await?;
     Ok(Report { ranking, tracking_error, ..Report::of(&runs) })
@@ -205,12 +223,12 @@ fn whole(parts: &[Part], git: &Option<Git>) -> Summary {
 fn write(
     project: &Project,
     summary: Summary,
-    manifest: &Manifest,
+    parts: &[Part],
     rows: &Interleaved,
     rules: &Rules,
     watch: &Watch,
 ) -> Result<(Side, RunLock)> {
-    let (mut run, lock) = project.store.create_run(summary)?;
+    let (manifest, (mut run, lock)) = (&parts[0].manifest, project.store.create_run(summary)?);
     for (name, text) in &manifest.sources {
         if Path::new(name).file_name().is_some_and(|own| own == name.as_str()) {
             run.save_source(name, text.as_bytes())?;
@@ -218,6 +236,9 @@ fn write(
     }
     let (table, _) = manifest.writer.write(rows, &project.store.scratch()?, &mut run, watch)?;
     summarise(&mut run.summary, &table, rules.max_error_rate)?;
+    for (name, metric) in &mut run.summary.metrics {
+        metric.judged_by = parts.iter().flat_map(|part| part.run.summary.judged_by(name)).collect();
+    }
     run.summary.status =
         if run.summary.problems.is_empty() { Status::Finished } else { Status::Incomplete };
     Ok((Side { run, table }, lock))
@@ -226,7 +247,11 @@ fn write(
 fn is_stale(baseline: &Baseline, manifest: &Manifest) -> bool {
     let Baseline::Stored(stored) = baseline else { return false };
     manifest.writer.scorers.iter().zip(&manifest.is_pairwise).any(|(own, is_pairwise)| {
-        !is_pairwise && rescore::lacks(&stored.side.run, &own.key, &own.description)
+        !is_pairwise
+            && stored
+                .members
+                .iter()
+                .all(|member| rescore::lacks(&member.side.run, &own.key, &own.description))
     })
 }
 

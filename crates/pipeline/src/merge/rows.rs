@@ -141,9 +141,13 @@ impl Written<'_> {
             (State::Label, _) => Value::Label(text(self.labels).unwrap_or_default()),
             (State::Failed, _) => {
                 let cause = text(self.errors);
-                if cause.is_some() || *outcome == Outcome::Skipped {
+                if cause.is_some() || matches!(outcome, Outcome::Skipped | Outcome::Withheld) {
                     *outcome = Outcome::Failed(cause.unwrap_or_default());
                 }
+                return;
+            }
+            (State::Withheld, _) if *outcome == Outcome::Skipped => {
+                *outcome = Outcome::Withheld;
                 return;
             }
             _ => return,

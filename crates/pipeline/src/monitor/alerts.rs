@@ -4,15 +4,11 @@ use evalpipe_stats::DriftStatus;
 
 use super::checkpoint::Checkpoint;
 use super::logs::Lost;
-use super::tally::{Figures, Window};
+use super::tally::{Counts, Figures, Window};
 use crate::notify::{Condition, Finding, Kind, Notice};
 use crate::{Error, count, round};
 
-/// A metric is out when it fails on over this share of a window, and back at or below the next.
-pub(super) const OUT_ABOVE: f64 = 0.5;
-const BACK_AT: f64 = 0.1;
-/// The same two for a safety metric, whose failed rows are likely to be the worst.
-const OF_SAFETY: (f64, f64) = (0.05, 0.01);
+pub(super) const SKIPPED_HINT: &str = "Do the rows still have all that it reads?";
 const OUTAGE: Condition = Condition::Outage(None);
 
 pub(super) struct Alerts<'a> {
@@ -38,18 +34,22 @@ impl Alerts<'_> {
                 _ => {}
             }
             let outage = || Condition::Outage(Some(name.clone()));
-            let (out_above, back_at) =
-                if figures.is_safety { OF_SAFETY } else { (OUT_ABOVE, BACK_AT) };
-            match figures.counts.error_rate() {
-                Some(rate) if rate > out_above && open.insert(outage()) => {
-                    let (errors, rows) = (figures.counts.errors, count(window.rows, "row"));
-                    let cause = figures.last_error.as_deref().unwrap_or_default();
-                    out.push(found(format!(
-                        "failed on {errors} of {rows} in window {}: {cause}",
-                        window.window
-                    )))
+            match figures.is_out {
+                Some(true) if open.insert(outage()) => {
+                    let (Counts { errors, skipped, .. }, rows) =
+                        (figures.counts, count(window.rows, "row"));
+                    out.push(found(match &figures.last_error {
+                        Some(cause) => format!(
+                            "failed on {errors} of {rows} in window {}: {cause}",
+                            window.window
+                        ),
+                        None => format!(
+                            "skipped {skipped} of {rows} in window {}. {SKIPPED_HINT}",
+                            window.window
+                        ),
+                    }))
                 }
-                Some(rate) if rate <= back_at && open.remove(&outage()) => {
+                Some(false) if open.remove(&outage()) => {
                     mended.push(found("it is scoring rows again".to_owned()))
                 }
                 _ => {}
@@ -152,6 +152,9 @@ impl Alerts<'_> {
 }
 
 fn change(window: &Window, figures: &Figures) -> String {
+    if let Some(events) = &figures.rare_events {
+        return format!("{events}, as of window {}", window.window);
+    }
     let [now, then] = [figures.mean, figures.reference].map(|mean| round(mean.unwrap_or(f64::NAN)));
     format!(
         "the mean in production is {now} in window {}, against {then} in the reference",

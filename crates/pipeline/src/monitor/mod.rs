@@ -2,11 +2,13 @@
 
 mod alerts;
 mod checkpoint;
+mod coverage;
 mod export;
 mod found;
 mod logs;
 mod mark;
 mod outlets;
+mod rare;
 mod scorer;
 mod settings;
 mod step;
@@ -24,7 +26,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
-use self::alerts::{Alerts, OUT_ABOVE};
+use self::alerts::{Alerts, SKIPPED_HINT};
 pub use self::checkpoint::Totals;
 use self::checkpoint::{Checkpoint, open_to_append};
 use self::export::Export;
@@ -271,11 +273,18 @@ impl<'a> Monitor<'a> {
         let (metrics, mut problems) = (tally.totals(), self.missed.clone());
         for (name, figures) in &metrics {
             let is_out = match tally.windows {
-                0 => figures.counts.error_rate().is_some_and(|rate| rate > OUT_ABOVE),
+                0 if figures.counts.n == 0 => {
+                    figures.counts.errors + figures.counts.skipped > totals.over_budget
+                }
+                0 => coverage::is_failing(figures.counts, false),
                 _ => board.open.contains(&Condition::Outage(Some(name.clone()))),
             };
-            let cause = figures.last_error.as_deref().filter(|_| is_out);
-            problems.extend(cause.map(|cause| format!("`{name}` fails on most rows: {cause}")));
+            problems.extend(is_out.then(|| match &figures.last_error {
+                Some(cause) if figures.counts.errors > 0 => {
+                    format!("`{name}` fails on too many rows: {cause}")
+                }
+                _ => format!("`{name}` skips too many rows. {SKIPPED_HINT}"),
+            }));
         }
         if totals.over_budget > self.at_start.over_budget {
             let rows =

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use evalpipe_core::{Outcome, Role, Row, Turns, Usage};
+use evalpipe_core::{Outcome, Role, Row, Usage};
 use evalpipe_ingest::{Columns, Roles, parse_json_row};
 use evalpipe_llm::{HaltKind, Meter};
 use futures::{FutureExt, StreamExt, stream};
@@ -57,9 +57,7 @@ impl Scorer {
         config.models.values_mut().for_each(|model| model.batch = false);
         let plan =
             watch.unless_stopped(Plan::new(pipeline, PlanOptions::default(), watch)).await??;
-        if !plan.models.is_empty() {
-            plan.cache.set(Some(plan.project.store.cache(&evalpipe_store::new_id(), true)?));
-        }
+        plan.open_cache(&evalpipe_store::new_id(), true)?;
         Ok(Scorer { plan })
     }
 
@@ -103,8 +101,8 @@ impl Scorer {
             return Ok(Reading::LeftOut);
         }
         let subject = match Role::ALL.into_iter().find_map(|role| roles.ambiguity(role)) {
-            Some(error) => Subject::Failed(error.to_string()),
-            None => Subject::new(row, &Ok(Vec::new()), None, roles.has(Role::Response)),
+            Some(error) => Subject::failed(error.to_string()),
+            None => Subject::recorded(row, roles.has(Role::Response)),
         };
         Ok(Reading::Chosen(Box::new(subject)))
     }
@@ -135,12 +133,7 @@ impl Scorer {
             (0..outcomes.len()).filter_map(|at| Some((at, plan.metrics[at % width].paid()?)));
         let calls = slots.map(async |(at, paid)| {
             let metric = &plan.metrics[at % width];
-            let outcome = match subjects[at / width].units(metric.description.turns == Turns::Whole)
-            {
-                Ok(units) => score_paid(metric, paid, units, meter, false).await,
-                Err(cause) => Ok(Outcome::Failed(cause.to_owned())),
-            };
-            (at, outcome)
+            (at, score_paid(metric, paid, &subjects[at / width], meter, false).await)
         });
         let mut calls = stream::iter(calls).buffer_unordered(PAID_ROWS * width);
         let (mut is_short, mut outage) = (vec![false; subjects.len()], None);

@@ -61,7 +61,7 @@ impl Monitor<'_> {
                 }
             }
             self.export.iter_mut().for_each(Export::notice_edits);
-            let windows = self.tally(rows(), metrics)?;
+            let windows = self.tally(rows(), metrics, scored.over_budget > 0)?;
             self.state.commit(&self.saved)?;
             self.export.iter_mut().for_each(Export::note_written);
             windows.iter().for_each(each);
@@ -128,10 +128,16 @@ impl Monitor<'_> {
         &mut self,
         rows: impl Iterator<Item = (&'a Line, &'a [Outcome])>,
         metrics: &[Metric],
+        is_over_budget: bool,
     ) -> Result<Vec<Window>> {
         let (mut windows, mut history, mut exported) = (Vec::new(), String::new(), String::new());
         for (line, outcomes) in rows {
-            windows.extend(self.state.tally.push(metrics, outcomes, &self.settings));
+            windows.extend(self.state.tally.push(
+                metrics,
+                outcomes,
+                is_over_budget,
+                &self.settings,
+            ));
             if let Some(export) = &mut self.export
                 && let Some(low) = low_scores(metrics, outcomes, &self.state.tally)
                 && let Some(low) = export.line(line, low)
@@ -145,15 +151,6 @@ impl Monitor<'_> {
             history += &serde_json::to_string(window)
                 .map_err(|cause| Error::Internal(cause.to_string()))?;
             history.push('\n');
-            for (name, _) in window
-                .metrics
-                .iter()
-                .filter(|(_, own)| window.window == 1 && own.counts.error_rate().is_none())
-            {
-                tracing::warn!(
-                    "`{name}` skipped every row of the first window. Do the rows have all that it reads?"
-                );
-            }
         }
         self.state.append(&self.outlets.history, history);
         if let Some(export) = &self.export {

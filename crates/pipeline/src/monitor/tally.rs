@@ -6,18 +6,25 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::coverage::{Coverage, is_failing};
+use super::rare::RareEvents;
 use super::settings::Settings;
 use crate::plan::Metric;
 use crate::score::scale;
 
 /// A function that invents a name for each row would otherwise grow without end.
 const MOST_COLUMNS: usize = 256;
+/// The share of a score's alpha that each of its tests of coverage and of rare events gets.
+const SIDE_TEST_SHARE: f64 = 0.1;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Tally {
     pub windows: u64,
     /// In the open window.
     rows: usize,
+    /// Whether a spent budget kept judges from some of them.
+    #[serde(default)]
+    is_over_budget: bool,
     columns: IndexMap<String, Column>,
 }
 
@@ -37,6 +44,13 @@ struct Column {
     /// The reference so far, until it is complete.
     gathered: Vec<f64>,
     test: Option<(Estimate, Drift)>,
+    #[serde(default)]
+    rare: RareEvents,
+    #[serde(default)]
+    coverage: Coverage,
+    /// Whether the last window ended in an alarm.
+    #[serde(default)]
+    was_alarmed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -73,9 +87,12 @@ pub struct Figures {
     pub delta_ci: Option<[f64; 2]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
-    /// Whether the window's metric counts defects.
+    /// Whether the window shows that the metric has stopped scoring its rows, or is back.
     #[serde(skip)]
-    pub(super) is_safety: bool,
+    pub(super) is_out: Option<bool>,
+    /// What an alarm is about, if not the mean.
+    #[serde(skip)]
+    pub(super) rare_events: Option<String>,
 }
 
 impl Tally {
@@ -96,15 +113,13 @@ impl Tally {
 
     pub fn reset_references(&mut self) {
         for column in self.columns.values_mut() {
-            (column.gathered, column.test) = (Vec::new(), None);
+            (column.gathered, column.test, column.was_alarmed) = (Vec::new(), None, false);
+            (column.rare, column.coverage) = Default::default();
         }
     }
 
     pub fn is_drifted(&self, name: &str) -> bool {
-        self.columns
-            .get(name)
-            .and_then(|own| own.test.as_ref())
-            .is_some_and(|test| test.1.is_drifted())
+        self.columns.get(name).is_some_and(Column::is_alarmed)
     }
 
     /// The column of a score; `None` for a detail beside one.
@@ -127,8 +142,10 @@ impl Tally {
         &mut self,
         metrics: &[Metric],
         outcomes: &[Outcome],
+        is_over_budget: bool,
         settings: &Settings,
     ) -> Option<Window> {
+        self.is_over_budget |= is_over_budget;
         for (metric, outcome) in metrics.iter().zip(outcomes) {
             for score in outcome.scores() {
                 let name = self.name_of(metric, score);
@@ -136,12 +153,17 @@ impl Tally {
                     continue;
                 };
                 column.counts.n += 1;
-                column.scores.extend(score.value.number());
+                if let Some(number) = score.value.number() {
+                    column.scores.push(number);
+                    column.rare.push_score(number, &metric.description, settings.reference);
+                }
             }
             let own = self.columns.values_mut().filter(|column| column.metric == metric.key);
             match outcome {
                 Outcome::Scored(_) => {}
-                Outcome::Skipped => own.for_each(|column| column.counts.skipped += 1),
+                Outcome::Skipped | Outcome::Withheld => {
+                    own.for_each(|column| column.counts.skipped += 1)
+                }
                 Outcome::Failed(cause) => own.for_each(|column| {
                     column.counts.errors += 1;
                     column.last_error = Some(excerpt(cause, 500));
@@ -156,11 +178,13 @@ impl Tally {
     pub fn totals(&self) -> IndexMap<String, Figures> {
         let total = |column: &Column| {
             let (sum, numbers) = column.sum_with_window();
-            let drifted = |is| if is { DriftStatus::StillDrifted } else { DriftStatus::Steady };
             Figures {
                 mean: (numbers > 0).then(|| sum / numbers as f64),
                 counts: column.total.plus(column.counts),
-                drift: column.test.as_ref().map(|test| drifted(test.1.is_drifted())),
+                drift: match column.is_alarmed() {
+                    true => Some(DriftStatus::StillDrifted),
+                    false => column.test.as_ref().map(|_| DriftStatus::Steady),
+                },
                 ..column.figures()
             }
         };
@@ -192,9 +216,23 @@ impl Tally {
     fn close(&mut self, metrics: &[Metric], settings: &Settings) -> Window {
         let is_shown: Vec<_> = self.columns.keys().map(|name| !self.is_superseded(name)).collect();
         let alpha = settings.alpha / is_shown.iter().filter(|&&is| is).count().max(1) as f64;
+        let is_over_budget = std::mem::take(&mut self.is_over_budget);
         let close = |((name, column), is_shown): ((&String, &mut Column), bool)| {
             let metric = metrics.iter().find(|metric| metric.key == column.metric)?;
-            let figures = column.close(&metric.description, settings.reference, alpha);
+            let is_safety = metric.description.defect_at.is_some();
+            // Rows that a spent budget skipped have an alert of their own.
+            let is_out =
+                match is_over_budget && (metric.paid().is_some() || !metric.reads.is_empty()) {
+                    true => is_failing(column.counts, is_safety).then_some(true),
+                    false => column.coverage.push(
+                        column.counts,
+                        is_safety,
+                        settings.reference,
+                        alpha * SIDE_TEST_SHARE,
+                    ),
+                };
+            let figures =
+                Figures { is_out, ..column.close(&metric.description, settings.reference, alpha) };
             is_shown.then(|| (name.clone(), figures))
         };
         let metrics = self.columns.iter_mut().zip(is_shown).filter_map(close).collect();
@@ -209,9 +247,14 @@ impl Tally {
 }
 
 impl Column {
+    fn is_alarmed(&self) -> bool {
+        self.rare.is_alarmed() || self.test.as_ref().is_some_and(|(_, drift)| drift.is_drifted())
+    }
+
     fn figures(&self) -> Figures {
         Figures {
-            is_safety: false,
+            is_out: None,
+            rare_events: None,
             mean: None,
             ci: None,
             counts: self.counts,
@@ -229,12 +272,16 @@ impl Column {
 
     fn close(&mut self, description: &Description, reference: usize, alpha: f64) -> Figures {
         let (own, mut figures) = (estimate(&self.scores, description), self.figures());
-        figures.is_safety = description.defect_at.is_some();
+        let was_alarmed =
+            self.was_alarmed || self.test.as_ref().is_some_and(|(_, drift)| drift.is_drifted());
+        self.rare.push_window(&self.scores, description, reference, alpha * SIDE_TEST_SHARE);
+        figures.rare_events = self.rare.describe(description);
         figures.mean = own.map(|own| own.mean);
         figures.ci = own.and_then(|own| own.ci).map(|ci| [ci.0, ci.1]);
         figures.last_error = figures.last_error.filter(|_| self.counts.errors > 0);
         if let Some((reference, drift)) = &mut self.test {
-            figures.drift = Some(drift.push(&self.scores));
+            drift.push(&self.scores);
+            figures.drift = Some(DriftStatus::Steady);
             figures.delta = own.map(|own| own.mean - reference.mean);
             figures.delta_ci = own.and_then(|own| interval_of_difference(own, *reference));
         } else {
@@ -246,6 +293,13 @@ impl Column {
                 self.test = estimate(&scores, description).zip(drift);
             }
         }
+        self.was_alarmed = self.is_alarmed();
+        figures.drift = match (was_alarmed, self.was_alarmed) {
+            (false, true) => Some(DriftStatus::Drifted),
+            (true, true) => Some(DriftStatus::StillDrifted),
+            (true, false) => Some(DriftStatus::Recovered),
+            (false, false) => figures.drift,
+        };
         (self.total, self.sum) = (self.total.plus(self.counts), self.sum_with_window());
         self.counts = Counts::default();
         self.scores.clear();

@@ -1,6 +1,32 @@
 //! Expressions that read other metrics' scores.
 
-use super::{Engine, Metric, Planner};
+use super::{Engine, Metric, Plan, Planner};
+
+impl Plan {
+    /// Adds to a choice of metrics the expressions that read them.
+    pub fn with_expressions_on(&self, mut chosen: Vec<bool>) -> Vec<bool> {
+        for &at in &self.expression_order {
+            chosen[at] |= self.metrics[at].reads.iter().any(|&(_, read)| chosen[read]);
+        }
+        chosen
+    }
+
+    /// Adds to a choice of metrics those that its expressions read.
+    pub fn with_metrics_read(&self, mut chosen: Vec<bool>) -> Vec<bool> {
+        for &at in self.expression_order.iter().rev() {
+            for &(_, read) in &self.metrics[at].reads {
+                chosen[read] |= chosen[at];
+            }
+        }
+        chosen
+    }
+
+    /// Whether scoring with the metric at this position makes a paid call.
+    pub fn is_paid(&self, at: usize) -> bool {
+        let metric = &self.metrics[at];
+        metric.paid().is_some() || metric.reads.iter().any(|&(_, read)| self.is_paid(read))
+    }
+}
 
 impl Planner<'_> {
     /// The expressions in an order in which each comes after the scores that it reads.
@@ -49,6 +75,7 @@ pub(super) fn link(metrics: &mut [Metric]) {
 pub(super) fn with_dependent_signatures(
     mut metrics: Vec<Metric>,
     expression_order: &[usize],
+    has_repeats: bool,
 ) -> Vec<Metric> {
     for &at in expression_order {
         let read: String = metrics[at]
@@ -59,6 +86,9 @@ pub(super) fn with_dependent_signatures(
         if !read.is_empty() {
             metrics[at].description.signature +=
                 &format!("|reads:{}", evalpipe_core::digest(read.as_bytes()));
+            if has_repeats {
+                metrics[at].description.signature += "|tries:each";
+            }
         }
     }
     metrics

@@ -1,7 +1,9 @@
 //! Whether each gate names a figure that the run will have.
 
+use evalpipe_core::{Description, Scale};
+
 use super::{Metric, Planner};
-use crate::config::Figure;
+use crate::config::{Figure, GateConfig};
 
 impl Planner<'_> {
     pub(super) fn check_gates(&mut self, metrics: &[Metric]) {
@@ -9,7 +11,7 @@ impl Planner<'_> {
         for (column, gate) in &self.pipeline.rules.gates {
             let description = metrics
                 .iter()
-                .find(|metric| metric.key == *column)
+                .find(|metric| metric.key == *column || metric.names.contains(column))
                 .map(|metric| &metric.description);
             let is_known = keys().any(|key| {
                 column
@@ -47,9 +49,22 @@ impl Planner<'_> {
                 (Some(Figure::Corpus), Some(own)) if own.pooling.is_none() => {
                     format!("`{column}` has no corpus score")
                 }
+                (_, Some(own)) => match outside_scale(column, gate, own) {
+                    Some(fault) => fault,
+                    None => continue,
+                },
                 _ => continue,
             };
             self.checker.report_key(&["gates", column], fault);
         }
     }
+}
+
+/// Such a limit always holds or never does, and is usually a percentage meant as a share.
+fn outside_scale(column: &str, gate: &GateConfig, description: &Description) -> Option<String> {
+    let is_rate = matches!(gate.of, Some(Figure::PassRate | Figure::DefectRate));
+    let scale @ Scale(low, high) = if is_rate { Scale(0.0, 1.0) } else { description.scale? };
+    let bound = [gate.min, gate.max].into_iter().flatten().find(|&limit| !scale.contains(limit));
+    let limit = bound.or(gate.max_drop.filter(|&drop| drop > scale.width()))?;
+    Some(format!("{limit} is outside the scale of `{column}`, which is {low} to {high}"))
 }

@@ -18,7 +18,7 @@ use crate::config::{CodeOptions, CommonOptions, ExprOptions, PromptOptions, in_t
 use crate::expr::Expr;
 use crate::worker::{Launch, Pool};
 
-const COMMON_KEYS: [&str; 4] = ["type", "scale", "higher_is_better", "threshold"];
+const COMMON_KEYS: [&str; 5] = ["type", "scale", "higher_is_better", "threshold", "when"];
 const CUSTOM_KEYS: [&str; 5] = ["expr", "python", "command", "prompt", "template"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -30,6 +30,8 @@ pub(crate) struct Metric {
     pub names: Vec<String>,
     /// For an expression, each variable that is another metric's score, with that metric's position.
     pub reads: Vec<(String, usize)>,
+    /// True for the rows that it applies to.
+    pub when: Option<Expr>,
 }
 
 pub(crate) enum Engine {
@@ -75,7 +77,38 @@ impl Metric {
                 .is_none_or(|names| names.iter().any(|own| is_meant(own))),
             _ => false,
         };
-        reads_more || self.description.inputs.iter().any(|input| is_meant(input.name()))
+        let mut conditions = self.when.iter().flat_map(|when| &when.variables);
+        reads_more
+            || conditions.any(|own| is_meant(&own.name))
+            || self.description.inputs.iter().any(|input| is_meant(input.name()))
+    }
+
+    /// Whether it is the user's function, program or expression.
+    pub fn is_user_code(&self) -> bool {
+        matches!(self.engine, Engine::Expr(_) | Engine::Paid(Paid::Worker { .. }))
+    }
+
+    /// The columns that the user's code names but can do without.
+    pub fn optional_inputs(&self) -> Vec<&str> {
+        let named: Vec<&String> = match &self.engine {
+            Engine::Expr(expr) => expr.variables.iter().map(|own| &own.name).collect(),
+            Engine::Paid(Paid::Worker { pool, columns }) => pool
+                .greeting
+                .reads
+                .iter()
+                .flatten()
+                .map(|name| columns.get(name).unwrap_or(name))
+                .collect(),
+            _ => Vec::new(),
+        };
+        let is_needed =
+            |name: &str| self.description.inputs.iter().any(|input| input.name() == name);
+        let is_score = |name: &str| self.reads.iter().any(|(read, _)| read == name);
+        named
+            .into_iter()
+            .map(String::as_str)
+            .filter(|name| !is_needed(name) && !is_score(name))
+            .collect()
     }
 
     pub(super) fn names_its_scores(&self) -> bool {
@@ -143,7 +176,13 @@ impl Planner<'_> {
                     format!("{threshold} is outside the metric's scale of {low} to {high}"),
                 );
             }
+            let when = common.when.as_ref().and_then(|source| {
+                let compiled =
+                    Expr::compile(source).map_err(|message| OptionError::at("when", message));
+                self.checker.accept(&["metrics", key], compiled)
+            });
             metrics.push(Metric {
+                when,
                 key: key.clone(),
                 description: overridden(description, &common, &self.pipeline.env),
                 engine,
@@ -376,6 +415,9 @@ fn overridden(mut description: Description, common: &CommonOptions, env: &Env) -
     if let Some(Scale(low, high)) = common.scale.filter(|scale| Some(*scale) != description.scale) {
         description.signature += &format!("|scale:{low}..{high}");
         description.scale = common.scale;
+    }
+    if let Some(when) = &common.when {
+        description.signature += &format!("|when:{}", evalpipe_core::digest(when.as_bytes()));
     }
     description.higher_is_better = common.higher_is_better.unwrap_or(description.higher_is_better);
     description.threshold = common.threshold.or(description.threshold);

@@ -121,7 +121,9 @@ impl Plan {
             if goal == Goal::Score { planner.metrics(watch).await } else { Vec::new() };
         derived::link(&mut metrics);
         let expression_order = planner.expression_order(&metrics);
-        let metrics = derived::with_dependent_signatures(metrics, &expression_order);
+        let repeats = config.variants.values().map(|variant| variant.repeats.or(config.repeats));
+        let has_repeats = repeats.flatten().any(|repeats| repeats > 1);
+        let metrics = derived::with_dependent_signatures(metrics, &expression_order, has_repeats);
         if goal == Goal::Score {
             planner.check_gates(&metrics);
         }
@@ -143,6 +145,14 @@ impl Plan {
             sources,
             registered,
         })
+    }
+
+    /// Opens the reply cache for `owner`. Without `reuse`, only its own earlier replies count.
+    pub fn open_cache(&self, owner: &str, reuse: bool) -> Result<()> {
+        if !self.models.is_empty() {
+            self.cache.set(Some(self.project.store.cache(owner, reuse)?));
+        }
+        Ok(())
     }
 
     pub fn env(&self) -> &Env {

@@ -1,124 +1,207 @@
 //! Comparing scored runs with their baselines, and deciding their gates.
 
+use evalpipe_stats::{Look, Policy, Pool};
 use evalpipe_store::{GateOutcome, GateResult, Run, Status};
 use jiff::Timestamp;
 
-use super::RunOptions;
-use super::early_stop::EarlyStop;
 use crate::Result;
-use crate::baseline::Baseline;
+use crate::baseline::{Baseline, Choice};
 use crate::compare::{CompareOptions, DEFAULT_ALPHA, Rank, Side, compare, rank};
-use crate::config::Rules;
-use crate::gates::{self, Against};
+use crate::config::{Figure, Rules};
+use crate::gates::{self, Against, Checked, hold_back};
 
-/// Completes each run's summary, and ranks three or more.
-pub(crate) fn conclude(
-    rules: &Rules,
-    sides: &mut [Side],
-    baselines: &[Baseline],
-    options: &RunOptions,
-    early_stop: Option<&EarlyStop>,
-) -> Result<Vec<Rank>> {
-    let alpha = rules.compare.alpha.unwrap_or(DEFAULT_ALPHA);
-    let mut policy = rules.policy(options.scheduled);
-    if early_stop.is_some() {
-        policy.alpha /= 2.0;
-    }
-    for (position, baseline) in baselines.iter().enumerate() {
-        let side = &sides[position];
-        let against = match baseline {
-            Baseline::Stored(stored) => Against::Baseline(&stored.side),
-            Baseline::FirstVariant => Against::Baseline(&sides[0]),
-            Baseline::Unavailable(cause) => Against::Unavailable(cause),
-            Baseline::Nothing | Baseline::IsFirst => Against::Nothing,
-        };
-        let is_gated = options.shard.is_none() && !matches!(baseline, Baseline::IsFirst);
-        let comparison = match against {
-            Against::Baseline(other) if options.shard.is_none() => {
-                Some(compare(other, side, CompareOptions { alpha, ..Default::default() })?)
+/// The scored runs of one command, on their way to a verdict.
+pub(crate) struct Verdicts<'a> {
+    pub rules: &'a Rules,
+    pub choices: &'a [Choice],
+    /// For each variant, its run and then any further tries of the same rows.
+    pub tries: Vec<Vec<Side>>,
+    /// Whether an early stop has had half of alpha.
+    pub shares_alpha: bool,
+}
+
+impl Verdicts<'_> {
+    /// One variant's gates, on the tries that `look` sees.
+    pub fn check(&self, position: usize, look: Look) -> Result<Checked> {
+        let seen =
+            |position: usize| &self.tries[position][..self.tries[position].len().min(look.tries())];
+        let against = match &self.choices[position].baseline {
+            _ if self.tries[position][0].run.summary.data.shard.is_some() => None,
+            Baseline::IsFirst => None,
+            Baseline::Stored(stored) => Some(Against::Stored(stored)),
+            Baseline::FirstVariant => Some(Against::Variant(seen(0))),
+            Baseline::Unavailable(cause) => Some(Against::Unavailable(cause)),
+            Baseline::FirstRun => {
+                Some(Against::Nothing("there is no baseline yet, so only bounds were checked"))
             }
-            _ => None,
+            Baseline::Nothing => {
+                Some(Against::Nothing("no baseline was asked for, so only bounds were checked"))
+            }
         };
-        let mut gates =
-            match early_stop.and_then(|stop| stop.failure(position, &side.run.summary.id)) {
-                // The rows were chosen by when it stopped, so no ordinary test holds on them.
-                Some(failure) => vec![failure],
-                None if is_gated => gates::check(rules, side, against, policy)?,
-                None => Vec::new(),
+        match against {
+            Some(against) => {
+                gates::check(self.rules, seen(position), against, self.policy(position), look)
+            }
+            None => Ok(Checked { gates: Vec::new(), needs_more_tries: false }),
+        }
+    }
+
+    /// This variant's share of the command's error rate.
+    fn policy(&self, position: usize) -> Policy {
+        let summary = &self.tries[position][0].run.summary;
+        let policy = shared_policy(self.rules, self.choices, summary.origin.is_scheduled);
+        let policy = policy.split(if self.shares_alpha { 2 } else { 1 });
+        if !summary.origin.is_scheduled {
+            return policy;
+        }
+        let Choice { baseline, standing } = &self.choices[position];
+        let pooled = baseline
+            .stored()
+            .filter(|_| standing.is_some() && summary.data.is_whole)
+            .and_then(|stored| {
+                let sizes =
+                    self.rules.drop_gates().map(|(column, gate)| stored.pool(column, gate).len());
+                Pool::<String>::size_while_growing(sizes.max()?, summary.rows)
+            });
+        policy.for_night(pooled)
+    }
+
+    /// Completes each run's summary with its `gates`, and ranks three or more.
+    pub fn conclude(self, gates: Vec<Vec<GateResult>>) -> Result<(Vec<Side>, Vec<Rank>)> {
+        let alpha = self.rules.compare.alpha.unwrap_or(DEFAULT_ALPHA);
+        let mut sides: Vec<_> =
+            self.tries.into_iter().filter_map(|tries| tries.into_iter().next()).collect();
+        let is_shard = sides[0].run.summary.data.shard.is_some();
+        for ((position, choice), mut gates) in self.choices.iter().enumerate().zip(gates) {
+            let side = &sides[position];
+            let other = match &choice.baseline {
+                _ if is_shard => None,
+                Baseline::Stored(stored) => Some(&stored.shown().side),
+                Baseline::FirstVariant => Some(&sides[0]),
+                _ => None,
             };
-        let summary = &mut sides[position].run.summary;
-        if options.scheduled && summary.status == Status::Incomplete {
-            hold_back(&mut gates, "but the run is incomplete, so this may be an outage");
-        }
-        match baseline {
-            Baseline::Unavailable(cause) if !rules.needs_baseline() => {
-                summary.notes.push(cause.clone())
+            let options = CompareOptions { alpha, ..Default::default() };
+            let mut comparison = other.map(|other| compare(other, side, options)).transpose()?;
+            if let Some(comparison) = &mut comparison {
+                // A gate's own figure is the one that decides a run.
+                let drops = gates.iter().filter(|gate| gate.is_about_drop());
+                for ((column, config), gate) in self.rules.drop_gates().zip(drops) {
+                    let is_plain = config.slice.is_empty()
+                        && config.of.is_none_or(|figure| figure == Figure::Mean);
+                    if let Some(difference) = comparison
+                        .metrics
+                        .get_mut(column)
+                        .filter(|_| is_plain && gate.metric == *column)
+                    {
+                        difference.detectable = gate.detectable.or(difference.detectable);
+                    }
+                }
             }
-            Baseline::Nothing if is_gated && rules.needs_baseline() => {
-                summary.notes.push("there is no baseline yet; this run can be the first".to_owned())
+            let mut notes = Vec::new();
+            if let Some(other) = other {
+                hold_back_for_judges(
+                    gates.iter_mut().filter(|gate| gate.is_about_drop()),
+                    &other.run,
+                    &side.run,
+                );
+                notes.extend(changed_models(&other.run, &side.run));
             }
-            _ => {}
+            if let Some(branch) =
+                choice.baseline.stored().and_then(|stored| stored.foreign_branch.as_ref())
+            {
+                let why = format!(
+                    "But the only baseline is from {branch}. If this branch is right, `evalpipe accept` the run"
+                );
+                hold_back(gates.iter_mut().filter(|gate| gate.is_about_drop()), &why);
+            }
+            let summary = &mut sides[position].run.summary;
+            if summary.origin.is_scheduled && summary.status == Status::Incomplete {
+                hold_back(&mut gates, "But the run is incomplete, so this may be an outage");
+            }
+            match &choice.baseline {
+                Baseline::Unavailable(cause) if !self.rules.needs_baseline() => notes.push(cause.clone()),
+                Baseline::FirstRun if self.rules.needs_baseline() => notes.push(
+                    "there is no baseline yet, so this run is the first. A job that starts with an empty store each time needs a tracking server".to_owned(),
+                ),
+                _ => {}
+            }
+            summary.notes.extend(notes);
+            (summary.comparison, summary.gates, summary.ended) =
+                (comparison, gates, Some(Timestamp::now()));
         }
-        for change in comparison
-            .iter()
-            .flat_map(|comparison| &comparison.changes)
-            .filter(|change| change.what.starts_with("model behind"))
-        {
-            let [before, after] = [&change.baseline, &change.candidate]
-                .map(|name| name.as_deref().unwrap_or_default());
-            summary.notes.push(format!(
-                "the {} has changed since the baseline, from {before} to {after}",
-                change.what
-            ));
-        }
-        (summary.comparison, summary.gates, summary.ended) =
-            (comparison, gates, Some(Timestamp::now()));
+        let ranking = if sides.len() > 2 && !is_shard {
+            rank(&Vec::from_iter(&sides), alpha)?
+        } else {
+            Vec::new()
+        };
+        Ok((sides, ranking))
     }
-    Ok(if sides.len() > 2 && options.shard.is_none() {
-        rank(&sides.iter().collect::<Vec<_>>(), alpha)?
-    } else {
-        Vec::new()
-    })
+}
+
+/// Alpha belongs to the command, so the variants that are tested share it.
+pub(super) fn shared_policy(rules: &Rules, choices: &[Choice], is_scheduled: bool) -> Policy {
+    let is_tested =
+        |choice: &&Choice| matches!(choice.baseline, Baseline::Stored(_) | Baseline::FirstVariant);
+    rules.policy(is_scheduled).split(choices.iter().filter(is_tested).count())
+}
+
+/// A score says nothing about the application when another snapshot of the judge gave the `earlier` one.
+pub(super) fn hold_back_for_judges<'g>(
+    gates: impl Iterator<Item = &'g mut GateResult>,
+    earlier: &Run,
+    run: &Run,
+) {
+    for gate in gates {
+        let [before, after] = [earlier, run].map(|run| run.summary.judged_by(&gate.metric));
+        if !before.is_empty() && !after.is_empty() && before != after {
+            let [before, after] = [before, after].map(|names| Vec::from_iter(names).join(", "));
+            let why = format!(
+                "But the judge has changed from {before} to {after}. Check it, and `evalpipe accept` the run if it is right"
+            );
+            hold_back([gate], &why);
+        }
+    }
+}
+
+fn changed_models(baseline: &Run, run: &Run) -> Vec<String> {
+    let changed = |(model, after): (&String, &Vec<String>)| {
+        let before =
+            baseline.summary.origin.served_by.get(model).filter(|before| *before != after)?;
+        let (before, after) = (before.join(", "), after.join(", "));
+        Some(format!(
+            "the model behind {model} has changed since the baseline, from {before} to {after}"
+        ))
+    };
+    run.summary.origin.served_by.iter().filter_map(changed).collect()
 }
 
 /// The scheduled rule: a gate fails only if it failed in both the run and its rerun.
-pub(super) fn confirm(first: &mut [Run], rerun: &mut [Run]) -> Result<()> {
-    for (first, rerun) in first.iter_mut().zip(rerun) {
+pub(super) fn confirm(first: &mut [Side], rerun: &mut [Side]) -> Result<()> {
+    for (Side { run: first, .. }, Side { run: rerun, .. }) in first.iter_mut().zip(rerun) {
         for gate in
             rerun.summary.gates.iter_mut().filter(|gate| gate.outcome == GateOutcome::Failed)
         {
             let is_same =
                 |own: &&GateResult| (&own.metric, &own.rule) == (&gate.metric, &gate.rule);
             match first.summary.gates.iter().find(is_same).map(|own| own.outcome) {
-                Some(GateOutcome::Failed) => gate.reason += "; it failed in two runs in a row",
-                // Not an alarm, and not a run to become the baseline either.
-                _ => hold_back(
-                    std::slice::from_mut(gate),
-                    "but it did not fail in the run just before",
-                ),
+                Some(GateOutcome::Failed) => gate.reason += ". It failed in two runs in a row",
+                _ => hold_back([gate], "But it did not fail in the run just before"),
             }
         }
         hold_back(
             &mut first.summary.gates,
-            &format!("so run {} repeated it and decides", rerun.summary.id),
+            &format!("So run {} repeated it and decides", rerun.summary.id),
         );
         let calls = match first.summary.usage.requests {
             0 => String::new(),
             calls => format!(" after {} of its own", crate::count(calls as usize, "model call")),
         };
-        let id = &first.summary.id;
-        rerun
-            .summary
-            .notes
-            .push(format!("this run repeated run {id}, in which a gate failed{calls}"));
+        rerun.summary.notes.push(format!(
+            "this run repeated run {}, in which a gate failed{calls}",
+            first.summary.id
+        ));
         first.save()?;
         rerun.save()?;
     }
     Ok(())
-}
-
-fn hold_back(gates: &mut [GateResult], why: &str) {
-    for gate in gates.iter_mut().filter(|gate| gate.outcome == GateOutcome::Failed) {
-        (gate.outcome, gate.reason) = (GateOutcome::Undecided, format!("{}, {why}", gate.reason));
-    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::row::Lane;
+use super::lane::Lane;
 use super::{RunOptions, paid, prepare, publish};
 use crate::baseline::Baseline;
 use crate::plan::{Engine, Metric};
@@ -26,14 +26,12 @@ pub async fn dry_run(pipeline: Pipeline, options: &RunOptions, watch: &Watch) ->
     let (plan, jobs) = prepare(pipeline, options, true, watch).await?;
     publish::check_out_folder(&plan, &jobs, options)?;
     let lane = |(position, job): (usize, &crate::score::Job)| {
-        Lane::unrecorded(
-            job.clone(),
-            if position > 0 || jobs.len() == 1 {
-                Baseline::FirstVariant
-            } else {
-                Baseline::IsFirst
-            },
-        )
+        let opponent = if position > 0 || jobs.len() == 1 {
+            Baseline::FirstVariant
+        } else {
+            Baseline::IsFirst
+        };
+        Lane::unrecorded(&plan, job.clone(), opponent)
     };
     let lanes: Arc<[Lane]> = jobs.iter().enumerate().map(lane).collect();
     paid::pay(&plan, &lanes, None, true, watch).await?;

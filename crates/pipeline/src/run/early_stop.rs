@@ -4,14 +4,16 @@ use std::collections::HashMap;
 
 use evalpipe_core::{Name, Outcome, Value};
 use evalpipe_stats as stats;
-use evalpipe_store::{GateOutcome, GateResult, ScoreColumn};
+use evalpipe_store::{GateOutcome, GateResult};
 
 use super::attempt::Attempt;
-use super::row::Lane;
-use crate::baseline::Baseline;
+use super::conclude::shared_policy;
+use super::lane::Lane;
+use crate::baseline::{Baseline, Choice};
 use crate::compare::leading_figure;
 use crate::config::{Figure, GateConfig};
-use crate::{Error, Result, gates, round};
+use crate::plan::Plan;
+use crate::{Error, Result, round};
 
 /// A row's score in the baseline and in the candidate.
 type Pair = (Option<f64>, Option<f64>);
@@ -39,10 +41,13 @@ struct LaneTests {
 struct Test {
     metric: usize,
     column: String,
+    /// Whether the column is the metric's key, and not one of its named scores.
+    is_key: bool,
+    gate: GateConfig,
     rule: String,
     test: stats::EarlyStop,
-    /// The scores of a stored baseline that has the column.
-    stored: Option<ScoreColumn>,
+    /// For each row, its first score in a stored baseline.
+    stored: Vec<Option<f64>>,
     /// The current cluster's scores in the baseline and the candidate.
     unit: Vec<Pair>,
 }
@@ -50,7 +55,8 @@ struct Test {
 impl EarlyStop {
     /// `None` when there is nothing to save or to compare with.
     pub(super) fn new(attempt: Attempt) -> Result<Option<EarlyStop>> {
-        let Attempt { plan, jobs, baselines, options, .. } = attempt;
+        let Attempt { plan, jobs, choices, options, .. } = attempt;
+        let baselines = Vec::from_iter(choices.iter().map(|choice| choice.baseline.clone()));
         let has_baseline =
             |baseline: &Baseline| matches!(baseline, Baseline::Stored(_) | Baseline::FirstVariant);
         if !baselines.iter().any(has_baseline) || !jobs.iter().any(|job| Lane::pays(plan, job)) {
@@ -98,10 +104,12 @@ impl EarlyStop {
             )));
         }
         // The gates at the end of the run get the other half.
-        let alpha = rules.policy(options.scheduled).alpha / 2.0 / testable.len() as f64;
+        let policy = shared_policy(rules, choices, options.scheduled);
+        let policy = if options.scheduled { policy.for_night(None) } else { policy };
+        let alpha = policy.split(2 * testable.len()).alpha;
         let test = |(metric, column, gate, max_drop, scale, higher_is_better): (
-            _,
-            _,
+            usize,
+            String,
             GateConfig,
             _,
             _,
@@ -109,11 +117,13 @@ impl EarlyStop {
         )| {
             let test = stats::EarlyStop::new(scale, higher_is_better, max_drop, alpha)?;
             Some(Test {
+                is_key: plan.metrics[metric].key == column,
                 metric,
                 column,
-                rule: gates::rule("max_drop", max_drop, &gate),
+                rule: format!("max_drop = {max_drop}{}", gate.qualifiers()),
+                gate,
                 test,
-                stored: None,
+                stored: Vec::new(),
                 unit: Vec::new(),
             })
         };
@@ -145,13 +155,22 @@ impl EarlyStop {
     }
 
     /// A stored baseline may have been scored again since the tests were set up.
-    pub(super) fn use_baselines(&mut self, lanes: &[Lane]) -> Result<()> {
-        for (own, lane) in self.lanes.iter_mut().zip(lanes) {
-            own.baseline = lane.baseline.clone();
-            let Baseline::Stored(stored) = &lane.baseline else { continue };
-            for test in &mut own.tests {
-                let column = stored.side.table.column(&test.column);
-                test.stored = column.map(|column| column.scores()).transpose()?;
+    pub(super) fn use_baselines(&mut self, plan: &Plan, choices: &[Choice]) -> Result<()> {
+        for (lane, choice) in self.lanes.iter_mut().zip(choices) {
+            let Some(stored) = choice.baseline.stored() else { continue };
+            for test in &mut lane.tests {
+                test.stored = vec![None; self.order.len()];
+                for member in stored.pool(&test.column, &test.gate) {
+                    let is_stale = member.stale.contains(&plan.metrics[test.metric].key);
+                    let Some(column) = member.side.table.column(&test.column).filter(|_| !is_stale)
+                    else {
+                        continue;
+                    };
+                    let scores = column.scores()?;
+                    for (known, partner) in test.stored.iter_mut().zip(member.partners.iter()) {
+                        *known = known.or_else(|| scores.get((*partner)? as usize));
+                    }
+                }
             }
         }
         Ok(())
@@ -175,13 +194,12 @@ impl EarlyStop {
         let scores = |(position, lane): (usize, &LaneTests)| {
             let pair = |test: &Test| {
                 let of_lane = |lane: usize| test.score(&outcomes?[lane].as_ref()?[test.metric]);
-                let before = match &lane.baseline {
-                    Baseline::Stored(stored) => {
-                        stored.partners[row].and_then(|row| test.stored.as_ref()?.get(row as usize))
-                    }
-                    _ => of_lane(0),
-                };
-                (before, of_lane(position))
+                match &lane.baseline {
+                    // A row that is new has no pair to miss.
+                    Baseline::Stored(_) => test.stored[row]
+                        .map_or((None, None), |before| (Some(before), of_lane(position))),
+                    _ => (of_lane(0), of_lane(position)),
+                }
             };
             lane.tests.iter().map(pair).collect()
         };
@@ -223,6 +241,9 @@ impl EarlyStop {
             outcome: GateOutcome::Failed,
             reason,
             rule: rule.clone(),
+            detectable: None,
+            rows_needed: None,
+            tries: None,
         })
     }
 
@@ -236,8 +257,10 @@ impl EarlyStop {
 
 impl Test {
     fn score(&self, outcome: &Outcome) -> Option<f64> {
-        let is_named = |name: &Name| {
-            matches!(name, Name::Own(own) if *own == self.column) || *name == Name::Key
+        let is_named = |name: &Name| match name {
+            Name::Key => self.is_key,
+            Name::Own(own) => *own == self.column,
+            Name::Detail(_) => false,
         };
         outcome
             .scores()

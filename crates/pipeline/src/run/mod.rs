@@ -2,8 +2,11 @@
 
 mod attempt;
 pub(crate) mod conclude;
+mod crashes;
 mod dry;
 mod early_stop;
+mod judges;
+mod lane;
 pub(crate) mod origin;
 mod paid;
 pub(crate) mod publish;
@@ -11,6 +14,8 @@ mod recorded;
 pub(crate) mod rescore;
 mod resume;
 mod row;
+mod side_run;
+mod tries;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,13 +26,14 @@ use serde::Serialize;
 use self::attempt::Attempt;
 pub use self::dry::{Forecast, dry_run};
 pub(crate) use self::row::{Unfinished, score_paid};
-use crate::baseline::{self, Baseline};
-use crate::compare::Rank;
+use crate::baseline::{self, Baseline, Candidate, Choice, Request};
+use crate::compare::{Rank, Side};
+use crate::config::Rules;
 use crate::data::{Data, Edits, Selection};
 use crate::plan::{Plan, PlanOptions};
 use crate::score::Job;
 use crate::variant::{Source, Variant};
-use crate::{Ending, Error, Pipeline, Result, Watch};
+use crate::{Ending, Error, Pipeline, Project, Result, Watch};
 
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
@@ -80,9 +86,7 @@ impl Report {
             comparisons: summaries().filter_map(|summary| summary.comparison.clone()).collect(),
             gates: summaries().flat_map(|summary| summary.gates.clone()).collect(),
             folders: runs.iter().map(|run| run.folder.display().to_string()).collect(),
-            is_resumable: runs
-                .iter()
-                .any(|run| run.summary.status == Status::Incomplete && run.has_journal()),
+            is_resumable: runs.iter().any(resume::is_unfinished),
             ..Default::default()
         }
     }
@@ -115,24 +119,38 @@ pub(crate) async fn run_unannounced(
     let git = tokio::task::spawn_blocking(move || crate::git::inspect(&folder, &env));
     let (plan, jobs) = prepare(pipeline, options, false, watch).await?;
     publish::check_out_folder(&plan, &jobs, options)?;
-    let summaries = origin::summaries(&plan, &jobs, git.await.ok().flatten());
-    let unfinished = resume::find(&plan, &summaries, options, watch).await?;
+    let summaries = origin::summaries(&plan, &jobs, git.await.ok().flatten(), options.scheduled);
+    let resume::Resumed { runs: unfinished, is_superseded } =
+        resume::find(&plan, &summaries, options, watch).await?;
 
     let is_pairwise = plan.metrics.iter().any(|metric| metric.is_pairwise());
     // Only a baseline shows that the model behind a name has changed.
     let watches_models = options.scheduled && !plan.models.is_empty();
     let needs_one =
         plan.pipeline.rules.needs_baseline() || options.early_stop || is_pairwise || watches_models;
-    let group = unfinished.first().map(|run| run.summary.group.id.as_str());
-    let baselines = match options.shard {
-        // Shards are compared and gated once they are merged.
-        Some(_) if !is_pairwise => vec![Baseline::Nothing; jobs.len()],
-        _ => {
-            baseline::choose(&plan, &jobs, options.baseline.as_deref(), needs_one, group, watch)
-                .await?
-        }
+    let candidates: Vec<_> = (summaries.iter().zip(&jobs))
+        .map(|(summary, job)| Candidate { summary, ids: job.data.ids.clone() })
+        .collect();
+    let resumed = unfinished.first().map(|run| run.summary.group.id.clone());
+    let request = Request {
+        project: &plan.project,
+        rules: &plan.pipeline.rules,
+        folder: &plan.pipeline.folder,
+        given: options.baseline.as_deref(),
+        is_needed: needs_one,
+        resumed: resumed.as_deref(),
     };
-    if is_pairwise && matches!(baselines[..], [Baseline::Nothing]) {
+    let mut choices = match options.shard {
+        // Shards are compared and gated once they are merged.
+        Some(_) if !is_pairwise => vec![Choice::fixed(Baseline::Nothing); jobs.len()],
+        _ => request.choose(&candidates, watch).await?,
+    };
+    for standing in choices.iter_mut().filter_map(|choice| choice.standing.as_mut()) {
+        standing.may_update &= !is_superseded;
+    }
+    if is_pairwise
+        && matches!(choices[..], [Choice { baseline: Baseline::Nothing | Baseline::FirstRun, .. }])
+    {
         tracing::warn!(
             "a pairwise judge needs a baseline or a second variant, and there is none yet"
         );
@@ -140,25 +158,43 @@ pub(crate) async fn run_unannounced(
     if options.shard.is_some() && !plan.pipeline.rules.gates.is_empty() {
         tracing::info!("a shard is not gated; `evalpipe merge` applies the gates");
     }
-    let attempt = Attempt { plan: &plan, jobs: &jobs, baselines: &baselines, options, watch };
+    let attempt = Attempt { plan: &plan, jobs: &jobs, choices: &choices, options, watch };
     let mut done = attempt.run(summaries.clone(), unfinished, !options.no_cache).await?;
+    judges::doubt_bounds(&request, &candidates, &mut done.sides, watch).await?;
 
-    let has_failed = done
-        .runs
-        .iter()
-        .flat_map(|run| &run.summary.gates)
-        .any(|gate| gate.outcome == GateOutcome::Failed);
+    let mut gates = done.sides.iter().flat_map(|side| &side.run.summary.gates);
+    let has_failed = gates.any(|gate| gate.outcome == GateOutcome::Failed);
     let mut tracking_error = None;
-    if options.scheduled && has_failed && done.runs.iter().any(Run::has_journal) {
+    if options.scheduled && has_failed && done.sides.iter().any(|side| side.run.has_journal()) {
         tracing::warn!("a gate failed, so the run is repeated without the cache to confirm it");
         let mut first = done;
-        done = attempt.run(origin::renewed(summaries), Vec::new(), false).await?;
-        conclude::confirm(&mut first.runs, &mut done.runs)?;
-        tracking_error = publish::track(&plan.project, &mut first.runs, options, watch).await?;
+        first.sides.iter().try_for_each(|side| side.run.save())?;
+        first.locks.clear();
+        done = attempt.run(origin::renewed(summaries.clone()), Vec::new(), false).await?;
+        judges::doubt_bounds(&request, &candidates, &mut done.sides, watch).await?;
+        conclude::confirm(&mut first.sides, &mut done.sides)?;
+        let mut runs = Vec::from_iter(first.sides.into_iter().map(|side| side.run));
+        tracking_error = publish::track(&plan.project, &mut runs, options, watch).await?;
     }
+    let mut runs = finish(&plan.project, &plan.pipeline.rules, &done.choices, done.sides)?;
+    drop(done.locks);
     let tracking_error =
-        publish::publish(&plan.project, &mut done.runs, options, watch).await?.or(tracking_error);
-    Ok(Report { ranking: done.ranking, tracking_error, ..Report::of(&done.runs) })
+        publish::publish(&plan.project, &mut runs, options, watch).await?.or(tracking_error);
+    Ok(Report { ranking: done.ranking, tracking_error, ..Report::of(&runs) })
+}
+
+/// Saves gated runs, and what they have shown about their baselines.
+pub(crate) fn finish(
+    project: &Project,
+    rules: &Rules,
+    choices: &[Choice],
+    sides: Vec<Side>,
+) -> Result<Vec<Run>> {
+    for (side, choice) in sides.iter().zip(choices) {
+        side.run.save()?;
+        tokio::task::block_in_place(|| baseline::update(project, rules, choice, side))?;
+    }
+    Ok(sides.into_iter().map(|side| side.run).collect())
 }
 
 /// The plan, and a job for each run that it makes.

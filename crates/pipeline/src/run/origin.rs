@@ -10,14 +10,24 @@ use serde_json::json;
 use crate::plan::{Paid, Plan};
 use crate::score::Job;
 
+/// The fingerprint of an HTTP variant's headers, which runs of format 1 lack.
+pub(super) const HEADERS: &str = "headers";
+
 /// A summary for each job, as it is before anything is scored.
-pub(super) fn summaries(plan: &Plan, jobs: &[Job], git: Option<Git>) -> Vec<Summary> {
+pub(super) fn summaries(
+    plan: &Plan,
+    jobs: &[Job],
+    git: Option<Git>,
+    is_scheduled: bool,
+) -> Vec<Summary> {
     let (mut shared, mut fingerprints) = (BTreeMap::new(), BTreeMap::new());
     for metric in &plan.metrics {
         // What a function captures may be the very fault that was mended before a resume.
         let settings = metric.description.signature.split('|');
-        let lasting =
-            Vec::from_iter(settings.filter(|own| !own.starts_with("captured:"))).join("|");
+        let lasting = Vec::from_iter(
+            settings.filter(|own| !own.starts_with("captured:") && *own != "tries:each"),
+        )
+        .join("|");
         fingerprints.insert(format!("metric `{}`", metric.key), digest(lasting.as_bytes()));
         if let Some(Paid::Judge(judge)) = metric.paid() {
             let models: Vec<_> = judge.models().iter().map(|model| model.identity()).collect();
@@ -43,6 +53,11 @@ pub(super) fn summaries(plan: &Plan, jobs: &[Job], git: Option<Git>) -> Vec<Summ
         fingerprints.insert("data".to_owned(), digest(data.to_string().as_bytes()));
         fingerprints.insert("variant".to_owned(), digest(json!(own).to_string().as_bytes()));
         settings.extend(own);
+        let headers = job.variant.as_ref().map(|variant| variant.headers_digest());
+        if let Some(headers) = headers.filter(|headers| !headers.is_empty()) {
+            settings.insert("variant.headers".to_owned(), headers.clone());
+            fingerprints.insert(HEADERS.to_owned(), headers);
+        }
         settings.extend(config.filter.clone().map(|filter| ("data.filter".to_owned(), filter)));
         settings.extend(config.sample.map(|rows| ("data.sample".to_owned(), rows.to_string())));
         prompts.extend(job.variant.iter().flat_map(|variant| variant.prompts()));
@@ -56,6 +71,8 @@ pub(super) fn summaries(plan: &Plan, jobs: &[Job], git: Option<Git>) -> Vec<Summ
             rules: json!(plan.pipeline.rules),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             served_by: BTreeMap::new(),
+            tracking: json!(plan.pipeline.config.tracking.without_server(plan.env())),
+            is_scheduled,
             settings,
             prompts,
             fingerprints,

@@ -8,7 +8,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::early_stop::EarlyStop;
-use super::row::{Input, Lane, RowWork, Unfinished};
+use super::lane::Lane;
+use super::row::{Input, RowWork, Unfinished};
 use crate::data::Cursor;
 use crate::plan::Plan;
 use crate::score::Stored;
@@ -25,17 +26,21 @@ pub(super) struct Ended {
 }
 
 impl Ended {
-    pub fn cause(&self) -> Option<String> {
+    pub fn is_complete(&self) -> bool {
+        self.halt.is_none() && self.pending == 0
+    }
+
+    pub fn cause(&self, lane: &Lane) -> Option<String> {
         let pending = || {
             (self.pending > 0).then(|| {
                 format!("a batch of {} is pending at the provider", count(self.pending, "request"))
             })
         };
-        self.halt.as_ref().map(|halt| halt.message.clone()).or_else(pending)
+        lane.halt.get().or(self.halt.as_ref()).map(|halt| halt.message.clone()).or_else(pending)
     }
 
-    pub fn row_error(&self) -> String {
-        format!("not reached: {}", self.cause().as_deref().unwrap_or("the run ended first"))
+    pub fn row_error(&self, lane: &Lane) -> String {
+        format!("not reached: {}", self.cause(lane).as_deref().unwrap_or("the run ended first"))
     }
 }
 

@@ -1,18 +1,24 @@
-//! Making a stored baseline comparable after the metrics or the references have changed.
+//! Making a stored baseline comparable after a metric, a reference or a judge's snapshot has changed.
+//! Else the edit would read as a change in the application.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use evalpipe_core::{Description, Role, same_name};
-use evalpipe_store::{RESULTS_JSONL, RESULTS_PARQUET, Run};
+use evalpipe_store::Run;
 use tokio::task::block_in_place;
 
-use super::row::Lane;
+use super::lane::Lane;
+use super::side_run::SideRun;
 use super::{paid, stored_variant};
-use crate::baseline::{Baseline, StoredBaseline};
+use crate::baseline::{Baseline, Member, StoredBaseline};
 use crate::data::{Data, Edits, Selection};
 use crate::plan::{Metric, Plan};
-use crate::score::{Job, Paid, score_run};
+use crate::score::Job;
 use crate::{Error, Result, Watch, count};
+
+/// For each of a plan's metrics, the names that its judges reported.
+pub(crate) type Snapshots = Vec<BTreeSet<String>>;
 
 /// Whether the run has no scores by this metric as it is now.
 pub(crate) fn lacks(run: &Run, key: &str, description: &Description) -> bool {
@@ -32,102 +38,210 @@ pub(crate) fn may_have_new_references(
         && old.roles.contains_key(&Role::GroundTruth)
 }
 
-/// Scores a stored baseline's responses with each metric that is new or has changed since, and
-/// against the references that were edited in the `candidate`'s data. Else an edit would read as a
-/// change in the application.
-pub(crate) async fn brought_up_to_date(
-    plan: &Arc<Plan>,
-    baseline: &Baseline,
-    run: &Run,
-    candidate: Option<&Data>,
-    watch: &Watch,
-) -> Result<Baseline> {
-    let Baseline::Stored(stored) = baseline else { return Ok(baseline.clone()) };
-    let old = &stored.side.run;
-    let is_new =
-        |metric: &Metric| !metric.is_pairwise() && lacks(old, &metric.key, &metric.description);
+/// Whether other snapshots than these judged the run.
+pub(super) fn has_other_judges(run: &Run, metric: &Metric, snapshots: &BTreeSet<String>) -> bool {
+    let mut columns = run
+        .summary
+        .metrics
+        .iter()
+        .filter(|(_, column)| column.metric.as_ref() == Some(&metric.key));
+    let theirs = columns.next().map(|(name, _)| run.summary.judged_by(name)).unwrap_or_default();
+    !theirs.is_empty() && !snapshots.is_empty() && theirs != *snapshots
+}
+
+/// The run whose baseline is scored again.
+pub(crate) struct Rescoring<'a> {
+    pub plan: &'a Arc<Plan>,
+    pub run: &'a Run,
+    /// Its rows, where a reference may have been edited.
+    pub data: Option<&'a Data>,
+    /// Empty while they are not known.
+    pub snapshots: &'a [BTreeSet<String>],
+    pub watch: &'a Watch,
+}
+
+impl Rescoring<'_> {
+    /// Scores again the runs that the baseline cannot do without, and marks the others' scores stale.
+    pub async fn baseline(&self, baseline: &Baseline) -> Result<Baseline> {
+        let Some(mut stored) = baseline.stored().cloned() else { return Ok(baseline.clone()) };
+        // Pooled runs mostly share their data, so each version of it is read once.
+        let mut edits_by_version = HashMap::new();
+        let mut stale = Vec::new();
+        for member in &mut stored.members {
+            let version = member.side.run.summary.data.digest.clone();
+            let edited = match edits_by_version.get(&version) {
+                Some(&edited) => edited,
+                None => self.edited_references(member)?,
+            };
+            edits_by_version.insert(version, edited);
+            stale.push(self.stale_metrics(member, edited));
+        }
+        let (essential, has_fresh_run) =
+            (self.essential(&stored), self.has_fresh_run(&stored, &stale));
+        for ((member, stale), is_essential) in stored.members.iter_mut().zip(stale).zip(essential) {
+            let edited = edits_by_version[&member.side.run.summary.data.digest];
+            let is_due = |at: usize| {
+                is_essential && stale[at] && !(has_fresh_run[at] && self.plan.is_paid(at))
+            };
+            let active = self.plan.with_metrics_read((0..stale.len()).map(is_due).collect());
+            let keys = |chosen: &[bool]| -> BTreeSet<_> {
+                let metrics = self.plan.metrics.iter().zip(chosen);
+                metrics
+                    .filter(|(_, is_chosen)| **is_chosen)
+                    .map(|(metric, _)| metric.key.clone())
+                    .collect()
+            };
+            member.stale = keys(&stale);
+            if active.contains(&true)
+                && let Some(usage) = self.score(member, active.clone(), edited).await?
+            {
+                member.stale.retain(|key| !keys(&active).contains(key));
+                stored.usage += usage;
+                stored.was_paid_for |=
+                    (0..active.len()).any(|at| active[at] && self.plan.is_paid(at));
+            }
+        }
+        Ok(Baseline::Stored(Arc::new(stored)))
+    }
+
+    /// For each member: whether it is the anchor, or the first of a pool to have some row.
+    fn essential(&self, stored: &StoredBaseline) -> Vec<bool> {
+        let mut ids = BTreeSet::from([stored.members[0].id()]);
+        for (column, gate) in self.plan.pipeline.rules.drop_gates() {
+            let pool = stored.pool(column, gate);
+            let brought = pool.iter().zip(Member::rows_brought(&pool));
+            ids.extend(brought.filter(|(_, rows)| *rows > 0).map(|(member, _)| member.id()));
+        }
+        stored.members.iter().map(|member| ids.contains(member.id())).collect()
+    }
+
+    /// For each metric: whether every pool has a run whose scores by it are up to date.
+    fn has_fresh_run(&self, stored: &StoredBaseline, stale: &[Vec<bool>]) -> Vec<bool> {
+        let pools = Vec::from_iter(
+            self.plan.pipeline.rules.drop_gates().map(|(column, gate)| stored.pool(column, gate)),
+        );
+        let is_fresh = |member: &Member, at: usize| {
+            stored
+                .members
+                .iter()
+                .zip(stale)
+                .any(|(own, stale)| own.id() == member.id() && !stale[at])
+        };
+        let in_all = |at| {
+            !pools.is_empty()
+                && pools.iter().all(|pool| pool.iter().any(|member| is_fresh(member, at)))
+        };
+        (0..self.plan.metrics.len()).map(in_all).collect()
+    }
+
+    fn stale_metrics(&self, member: &Member, edited: usize) -> Vec<bool> {
+        let old = &member.side.run;
+        let is_stale = |(at, metric): (usize, &Metric)| {
+            !metric.is_pairwise()
+                && (lacks(old, &metric.key, &metric.description)
+                    || member.stale.contains(&metric.key)
+                    || (edited > 0 && reads_references(metric, old))
+                    || self
+                        .snapshots
+                        .get(at)
+                        .is_some_and(|names| has_other_judges(old, metric, names)))
+        };
+        self.plan.with_expressions_on(self.plan.metrics.iter().enumerate().map(is_stale).collect())
+    }
+
+    fn edits(&self, old: &Run) -> Option<Edits<'_>> {
+        let is_read = self.plan.metrics.iter().any(|metric| reads_references(metric, old));
+        self.data
+            .filter(|data| is_read && may_have_new_references(&old.summary.data, &data.about))
+            .map(Edits::References)
+    }
+
+    /// `None`, after a warning, if the present pipeline cannot read the run's rows.
+    fn rows(&self, old: &Run) -> Result<Option<(Data, crate::data::Edited)>> {
+        match block_in_place(|| {
+            Data::of_run(self.plan, old, Selection::default(), self.edits(old), self.watch)
+        }) {
+            Err(error @ Error::Pipeline(_)) => {
+                tracing::warn!("the baseline cannot be scored again: {error}");
+                Ok(None)
+            }
+            loaded => loaded.map(Some),
+        }
+    }
+
+    /// How many of the member's rows have another reference now.
+    fn edited_references(&self, member: &mut Member) -> Result<usize> {
+        let old = &member.side.run;
+        let edited = match self.edits(old) {
+            Some(_) => self.rows(old)?.map(|(_, edited)| edited).unwrap_or_default(),
+            None => Default::default(),
+        };
+        if edited.doubtful > 0 {
+            tracing::warn!(
+                "in {} the reference differs from the baseline's, but so does another column, or the query repeats \
+                 without an `id`. The baseline keeps its own scores there; `evalpipe accept` starts afresh",
+                count(edited.doubtful, "row")
+            );
+        } else if edited.new_references == 0 {
+            self.agree_on_references(member);
+        }
+        Ok(edited.new_references)
+    }
+
+    /// A comparison warns of references that differ.
+    fn agree_on_references(&self, member: &mut Member) {
+        if let Some(data) = self.data {
+            member.side.run.summary.data.references.clone_from(&data.about.references);
+        }
+    }
+
+    /// Gives what that took, if it could be done.
+    async fn score(
+        &self,
+        member: &mut Member,
+        active: Vec<bool>,
+        edited: usize,
+    ) -> Result<Option<evalpipe_core::Usage>> {
+        let (plan, old) = (self.plan, &member.side.run);
+        let Some((data, edits)) = self.rows(old)? else { return Ok(None) };
+        let keys = Vec::from_iter(
+            plan.metrics.iter().zip(&active).filter(|own| *own.1).map(|own| &*own.0.key),
+        );
+        let cause = match edited {
+            0 => "this is new or has changed".to_owned(),
+            rows => format!("the reference has changed in {}", count(rows, "row")),
+        };
+        tracing::info!(
+            "scoring the baseline {} again, since {cause}: {}",
+            old.summary.id,
+            keys.join(", ")
+        );
+        let side_run =
+            SideRun::new(self.run, &format!("baseline-{}", old.summary.id), &old.summary)?;
+        let job =
+            Job { data: Arc::new(data), variant: Some(stored_variant(old)), active, journal: None };
+        let lanes: Arc<[Lane]> = [side_run.lane(plan, job)?].into();
+        lanes[0].forget_other_judges(plan, self.snapshots);
+        let ended = paid::pay(plan, &lanes, None, false, self.watch).await?;
+        let again = side_run.score(plan, &lanes[0], &ended, self.watch)?;
+
+        let side = &mut member.side;
+        side.table.columns.retain(|column| !again.run.summary.metrics.contains_key(&column.name));
+        side.table.columns.extend(again.table.columns);
+        side.run.summary.metrics.extend(again.run.summary.metrics);
+        if edits.doubtful == 0 {
+            self.agree_on_references(member);
+        }
+        lanes[0].job.usage().map(Some)
+    }
+}
+
+fn reads_references(metric: &Metric, run: &Run) -> bool {
     let column = |path: &str| path.split('.').next().unwrap_or(path).to_owned();
-    let references = old.summary.data.roles.get(&Role::GroundTruth).map(|path| column(path));
+    let references = run.summary.data.roles.get(&Role::GroundTruth).map(|path| column(path));
     let is_reference = |name: &str| {
         Role::named(&column(name)) == Some(Role::GroundTruth)
             || references.as_ref().is_some_and(|own| same_name(own, &column(name)))
     };
-    let reads_references = |metric: &Metric| !metric.is_pairwise() && metric.may_read(is_reference);
-    let candidate = candidate.filter(|own| may_have_new_references(&old.summary.data, &own.about));
-    let edits =
-        candidate.filter(|_| plan.metrics.iter().any(reads_references)).map(Edits::References);
-    let mut side = stored.side.clone();
-    // A comparison warns of references that differ.
-    let mut agree_on_references = || {
-        candidate.inspect(|own| side.run.summary.data.references.clone_from(&own.about.references));
-    };
-    let renewed = |side, usage| {
-        Baseline::Stored(Arc::new(StoredBaseline {
-            side,
-            partners: stored.partners.clone(),
-            usage,
-        }))
-    };
-    if edits.is_none() && !plan.metrics.iter().any(is_new) {
-        agree_on_references();
-        return Ok(renewed(side, stored.usage));
-    }
-    let (data, edited) =
-        match block_in_place(|| Data::of_run(plan, old, Selection::default(), edits, watch)) {
-            Ok((data, edited)) => (Arc::new(data), edited),
-            Err(error @ Error::Pipeline(_)) => {
-                tracing::warn!("the baseline cannot be scored again: {error}");
-                return Ok(baseline.clone());
-            }
-            Err(error) => return Err(error),
-        };
-    match edited.doubtful {
-        0 => agree_on_references(),
-        rows => tracing::warn!(
-            "in {} the reference differs from the baseline's, but so does another column, or the query repeats \
-             without an `id`. The baseline keeps its own scores there; `--baseline none` starts afresh",
-            count(rows, "row")
-        ),
-    }
-    let edited = edited.new_references;
-    let is_stale = |metric| is_new(metric) || (edited > 0 && reads_references(metric));
-    let active = with_dependencies(plan, plan.metrics.iter().map(is_stale).collect());
-    if !active.contains(&true) {
-        return Ok(renewed(side, stored.usage));
-    }
-    let new = Vec::from_iter(plan.metrics.iter().filter(|own| is_new(own)).map(|own| &*own.key));
-    let causes = [
-        (!new.is_empty()).then(|| format!("this is new or has changed: {}", new.join(", "))),
-        (edited > 0).then(|| format!("the reference has changed in {}", count(edited, "row"))),
-    ];
-    let causes = Vec::from_iter(causes.into_iter().flatten()).join("; and ");
-    tracing::info!("scoring the baseline {} again, since {causes}", old.summary.id);
-    // Its journal stays with the new run, so that a resumed run does not pay for it twice.
-    let folder = run.folder.join(format!("baseline-{}", old.summary.id));
-    std::fs::create_dir_all(&folder)?;
-    let mut again = Run { folder, summary: old.summary.clone() };
-    let job = Job { data, variant: Some(stored_variant(old)), active, journal: None };
-    let lanes: Arc<[Lane]> = [Lane::new(plan, job, Baseline::Nothing, &again)?].into();
-    let ended = paid::pay(plan, &lanes, None, false, watch).await?;
-    let paid = Paid { cause: ended.row_error(), reached: None };
-    let table = block_in_place(|| score_run(plan, &lanes[0].job, &paid, &mut again, watch))?;
-    for name in [RESULTS_JSONL, RESULTS_PARQUET] {
-        let _only_the_scores_are_needed = std::fs::remove_file(again.folder.join(name));
-    }
-
-    side.table.columns.retain(|column| !again.summary.metrics.contains_key(&column.name));
-    side.table.columns.extend(table.columns);
-    side.run.summary.metrics.extend(again.summary.metrics);
-    Ok(renewed(side, lanes[0].job.usage()?))
-}
-
-/// Adds the expressions that read an active metric, and then the metrics that those read.
-fn with_dependencies(plan: &Plan, mut active: Vec<bool>) -> Vec<bool> {
-    for &position in &plan.expression_order {
-        active[position] |= plan.metrics[position].reads.iter().any(|&(_, read)| active[read]);
-    }
-    for &position in plan.expression_order.iter().rev() {
-        plan.metrics[position].reads.iter().for_each(|&(_, read)| active[read] |= active[position]);
-    }
-    active
+    !metric.is_pairwise() && metric.may_read(is_reference)
 }

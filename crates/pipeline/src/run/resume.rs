@@ -3,30 +3,51 @@
 use evalpipe_store::{Run, Scope, Status, Summary};
 
 use super::RunOptions;
+use super::origin::HEADERS;
 use crate::plan::Plan;
 use crate::{Error, Result, Watch};
 
 /// How far back a new run looks for an unfinished one to mention.
 const RECENT_GROUPS: usize = 50;
 
-/// The runs to continue, in the order of `wanted`; none if new ones should start.
+#[derive(Default)]
+pub(super) struct Resumed {
+    /// In the order of the variants. Empty if new runs should start.
+    pub runs: Vec<Run>,
+    /// Whether a later run has finished, so that these responses are old news.
+    pub is_superseded: bool,
+}
+
+/// Whether a resume has anything to do. The application's own failures stand.
+pub(super) fn is_unfinished(run: &Run) -> bool {
+    let summary = &run.summary;
+    let errors = summary.metrics.values().map(|metric| metric.figures.errors).max().unwrap_or(0);
+    let has_only_crashes = summary.crashed_rows > 0 && errors <= summary.crashed_rows;
+    summary.status == Status::Interrupted
+        || (summary.status == Status::Incomplete && run.has_journal() && !has_only_crashes)
+}
+
 pub(super) async fn find(
     plan: &Plan,
     wanted: &[Summary],
     options: &RunOptions,
     watch: &Watch,
-) -> Result<Vec<Run>> {
+) -> Result<Resumed> {
     let store = &plan.project.store;
     let own = &wanted[0];
     let is_ours = |runs: &Vec<Run>| {
         (&runs[0].summary.experiment, runs[0].summary.data.shard)
             == (&own.experiment, own.data.shard)
     };
-    let is_unfinished = |runs: &[Run]| {
-        runs.iter().any(|run| {
-            run.summary.status == Status::Interrupted
-                || (run.summary.status == Status::Incomplete && run.has_journal())
-        })
+    let is_open = |runs: &[Run]| runs.iter().any(is_unfinished);
+    // A trial on a few rows, or of another variant, does not answer what the unfinished run asked.
+    let supersedes = |runs: &[Run]| {
+        let is_alike = |run: &Run| {
+            run.has_results()
+                && (run.summary.data.is_whole || !own.data.is_whole)
+                && wanted.iter().any(|summary| summary.variant == run.summary.variant)
+        };
+        !is_open(runs) && runs.iter().any(is_alike)
     };
     match &options.resume {
         None => {
@@ -35,24 +56,24 @@ pub(super) async fn find(
             let latest =
                 if pays { store.history()?.take(RECENT_GROUPS).find(is_ours) } else { None };
             if let Some(runs) =
-                latest.filter(|runs| is_unfinished(runs) && refusal(runs, wanted).is_none())
+                latest.filter(|runs| is_open(runs) && refusal(runs, wanted).is_none())
             {
                 tracing::warn!(
                     "run {} is unfinished. This is a new run; `--resume` would continue that one",
                     runs[0].summary.id
                 );
             }
-            Ok(Vec::new())
+            Ok(Resumed::default())
         }
         Some(None) => {
-            let mut own_runs = store.history()?.filter(is_ours).enumerate();
-            let Some((newer, runs)) = own_runs.find(|(_, runs)| is_unfinished(runs)) else {
-                return Ok(Vec::new());
+            let recent = store.history()?.filter(is_ours).take_while(|runs| !supersedes(runs));
+            let Some((newer, runs)) = recent.enumerate().find(|(_, runs)| is_open(runs)) else {
+                return Ok(Resumed::default());
             };
             match refusal(&runs, wanted) {
-                None => Ok(runs),
+                None => Ok(Resumed { runs, is_superseded: false }),
                 // Later runs have moved on from it, so it must not block `--resume` for ever.
-                Some(_) if newer > 0 => Ok(Vec::new()),
+                Some(_) if newer > 0 => Ok(Resumed::default()),
                 Some(refused) => Err(refused),
             }
         }
@@ -66,7 +87,20 @@ pub(super) async fn find(
                 .group
                 .id;
             let runs = plan.project.resolve(&group, scope).await?;
-            refusal(&runs, wanted).map_or(Ok(runs), Err)
+            if let Some(refused) = refusal(&runs, wanted) {
+                return Err(refused);
+            }
+            let mut later = store
+                .history()?
+                .filter(is_ours)
+                .take_while(|runs| runs[0].summary.group.id != group);
+            let is_superseded = !is_open(&runs) || later.any(|runs| supersedes(&runs));
+            if is_superseded && is_open(&runs) {
+                tracing::warn!(
+                    "a later run has finished since this one began, so this one cannot become the baseline"
+                );
+            }
+            Ok(Resumed { runs, is_superseded })
         }
     }
 }
@@ -92,6 +126,7 @@ fn refusal(runs: &[Run], wanted: &[Summary]) -> Option<Error> {
                 .keys()
                 .chain(after.keys())
                 .filter(|name| before.get(*name) != after.get(*name))
+                .filter(|name| *name != HEADERS || before.contains_key(HEADERS))
                 .map(|name| match name.as_str() {
                     "variant" => format!(
                         "the prompt, model or code of variant `{}`",

@@ -1,29 +1,21 @@
 //! All that is paid for on one row: each variant's steps, then each judge and user's metric.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use evalpipe_core::{Cell, Env, Outcome, Role, Row, Turns};
-use evalpipe_llm::{Halt, Meter, Model};
-use evalpipe_store::{Entry, Run};
+use evalpipe_core::{Cell, Env, Outcome, Role, Row};
+use evalpipe_llm::{Halt, HaltKind, Meter};
 use futures::future::join_all;
-use serde::Serialize;
 
+use super::lane::Lane;
 use crate::baseline::Baseline;
 use crate::plan::{Metric, Paid, Plan};
-use crate::score::{Job, Stored, Subject, combine, missing_input, score_free, within_scale};
-use crate::variant::{Answers, Given, Variant, posed};
+use crate::score::{
+    Stored, Subject, combine, combine_tries, missing_input, score_free, within_scale,
+};
+use crate::variant::{Answers, Given, StepResult, Variant, posed};
 use crate::worker::{Failure, outcome_of};
 use crate::{Result, compare};
-
-/// One run's way through the rows.
-pub(super) struct Lane {
-    pub job: Job,
-    pub baseline: Baseline,
-    /// For each model, the names that its provider has reported.
-    served_by: Mutex<BTreeMap<String, BTreeSet<String>>>,
-    has_told_of_secret: Once,
-}
 
 /// A row as one lane starts on it.
 pub(super) struct Input {
@@ -51,67 +43,8 @@ pub(super) struct RowWork {
     pub wants_all: bool,
 }
 
-impl Lane {
-    pub fn new(plan: &Plan, mut job: Job, baseline: Baseline, run: &Run) -> Result<Lane> {
-        job.journal = Lane::pays(plan, &job).then(|| run.journal().map(Arc::new)).transpose()?;
-        Ok(Lane::unrecorded(job, baseline))
-    }
-
-    pub fn unrecorded(job: Job, baseline: Baseline) -> Lane {
-        Lane { job, baseline, served_by: Mutex::default(), has_told_of_secret: Once::new() }
-    }
-
-    pub fn pays(plan: &Plan, job: &Job) -> bool {
-        job.variant.as_ref().is_some_and(|variant| !variant.steps().is_empty())
-            || plan
-                .metrics
-                .iter()
-                .zip(&job.active)
-                .any(|(metric, &is_active)| is_active && metric.paid().is_some())
-    }
-
-    pub fn add_served_by(&self, known: &mut BTreeMap<String, Vec<String>>) {
-        for (model, names) in self.served_by.lock().unwrap_or_else(PoisonError::into_inner).iter() {
-            let all: BTreeSet<_> =
-                known.remove(model).into_iter().flatten().chain(names.iter().cloned()).collect();
-            known.insert(model.clone(), all.into_iter().collect());
-        }
-    }
-
-    /// Writes to the journal. `model` is the one that was asked, if only one was.
-    fn record(
-        &self,
-        row: usize,
-        step: &str,
-        result: &impl Serialize,
-        meter: &Meter,
-        model: Option<&Model>,
-    ) {
-        let exchanges = meter.take_exchanges();
-        if let Some((model, exchange)) =
-            model.zip(exchanges.last().filter(|exchange| !exchange.model.is_empty()))
-        {
-            let mut served_by = self.served_by.lock().unwrap_or_else(PoisonError::into_inner);
-            served_by
-                .entry(model.identity().to_owned())
-                .or_default()
-                .insert(exchange.model.clone());
-        }
-        let Some(journal) = &self.job.journal else { return };
-        // It is queued at once, and the pass waits for all commits at its end.
-        let _committed = journal.append(Entry {
-            row,
-            step: step.to_owned(),
-            result: serde_json::to_string(result).unwrap_or_default(),
-            usage: meter.usage(),
-            exchanges: (!exchanges.is_empty())
-                .then(|| serde_json::to_string(&exchanges).unwrap_or_default()),
-        });
-    }
-}
-
 impl RowWork {
-    /// `inputs` has an entry for each lane that still takes rows. Gives each such lane's outcomes, by metric.
+    /// `inputs` has an entry for each lane that still takes rows. With `wants_all`, gives each one's outcomes by metric.
     pub async fn run(
         self,
         inputs: Vec<Option<Input>>,
@@ -128,37 +61,54 @@ impl RowWork {
             [] => compare::response(&inputs[0].as_ref()?.row),
         };
         let outcomes = join_all(lanes().zip(&answers).map(async |(lane, answers)| {
-            let Some((lane, input)) = lane else { return Ok(None) };
-            let other = match &lane.baseline {
+            let Some((lane, input)) =
+                lane.filter(|(lane, _)| lane.halt.get().is_none() || answers.is_ok())
+            else {
+                return Ok(None);
+            };
+            let other = match &lane.opponent {
                 _ if !self.plan.metrics.iter().any(Metric::is_pairwise) => None,
                 Baseline::FirstVariant => first_response(),
-                Baseline::Stored(stored) => stored.partners[self.row].and_then(|row| {
+                Baseline::Stored(stored) => stored.members.iter().find_map(|member| {
+                    let row = member.partners[self.row]? as usize;
                     compare::response(
-                        stored.side.run.rows(&stored.side.table, [row as usize]).ok()?.first()?,
+                        member.side.run.rows(&member.side.table, [row]).ok()?.first()?,
                     )
                 }),
                 _ => None,
             };
-            let subject = Subject::new(
-                input.row.borrowed(),
+            let (mut row, mut subjects) = (input.row.borrowed(), Vec::new());
+            if let Some(response) = other {
+                row.set_column(evalpipe_judge::BASELINE_RESPONSE.into(), Some(response.into()));
+            }
+            Subject::push_tries(
+                &mut subjects,
+                row,
                 answers,
-                other.as_deref(),
                 lane.job.data.roles.has(Role::Response),
+                &lane.owed,
             );
             let metrics = self.plan.metrics.iter().zip(&lane.job.active);
             let paid = metrics.map(async |(metric, &is_active)| {
                 match metric.paid().filter(|_| is_active) {
-                    Some(paid) => self.outcome(lane, metric, paid, &subject, &input.stored).await,
-                    None => Ok(Outcome::Skipped),
+                    Some(paid) => self.outcomes(lane, metric, paid, &subjects, &input.stored).await,
+                    None => Ok(Vec::new()),
                 }
             });
-            let mut outcomes = first_halt(join_all(paid).await)?;
-            if self.wants_all {
-                tokio::task::block_in_place(|| {
-                    score_free(&self.plan, &lane.job.active, &[subject], &mut outcomes)
-                });
+            let by_metric = first_halt(join_all(paid).await)?;
+            if !self.wants_all {
+                return Ok(None);
             }
-            Ok(Some(outcomes))
+            let of_try = |at: usize| {
+                by_metric
+                    .iter()
+                    .map(move |tries| tries.get(at).cloned().unwrap_or(Outcome::Skipped))
+            };
+            let mut outcomes: Vec<_> = (0..subjects.len()).flat_map(of_try).collect();
+            tokio::task::block_in_place(|| {
+                score_free(&self.plan, &lane.job.active, &subjects, &mut outcomes)
+            });
+            Ok(Some(combine_tries(&self.plan, &mut outcomes).collect()))
         }));
         first_halt(outcomes.await)
     }
@@ -166,8 +116,19 @@ impl RowWork {
     async fn answers(&self, lane: &Lane, input: &Input) -> Result<Answers, Unfinished> {
         let Some(variant) = &lane.job.variant else { return Ok(Ok(Vec::new())) };
         let chains = (0..variant.repeats).map(|repeat| self.chain(lane, variant, repeat, input));
-        let mut done: BTreeMap<_, _> =
-            first_halt(join_all(chains).await)?.into_iter().flatten().collect();
+        let mut done: BTreeMap<_, _> = match first_halt(join_all(chains).await) {
+            Ok(chains) => chains.into_iter().flatten().collect(),
+            // A variant that cannot be reached must not cost the others their results.
+            Err(Unfinished::Halt(halt)) if halt.kind != HaltKind::Budget => {
+                let halt = lane.halt.get_or_init(|| halt);
+                let is_running = |other: &Lane| other.halt.get().is_none();
+                return match self.lanes.iter().any(is_running) {
+                    true => Ok(Err(halt.message.clone())),
+                    false => Err(Unfinished::Halt(halt.clone())),
+                };
+            }
+            Err(unfinished) => return Err(unfinished),
+        };
         Ok(variant
             .answers(&input.row, |step| done.remove(step).unwrap_or_else(|| Err(String::new()))))
     }
@@ -190,10 +151,12 @@ impl RowWork {
                     self.row + 1
                 ))
             };
+            let is_due = self.retries && !lane.crashed.contains(&self.row);
             let known = input
                 .stored
-                .get::<Result<Given, String>>(&key)
-                .filter(|result| result.is_ok() || !self.retries);
+                .get(&key)
+                .map(StepResult::into_result)
+                .filter(|result| result.is_ok() || !is_due);
             let result = match known {
                 Some(result) => result,
                 None if self.is_dry && step.model().is_none() => Ok(placeholder()),
@@ -206,18 +169,20 @@ impl RowWork {
                                 && given.response().is_none() =>
                         {
                             let keys: Vec<_> = given.columns.keys().map(String::as_str).collect();
-                            Err(format!(
+                            StepResult::Crashed(format!(
                                 "the result has no `response`, only `{}`",
                                 keys.join("`, `")
                             ))
                         }
-                        Ok(given) => Ok(given),
-                        Err(Failure::Row(cause)) => Err(cause),
-                        Err(Failure::Deferred) => Ok(placeholder()),
+                        Ok(given) => StepResult::Ok(given),
+                        Err(Failure::Row(cause)) => StepResult::Crashed(cause),
+                        Err(Failure::Disconnected(cause)) => StepResult::Disconnected(cause),
+                        Err(Failure::Unavailable(cause)) => StepResult::Outage(cause),
+                        Err(Failure::Deferred) => StepResult::Ok(placeholder()),
                         Err(Failure::Halt(halt)) => return Err(Unfinished::Halt(halt)),
                     };
                     lane.record(self.row, &key, &result, &meter, step.model());
-                    result
+                    result.into_result()
                 }
             };
             let given = result.clone();
@@ -238,58 +203,74 @@ impl RowWork {
         Ok(results)
     }
 
-    async fn outcome(
+    /// A paid metric's outcome for each try.
+    async fn outcomes(
         &self,
         lane: &Lane,
         metric: &Metric,
         paid: &Paid,
-        subject: &Subject<'_>,
+        subjects: &[Subject<'_>],
         stored: &Stored,
-    ) -> Result<Outcome, Unfinished> {
-        let units = match subject.units(metric.description.turns == Turns::Whole) {
-            Ok(units) => units,
-            Err(cause) => return Ok(Outcome::Failed(cause.to_owned())),
+    ) -> Result<Vec<Outcome>, Unfinished> {
+        if let Err(cause) = subjects[0].units(metric) {
+            return Ok(vec![Outcome::Failed(cause.to_owned())]);
+        }
+        let is_settled = |outcome: &Outcome| match outcome {
+            Outcome::Scored(_) | Outcome::Withheld => true,
+            Outcome::Skipped => !self.retries || !metric.is_pairwise(),
+            Outcome::Failed(_) => !self.retries,
         };
-        let is_settled = |outcome: &Outcome| {
-            matches!(outcome, Outcome::Scored(_))
-                || !self.retries
-                || (*outcome == Outcome::Skipped && !metric.is_pairwise())
-        };
-        if let Some(outcome) = stored.get(&metric.key).filter(is_settled) {
-            return Ok(outcome);
+        let known = stored
+            .outcomes(&metric.key, subjects.len())
+            .filter(|_| !lane.has_forgotten(&metric.key));
+        if let Some(known) = known.as_ref().filter(|known| known.iter().all(is_settled)) {
+            return Ok(known.clone());
         }
         let meter = Meter::default();
-        let outcome = score_paid(metric, paid, units, &meter, self.is_dry).await;
+        let tries = subjects.iter().enumerate().map(async |(at, subject)| {
+            match known.as_ref().map(|known| &known[at]).filter(|outcome| is_settled(outcome)) {
+                Some(outcome) => Ok(outcome.clone()),
+                None => score_paid(metric, paid, subject, &meter, self.is_dry).await,
+            }
+        });
+        let outcomes = first_halt(join_all(tries).await);
         let model = if let Paid::Judge(judge) = paid {
             judge.models().first().filter(|_| judge.models().len() == 1)
         } else {
             None
         };
-        match &outcome {
-            Ok(outcome) => lane.record(self.row, &metric.key, outcome, &meter, model),
+        match outcomes.as_deref() {
+            Ok([only]) => lane.record(self.row, &metric.key, only, &meter, model),
+            Ok(several) => lane.record(self.row, &metric.key, &several, &meter, model),
             // The calls that it did make still count.
             Err(_) if meter.usage().requests > 0 => {
                 lane.record(self.row, &metric.key, &(), &meter, model)
             }
             Err(_) => {}
         }
-        outcome
+        outcomes
     }
 }
 
-/// A judge's or a user's metric on the units of one row.
+/// A judge's or a user's metric on one try of a row.
 pub(crate) async fn score_paid(
     metric: &Metric,
     paid: &Paid,
-    units: &[Row<'_>],
+    subject: &Subject<'_>,
     meter: &Meter,
     is_dry: bool,
 ) -> Result<Outcome, Unfinished> {
+    let units = match subject.units(metric) {
+        Ok(units) => units,
+        Err(cause) => return Ok(Outcome::Failed(cause.to_owned())),
+    };
     let outcomes = join_all(units.iter().map(async |unit| match missing_input(metric, unit) {
         Some(outcome) => Ok(outcome),
         None => match call(paid, unit, meter, is_dry).await {
             Ok(outcome) => Ok(within_scale(outcome, &metric.description)),
-            Err(Failure::Row(cause)) => Ok(Outcome::Failed(cause)),
+            Err(
+                Failure::Row(cause) | Failure::Disconnected(cause) | Failure::Unavailable(cause),
+            ) => Ok(Outcome::Failed(cause)),
             Err(Failure::Halt(halt)) => Err(Unfinished::Halt(halt)),
             Err(Failure::Deferred) => Err(Unfinished::Deferred),
         },

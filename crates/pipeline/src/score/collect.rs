@@ -66,6 +66,7 @@ impl Outputs {
         let row = self.columns[0].1.states.len();
         let state = match outcome {
             Outcome::Skipped => State::Skipped,
+            Outcome::Withheld => State::Withheld,
             Outcome::Failed(cause) => {
                 write(&Name::Key, "error", &cause);
                 self.first_error.get_or_insert(cause);
@@ -75,8 +76,9 @@ impl Outputs {
                 for score in scores {
                     let is_key = matches!(&score.name, Name::Own(own) if own == key);
                     let name = if is_key { Name::Key } else { score.name };
-                    let found =
-                        column(&mut self.columns, &name, |of_key| lacking(&of_key.states[..row]));
+                    let found = column(&mut self.columns, &name, |of_key| {
+                        lacking(&name, &of_key.states[..row])
+                    });
                     let Some((output, column)) = found.filter(|own| own.1.states.len() == row)
                     else {
                         continue;
@@ -98,11 +100,11 @@ impl Outputs {
                         output.has_reasons = true;
                     }
                 }
-                State::Skipped
+                State::Withheld
             }
         };
-        for (_, column) in self.columns.iter_mut().filter(|own| own.1.states.len() == row) {
-            column.push_state(state);
+        for (output, column) in self.columns.iter_mut().filter(|own| own.1.states.len() == row) {
+            column.push_state(without_value(&output.name, state));
         }
     }
 }
@@ -139,10 +141,16 @@ impl Collected {
 }
 
 impl Spooled {
-    pub fn read(&self, batch: usize, rows: usize, spool: &Spool) -> io::Result<ScoreColumn> {
+    pub fn read(
+        &self,
+        name: &Name,
+        batch: usize,
+        rows: usize,
+        spool: &Spool,
+    ) -> io::Result<ScoreColumn> {
         let part = self.0[batch];
         let column = ScoreColumn::from_bytes(&spool.bytes(part.at())?, rows);
-        Ok(if let Part::Own(_) = part { column } else { lacking(&column.states) })
+        Ok(if let Part::Own(_) = part { column } else { lacking(name, &column.states) })
     }
 }
 
@@ -179,13 +187,22 @@ fn column<'c, T>(
     columns.get_mut(position?)
 }
 
-/// For rows that did not give a name: they failed, or else it is skipped.
-fn lacking(of_key: &[State]) -> ScoreColumn {
+/// A column for rows that did not give its name.
+fn lacking(name: &Name, of_key: &[State]) -> ScoreColumn {
     let mut column = ScoreColumn::default();
     for &state in of_key {
-        column.push_state(if state == State::Failed { state } else { State::Skipped });
+        column.push_state(without_value(name, state));
     }
     column
+}
+
+/// A row that gave other scores owes this one too, unless it is only a detail.
+fn without_value(name: &Name, of_row: State) -> State {
+    match (of_row, name) {
+        (State::Failed | State::Skipped, _) => of_row,
+        (_, Name::Detail(_)) => State::Skipped,
+        _ => State::Withheld,
+    }
 }
 
 pub(super) fn is_whole(number: f64) -> bool {
@@ -216,9 +233,11 @@ mod tests {
             vec![Outcome::of(1.0), Outcome::Failed("again".into())],
         ];
         batches.into_iter().for_each(|own| all.append(collect(own), &mut spool).unwrap());
-        let states = [0, 1, 2].map(|batch| all.columns[1].1.read(batch, 2, &spool).unwrap().states);
+        let states = [0, 1, 2].map(|batch| {
+            all.columns[1].1.read(&Name::Own("late".into()), batch, 2, &spool).unwrap().states
+        });
         use State::*;
-        assert_eq!(states, [[Failed, Skipped], [Skipped, Number], [Skipped, Failed]]);
+        assert_eq!(states, [[Failed, Withheld], [Skipped, Number], [Withheld, Failed]]);
         assert_eq!(all.first_error.as_deref(), Some("down"));
     }
 }

@@ -30,7 +30,7 @@ impl<RowAt: Fn(usize) -> Option<usize> + Sync> Values for FigureValues<'_, RowAt
     fn score(&self, place: usize) -> Option<f64> {
         let score = self.column.get((self.row_at)(place)?)?;
         match self.figure {
-            Figure::Mean => Some(score),
+            Figure::Mean | Figure::P50 | Figure::P95 => Some(score),
             Figure::Corpus => (self.column.width() > 0).then_some(score),
             Figure::PassRate => passes(self.description, score).map(f64::from),
             Figure::DefectRate => Some((score >= self.description.defect_at?).into()),

@@ -9,7 +9,7 @@ mod write;
 
 use std::cell::RefCell;
 
-use evalpipe_core::{Name, Outcome, Row, Score, Turns};
+use evalpipe_core::{Name, Outcome, Row, Score};
 use evalpipe_metrics::Workspace;
 use rayon::prelude::*;
 use serde_json::Value as Json;
@@ -74,6 +74,13 @@ pub(crate) fn score_free(
                     });
                 }
             });
+            for (position, metric) in
+                metrics().filter(|(_, metric)| !matches!(metric.engine, Engine::Expr(_)))
+            {
+                if outcomes[position] == Outcome::Skipped && subject.is_owed(metric) {
+                    outcomes[position] = Outcome::Withheld;
+                }
+            }
             for &position in plan.expression_order.iter().filter(|&&position| active[position]) {
                 if let metric @ Metric { engine: Engine::Expr(expr), .. } = &plan.metrics[position]
                 {
@@ -90,10 +97,7 @@ fn score_together(
     subjects: &[Subject],
     score: impl Fn(&[Row]) -> Vec<Outcome>,
 ) -> Vec<Outcome> {
-    let units = subjects
-        .iter()
-        .filter_map(|subject| subject.units(metric.description.turns == Turns::Whole).ok())
-        .flatten();
+    let units = subjects.iter().filter_map(|subject| subject.units(metric).ok()).flatten();
     let complete: Vec<_> =
         units.filter(|unit| missing_input(metric, unit).is_none()).map(Row::borrowed).collect();
     let mut scored = complete.chunks(1024).flat_map(score);
@@ -121,11 +125,12 @@ fn evaluate(
             (Outcome::Failed(cause), _) => {
                 return Outcome::Failed(format!("`{name}` has no score: {cause}"));
             }
-            (_, None) if is_needed => return Outcome::Skipped,
+            (Outcome::Skipped, None) if is_needed => return Outcome::Skipped,
+            (_, None) if is_needed => return Outcome::Withheld,
             (_, value) => scores.push((name, value)),
         }
     }
-    subject.score(metric, |unit| {
+    let outcome = subject.score(metric, |unit| {
         match expr.evaluate(unit, |name| scores.iter().find(|(own, _)| *own == name)?.1.clone()) {
             Ok(value)
                 if value.is_number()
@@ -137,6 +142,25 @@ fn evaluate(
                 .map_or_else(|error| Outcome::Failed(error.to_string()), |json| outcome_of(&json)),
             Err(message) => Outcome::Failed(message),
         }
+    });
+    if outcome == Outcome::Skipped && subject.is_owed(metric) { Outcome::Withheld } else { outcome }
+}
+
+/// A row's outcome for each metric, from those of its tries, which it takes out of `outcomes`.
+pub(crate) fn combine_tries<'o>(
+    plan: &'o Plan,
+    outcomes: &'o mut [Outcome],
+) -> impl Iterator<Item = Outcome> + 'o {
+    let width = plan.metrics.len();
+    plan.metrics.iter().enumerate().map(move |(position, metric)| {
+        let take = |outcome: &mut Outcome| std::mem::replace(outcome, Outcome::Skipped);
+        if outcomes.len() == width {
+            return take(&mut outcomes[position]);
+        }
+        combine(
+            outcomes.iter_mut().skip(position).step_by(width).map(take).collect(),
+            &metric.description,
+        )
     })
 }
 

@@ -1,6 +1,6 @@
 //! A job's rows, scored from the journal and by the free metrics, on their way to the result files.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,11 +10,11 @@ use evalpipe_store::{Journal, Run, ScoreTable};
 use serde_json::Value as Json;
 
 use super::write::{Rows, Scored, Scorer, Writer};
-use super::{Subject, VARIANT_SCORES, score_free};
+use super::{Subject, VARIANT_SCORES, combine_tries, score_free};
 use crate::data::Data;
 use crate::merge::Manifest;
 use crate::plan::{self, Plan};
-use crate::variant::{Answers, Given, REPEATS_COLUMN, Source, Variant};
+use crate::variant::{Answers, Given, REPEATS_COLUMN, Source, StepResult, Variant};
 use crate::{Result, Watch};
 
 /// One run's share of the work.
@@ -28,6 +28,22 @@ pub(crate) struct Job {
 }
 
 impl Job {
+    /// The columns that metrics read and only the variant can give.
+    pub fn owed(&self, plan: &Plan) -> Vec<String> {
+        let Some(variant) = &self.variant else { return Vec::new() };
+        let is_in_data = |name: &str| {
+            self.data.dataset.columns().find(name).is_some()
+                || Role::named(name).is_some_and(|role| self.data.roles.has(role))
+        };
+        let is_stored = matches!(variant.source, Source::Stored(_));
+        let inputs = plan.metrics.iter().flat_map(|metric| &metric.description.inputs);
+        let names = inputs.map(|input| input.name().split('.').next().unwrap_or_default());
+        let owed = names.filter(|name| variant.may_give(name) && (is_stored || !is_in_data(name)));
+        let owed: BTreeSet<_> =
+            owed.filter(|name| *name != evalpipe_judge::BASELINE_RESPONSE).collect();
+        owed.into_iter().map(str::to_owned).collect()
+    }
+
     /// What its calls have taken so far.
     pub fn usage(&self) -> Result<Usage> {
         Ok(self.journal.as_ref().map(|journal| journal.usage()).transpose()?.unwrap_or_default())
@@ -59,6 +75,15 @@ impl Stored {
 
     pub fn get<T: serde::de::DeserializeOwned>(&self, step: &str) -> Option<T> {
         serde_json::from_str(self.0.get(step)?).ok()
+    }
+
+    /// A metric's outcome for each of the row's tries. A single one stands for all.
+    pub fn outcomes(&self, key: &str, tries: usize) -> Option<Vec<Outcome>> {
+        if self.0.get(key)?.starts_with('[') {
+            self.get::<Vec<_>>(key).filter(|outcomes| outcomes.len() == tries)
+        } else {
+            Some(vec![self.get(key)?; tries])
+        }
     }
 }
 
@@ -125,37 +150,45 @@ fn score_batch(
 ) -> Result<Scored> {
     let (row_at, width) = (job.data.roles.rows(batch), plan.metrics.len());
     let stored = Stored::read(job.journal.as_deref(), rows.clone())?;
+    let (has_responses, owed) = (job.data.roles.has(Role::Response), job.owed(plan));
     let (mut subjects, mut outcomes, mut answers) =
-        (Vec::new(), Vec::with_capacity(batch.len() * width), Vec::new());
+        (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len() * width), Vec::new());
     for (place, stored) in stored.iter().enumerate() {
-        let row = row_at(place);
-        let done = |step: &str| stored.get(step).unwrap_or_else(|| Err(paid.cause.clone()));
+        let (row, first) = (row_at(place), subjects.len());
+        let done = |step: &str| {
+            stored.get(step).map_or_else(|| Err(paid.cause.clone()), StepResult::into_result)
+        };
         let own =
             job.variant.as_ref().map_or(Ok(Vec::new()), |variant| variant.answers(&row, done));
-        let subject = Subject::new(row, &own, None, job.data.roles.has(Role::Response));
-        outcomes.extend(plan.metrics.iter().map(|metric| match (metric.paid(), &subject) {
-            (None, _) => Outcome::Skipped,
-            (Some(_), Subject::Failed(cause)) => Outcome::Failed(cause.clone()),
-            (Some(_), _) => {
-                stored.get(&metric.key).unwrap_or_else(|| Outcome::Failed(paid.cause.clone()))
+        Subject::push_tries(&mut subjects, row, &own, has_responses, &owed);
+        let tries = subjects.len() - first;
+        outcomes.resize(subjects.len() * width, Outcome::Skipped);
+        for (position, metric) in
+            plan.metrics.iter().enumerate().filter(|(_, metric)| metric.paid().is_some())
+        {
+            let failed = |cause: &str| vec![Outcome::Failed(cause.to_owned()); tries];
+            let known = match subjects[first].units(metric) {
+                Ok(_) => stored.outcomes(&metric.key, tries).unwrap_or_else(|| failed(&paid.cause)),
+                Err(cause) => failed(cause),
+            };
+            for (at, outcome) in (first..).zip(known) {
+                outcomes[at * width + position] = outcome;
             }
-        }));
-        subjects.push(subject);
-        answers.push(own);
+        }
+        answers.push((own, first..subjects.len()));
     }
     score_free(plan, &job.active, &subjects, &mut outcomes);
 
-    let (mut scored, mut outcomes) = (Scored::new(width), outcomes.into_iter());
+    let mut scored = Scored::new(width);
     let gives = job
         .variant
         .as_ref()
         .is_some_and(|variant| !matches!(variant.source, Source::Stored(_) | Source::Recorded));
-    for (row, answers) in rows.zip(&answers) {
+    for (row, (answers, tries)) in rows.zip(&answers) {
         let is_reached = paid.reached.as_ref().is_none_or(|reached| reached[row]);
         scored.start_row();
-        for ((position, metric), outcome) in
-            plan.metrics.iter().enumerate().zip(outcomes.by_ref().take(width))
-        {
+        let combined = combine_tries(plan, &mut outcomes[tries.start * width..tries.end * width]);
+        for ((position, metric), outcome) in plan.metrics.iter().enumerate().zip(combined) {
             let outcome =
                 if is_reached && job.active[position] { outcome } else { Outcome::Skipped };
             scored.push(position, &metric.key, outcome);

@@ -1,4 +1,4 @@
-//! A row as metrics meet it: one unit to score, or one for each repeat and chat turn.
+//! One try of a row as metrics meet it: one unit to score, or one for each turn of a chat.
 
 use evalpipe_core::{
     Cell, Description, Input, Name, Outcome, Role, Row, Score, Turns, Value, excerpt,
@@ -7,17 +7,22 @@ use indexmap::IndexMap;
 use serde_json::json;
 
 use crate::plan::Metric;
-use crate::variant::{Answers, posed};
+use crate::variant::{Answers, Given, posed};
+
+pub(crate) struct Subject<'a> {
+    units: Units<'a>,
+    /// The columns that the variant should have given, and left out or empty.
+    lacking: Vec<String>,
+}
 
 #[expect(
     clippy::large_enum_variant,
     reason = "nearly all are single, and boxing would cost each an allocation"
 )]
-pub(crate) enum Subject<'a> {
+enum Units<'a> {
     Single(Row<'a>),
-    /// `turns` is empty where the wholes, one for each repeat, are themselves the units.
-    Several {
-        wholes: Vec<Row<'a>>,
+    Chat {
+        whole: Box<Row<'a>>,
         turns: Vec<Row<'a>>,
     },
     /// There is no response to score, for this reason.
@@ -25,80 +30,116 @@ pub(crate) enum Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    /// `answers` is empty without a variant. `has_responses` says whether the data has that column.
-    pub fn new(
-        mut row: Row<'a>,
-        answers: &Answers,
-        baseline_response: Option<&str>,
-        has_responses: bool,
-    ) -> Subject<'a> {
-        if let Some(response) = baseline_response {
-            row.set_column(
-                evalpipe_judge::BASELINE_RESPONSE.into(),
-                Some(response.to_owned().into()),
-            );
-        }
+    pub fn failed(cause: String) -> Subject<'a> {
+        Subject { units: Units::Failed(cause), lacking: Vec::new() }
+    }
+
+    /// A row that holds its own response. `has_responses` says whether the data has that column.
+    pub fn recorded(row: Row<'a>, has_responses: bool) -> Subject<'a> {
         let is_chat = row.role(Role::Messages).is_some();
-        let answers = match answers {
-            Ok(answers) => answers,
-            Err(cause) => return Subject::Failed(format!("no response: {cause}")),
-        };
-        if !answers.is_empty() {
-            let answer = |given: &crate::variant::Given| {
-                let mut whole = if is_chat { posed(&row).into_owned() } else { row.clone() };
-                given.apply(&mut whole);
-                with_response_in_chat(whole)
-            };
-            return match &answers[..] {
-                [only] => Subject::Single(answer(only)),
-                several => Subject::Several {
-                    wholes: several.iter().map(answer).collect(),
-                    turns: Vec::new(),
-                },
-            };
-        }
-        match row.role(Role::Response) {
-            Some(_) if is_chat => Subject::Single(with_response_in_chat(posed(&row).into_owned())),
+        let units = match row.role(Role::Response) {
+            Some(_) if is_chat => Units::Single(with_response_in_chat(posed(&row).into_owned())),
             None if is_chat => match row.turns() {
                 Ok(turns) if turns.is_empty() => {
-                    Subject::Failed("no response: the chat has no assistant turn".to_owned())
+                    Units::Failed("no response: the chat has no assistant turn".to_owned())
                 }
                 Ok(turns) => {
                     let turns = turns.into_iter().map(Row::into_owned).collect();
-                    Subject::Several { wholes: vec![row], turns }
+                    Units::Chat { whole: Box::new(row), turns }
                 }
-                Err(fault) => Subject::Failed(fault),
+                Err(fault) => Units::Failed(fault),
             },
-            None if has_responses => Subject::Failed(NO_RESPONSE.to_owned()),
-            _ => Subject::Single(row),
+            None if has_responses => Units::Failed(NO_RESPONSE.to_owned()),
+            _ => Units::Single(row),
+        };
+        Subject { units, lacking: Vec::new() }
+    }
+
+    /// Adds one for each of the row's tries. `answers` is empty without a variant. `owed` are the
+    /// columns that only the variant can give.
+    pub fn push_tries(
+        subjects: &mut Vec<Subject<'a>>,
+        row: Row<'a>,
+        answers: &Answers,
+        has_responses: bool,
+        owed: &[String],
+    ) {
+        let lacking = |row: &Row, given: Option<&Given>| {
+            let names = owed.iter().chain(given.into_iter().flat_map(|given| given.columns.keys()));
+            let is_blank = |name: &&String| {
+                row.get(name).is_none_or(|cell| matches!(cell.as_str().trim(), "" | "[]" | "{}"))
+            };
+            names.filter(is_blank).cloned().collect()
+        };
+        match answers.as_deref() {
+            Err(cause) => subjects.push(Subject::failed(format!("no response: {cause}"))),
+            Ok([]) => {
+                let lacking = lacking(&row, None);
+                subjects.push(Subject { lacking, ..Subject::recorded(row, has_responses) });
+            }
+            Ok(answers) => {
+                for given in answers {
+                    let is_chat = row.role(Role::Messages).is_some();
+                    let mut whole = if is_chat { posed(&row).into_owned() } else { row.clone() };
+                    given.apply(&mut whole);
+                    let lacking = lacking(&whole, Some(given));
+                    subjects.push(Subject {
+                        units: Units::Single(with_response_in_chat(whole)),
+                        lacking,
+                    });
+                }
+            }
         }
     }
 
     pub fn is_single(&self) -> bool {
-        matches!(self, Subject::Single(_))
+        matches!(self.units, Units::Single(_))
     }
 
-    pub fn units(&self, is_whole: bool) -> Result<&[Row<'a>], &str> {
-        match self {
-            Subject::Single(row) => Ok(std::slice::from_ref(row)),
-            Subject::Several { wholes, turns } => {
-                Ok(if is_whole || turns.is_empty() { wholes } else { turns })
+    /// The rows that the metric scores, or why there are none.
+    pub fn units(&self, metric: &Metric) -> Result<&[Row<'a>], &str> {
+        match &self.units {
+            Units::Single(row) => Ok(std::slice::from_ref(row)),
+            Units::Chat { whole, .. } if metric.description.turns == Turns::Whole => {
+                Ok(std::slice::from_ref(whole))
             }
-            Subject::Failed(cause) => Err(cause),
+            Units::Chat { turns, .. } => Ok(turns),
+            Units::Failed(cause) => Err(cause),
         }
     }
 
-    /// The row's outcome, from `score` on each unit that has the metric's inputs.
+    /// The try's outcome, from `score` on each unit that the metric applies to.
     pub fn score(&self, metric: &Metric, mut score: impl FnMut(&Row) -> Outcome) -> Outcome {
         let description = &metric.description;
         let mut of_unit = |unit: &Row| {
             missing_input(metric, unit).unwrap_or_else(|| within_scale(score(unit), description))
         };
-        match self.units(description.turns == Turns::Whole) {
+        match self.units(metric) {
             Ok([only]) => of_unit(only),
             Ok(several) => combine(several.iter().map(of_unit).collect(), description),
             Err(cause) => Outcome::Failed(cause.to_owned()),
         }
+    }
+
+    /// Whether a metric that gave no score should have. Rows that the data or `when` exempts are not missed.
+    pub fn is_owed(&self, metric: &Metric) -> bool {
+        let is_lacking = |name: &str| {
+            let head = name.split('.').next().unwrap_or(name);
+            let role = Role::named(head);
+            self.lacking
+                .iter()
+                .any(|own| own == head || (role.is_some() && Role::named(own) == role))
+        };
+        let is_owed_by = |unit: &Row| {
+            let is_exempt = |name: &str| {
+                unit.path(name).is_none_or(|cell| cell.as_str().is_empty()) && !is_lacking(name)
+            };
+            let inputs = metric.description.inputs.iter().map(Input::name);
+            metric.when.as_ref().is_none_or(|when| when.holds(unit).unwrap_or(true))
+                && !inputs.chain(metric.optional_inputs()).any(is_exempt)
+                && (metric.is_user_code() || metric.may_read(is_lacking))
+        };
+        self.units(metric).is_ok_and(|units| units.iter().any(is_owed_by))
     }
 }
 
@@ -114,8 +155,15 @@ fn with_response_in_chat(mut row: Row) -> Row {
     row
 }
 
-/// The outcome of a unit that lacks something: an error without a response, and otherwise a skip.
+/// The outcome of a unit that is not scored: an error without a response, and otherwise a skip.
 pub(crate) fn missing_input(metric: &Metric, unit: &Row) -> Option<Outcome> {
+    match metric.when.as_ref().map(|when| when.holds(unit)) {
+        Some(Ok(false)) => return Some(Outcome::Skipped),
+        Some(Err(message)) => {
+            return Some(Outcome::Failed(format!("`when` fails here: {message}")));
+        }
+        Some(Ok(true)) | None => {}
+    }
     let is_missing = |input: &&Input| match input {
         Input::Role(role) => unit.role(*role).is_none(),
         Input::Column(name) => unit.path(name).is_none(),
@@ -185,6 +233,14 @@ pub(crate) fn combine(mut outcomes: Vec<Outcome>, description: &Description) -> 
             .scores()
             .iter()
             .for_each(|score| by_name.entry(&score.name).or_default().push((position, score)));
+    }
+    // The tries that did get a score are the lucky ones, and so is a number beside a word.
+    let is_mixed = |scores: &Vec<(usize, &Score)>| {
+        let numbers = scores.iter().filter(|(_, score)| score.value.number().is_some()).count();
+        numbers > 0 && numbers < scores.len()
+    };
+    if outcomes.contains(&Outcome::Withheld) || by_name.get(&Name::Key).is_some_and(is_mixed) {
+        return Outcome::Withheld;
     }
     if description.turns == Turns::Worst {
         let badness = |outcome: &Outcome| {

@@ -102,17 +102,23 @@ pub(crate) fn figures(
     } else {
         (mean, ci)
     };
-    let (n, errors, skipped) = match (in_state(State::Number), in_state(State::Label)) {
-        (0, labels) => (labels, in_state(State::Failed), in_state(State::Skipped)),
+    let (n, withheld) = match (in_state(State::Number), in_state(State::Label)) {
+        (0, labels) => (labels, in_state(State::Withheld)),
         // Beside numbers, a label such as "n/a" is a row that the mean leaves out.
-        (numbers, labels) => (numbers, in_state(State::Failed), in_state(State::Skipped) + labels),
+        (numbers, labels) => (numbers, in_state(State::Withheld) + labels),
     };
+    let (errors, skipped) = (in_state(State::Failed), in_state(State::Skipped) + withheld);
+    let mut scores = Vec::from_iter(rows.iter().filter_map(|&row| column.get(row)));
+    let [p50, p95] = [0.5, 0.95].map(|level| stats::quantile(&mut scores, level));
     Figures {
         mean,
         ci,
         n,
         errors,
         skipped,
+        withheld,
+        p50,
+        p95,
         corpus,
         corpus_ci,
         pass_rate,

@@ -189,7 +189,9 @@ impl Writer {
                 column.name = renamed.get(&column.name).unwrap_or(&column.name).clone();
             }
             batch.columns.extend(given.get(part)?.columns);
-            let columns = scores.iter().map(|own| own.numbers.read(part, rows.len(), &numbers));
+            let columns = scores
+                .iter()
+                .map(|own| own.numbers.read(&own.placed.name, part, rows.len(), &numbers));
             let columns = columns.collect::<Result<Vec<_>, _>>()?;
             scores
                 .iter()
@@ -313,6 +315,9 @@ fn input_columns(
             .map(|role| (role, role.to_string())),
     );
     run.summary.data.roles = roles;
+    if given.names().next().is_some() {
+        run.summary.data.given = given.names().map(str::to_owned).collect();
+    }
     run.summary.data.columns = columns.names().chain(given.names()).map(str::to_owned).collect();
     (columns, renamed)
 }

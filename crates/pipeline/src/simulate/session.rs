@@ -211,7 +211,11 @@ impl<'a> Session<'a> {
                         Ok(given) => given,
                         Err(Failure::Deferred) => step.placeholder(&place.to_string()),
                         Err(Failure::Halt(halt)) => return Err(self.halt(halt)),
-                        Err(Failure::Row(cause)) => {
+                        Err(
+                            Failure::Row(cause)
+                            | Failure::Disconnected(cause)
+                            | Failure::Unavailable(cause),
+                        ) => {
                             return Err(self.failed_call(format!("the application: {cause}")));
                         }
                     }

@@ -21,6 +21,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// With this many rows lost in a row, the application is down.
 const LOSSES_TO_HALT: usize = 32;
+/// The same for timeouts, each of which is a long wait: before its first answer, and after.
+const TIMEOUTS_TO_HALT: [usize; 2] = [3, 12];
 
 pub(crate) struct Http {
     pub template: RequestTemplate,
@@ -31,12 +33,16 @@ pub(crate) struct Http {
     env: Env,
     has_answered: AtomicBool,
     losses_in_a_row: AtomicUsize,
+    timeouts_in_a_row: AtomicUsize,
     halt: OnceLock<Halt>,
 }
 
 enum Fault {
     /// Another attempt may work, after the pause if the server names one.
     Passing(String, Option<Duration>),
+    /// As `Passing`, but the application itself failed.
+    Crashed(String),
+    TimedOut,
     Unreachable(String),
     Refused(String),
     Final(String),
@@ -67,6 +73,7 @@ impl Http {
             env: env.clone(),
             has_answered: false.into(),
             losses_in_a_row: 0.into(),
+            timeouts_in_a_row: 0.into(),
             halt: OnceLock::new(),
             template,
             concurrency,
@@ -105,7 +112,12 @@ impl Http {
                 .map_err(|error| Failure::Row(format!("cannot make the request: {error}")))?;
             let started = Instant::now();
             let has_answered = || self.has_answered.load(Relaxed);
-            let (cause, pause) = match self.send(request).await {
+            let sent = self.send(request).await;
+            if !matches!(sent, Err(Fault::TimedOut)) {
+                self.timeouts_in_a_row.store(0, Relaxed);
+            }
+            let has_crashed = matches!(sent, Err(Fault::Crashed(_)));
+            let (cause, pause) = match sent {
                 Ok(body) => {
                     self.has_answered.store(true, Relaxed);
                     self.losses_in_a_row.store(0, Relaxed);
@@ -120,18 +132,30 @@ impl Http {
                 Err(Fault::Refused(cause) | Fault::Final(cause)) => {
                     return Err(Failure::Row(cause));
                 }
+                Err(Fault::TimedOut) => {
+                    let timeouts = self.timeouts_in_a_row.fetch_add(1, Relaxed) + 1;
+                    if timeouts < TIMEOUTS_TO_HALT[usize::from(has_answered())] {
+                        return Err(Failure::Row("timed out; `timeout` allows more".to_owned()));
+                    }
+                    return Err(stop(
+                        HaltKind::EndpointDown,
+                        &format!("{timeouts} rows in a row timed out; `timeout` allows more"),
+                    ));
+                }
                 Err(Fault::Unreachable(cause)) if attempt == ATTEMPTS => {
                     return Err(stop(HaltKind::EndpointDown, &cause));
                 }
-                Err(Fault::Unreachable(cause)) => (cause, None),
+                Err(Fault::Unreachable(cause) | Fault::Crashed(cause)) => (cause, None),
                 Err(Fault::Passing(cause, pause)) => (cause, pause),
             };
             if attempt == ATTEMPTS {
                 let is_down = self.losses_in_a_row.fetch_add(1, Relaxed) + 1 >= LOSSES_TO_HALT;
                 return Err(if is_down {
                     stop(HaltKind::EndpointDown, &cause)
-                } else {
+                } else if has_crashed {
                     Failure::Row(cause)
+                } else {
+                    Failure::Unavailable(cause)
                 });
             }
             tokio::time::sleep(
@@ -155,7 +179,7 @@ impl Http {
             match () {
                 () if is_connect => Fault::Unreachable(format!("cannot connect: {cause}")),
                 () if is_ours => Fault::Final(format!("cannot make the request: {cause}")),
-                () if is_timeout => Fault::Final("timed out; `timeout` allows more".to_owned()),
+                () if is_timeout => Fault::TimedOut,
                 () => Fault::Passing(cause, None),
             }
         };
@@ -182,6 +206,7 @@ impl Http {
             StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => {
                 Err(Fault::Passing(cause(), pause.map(Duration::from_secs)))
             }
+            StatusCode::INTERNAL_SERVER_ERROR if pause.is_none() => Err(Fault::Crashed(cause())),
             _ if status.is_server_error() => {
                 Err(Fault::Passing(cause(), pause.map(Duration::from_secs)))
             }

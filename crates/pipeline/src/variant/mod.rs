@@ -48,6 +48,30 @@ pub(crate) struct Given {
     pub usage: Option<Usage>,
 }
 
+/// How one step ended for a row, as the journal keeps it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum StepResult {
+    Ok(Given),
+    /// A model or an endpoint was out of reach, which a resume always tries again.
+    #[serde(rename = "Err")]
+    Outage(String),
+    /// The application said that a service was out of reach.
+    Disconnected(String),
+    /// The application itself failed.
+    Crashed(String),
+}
+
+impl StepResult {
+    pub fn into_result(self) -> Result<Given, String> {
+        match self {
+            StepResult::Ok(given) => Ok(given),
+            StepResult::Outage(cause)
+            | StepResult::Disconnected(cause)
+            | StepResult::Crashed(cause) => Err(cause),
+        }
+    }
+}
+
 /// One entry per repeat, or why the row has no response.
 pub(crate) type Answers = Result<Vec<Given>, String>;
 
@@ -77,6 +101,25 @@ impl Given {
 impl Variant {
     pub fn steps(&self) -> &[Step] {
         if let Source::Steps(steps) = &self.source { steps } else { &[] }
+    }
+
+    /// Whether this column may come from it, and not from the dataset.
+    pub fn may_give(&self, name: &str) -> bool {
+        match &self.source {
+            Source::Stored(summary) => summary.data.given.iter().any(|own| {
+                own == name || Role::named(own).is_some_and(|role| Role::named(name) == Some(role))
+            }),
+            _ => self.steps().iter().any(|step| step.may_give(name)),
+        }
+    }
+
+    /// Changes with what its endpoints are sent as headers, apart from keys.
+    pub fn headers_digest(&self) -> String {
+        let headers = self.steps().iter().filter_map(|step| match &step.action {
+            Action::Http(http) => Some(http.template.headers_digest()),
+            _ => None,
+        });
+        headers.collect()
     }
 
     /// How the journal names one step of one repeat. No metric's key starts with `@`.

@@ -64,6 +64,17 @@ impl RequestTemplate {
         digest(env.redact(&request.to_string()).as_bytes())
     }
 
+    /// A key may be rotated between a run and its resume, so only its header's name counts.
+    pub fn headers_digest(&self) -> String {
+        let headers = self.config.headers.iter().map(|(name, value)| {
+            (
+                name.to_ascii_lowercase(),
+                Some(value).filter(|_| !evalpipe_llm::is_secret_header(name)),
+            )
+        });
+        digest(json!(headers.collect::<std::collections::BTreeMap<_, _>>()).to_string().as_bytes())
+    }
+
     pub fn filled(
         &self,
         client: &Client,

@@ -161,7 +161,7 @@ fn column_name(name: &str) -> &str {
 impl From<CallError> for Failure {
     fn from(error: CallError) -> Self {
         match error {
-            CallError::Row(fault) => Failure::Row(fault.message),
+            CallError::Row(fault) => Failure::Unavailable(fault.message),
             CallError::Halt(halt) => Failure::Halt(halt),
             CallError::Deferred => Failure::Deferred,
         }

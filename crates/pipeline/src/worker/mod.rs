@@ -1,6 +1,7 @@
 //! Users' code in long-lived processes, spoken to in JSON lines. `docs/custom-metrics.md` has the protocol.
 
 mod caller;
+mod group;
 mod launch;
 mod outcome;
 mod pool;

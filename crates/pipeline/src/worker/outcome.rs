@@ -9,11 +9,12 @@ pub(crate) fn outcome_of(result: &Json) -> Outcome {
     let scores = match result {
         Json::Array(results) => listed(results),
         Json::Object(object) => match object.get("results") {
+            _ if let Some(error) = reported_error(object) => Err(error.to_owned()),
             Some(Json::Array(results)) if object.len() == 1 => listed(results),
             _ if object.get("key").is_some_and(Json::is_string) => {
                 Ok(keyed(object).into_iter().collect())
             }
-            _ => named(object),
+            _ => Ok(named(object)),
         },
         plain => Ok(value(plain).map(Score::new).into_iter().collect()),
     };
@@ -22,6 +23,16 @@ pub(crate) fn outcome_of(result: &Json) -> Outcome {
         Ok(scores) => Outcome::Scored(scores),
         Err(message) => Outcome::Failed(message),
     }
+}
+
+/// An `error` beside no number, as in `{"score": null, "error": "timeout"}`.
+fn reported_error(object: &Map<String, Json>) -> Option<&str> {
+    let error = object.get("error")?.as_str().filter(|error| !error.is_empty())?;
+    let has_null_score =
+        ["score", "value"].iter().all(|key| object.get(*key).is_none_or(Json::is_null));
+    let has_number = object.values().any(|json| json.is_number() || json.is_boolean());
+    let is_score_named = object.contains_key("score") || object.contains_key("value");
+    (has_null_score && (is_score_named || !has_number)).then_some(error)
 }
 
 fn value(json: &Json) -> Option<Value> {
@@ -47,30 +58,30 @@ fn keyed(object: &Map<String, Json>) -> Option<Score> {
 }
 
 fn listed(results: &[Json]) -> Result<Vec<Score>, String> {
-    let score = |result: &Json| match result.as_object().filter(|object| object.contains_key("key"))
-    {
-        Some(object) => Ok(keyed(object)),
-        None => Err(format!(
-            "a list of results needs a `key` and a `score` in each; found `{}`",
-            excerpt(&result.to_string(), 60)
-        )),
-    };
+    let score =
+        |result: &Json| match result.as_object().filter(|object| object.contains_key("key")) {
+            Some(object) => reported_error(object)
+                .map_or_else(|| Ok(keyed(object)), |error| Err(error.to_owned())),
+            None => Err(format!(
+                "a list of results needs a `key` and a `score` in each; found `{}`",
+                excerpt(&result.to_string(), 60)
+            )),
+        };
     results.iter().filter_map(|result| score(result).transpose()).collect()
 }
 
 /// Each entry is a score, except that `reason` and `NAME_reason` explain the others.
-fn named(object: &Map<String, Json>) -> Result<Vec<Score>, String> {
+fn named(object: &Map<String, Json>) -> Vec<Score> {
     let is_reason = |key: &str, json: &Json| {
         let explains = REASON_KEYS.contains(&key)
             || key.strip_suffix("_reason").is_some_and(|of| object.contains_key(of));
         explains && (json.is_string() || json.is_null())
     };
-    let entries: Vec<_> = object.iter().filter(|(key, json)| !is_reason(key, json)).collect();
-    if let [(key, Json::String(message))] = entries[..]
-        && key == "error"
-    {
-        return Err(message.clone());
-    }
+    let is_no_error = |key: &str, json: &Json| key == "error" && (json.is_null() || json == "");
+    let entries: Vec<_> = object
+        .iter()
+        .filter(|(key, json)| !is_reason(key, json) && !is_no_error(key, json))
+        .collect();
     let score = |&(key, json): &(&String, &Json)| {
         let is_plain = entries.len() == 1 && (key == "score" || key == "value");
         let own_reason =
@@ -82,7 +93,7 @@ fn named(object: &Map<String, Json>) -> Result<Vec<Score>, String> {
             ..Score::new(value(json)?)
         })
     };
-    Ok(entries.iter().filter_map(score).collect())
+    entries.iter().filter_map(score).collect()
 }
 
 #[cfg(test)]
@@ -113,6 +124,13 @@ mod tests {
             ),
             own("a", 0.0).because("why").into()
         );
+        assert_eq!(outcome_of(&json!({"score": 1, "error": null})), Outcome::of(1.0));
+        for failed in [
+            json!({"score": null, "error": "slow", "tries": 3}),
+            json!([{"key": "a", "error": "slow"}]),
+        ] {
+            assert_eq!(outcome_of(&failed), Outcome::Failed("slow".into()));
+        }
         assert!(matches!(outcome_of(&json!([1, 2])), Outcome::Failed(_)));
     }
 }

@@ -24,7 +24,12 @@ const MOST_TRACEBACKS: usize = 10;
 
 /// How a paid call ends without a result.
 pub(crate) enum Failure {
+    /// The code that was called is at fault.
     Row(String),
+    /// It raised an error which says that a service was out of reach.
+    Disconnected(String),
+    /// A model or an endpoint could not serve this row.
+    Unavailable(String),
     Halt(Halt),
     /// The request waits in a batch, or this is a dry run.
     Deferred,
@@ -51,7 +56,8 @@ struct Shared {
     first_call: Option<Instant>,
 }
 
-type Answer = Result<Json, Failure>;
+/// A result, and how long the call alone took.
+type Answer = Result<(Json, Duration), Failure>;
 
 enum Mishap {
     TimedOut,
@@ -70,8 +76,9 @@ impl Pool {
         if !(1..=4096).contains(&concurrency) {
             return Err(OptionError::at("concurrency", "must be from 1 to 4096"));
         }
-        let (process, greeting) =
-            Process::start(&launch).await.map_err(|message| OptionError::at(key, message))?;
+        let (process, greeting) = Process::start(&launch, timeout)
+            .await
+            .map_err(|message| OptionError::at(key, message))?;
         let (mut shared, mut idle) = (Shared::default(), Vec::new());
         if launch.is_python {
             shared.processes.push(Arc::new(process))
@@ -110,30 +117,27 @@ impl Pool {
         Failure::Halt(self.halt.get_or_init(|| halt).clone())
     }
 
-    /// The result, and how long the call took.
-    pub async fn call(&self, row: &Row<'_>) -> Result<(Json, Duration), Failure> {
+    /// The result, and how long the call took, without any wait for a process.
+    pub async fn call(&self, row: &Row<'_>) -> Answer {
         let _slot = self.slots.acquire().await;
-        let (row, started) = (self.request(row), Instant::now());
-        let result = async {
-            if self.launch.is_python && self.concurrency > 1 && self.launch.caller.is_none() {
-                // The row at fault may be any of those in the process, so none is blamed yet.
-                if let Ok(answer) = self.attempt(&*self.least_busy().await?, &row).await {
-                    return answer;
-                }
-            } else if self.launch.is_python {
-                return self.settle(self.attempt(&*self.least_busy().await?, &row).await);
+        let row = self.request(row);
+        if self.launch.is_python && self.concurrency > 1 && self.launch.caller.is_none() {
+            // The row at fault may be any of those in the process, so none is blamed yet.
+            if let Ok(answer) = self.attempt(&*self.least_busy().await?, &row).await {
+                return answer;
             }
-            let _turn = self.alone.acquire().await;
-            let waiting = self.idle.lock().await.pop().filter(Process::is_usable);
-            let process = match waiting {
-                Some(process) => process,
-                None => self.another().await?,
-            };
-            let answer = self.settle(self.attempt(&process, &row).await);
-            self.idle.lock().await.extend(Some(process).filter(Process::is_usable));
-            answer
+        } else if self.launch.is_python {
+            return self.settle(self.attempt(&*self.least_busy().await?, &row).await);
+        }
+        let _turn = self.alone.acquire().await;
+        let waiting = self.idle.lock().await.pop().filter(Process::is_usable);
+        let process = match waiting {
+            Some(process) => process,
+            None => self.another().await?,
         };
-        Ok((result.await?, started.elapsed()))
+        let answer = self.settle(self.attempt(&process, &row).await);
+        self.idle.lock().await.extend(Some(process).filter(Process::is_usable));
+        answer
     }
 
     /// Cells keep their spelling, so that a long number keeps its digits.
@@ -156,7 +160,7 @@ impl Pool {
         if let Some(halt) = self.halt.get() {
             return Err(Failure::Halt(halt.clone()));
         }
-        Process::start(&self.launch)
+        Process::start(&self.launch, self.timeout)
             .await
             .map(|(process, _)| process)
             .map_err(|message| self.give_up(&message))
@@ -186,17 +190,18 @@ impl Pool {
             process.is_retired.store(true, Relaxed);
             return Err(Mishap::TimedOut);
         };
-        let reply = reply.map_err(Mishap::Ended)?;
+        let (reply, took) = reply.map_err(Mishap::Ended)?;
         self.timeouts_in_a_row.store(0, Relaxed);
         let Some(error) = reply.error else {
             let mut result = reply.result.unwrap_or_default();
             redact_json(&mut result, &|text| self.launch.env.redact_answer(text));
-            return Ok(Ok(result));
+            return Ok(Ok((result, took)));
         };
         if let Some(traceback) = reply.traceback {
             self.show_once(&traceback).await;
         }
-        Ok(Err(Failure::Row(excerpt(&self.launch.env.redact(&error), 2000))))
+        let cause = excerpt(&self.launch.env.redact(&error), 2000);
+        Ok(Err(if reply.outage { Failure::Disconnected(cause) } else { Failure::Row(cause) }))
     }
 
     /// For a row that had its process to itself.

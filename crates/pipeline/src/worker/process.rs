@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use evalpipe_core::excerpt;
 use serde::Deserialize;
@@ -13,14 +13,18 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufR
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 
 use super::Launch;
+use super::group::{ProcessGroup, until_drained};
 
 /// After its output closes, how long a process gets to finish its last words and exit.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 /// How long a program that has printed JSON without an id may take to give a proper reply.
 const PROTOCOL_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Loading a function gets its `timeout`, but at least this long, since imports can be slow.
+const SHORTEST_START: Duration = Duration::from_secs(20);
 
 /// What the Python worker says once it has loaded the function.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -46,6 +50,11 @@ pub(super) struct Reply {
     pub result: Option<serde_json::Value>,
     pub error: Option<String>,
     pub traceback: Option<String>,
+    /// Whether the error is that of a service which was out of reach.
+    #[serde(default)]
+    pub outage: bool,
+    /// How long the call took, if the program measured it.
+    seconds: Option<f64>,
 }
 
 fn present<'de, D: serde::Deserializer<'de>>(
@@ -69,8 +78,8 @@ pub(super) struct Process {
     address: String,
     /// It let a request time out, so it gets no more.
     pub is_retired: AtomicBool,
-    /// Owns the child, which is killed when this is aborted.
-    reader: Option<JoinHandle<()>>,
+    /// The task that reads the child's replies, and its group, which is killed when this is dropped.
+    child: Option<(JoinHandle<()>, ProcessGroup)>,
 }
 
 #[derive(Default)]
@@ -84,6 +93,8 @@ struct State {
     waiting: HashMap<u64, oneshot::Sender<Reply>>,
     end: Option<End>,
     last_words: String,
+    /// When the program first read from its input, which is the end of its start-up.
+    ready: Option<Instant>,
 }
 
 impl Shared {
@@ -109,7 +120,7 @@ impl Shared {
 }
 
 impl Process {
-    pub async fn start(launch: &Launch) -> Result<(Process, Greeting), String> {
+    pub async fn start(launch: &Launch, patience: Duration) -> Result<(Process, Greeting), String> {
         if let Some(caller) = &launch.caller {
             return caller.function(&launch.title);
         }
@@ -119,14 +130,22 @@ impl Process {
             format!("cannot start `{}`: {cause}{remedy}", launch.program().display())
         };
         let mut child = launch.to_command().spawn().map_err(|cause| cannot_start(&cause))?;
+        let group = ProcessGroup::of(&child);
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((input, output), errors) = pipes.ok_or_else(|| cannot_start(&"it has no pipes"))?;
         let (shared, mut output) = (Arc::new(Shared::default()), BufReader::new(output));
         let relay = tokio::spawn(relay_errors(errors, launch.clone(), shared.clone()));
 
-        let mut greeting = None;
+        let (mut greeting, patience) = (None, patience.max(SHORTEST_START));
+        let deadline = tokio::time::Instant::now() + patience;
         while launch.is_python && greeting.is_none() {
-            let Some(line) = read_line(&mut output).await else {
+            let Ok(line) = timeout_at(deadline, read_line(&mut output)).await else {
+                return Err(format!(
+                    "loading `{}` took over {patience:?}; `timeout` allows more",
+                    launch.title
+                ));
+            };
+            let Some(line) = line else {
                 return Err(farewell(&mut child, relay, &shared).await);
             };
             greeting = serde_json::from_slice::<Greeting>(&line).ok();
@@ -136,11 +155,11 @@ impl Process {
             return Err(error);
         }
         let (requests, queue) = mpsc::unbounded_channel();
-        tokio::spawn(write_requests(input, queue));
+        tokio::spawn(write_requests(input, queue, shared.clone()));
         let reader =
             tokio::spawn(read_replies(child, output, relay, launch.clone(), shared.clone()));
         let mut process = Process::over(requests, shared, String::new());
-        process.reader = Some(reader);
+        process.child = Some((reader, group));
         Ok((process, greeting))
     }
 
@@ -150,14 +169,16 @@ impl Process {
         shared: Arc<Shared>,
         address: String,
     ) -> Process {
-        Process { requests, shared, address, is_retired: false.into(), reader: None }
+        Process { requests, shared, address, is_retired: false.into(), child: None }
     }
 
     pub fn is_usable(&self) -> bool {
         !self.is_retired.load(Relaxed) && self.shared.state().end.is_none()
     }
 
-    pub async fn call(&self, row: &str) -> Result<Reply, End> {
+    /// The reply, and how long the call took.
+    pub async fn call(&self, row: &str) -> Result<(Reply, Duration), End> {
+        let sent = Instant::now();
         let id = self.shared.last_id.fetch_add(1, Relaxed) + 1;
         let (sender, reply) = oneshot::channel();
         {
@@ -170,15 +191,22 @@ impl Process {
         let _reader_reports_a_closed_pipe = self
             .requests
             .send(format!("{{\"id\":{id},{}\"row\":{row}}}\n", self.address).into_bytes());
-        reply.await.map_err(|_| {
+        let reply = reply.await.map_err(|_| {
             self.shared.state().end.clone().unwrap_or(End::Exited("it was stopped".into()))
-        })
+        })?;
+        let measured = reply.seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let took = measured.unwrap_or_else(|| {
+            self.shared.state().ready.map_or(Duration::ZERO, |ready| ready.max(sent).elapsed())
+        });
+        Ok((reply, took))
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.reader.iter().for_each(JoinHandle::abort);
+        if let Some((reader, _)) = &self.child {
+            reader.abort();
+        }
     }
 }
 
@@ -190,12 +218,20 @@ async fn read_line(reader: &mut (impl AsyncBufRead + Unpin)) -> Option<Vec<u8>> 
     read.is_ok_and(|length| length > 0).then_some(line)
 }
 
-async fn write_requests(mut input: ChildStdin, mut queue: mpsc::UnboundedReceiver<Vec<u8>>) {
-    let mut requests = Vec::new();
+async fn write_requests(
+    mut input: ChildStdin,
+    mut queue: mpsc::UnboundedReceiver<Vec<u8>>,
+    shared: Arc<Shared>,
+) {
+    let (mut requests, mut is_ready) = (Vec::new(), false);
     while queue.recv_many(&mut requests, 256).await > 0
         && input.write_all(&requests.concat()).await.is_ok()
     {
         requests.clear();
+        if !is_ready {
+            until_drained(&input, || shared.state().end.is_some() || queue.is_closed()).await;
+            (shared.state().ready, is_ready) = (Some(Instant::now()), true);
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use rayon::prelude::*;
 
+use super::commands::*;
 use super::synthetic::Source;
 use super::trials::*;
 
@@ -30,9 +31,10 @@ const fn case(
     Scenario { name, trials, required, trial }
 }
 
-pub const SECTIONS: [(&str, &[Scenario]); 5] = [
+pub const SECTIONS: [(&str, &[Scenario]); 6] = [
     ("Interval covers the truth", COVERAGE),
     ("A gate fails", GATES),
+    ("A command does not exit with 0", COMMANDS),
     ("A scheduled run alarms", SCHEDULED),
     ("Early stop, 2,000 rows", EARLY_STOP),
     ("Drift alarm, windows of 100 rows", DRIFT),
@@ -66,9 +68,33 @@ const GATES: &[Scenario] = &[
 ];
 
 #[rustfmt::skip]
+const COMMANDS: &[Scenario] = &[
+    case("2 equal variants", 4_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.9), 2)),
+    case("2 equal variants, recorded", 4_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.9).recorded(), 2)),
+    case("2 equal variants that never vary, each wrong on other rows", 4_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.9).steady(), 2)),
+    case("2 equal variants, pass rate of 0.98", 4_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.98), 2)),
+    case("5 equal variants, pass rate of 0.5", 2_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.5), 5)),
+    case("16 equal variants, 400 rows", 1_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.9).on_rows(400), 16)),
+    case("30 equal variants", 1_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.9), 30)),
+    case("30 equal variants, recorded, pass rate of 0.5", 1_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.5).recorded(), 30)),
+    case("30 equal variants that never vary", 1_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.9).steady(), 30)),
+    case("2 equal variants, 12 rows", 4_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.9).on_rows(12), 2)),
+    case("An unchanged application, its tenth run", 2_000, 0.0..=0.05, |s| tenth_run_alarms(s, App::passing(0.9))),
+    case("The drop that the gate calls detectable", 2_000, 0.7..=0.95, |s| detectable_is_caught(s, App::passing(0.9))),
+    case("The same, recorded", 2_000, 0.7..=0.95, |s| detectable_is_caught(s, App::passing(0.9).recorded())),
+    case("The same, from a pass rate of 1", 2_000, 0.7..=0.95, |s| detectable_is_caught(s, App::passing(1.0))),
+];
+
+#[rustfmt::skip]
 const SCHEDULED: &[Scenario] = &[
-    case("No change, on any of 30 nights", 2_000, 0.0..=0.02, |s| schedule_alarms(s, 30, 0.0)),
-    case("0.32-point drop, on the first night", 5_000, 0.8..=1.0, |s| schedule_alarms(s, 1, 0.32)),
+    case("No change, on any of 30 nights", 1_000, 0.0..=0.02, |s| month_alarms(s, App::passing(0.9))),
+    case("The same, pass rate of 0.5", 1_000, 0.0..=0.02, |s| month_alarms(s, App::passing(0.5))),
+    case("The same, pass rate of 0.98", 1_000, 0.0..=0.02, |s| month_alarms(s, App::passing(0.98))),
+    case("The same, recorded", 1_000, 0.0..=0.02, |s| month_alarms(s, App::passing(0.9).recorded())),
+    case("0.90 falls to 0.75 after six nights, within three", 1_000, 0.9..=1.0, |s| change_alarms(s, App::passing(0.9), &[0.75; 3])),
+    case("The same fall, recorded", 1_000, 0.7..=1.0, |s| change_alarms(s, App::passing(0.9).recorded(), &[0.75; 3])),
+    case("0.90 loses 0.01 a night, within twenty", 1_000, 0.95..=1.0, |s| change_alarms(s, App::passing(0.9), &Vec::from_iter((1..=20).map(|night| 0.9 - 0.01 * f64::from(night))))),
+    case("0.70 rises to 0.90 for six nights and falls back, within three", 1_000, 0.9..=1.0, |s| change_alarms(s, App::passing(0.7), &[0.9, 0.9, 0.9, 0.9, 0.9, 0.9, 0.7, 0.7, 0.7])),
 ];
 
 #[rustfmt::skip]
@@ -91,4 +117,24 @@ const DRIFT: &[Scenario] = &[
     case("0.3 SD drop, within 10 windows, reference of 1,000", 1_000, 0.8..=1.0, |s| drift_found(s, 1_000, 0.24, 10)),
     case("1 SD drop, within 2 windows, reference of 100", 1_000, 0.9..=1.0, |s| drift_found(s, 100, 0.8, 2)),
     case("0.5 SD drop, within 10 windows, reference of 100", 1_000, 0.3..=1.0, |s| drift_found(s, 100, 0.4, 10)),
+    case("A recovery is announced while scores slide by 0.5 SD over 200 windows", 1_000, 0.0..=0.01, recovers_in_a_decline),
+    case("A true recovery is announced within 20 windows", 1_000, 0.7..=1.0, |s| recovery_found(s, 20)),
 ];
+
+/// A case in which nothing changes, and one trial's extra calls as a share of its ordinary ones.
+pub type ExtraCalls = (&'static str, fn(&mut Source) -> f64);
+
+#[rustfmt::skip]
+pub const EXTRA_CALLS: [ExtraCalls; 6] = [
+    ("2 equal variants", |s| extra_calls_of_variants(s, App::passing(0.9), 2)),
+    ("2 equal variants, pass rate of 0.5", |s| extra_calls_of_variants(s, App::passing(0.5), 2)),
+    ("16 equal variants", |s| extra_calls_of_variants(s, App::passing(0.9), 16)),
+    ("30 nights", |s| extra_calls_of_month(s, App::passing(0.9))),
+    ("30 nights, pass rate of 0.98", |s| extra_calls_of_month(s, App::passing(0.98))),
+    ("30 nights, 30 rows", |s| extra_calls_of_month(s, App::passing(0.9).on_rows(30))),
+];
+
+pub fn mean_of(trial: fn(&mut Source) -> f64, trials: u64) -> f64 {
+    (0..trials).into_par_iter().map(|seed| trial(&mut Source::new(seed))).sum::<f64>()
+        / trials as f64
+}

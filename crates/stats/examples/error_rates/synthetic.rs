@@ -117,13 +117,29 @@ pub fn bleu_metric<'a>(baseline: &'a Counts, candidate: &'a Counts) -> Paired<'a
 
 pub static BLEU: LazyLock<Formula> = LazyLock::new(|| Arc::new(bleu));
 
-pub fn check_drops(
-    gates: &[DropGate],
-    groups: Groups,
-    policy: Policy,
-    seed: u64,
-) -> Vec<DropResult> {
-    let mut together = DropGates::new(gates[0].metric.scores.baseline.rows(), groups, seed);
-    gates.iter().for_each(|gate| together.add(gate));
-    together.decide(policy)
+/// A gate on one try a side.
+#[derive(Clone, Copy)]
+pub struct Gate<'a> {
+    pub metric: Paired<'a>,
+    pub included: Option<&'a [bool]>,
+    pub max_drop: f64,
+}
+
+/// The gates of a run that cannot be asked again.
+pub fn check_drops(gates: &[Gate], groups: Groups, policy: Policy, seed: u64) -> Vec<DropResult> {
+    let mut together = DropGates::new(groups, seed);
+    for &Gate { metric: Paired { scores, higher_is_better, scale }, included, max_drop } in gates {
+        let statistic = scores.formula.map_or(Statistic::Mean, Statistic::Corpus);
+        let (baseline, candidate) = (&[scores.baseline], &[scores.candidate]);
+        together.add(&DropGate {
+            baseline,
+            candidate,
+            statistic,
+            higher_is_better,
+            scale,
+            included,
+            max_drop,
+        });
+    }
+    together.decide(policy, Look::first(false))
 }

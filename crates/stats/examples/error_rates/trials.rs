@@ -77,13 +77,13 @@ pub fn corrected_mean_covers(source: &mut Source) -> bool {
     covers(corrected_mean(&human, &judge).unwrap().ci, 3.0)
 }
 
-fn gate(metric: Paired) -> DropGate {
-    DropGate { metric, included: None, max_drop: 0.0 }
+fn gate(metric: Paired) -> Gate {
+    Gate { metric, included: None, max_drop: 0.0 }
 }
 
-fn any_fails(source: &mut Source, gates: &[DropGate], groups: Groups) -> bool {
+fn any_fails(source: &mut Source, gates: &[Gate], groups: Groups) -> bool {
     let results = check_drops(gates, groups, Policy::DEFAULT, source.seed());
-    results.iter().any(|result| result.outcome == Outcome::Failed)
+    results.iter().any(|result| result.reason.outcome() == Outcome::Failed)
 }
 
 /// An application that is rated on independent metrics, with a baseline that stays fixed.
@@ -100,7 +100,7 @@ impl Application {
     }
 
     /// Runs it with a drop in the first metric.
-    fn run(&self, source: &mut Source, drop: f64, policy: Policy) -> Vec<Outcome> {
+    fn run(&self, source: &mut Source, drop: f64) -> Vec<Outcome> {
         let drops = [drop].into_iter().chain(std::iter::repeat(UNCHANGED));
         let run: Vec<Column> = self
             .difficulty
@@ -109,8 +109,11 @@ impl Application {
             .map(|(rows, drop)| source.ratings(rows, drop))
             .collect();
         let pairs = self.baseline.iter().zip(&run);
-        let gates: Vec<DropGate> = pairs.map(|(old, new)| gate(rating_metric(old, new))).collect();
-        check_drops(&gates, None, policy, source.seed()).iter().map(|gate| gate.outcome).collect()
+        let gates: Vec<Gate> = pairs.map(|(old, new)| gate(rating_metric(old, new))).collect();
+        check_drops(&gates, None, Policy::DEFAULT, source.seed())
+            .iter()
+            .map(|gate| gate.reason.outcome())
+            .collect()
     }
 }
 
@@ -120,7 +123,7 @@ fn alarms(outcomes: &[Outcome], drop: f64) -> bool {
 }
 
 pub fn ratings_fail(source: &mut Source, metrics: usize, drop: f64) -> bool {
-    alarms(&Application::new(source, metrics).run(source, drop, Policy::DEFAULT), drop)
+    alarms(&Application::new(source, metrics).run(source, drop), drop)
 }
 
 pub fn continuous_fail(source: &mut Source, groups: usize, size: usize, drop: f64) -> bool {
@@ -129,7 +132,7 @@ pub fn continuous_fail(source: &mut Source, groups: usize, size: usize, drop: f6
         runs.each_ref().map(|[old, new]| gate(Paired { scale: None, ..rating_metric(old, new) }));
     let groups = group_numbers(groups, size);
     let results = check_drops(&gates, Some(&groups), Policy::DEFAULT, source.seed());
-    alarms(&results.iter().map(|gate| gate.outcome).collect::<Vec<_>>(), drop)
+    alarms(&results.iter().map(|gate| gate.reason.outcome()).collect::<Vec<_>>(), drop)
 }
 
 pub fn mixed_gates_fail(source: &mut Source) -> bool {
@@ -139,7 +142,7 @@ pub fn mixed_gates_fail(source: &mut Source) -> bool {
     let counts = sentences.each_ref().map(|run| as_counts(run));
     let slice: Vec<bool> = (0..40).map(|row| row % 2 == 0).collect();
     let rating = gate(rating_metric(&ratings[0], &ratings[1]));
-    let sliced = DropGate { included: Some(&slice), ..rating };
+    let sliced = Gate { included: Some(&slice), ..rating };
     any_fails(source, &[gate(bleu_metric(&counts[0], &counts[1])), rating, sliced], None)
 }
 
@@ -150,22 +153,6 @@ pub fn biased_outage_fails(source: &mut Source) -> bool {
         *score = score.filter(|&score| score < 4.0 || source.uniform() < 0.5);
     }
     any_fails(source, &[gate(rating_metric(&baseline, &candidate))], None)
-}
-
-pub fn schedule_alarms(source: &mut Source, nights: usize, drop: f64) -> bool {
-    let application = Application::new(source, 3);
-    (0..nights).any(|_| {
-        let mut outcomes = application.run(source, drop, Policy::SCHEDULED);
-        if outcomes.contains(&Outcome::Failed) {
-            let rerun = application.run(source, drop, Policy::SCHEDULED);
-            outcomes = outcomes
-                .iter()
-                .zip(rerun)
-                .map(|(&run, rerun)| if run == Outcome::Failed { rerun } else { run })
-                .collect();
-        }
-        alarms(&outcomes, drop)
-    })
 }
 
 pub fn stops_within(source: &mut Source, rows: usize, drop: f64, alpha: f64) -> bool {
@@ -209,4 +196,24 @@ pub fn drift_found(source: &mut Source, reference: usize, drop: f64, windows: us
         drift.push(&window) == DriftStatus::Drifted
     };
     !(0..100).any(|_| alarms(UNCHANGED)) && (0..windows).any(|_| alarms(drop))
+}
+
+/// The scores slide by 0.5 SD over 200 windows.
+pub fn recovers_in_a_decline(source: &mut Source) -> bool {
+    let mut drift = RATINGS.watch(source, 1_000);
+    (0..200).any(|window| {
+        let scores: Vec<f64> =
+            (0..ROWS).map(|_| rating(source, 0.002 * f64::from(window))).collect();
+        drift.push(&scores) == DriftStatus::Recovered
+    })
+}
+
+/// After five windows that are 1 SD worse.
+pub fn recovery_found(source: &mut Source, windows: usize) -> bool {
+    let mut drift = RATINGS.watch(source, 1_000);
+    let mut push = |drop| drift.push(&Vec::from_iter((0..ROWS).map(|_| rating(source, drop))));
+    for _ in 0..5 {
+        push(0.8);
+    }
+    (0..windows).any(|_| push(UNCHANGED) == DriftStatus::Recovered)
 }

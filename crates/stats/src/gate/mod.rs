@@ -2,11 +2,18 @@
 
 mod bound;
 mod drop;
+mod evidence;
+mod permutation;
+mod policy;
+mod pool;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::bound::{Bound, BoundGate, BoundReason};
-pub use self::drop::{DropGate, DropGates, DropReason, DropResult, Policy};
+pub use self::drop::{DropGates, DropReason, DropResult};
+pub use self::evidence::{DropGate, Statistic};
+pub use self::policy::{Look, Policy};
+pub use self::pool::{Pool, Shift};
 
 /// The share of a gate's rows that may lack a pair, or a score, before it cannot pass.
 pub const MAX_MISSING: f64 = 0.05;

@@ -5,7 +5,7 @@ use std::path::Path;
 use evalpipe_stats::{corrected_mean, shuffled};
 use serde_json::Value as Json;
 
-use crate::scenarios::SECTIONS;
+use crate::scenarios::{EXTRA_CALLS, SECTIONS, mean_of};
 use crate::synthetic::{Column, Source};
 
 #[test]
@@ -16,6 +16,13 @@ fn every_method_keeps_its_rate_within_sampling_error() {
         let nearest = rate.clamp(*scenario.required.start(), *scenario.required.end());
         let error = (nearest * (1.0 - nearest) / trials as f64).sqrt();
         assert!((rate - nearest).abs() <= 3.0 * error, "{}: {rate}", scenario.name);
+    }
+}
+
+#[test]
+fn nothing_changed_costs_few_extra_calls() {
+    for (name, trial) in &EXTRA_CALLS[..5] {
+        assert!(mean_of(*trial, 50) < 0.3, "{name}");
     }
 }
 

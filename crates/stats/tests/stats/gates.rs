@@ -3,8 +3,8 @@ use evalpipe_stats::*;
 
 use crate::synthetic::*;
 
-fn gate(metric: Paired, max_drop: f64) -> DropGate {
-    DropGate { metric, included: None, max_drop }
+fn gate(metric: Paired, max_drop: f64) -> Gate {
+    Gate { metric, included: None, max_drop }
 }
 
 /// Runs of equal scores, one after another.
@@ -27,19 +27,59 @@ fn a_drop_fails_when_significant_and_large() {
     assert_eq!(reason(&fell, 0.0, Policy::SCHEDULED), BelowMinimum { minimum: 0.1 });
     assert_eq!(reason(&[(Some(3.9), 100)], 0.0, Policy::SCHEDULED), Regression);
     assert_eq!(reason(&[(Some(1.0), 4), (Some(4.0), 96)], 0.0, Policy::DEFAULT), NotSignificant);
-    assert_eq!(reason(&[(Some(5.0), 100)], 0.0, Policy::DEFAULT), NotSignificant);
-    assert_eq!(reason(&fell, 0.0, Policy { alpha: 1e-5, min_drop: 0.0 }), AlphaTooSmall);
+    assert_eq!(reason(&[(Some(5.0), 100)], 0.0, Policy::DEFAULT), WithinMaxDrop);
+    assert_eq!(reason(&fell, 0.0, Policy::DEFAULT.with_alpha(1e-5)), Regression);
 }
 
 #[test]
-fn too_few_rows_are_undecided_unless_identical() {
+fn a_large_drop_on_too_few_rows_is_undecided() {
     for (policy, needs) in [(Policy::DEFAULT, 5), (Policy::SCHEDULED, 7)] {
-        let has = needs - 1;
-        assert_eq!(reason(&[(Some(1.0), has)], 0.0, policy), TooFewRows { has, needs });
+        assert_eq!(reason(&[(Some(1.0), needs - 1), (Some(4.0), 30)], 0.0, policy), TooFewRows);
         assert_eq!(reason(&[(Some(1.0), needs)], 0.0, policy), Regression);
         assert_eq!(reason(&[(Some(4.0), 1)], 0.0, policy), Identical);
     }
+    let mixed = |fell, rows| [(Some(1.0), fell), (Some(5.0), 2), (Some(4.0), rows)];
+    assert_eq!(reason(&mixed(3, 10), 0.0, Policy::DEFAULT), TooFewRows);
+    assert_eq!(reason(&mixed(3, 60), 0.0, Policy::DEFAULT), NotSignificant);
     assert_eq!(reason(&[], 0.0, Policy::DEFAULT), NoScore);
+}
+
+/// The last look's tries and reason, for an application that gives these scores whenever it is asked.
+fn asked_again(
+    baseline: &[(Option<f64>, usize)],
+    candidate: &[(Option<f64>, usize)],
+) -> (usize, DropReason) {
+    let (baseline, candidate, mut look) = (scores(baseline), scores(candidate), Look::first(true));
+    loop {
+        let mut gates = DropGates::new(None, 0);
+        gates.add(&DropGate {
+            baseline: &[&baseline],
+            candidate: &vec![&candidate as &dyn Values; look.tries()],
+            statistic: Statistic::Mean,
+            higher_is_better: true,
+            scale: Some(Scale(0.0, 1.0)),
+            included: None,
+            max_drop: 0.02,
+        });
+        match gates.decide(Policy::DEFAULT, look)[0].reason {
+            NeedsMoreTries => look = look.next().unwrap(),
+            reason => return (look.tries(), reason),
+        }
+    }
+}
+
+#[test]
+fn more_tries_settle_a_few_broken_rows_but_not_a_reshuffle() {
+    let (right, wrong) = (Some(1.0), Some(0.0));
+    let broken = |rows| asked_again(&[(right, 12)], &[(wrong, rows), (right, 12 - rows)]);
+    assert_eq!(
+        [8, 4, 2, 1].map(broken),
+        [(1, Regression), (2, Regression), (8, Regression), (8, TooFewRows)]
+    );
+    let reshuffled = |fell, rose| {
+        asked_again(&[(wrong, rose), (right, 100 - rose)], &[(right, 100 - fell), (wrong, fell)]).1
+    };
+    assert_eq!([reshuffled(16, 9), reshuffled(8, 1)], [NotSignificant, Regression]);
 }
 
 #[test]
@@ -47,8 +87,7 @@ fn groups_are_what_is_counted() {
     let (baseline, candidate) = (scores(&[(Some(4.0), 90)]), scores(&[(Some(1.0), 90)]));
     let groups: Vec<u32> = (0..90).map(|row| row % 3).collect();
     let gates = [gate(rating_metric(&baseline, &candidate), 0.0); 3];
-    let found = check_drops(&gates, Some(&groups), Policy::DEFAULT, 0);
-    assert_eq!(found[2].reason, TooFewRows { has: 3, needs: 6 });
+    assert_eq!(check_drops(&gates, Some(&groups), Policy::DEFAULT, 0)[2].reason, TooFewRows);
 }
 
 #[test]
@@ -73,10 +112,10 @@ fn each_gate_has_its_own_rows_and_direction() {
     let slices = [0..30, 30..60].map(|slice| (0..100).map(|row| slice.contains(&row)).collect());
     let [fell, rose]: &[Vec<bool>; 2] = &slices;
     let gates = [(metric, fell), (metric, rose), (inverse, fell), (inverse, rose)]
-        .map(|(metric, rows)| DropGate { included: Some(rows), ..gate(metric, 0.5) });
+        .map(|(metric, rows)| Gate { included: Some(rows), ..gate(metric, 0.5) });
     let found = check_drops(&gates, None, Policy::DEFAULT, 0);
     let reasons: Vec<DropReason> = found.iter().map(|result| result.reason).collect();
-    assert_eq!(reasons, [Regression, NotSignificant, NotSignificant, Regression]);
+    assert_eq!(reasons, [Regression, WithinMaxDrop, WithinMaxDrop, Regression]);
 }
 
 #[test]
@@ -85,8 +124,7 @@ fn a_copy_of_a_gate_costs_no_power_but_another_metric_does() {
     let difficulty = source.normals(100);
     let runs = [0.0, 0.15, 0.0, 0.0].map(|drop| source.ratings(&difficulty, drop));
     let [one, other] = [0, 2].map(|at| gate(rating_metric(&runs[at], &runs[at + 1]), 0.0));
-    let p =
-        |gates: &[DropGate]| check_drops(gates, None, Policy::DEFAULT, 0)[0].adjusted_p.unwrap();
+    let p = |gates: &[Gate]| check_drops(gates, None, Policy::DEFAULT, 0)[0].adjusted_p.unwrap();
     assert_eq!(p(&[one]), p(&[one, one]));
     assert!(p(&[one, other]) > 1.3 * p(&[one]));
 }
@@ -101,7 +139,7 @@ fn a_corpus_gate_fails_on_a_drop_and_is_undecided_in_an_outage() {
         check_drops(&gates, None, Policy::DEFAULT, 0)[0].reason
     };
     assert_eq!(check(&baseline, &candidate), Regression);
-    assert_eq!(check(&candidate, &baseline), NotSignificant);
+    assert_eq!(check(&candidate, &baseline), WithinMaxDrop);
     assert_eq!(check(&baseline, &baseline), Identical);
     candidate.0[..6].fill(None);
     assert_eq!(check(&baseline, &candidate), TooManyUnpaired);

@@ -1,3 +1,5 @@
+#[path = "../../examples/error_rates/commands.rs"]
+mod commands;
 mod comparing;
 mod error_rates;
 mod gates;

@@ -86,7 +86,7 @@ impl Selection {
         let states: &[State] = match self.state.as_str() {
             "" => &[],
             "scored" => &[State::Number, State::Label],
-            "skipped" => &[State::Skipped],
+            "skipped" => &[State::Skipped, State::Withheld],
             "failed" => &[State::Failed],
             other => {
                 return Err(Error::Input(format!("`{other}` is not scored, skipped or failed")));

@@ -1,0 +1,41 @@
+use clap::Args;
+use evalpipe_pipeline::{Ending, Result};
+use serde_json::json;
+
+use super::Server;
+use super::tracking::send_changes;
+use crate::terminal::{print, print_json};
+
+#[derive(Args)]
+pub struct Accept {
+    /// A run reference
+    #[arg(default_value = "latest")]
+    run: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+impl Accept {
+    pub async fn run(self) -> Result<Ending> {
+        let project = self.server.project()?;
+        let runs = project.resolve(&self.run, Default::default()).await?;
+        project.accept(&runs).await?;
+        if self.json {
+            print_json(
+                &json!({"accepted": Vec::from_iter(runs.iter().map(|run| &run.summary.id))}),
+            )?;
+        } else {
+            for run in &runs {
+                print(&format!(
+                    "Run {} is now the baseline of `{}`.\n",
+                    run.summary.title(),
+                    run.summary.experiment
+                ))?;
+            }
+        }
+        send_changes(&project, runs).await
+    }
+}

@@ -1,0 +1,313 @@
+//! What each variant is compared with. It is decided before any call is paid for.
+//!
+//! `docs/comparing.md` has the rules. `search` finds the baseline that an experiment's history has
+//! earned, and `update` changes it after a run that passed.
+
+mod search;
+mod update;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::StringArray;
+use evalpipe_core::Usage;
+use evalpipe_store::{BaselineRecord, HeldTo, Reference, Run, Scope, Summary, Target};
+
+use self::search::History;
+pub(crate) use self::update::update;
+use crate::compare::{Pairing, Side, nothing_in_common};
+use crate::config::{GateConfig, Rules};
+use crate::{Error, Project, Result, Watch};
+
+/// The reference that compares with no stored run.
+const NO_BASELINE: &str = "none";
+
+#[derive(Clone)]
+pub(crate) enum Baseline {
+    /// Nothing asks for one.
+    Nothing,
+    /// The experiment has no earlier run.
+    FirstRun,
+    /// There may be one, but it cannot be had or used.
+    Unavailable(String),
+    Stored(Arc<StoredBaseline>),
+    /// This is the first variant: the others' baseline, and exempt from the gates.
+    IsFirst,
+    FirstVariant,
+}
+
+/// One or more stored runs, whose scores are tries of the same rows.
+#[derive(Clone)]
+pub(crate) struct StoredBaseline {
+    /// The anchor first.
+    pub members: Vec<Member>,
+    /// `None` for a run that the user named.
+    pub record: Option<BaselineRecord>,
+    /// The branch that it comes from, if that is neither this run's nor the default one.
+    pub foreign_branch: Option<String>,
+    /// What scoring its runs again took.
+    pub usage: Usage,
+    /// Whether a paid metric had to score it again, as it will in each run until a new one joins.
+    pub was_paid_for: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Member {
+    pub side: Side,
+    /// For each of the candidate's rows, this run's.
+    pub partners: Arc<[Option<u32>]>,
+    /// The keys of the metrics whose scores here are out of date.
+    pub stale: BTreeSet<String>,
+}
+
+/// A variant's baseline, with how its run may change it.
+#[derive(Clone)]
+pub(crate) struct Choice {
+    pub baseline: Baseline,
+    /// `None` unless the baseline is the one that the experiment's history has earned.
+    pub standing: Option<Standing>,
+}
+
+/// Which record a run belongs to.
+#[derive(Clone)]
+pub(crate) struct Standing {
+    pub branch: Option<String>,
+    /// False for a run that only reads the record, such as a pull request's.
+    pub may_update: bool,
+    /// Whether the record exists already.
+    pub is_recorded: bool,
+    /// Above that of every record that was seen.
+    pub next_sequence: u64,
+}
+
+/// What a command needs baselines for.
+pub(crate) struct Request<'a> {
+    pub project: &'a Project,
+    pub rules: &'a Rules,
+    /// What a folder under `[compare]` is relative to.
+    pub folder: &'a Path,
+    /// From the command line.
+    pub given: Option<&'a str>,
+    /// Whether a gate, a pairwise judge or the like needs one.
+    pub is_needed: bool,
+    /// The group that is being resumed.
+    pub resumed: Option<&'a str>,
+}
+
+/// A run that wants a baseline, as it is before anything is scored.
+pub(crate) struct Candidate<'a> {
+    pub summary: &'a Summary,
+    pub ids: StringArray,
+}
+
+impl Baseline {
+    pub fn stored(&self) -> Option<&StoredBaseline> {
+        if let Baseline::Stored(stored) = self { Some(stored) } else { None }
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.stored().map(|stored| stored.usage).unwrap_or_default()
+    }
+
+    /// A variant's baseline among the others of its command.
+    pub fn among_variants(position: usize, variants: usize) -> Baseline {
+        match (position, variants) {
+            (_, 1) => Baseline::Nothing,
+            (0, _) => Baseline::IsFirst,
+            _ => Baseline::FirstVariant,
+        }
+    }
+}
+
+impl Choice {
+    pub fn fixed(baseline: Baseline) -> Choice {
+        Choice { baseline, standing: None }
+    }
+
+    pub fn held_to(&self) -> Option<HeldTo> {
+        let members = self.baseline.stored().into_iter().flat_map(|stored| &stored.members);
+        let runs: Vec<_> = members.map(|member| member.id().to_owned()).collect();
+        let branch = self.standing.as_ref().map(|standing| standing.branch.clone());
+        (branch.is_some() || !runs.is_empty()).then(|| HeldTo { runs, branch: branch.flatten() })
+    }
+}
+
+impl StoredBaseline {
+    fn new(members: Vec<Member>, record: Option<BaselineRecord>) -> StoredBaseline {
+        StoredBaseline {
+            members,
+            record,
+            foreign_branch: None,
+            usage: Usage::default(),
+            was_paid_for: false,
+        }
+    }
+
+    /// The run that comparisons show: the first whose scores are all up to date.
+    pub fn shown(&self) -> &Member {
+        self.members.iter().find(|member| member.stale.is_empty()).unwrap_or(&self.members[0])
+    }
+
+    /// The runs that a gate is held to, oldest first.
+    pub fn pool(&self, column: &str, gate: &GateConfig) -> Vec<&Member> {
+        let pool = self.record.as_ref().and_then(|record| record.pools.get(&gate.subject(column)));
+        let members = self.named(pool.map_or(&[], |pool| &pool.runs));
+        if members.is_empty() { vec![&self.members[0]] } else { members }
+    }
+
+    fn named(&self, ids: &[String]) -> Vec<&Member> {
+        ids.iter().filter_map(|id| self.members.iter().find(|member| member.id() == id)).collect()
+    }
+}
+
+impl Member {
+    fn load(run: Run, candidate: &Candidate) -> Result<Member> {
+        let side = Side::load(run)?;
+        let partners = Pairing::partners(&side.table.ids, &candidate.ids).into();
+        Ok(Member { side, partners, stale: BTreeSet::new() })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.side.run.summary.id
+    }
+
+    /// Whether it has this column, as the `candidate` would score it.
+    pub fn is_current(&self, column: &str, candidate: &Summary) -> bool {
+        let both = self.side.run.summary.metrics.get(column).zip(candidate.metrics.get(column));
+        both.is_some_and(|(old, new)| {
+            old.description.signature == new.description.signature
+                && new.metric.as_ref().is_none_or(|key| !self.stale.contains(key))
+        })
+    }
+
+    /// For each of these runs, how many of the candidate's rows it has and no run before it does.
+    pub fn rows_brought(members: &[&Member]) -> Vec<usize> {
+        let mut brought = vec![0; members.len()];
+        for row in 0..members.first().map_or(0, |first| first.partners.len()) {
+            if let Some(first) = members.iter().position(|member| member.partners[row].is_some()) {
+                brought[first] += 1;
+            }
+        }
+        brought
+    }
+
+    /// A shard may hold none of its rows.
+    fn shares_rows(&self, candidate: &Candidate) -> bool {
+        self.partners.iter().any(Option::is_some) || candidate.summary.data.shard.is_some()
+    }
+
+    fn why_no_rows(&self, candidate: &Candidate) -> String {
+        nothing_in_common(&self.side, &candidate.ids, &candidate.summary.data)
+    }
+}
+
+impl Request<'_> {
+    /// One for each candidate.
+    pub async fn choose(&self, candidates: &[Candidate<'_>], watch: &Watch) -> Result<Vec<Choice>> {
+        let among_variants = || {
+            let of_position =
+                |position| Choice::fixed(Baseline::among_variants(position, candidates.len()));
+            Ok((0..candidates.len()).map(of_position).collect())
+        };
+        // On a schedule, variants that fall together must not vouch for each other.
+        let is_alone = candidates.len() == 1 || candidates[0].summary.origin.is_scheduled;
+        let (text, base) = match (self.given, &self.rules.compare.baseline) {
+            (Some(text), _) => (text, Path::new("")),
+            (None, Some(text)) => (text.as_str(), self.folder),
+            (None, None) if is_alone && self.is_needed => ("baseline", Path::new("")),
+            (None, None) if is_alone && candidates.len() > 1 => {
+                let gated = |position| {
+                    if position == 0 { Baseline::Nothing } else { Baseline::FirstVariant }
+                };
+                return Ok((0..candidates.len()).map(gated).map(Choice::fixed).collect());
+            }
+            (None, None) => return among_variants(),
+        };
+        if text == NO_BASELINE {
+            return among_variants();
+        }
+        let is_default = self.given.is_none() && self.rules.compare.baseline.is_none();
+        let reference = match is_default {
+            true => Reference { target: Target::Baseline, variant: None },
+            false => watch.unless_stopped(self.project.reference(text, base)).await??,
+        };
+        let is_earned = matches!(reference.target, Target::Baseline | Target::LastPassed);
+        let mut choices = Vec::new();
+        if is_earned {
+            let history = watch.unless_stopped(History::read(self, candidates)).await?;
+            for (position, candidate) in candidates.iter().enumerate() {
+                let found = match &history {
+                    Ok(history) => {
+                        watch
+                            .unless_stopped(history.choose(candidate, reference.variant.as_ref()))
+                            .await?
+                    }
+                    Err(error) => Err(Error::Unreachable(error.to_string())),
+                };
+                let mut choice = found.unwrap_or_else(|error| {
+                    Choice::fixed(Baseline::Unavailable(format!(
+                        "the baseline could not be looked up: {error}"
+                    )))
+                });
+                if is_default && position > 0 && matches!(choice.baseline, Baseline::FirstRun) {
+                    choice.baseline = Baseline::FirstVariant;
+                }
+                choices.push(choice);
+            }
+        } else {
+            for candidate in candidates {
+                let named = watch.unless_stopped(self.named(text, &reference, candidate)).await??;
+                choices.push(Choice::fixed(named));
+            }
+        }
+        Ok(choices)
+    }
+
+    /// The run that the user named.
+    async fn named(
+        &self,
+        text: &str,
+        reference: &Reference,
+        candidate: &Candidate<'_>,
+    ) -> Result<Baseline> {
+        let Summary { experiment, variant, .. } = candidate.summary;
+        let scope = Scope { experiment: Some(experiment), branch: None, except: self.resumed };
+        let is_pinned = reference.target == Target::Pinned;
+        let own = Reference {
+            variant: reference.variant.clone().or(variant.clone().filter(|_| is_pinned)),
+            ..reference.clone()
+        };
+        let mut runs = match self.project.find(&own, scope).await {
+            Ok(runs) => runs,
+            Err(error) if is_pinned || matches!(error, Error::Unreachable(_)) => {
+                return Ok(Baseline::Unavailable(format!(
+                    "the baseline `{text}` could not be looked up: {error}"
+                )));
+            }
+            Err(error) => return Err(error),
+        };
+        let position = match runs.iter().position(|run| run.summary.variant == *variant) {
+            Some(position) => position,
+            None if runs.len() == 1 => 0,
+            None if runs.is_empty() => {
+                return Err(Error::Input(format!(
+                    "the baseline `{text}` names no run of the experiment `{experiment}` yet"
+                )));
+            }
+            None => {
+                let names =
+                    Vec::from_iter(runs.iter().filter_map(|run| run.summary.variant.as_deref()))
+                        .join(", ");
+                return Ok(Baseline::Unavailable(format!(
+                    "the baseline `{text}` has other variants: {names}. Pick one with `{text}/NAME`"
+                )));
+            }
+        };
+        let member = Member::load(runs.swap_remove(position), candidate)?;
+        if !member.shares_rows(candidate) {
+            return Err(Error::Input(member.why_no_rows(candidate)));
+        }
+        Ok(Baseline::Stored(Arc::new(StoredBaseline::new(vec![member], None))))
+    }
+}

@@ -1,0 +1,337 @@
+//! Finding the baseline that an experiment's history has earned.
+//!
+//! A record decides where there is one. Otherwise an earlier run stands in, so that only an
+//! experiment's true first run goes without.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use evalpipe_stats::MAX_MISSING;
+use evalpipe_store::{BaselineRecord, GateOutcome, Git, Run, Status, Summary};
+use evalpipe_tracker::PassedRun;
+use futures::future::try_join_all;
+use jiff::Timestamp;
+
+use super::{Baseline, Candidate, Choice, Member, Request, Standing, StoredBaseline};
+use crate::config::Rules;
+use crate::variant::RESPONSES_SETTING;
+use crate::{Project, Result};
+
+/// The branch of a checkout that names none, or that git could not read.
+const UNKNOWN_BRANCH: &str = "(detached)";
+
+pub(super) struct History<'a> {
+    request: &'a Request<'a>,
+    records: Vec<BaselineRecord>,
+    /// Those of the command. Each has a baseline of its own, so none stands in for another.
+    variants: Vec<&'a Option<String>>,
+}
+
+/// How well a record or an earlier run would serve. Lower is better, in the order of the fields.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_partial: bool,
+    branch: BranchRank,
+    lacks_record: bool,
+    is_other_variant: bool,
+    is_other_position: bool,
+    proof: Proof,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum BranchRank {
+    /// A schedule keeps a baseline of its own on whichever branch it runs.
+    OfSchedule,
+    Default,
+    Own,
+    Foreign,
+}
+
+/// What a run has shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Proof {
+    PassedGates,
+    Finished,
+    /// It missed a bound or had some errors, but was never found to be worse than another.
+    Usable,
+}
+
+enum Source {
+    Record(BaselineRecord),
+    Stored(Box<Run>),
+    OnServer(Box<PassedRun>),
+}
+
+struct Lead {
+    rank: Rank,
+    branch: Option<String>,
+    started: Timestamp,
+    source: Source,
+}
+
+/// The branch whose record a run made here belongs to: `None` for the default one.
+fn branch_of(git: Option<&Git>) -> Option<String> {
+    let git = git?;
+    let name = git.branch.as_deref().unwrap_or(UNKNOWN_BRANCH);
+    (name != git.default_branch).then(|| name.to_owned())
+}
+
+/// The branch that other branches are held to.
+pub(super) fn trunk(rules: &Rules, git: Option<&Git>) -> Option<String> {
+    rules.compare.branch.clone().filter(|name| git.is_some_and(|git| *name != git.default_branch))
+}
+
+impl Project {
+    /// The experiment's records, brought up to date from the tracking server.
+    pub(crate) async fn baseline_records(&self, experiment: &str) -> Result<Vec<BaselineRecord>> {
+        let known = self.store.baselines(Some(experiment))?;
+        let Some(server) = &self.tracker else { return Ok(known) };
+        for record in server.newer_baselines(&self.store, experiment, &known).await? {
+            self.store.set_baseline(&record, record.sequence, None)?;
+        }
+        Ok(self.store.baselines(Some(experiment))?)
+    }
+
+    /// The runs with these ids, from the store or the tracking server. Any that is gone is left out.
+    pub(crate) async fn runs_with_ids<'i>(
+        &self,
+        experiment: &str,
+        ids: impl IntoIterator<Item = &'i String>,
+    ) -> Result<Vec<Run>> {
+        let listings = self.store.groups()?;
+        let find = async |id: &String| -> Result<Option<Run>> {
+            match (listings.iter().flatten().find(|listing| listing.id == *id), &self.tracker) {
+                (Some(listing), _) => {
+                    Ok(Some(Run::open(&listing.folder)?).filter(Run::has_results))
+                }
+                (None, Some(server)) => Ok(server.run_with_id(&self.store, experiment, id).await?),
+                (None, None) => Ok(None),
+            }
+        };
+        Ok(try_join_all(ids.into_iter().map(find)).await?.into_iter().flatten().collect())
+    }
+}
+
+impl<'a> History<'a> {
+    pub async fn read(
+        request: &'a Request<'a>,
+        candidates: &'a [Candidate<'a>],
+    ) -> Result<History<'a>> {
+        let records = request.project.baseline_records(&candidates[0].summary.experiment).await?;
+        let variants = candidates.iter().map(|candidate| &candidate.summary.variant).collect();
+        Ok(History { request, records, variants })
+    }
+
+    /// `variant` is one that the user named in place of the candidate's own.
+    pub async fn choose(
+        &self,
+        candidate: &Candidate<'_>,
+        variant: Option<&String>,
+    ) -> Result<Choice> {
+        let own = candidate.summary;
+        let wanted = Summary { variant: variant.or(own.variant.as_ref()).cloned(), ..own.clone() };
+        let found = self.best(&wanted).await?;
+
+        let git = own.origin.git.as_ref();
+        let (branch, trunk) = (branch_of(git), trunk(self.request.rules, git));
+        let follows_trunk = branch != trunk
+            && !own.origin.is_scheduled
+            && found.as_ref().is_some_and(|(lead, _)| lead.rank.branch == BranchRank::Default);
+        let branch = if follows_trunk { trunk } else { branch };
+        let is_own =
+            |record: &BaselineRecord| record.variant == own.variant && record.branch == branch;
+        let standing = variant.is_none().then(|| Standing {
+            may_update: !follows_trunk,
+            is_recorded: self.records.iter().any(is_own),
+            next_sequence: self.records.iter().map(|record| record.sequence).max().unwrap_or(0) + 1,
+            branch: branch.clone(),
+        });
+        let Some((lead, stand_in)) = found else {
+            return Ok(Choice { baseline: Baseline::FirstRun, standing });
+        };
+
+        let (record, runs) = match (lead.source, stand_in) {
+            (Source::Record(record), _) => {
+                let runs =
+                    self.request.project.runs_with_ids(&own.experiment, record.runs()).await?;
+                (record, runs)
+            }
+            (_, run) => {
+                let runs = Vec::from_iter(run);
+                (BaselineRecord { anchor: runs[0].summary.id.clone(), ..Default::default() }, runs)
+            }
+        };
+        let members = runs.into_iter().map(|run| Member::load(run, candidate));
+        let (members, strangers): (Vec<_>, Vec<_>) = members
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .partition(|member| member.shares_rows(candidate));
+        let baseline = if members.is_empty() {
+            let gone = || {
+                format!(
+                    "the baseline, run {}, is in neither the store nor a tracking server",
+                    record.anchor
+                )
+            };
+            let cause = strangers.first().map_or_else(gone, |member| member.why_no_rows(candidate));
+            Baseline::Unavailable(format!(
+                "{cause}. To start afresh from this run, `evalpipe accept` it"
+            ))
+        } else {
+            let is_foreign = lead.rank.branch == BranchRank::Foreign;
+            let foreign_branch =
+                is_foreign.then(|| lead.branch.unwrap_or_else(|| "the default branch".to_owned()));
+            Baseline::Stored(Arc::new(StoredBaseline {
+                foreign_branch,
+                ..StoredBaseline::new(members, Some(record))
+            }))
+        };
+        Ok(Choice { baseline, standing })
+    }
+
+    /// The best lead, with its run unless it is a record.
+    async fn best(&self, wanted: &Summary) -> Result<Option<(Lead, Option<Run>)>> {
+        let Project { store, tracker, .. } = self.request.project;
+        let mut leads: Vec<_> =
+            self.records.iter().filter_map(|record| self.of_record(record, wanted)).collect();
+        if leads.iter().all(|lead| lead.rank.branch > BranchRank::Default) {
+            let is_ideal = |rank: Rank| {
+                !rank.is_partial
+                    && rank.branch == BranchRank::Default
+                    && !rank.is_other_variant
+                    && rank.proof == Proof::PassedGates
+            };
+            for lead in store.history()?.flatten().filter_map(|run| self.of_stored(run, wanted)) {
+                let is_enough = is_ideal(lead.rank);
+                leads.push(lead);
+                if is_enough {
+                    break;
+                }
+            }
+            if let Some(server) = tracker {
+                let is_enough =
+                    |run: &PassedRun| self.rank_on_server(run, wanted).is_some_and(is_ideal);
+                for run in server.passed_runs(&wanted.experiment, is_enough).await? {
+                    let Some(rank) = self.rank_on_server(&run, wanted) else { continue };
+                    let (branch, started) = (branch_of(run.git.as_ref()), run.started);
+                    leads.push(Lead {
+                        rank,
+                        branch,
+                        started,
+                        source: Source::OnServer(Box::new(run)),
+                    });
+                }
+            }
+        }
+        // Runs on part of the data keep no record, so there the oldest stands in, lest it slide.
+        leads.sort_by_key(|lead| {
+            (lead.rank, lead.rank.is_partial.then_some(lead.started), Reverse(lead.started))
+        });
+        for lead in leads {
+            let run = match (&lead.source, tracker) {
+                (Source::Record(_), _) => return Ok(Some((lead, None))),
+                (Source::Stored(run), _) => Some(Run::clone(run)),
+                (Source::OnServer(run), Some(server)) => server.download_passed(run, store).await?,
+                (Source::OnServer(_), None) => None,
+            };
+            if let Some(run) =
+                run.filter(|run| Some(&*run.summary.group.id) != self.request.resumed)
+            {
+                return Ok(Some((lead, Some(run))));
+            }
+        }
+        Ok(None)
+    }
+
+    fn of_record(&self, record: &BaselineRecord, wanted: &Summary) -> Option<Lead> {
+        let mut rank = self.rank(&record.variant, record.position, &record.branch, wanted)?;
+        if wanted.origin.is_scheduled && rank.branch == BranchRank::Own {
+            rank.branch = BranchRank::OfSchedule;
+        }
+        Some(Lead {
+            rank: Rank { lacks_record: false, ..rank },
+            branch: record.branch.clone(),
+            started: Timestamp::from_microsecond(record.sequence as i64).unwrap_or_default(),
+            source: Source::Record(record.clone()),
+        })
+    }
+
+    fn of_stored(&self, run: Run, wanted: &Summary) -> Option<Lead> {
+        let summary = &run.summary;
+        let is_partial = !summary.data.is_whole;
+        let is_comparable = summary.experiment == wanted.experiment
+            && Some(&*summary.group.id) != self.request.resumed
+            && summary.data.shard.is_none()
+            && !summary.origin.settings.contains_key(RESPONSES_SETTING)
+            && !(is_partial && wanted.data.is_whole);
+        let proof = is_comparable.then(|| self.proof(summary))??;
+        let branch = branch_of(summary.origin.git.as_ref());
+        let rank = self.rank(&summary.variant, summary.group.position, &branch, wanted)?;
+        Some(Lead {
+            rank: Rank { is_partial, proof, ..rank },
+            branch,
+            started: summary.started,
+            source: Source::Stored(Box::new(run)),
+        })
+    }
+
+    fn rank_on_server(&self, run: &PassedRun, wanted: &Summary) -> Option<Rank> {
+        let rank = self.rank(&run.variant, 0, &branch_of(run.git.as_ref()), wanted)?;
+        Some(Rank { proof: self.proof_of_pass(run.has_gates), ..rank })
+    }
+
+    /// `None` for another variant of this very command.
+    fn rank(
+        &self,
+        variant: &Option<String>,
+        position: usize,
+        branch: &Option<String>,
+        wanted: &Summary,
+    ) -> Option<Rank> {
+        let is_other_variant = *variant != wanted.variant;
+        if is_other_variant && self.variants.contains(&variant) {
+            return None;
+        }
+        let git = wanted.origin.git.as_ref();
+        let branch = match branch {
+            _ if *branch == trunk(self.request.rules, git) => BranchRank::Default,
+            _ if *branch == branch_of(git) => BranchRank::Own,
+            _ => BranchRank::Foreign,
+        };
+        Some(Rank {
+            is_partial: false,
+            branch,
+            lacks_record: true,
+            is_other_variant,
+            is_other_position: is_other_variant && position != wanted.group.position,
+            proof: Proof::PassedGates,
+        })
+    }
+
+    /// `None` for a run that cannot serve.
+    fn proof(&self, run: &Summary) -> Option<Proof> {
+        let has_passed = run.gates.iter().all(|gate| gate.outcome == GateOutcome::Passed);
+        if run.status == Status::Finished && has_passed {
+            return Some(self.proof_of_pass(run.gates.iter().any(|gate| gate.is_about_drop())));
+        }
+        let has_fallen = run
+            .gates
+            .iter()
+            .any(|gate| gate.is_about_drop() && gate.outcome != GateOutcome::Passed);
+        let has_scores = run
+            .metrics
+            .values()
+            .all(|own| own.figures.errors as f64 <= MAX_MISSING * run.rows as f64);
+        let has_results = matches!(run.status, Status::Finished | Status::Incomplete);
+        (has_results && has_scores && !has_fallen).then_some(Proof::Usable)
+    }
+
+    /// Without `max_drop` gates of its own, a pipeline takes the newest run that passed.
+    fn proof_of_pass(&self, had_gates: bool) -> Proof {
+        if had_gates || !self.request.rules.needs_baseline() {
+            Proof::PassedGates
+        } else {
+            Proof::Finished
+        }
+    }
+}

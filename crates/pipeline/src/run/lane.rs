@@ -1,0 +1,166 @@
+//! One variant's state during a paid pass: its journal, and what its calls have shown so far.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
+
+use evalpipe_llm::{Halt, Meter, Model};
+use evalpipe_store::{Entry, Run, Summary};
+use serde::Serialize;
+
+use super::crashes::crashed_rows;
+use super::rescore::Snapshots;
+use crate::Result;
+use crate::baseline::Baseline;
+use crate::plan::Plan;
+use crate::score::Job;
+
+pub(super) struct Lane {
+    pub job: Job,
+    /// Whose responses a pairwise judge holds this variant's against.
+    pub opponent: Baseline,
+    /// See [`Job::owed`].
+    pub owed: Vec<String>,
+    /// The rows on which the application itself failed in an earlier attempt.
+    pub crashed: BTreeSet<usize>,
+    /// Why the variant cannot be asked any more, while others may go on.
+    pub halt: OnceLock<Halt>,
+    pub has_told_of_secret: Once,
+    seen: Mutex<Seen>,
+}
+
+/// The names that providers have reported.
+#[derive(Default)]
+struct Seen {
+    by_model: BTreeMap<String, BTreeSet<String>>,
+    by_step: BTreeMap<String, BTreeSet<String>>,
+    /// The metrics whose entries in the journal no longer count.
+    forgotten: BTreeSet<String>,
+}
+
+impl Lane {
+    pub fn new(plan: &Plan, mut job: Job, opponent: Baseline, run: &Run) -> Result<Lane> {
+        job.journal = Lane::pays(plan, &job).then(|| run.journal().map(Arc::new)).transpose()?;
+        let mut lane = Lane::unrecorded(plan, job, opponent);
+        if let Some(journal) = lane.job.journal.clone()
+            && !journal.is_empty()?
+        {
+            lane.crashed = crashed_rows(&journal, lane.job.data.rows())?;
+            for (step, name) in journal.served_names()? {
+                lane.seen().by_step.entry(step).or_default().insert(name);
+            }
+        }
+        Ok(lane)
+    }
+
+    pub fn unrecorded(plan: &Plan, job: Job, opponent: Baseline) -> Lane {
+        Lane {
+            owed: job.owed(plan),
+            job,
+            opponent,
+            crashed: BTreeSet::new(),
+            halt: OnceLock::new(),
+            has_told_of_secret: Once::new(),
+            seen: Mutex::default(),
+        }
+    }
+
+    pub fn pays(plan: &Plan, job: &Job) -> bool {
+        let mut metrics = plan.metrics.iter().zip(&job.active);
+        job.variant.as_ref().is_some_and(|variant| !variant.steps().is_empty())
+            || metrics.any(|(metric, &is_active)| is_active && metric.paid().is_some())
+    }
+
+    /// For each metric, the snapshots behind its scores. An expression has those of what it reads.
+    pub fn snapshots(&self, plan: &Plan) -> Snapshots {
+        let seen = self.seen();
+        let mut names = Vec::from_iter(
+            plan.metrics
+                .iter()
+                .map(|metric| seen.by_step.get(&metric.key).cloned().unwrap_or_default()),
+        );
+        for &at in &plan.expression_order {
+            names[at] =
+                plan.metrics[at].reads.iter().flat_map(|&(_, read)| names[read].clone()).collect();
+        }
+        names
+    }
+
+    /// Writes into a scored run's summary which snapshots answered.
+    pub fn note_judges(&self, plan: &Plan, summary: &mut Summary) {
+        for (metric, names) in plan.metrics.iter().zip(self.snapshots(plan)) {
+            for column in summary
+                .metrics
+                .values_mut()
+                .filter(|column| column.metric.as_ref() == Some(&metric.key))
+            {
+                column.judged_by.clone_from(&names);
+            }
+        }
+        let known = &mut summary.origin.served_by;
+        for (model, names) in &self.seen().by_model {
+            let all: BTreeSet<_> =
+                known.remove(model).into_iter().flatten().chain(names.iter().cloned()).collect();
+            known.insert(model.clone(), all.into_iter().collect());
+        }
+    }
+
+    /// Has the next pass score every row with this metric again.
+    pub fn forget_judgements(&self, key: &str) {
+        let mut seen = self.seen();
+        let names = seen.by_step.remove(key).unwrap_or_default();
+        let still_used: BTreeSet<_> = seen.by_step.values().flatten().cloned().collect();
+        for known in seen.by_model.values_mut() {
+            known.retain(|name| !names.contains(name) || still_used.contains(name));
+        }
+        seen.forgotten.insert(key.to_owned());
+    }
+
+    /// The same for each metric that other snapshots than these have scored.
+    pub fn forget_other_judges(&self, plan: &Plan, wanted: &[BTreeSet<String>]) {
+        for ((metric, names), wanted) in plan.metrics.iter().zip(self.snapshots(plan)).zip(wanted) {
+            if !wanted.is_empty() && !names.is_subset(wanted) {
+                self.forget_judgements(&metric.key);
+            }
+        }
+    }
+
+    pub fn has_forgotten(&self, key: &str) -> bool {
+        self.seen().forgotten.contains(key)
+    }
+
+    /// Writes to the journal. `model` is the one that was asked, if only one was.
+    pub fn record(
+        &self,
+        row: usize,
+        step: &str,
+        result: &impl Serialize,
+        meter: &Meter,
+        model: Option<&Model>,
+    ) {
+        let exchanges = meter.take_exchanges();
+        for name in exchanges.iter().map(|exchange| &exchange.model).filter(|name| !name.is_empty())
+        {
+            let mut seen = self.seen();
+            seen.by_step.entry(step.to_owned()).or_default().insert(name.clone());
+            if let Some(model) = model {
+                seen.by_model.entry(model.identity().to_owned()).or_default().insert(name.clone());
+            }
+        }
+        let Some(journal) = &self.job.journal else { return };
+        // It is queued at once, and the pass waits for all commits at its end.
+        drop(
+            journal.append(Entry {
+                row,
+                step: step.to_owned(),
+                result: serde_json::to_string(result).unwrap_or_default(),
+                usage: meter.usage(),
+                exchanges: (!exchanges.is_empty())
+                    .then(|| serde_json::to_string(&exchanges).unwrap_or_default()),
+            }),
+        );
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
