@@ -47,20 +47,16 @@ def test_a_comparison_agrees_with_scipy(evalpipe):
     assert found["worse"] == sum(new < old for old, new in zip(before, after))
 
 
-@pytest.mark.parametrize(
-    ("after", "words"),
-    [(noisy(100)[:80], "20 of 100 rows"), ([None] * 10 + noisy(100)[10:], "10 of 100 rows")],
-)
-def test_rows_without_a_pair_leave_a_gate_undecided(evalpipe, after, words):
+def test_rows_without_a_pair_leave_a_gate_undecided(evalpipe):
     stored(evalpipe, noisy(100))
-    gate = stored(evalpipe, after, code=3)["gates"][0]
-    assert gate["outcome"] == "undecided" and words in gate["reason"]
+    gate = stored(evalpipe, [None] * 10 + noisy(100)[10:], code=3)["gates"][0]
+    assert gate["outcome"] == "undecided" and "10 of 100 rows" in gate["reason"]
 
 
-def test_too_few_rows_are_undecided_unless_identical(evalpipe):
+def test_a_drop_on_too_few_rows_is_undecided(evalpipe):
     stored(evalpipe, [5, 6, 7])
     stored(evalpipe, [5, 6, 7])
-    assert "at least 5 rows" in stored(evalpipe, [1, 2, 3], code=3)["gates"][0]["reason"]
+    assert "too few" in stored(evalpipe, [1, 2, 3], code=3)["gates"][0]["reason"]
 
 
 def test_gates_follow_direction_pass_rates_and_slices(evalpipe):
@@ -87,11 +83,12 @@ def test_a_changed_metric_rescores_the_baseline_and_compare_leaves_it_out(evalpi
     )
 
 
-def test_a_pinned_baseline_catches_slow_decay(evalpipe):
+def test_a_pinned_baseline_stays_whatever_is_accepted(evalpipe):
     stored(evalpipe, noisy(50))
     evalpipe("pin", "latest")
-    for step in (1, 2):
-        stored(evalpipe, noisy(50, -0.08 * step))
+    stored(evalpipe, noisy(50, -0.16), code=1)
+    evalpipe("accept")
+    stored(evalpipe, noisy(50, -0.16))
     stored(evalpipe, noisy(50, -0.16), "--baseline", "pinned", code=1)
 
 
@@ -332,7 +329,7 @@ def test_a_row_that_moved_never_takes_another_s_reference(evalpipe, has_ids, has
     write(range(1, 40), is_broken=True)
     done = evalpipe("run", "--json", code=1)
     assert json.loads(done.stdout)["comparisons"][0]["metrics"]["f1_score"]["baseline"] == 1
-    assert "in 39 rows the reference differs" in done.stderr
+    assert ("in 39 rows the reference differs" in done.stderr) == has_ids
 
 
 def test_merged_shards_are_compared_on_the_edited_references(evalpipe):

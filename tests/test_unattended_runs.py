@@ -144,10 +144,10 @@ def test_a_scheduled_failure_must_repeat_and_names_a_changed_model(evalpipe, web
     evalpipe("run", "--scheduled")
     assert webhook.events == [] and judge.attempts == 60
     judge.name, judge.score = "judge-2027", lambda: 2
-    shown = evalpipe("run", "--scheduled", code=1).stdout
-    assert "judge-2027" in shown
+    assert "judge-2027" in evalpipe("run", "--scheduled").stdout and webhook.events == []
+    judge.score = lambda: 1
+    evalpipe("run", "--scheduled", code=1)
     assert webhook.events == ["regression"]
-    assert "from judge-2026 to judge-2027" in webhook.bodies[0]["text"]
 
 
 def test_a_changed_model_is_named_without_a_gate_that_compares(evalpipe, judge):

@@ -83,13 +83,19 @@ def merge(
     out: StrPath | None = None,
     baseline: RunLike | None = None,
     pipeline: StrPath | None = None,
+    scheduled: bool = False,
     allow_incomplete: bool = False,
 ) -> Result:
     """`evalpipe merge`."""
-    options = flags(out=out, baseline=reference(baseline), pipeline=pipeline)
+    options = flags(out=out, baseline=reference(baseline), pipeline=pipeline, scheduled=scheduled)
     return checked(
         call(["merge", *options, "--", *(str(reference(own)) for own in shards)]), allow_incomplete
     )
+
+
+def accept(run: RunLike) -> list[str]:
+    """`evalpipe accept`: makes the run the baseline. Gives the id of each of its variants."""
+    return list(call(["accept", "--", str(reference(run))])["accepted"])
 
 
 def compare(

@@ -14,7 +14,9 @@ const STAKES: [f64; 9] = [0.9, 0.6, 0.35, 0.2, 0.1, 0.05, 0.025, 0.01, 0.004];
 const CEILING_SHARE: f64 = 0.8;
 /// Half of the new money arrives within this many windows.
 const HALF_SPENT: f64 = 100.0;
-/// An alarm ends when bets that the stream is below the ceiling have grown this many times.
+/// An alarm ends when a batch of this many rows is near the reference, and bets that the stream is
+/// better than it was during the alarm have grown by these odds. A lucky batch in a decline is not enough.
+const RECOVERY_ROWS: usize = 200;
 const RECOVERY_ODDS: f64 = 100.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +47,11 @@ pub struct Drift {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Alarm {
+    /// The number and summed loss of all rows since it was raised.
+    all: (usize, f64),
+    /// The same for those that have not yet been looked at for a recovery.
+    rows: usize,
+    loss: f64,
     /// The logarithm of each stake's winnings on a recovery, since they were last at their lowest.
     winnings: [f64; STAKES.len()],
 }
@@ -114,20 +121,29 @@ impl Drift {
             return DriftStatus::Steady;
         }
         self.wealth = [0.0; STAKES.len()];
-        self.alarm = Some(Alarm::default());
+        self.alarm = Some(Alarm { all: (losses.len(), losses.iter().sum()), ..Alarm::default() });
         DriftStatus::Drifted
     }
 
     fn look_for_recovery(&mut self, mut alarm: Alarm, losses: &[f64]) -> DriftStatus {
-        // Between the reference and the ceiling, so that a stream which hovers at the ceiling stays drifted.
-        let limit = self.ceiling - (self.ceiling - self.reference_loss) / 4.0;
+        let during_alarm = alarm.all.1 / alarm.all.0.max(1) as f64;
+        let near_ceiling = self.ceiling - (self.ceiling - self.reference_loss) / 4.0;
+        let limit = near_ceiling.max(self.reference_loss.midpoint(during_alarm));
         for (winnings, stake) in alarm.winnings.iter_mut().zip(STAKES) {
             let returns = losses.iter().map(|loss| (limit - loss) / (1.0 - limit));
             *winnings = (*winnings + growth(stake, returns).ln()).clamp(0.0, RECOVERY_ODDS);
         }
-        if is_rich(alarm.winnings.map(f64::exp), 1.0 / RECOVERY_ODDS) {
-            self.alarm = None;
-            return DriftStatus::Recovered;
+        let loss: f64 = losses.iter().sum();
+        alarm.all = (alarm.all.0 + losses.len(), alarm.all.1 + loss);
+        (alarm.rows, alarm.loss) = (alarm.rows + losses.len(), alarm.loss + loss);
+        if alarm.rows >= RECOVERY_ROWS {
+            let is_near =
+                alarm.loss / alarm.rows as f64 <= self.reference_loss.midpoint(self.ceiling);
+            if is_near && is_rich(alarm.winnings.map(f64::exp), 1.0 / RECOVERY_ODDS) {
+                self.alarm = None;
+                return DriftStatus::Recovered;
+            }
+            (alarm.rows, alarm.loss) = (0, 0.0);
         }
         self.alarm = Some(alarm);
         DriftStatus::StillDrifted
@@ -186,8 +202,7 @@ mod tests {
             (10, Steady),
             (0, Drifted),
             (5, StillDrifted),
-            (9, StillDrifted),
-            (10, Recovered),
+            (9, Recovered),
             (9, Steady),
         ];
         for (passes, expected) in steps {

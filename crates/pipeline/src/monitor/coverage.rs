@@ -61,7 +61,9 @@ impl Coverage {
 /// Whether the metric fails on clearly more rows than a gate would put up with.
 pub(super) fn is_failing(counts: Counts, is_safety: bool) -> bool {
     let Some(rate) = counts.error_rate() else { return false };
-    let at_least = wilson(rate, (counts.n + counts.errors) as usize).0;
+    // One or two failures among a handful of rows show nothing.
+    let at_least =
+        if counts.errors > 2 { wilson(rate, (counts.n + counts.errors) as usize).0 } else { 0.0 };
     rate > MOSTLY_FAILED || (if is_safety { rate } else { at_least }) > MAX_MISSING
 }
 

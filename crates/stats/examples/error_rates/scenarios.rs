@@ -118,7 +118,7 @@ const DRIFT: &[Scenario] = &[
     case("1 SD drop, within 2 windows, reference of 100", 1_000, 0.9..=1.0, |s| drift_found(s, 100, 0.8, 2)),
     case("0.5 SD drop, within 10 windows, reference of 100", 1_000, 0.3..=1.0, |s| drift_found(s, 100, 0.4, 10)),
     case("A recovery is announced while scores slide by 0.5 SD over 200 windows", 1_000, 0.0..=0.01, recovers_in_a_decline),
-    case("A true recovery is announced within 20 windows", 1_000, 0.7..=1.0, |s| recovery_found(s, 20)),
+    case("A true recovery is announced within 6 windows", 1_000, 0.9..=1.0, |s| recovery_found(s, 6)),
 ];
 
 /// A case in which nothing changes, and one trial's extra calls as a share of its ordinary ones.
