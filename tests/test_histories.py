@@ -25,7 +25,7 @@ class World:
         self.evalpipe, self.random = evalpipe, random.Random(seed)
         self.rows, self.broken, self.variant, self.edits = 60, set(range(0, 60, 4)), "app", 0
         self.name, self.log = f"history-{uuid.uuid4().hex[:8]}", []
-        # What runs on the default branch have shown since the last acceptance: each one's rows and wrong ones.
+        # For each pass on the default branch since the last acceptance, its rows and the wrong ones.
         self.earned = []
         if server:
             evalpipe.env["MLFLOW_TRACKING_URI"] = server.url
@@ -86,7 +86,9 @@ class World:
 
     def step(self):
         everything = set(range(self.rows))
-        event = self.random.choice("same slide slide break mend grow outage trial branch rename edit".split())
+        event = self.random.choice(
+            ["same", "slide", "slide", "break", "mend", "grow", "outage", "trial", "branch", "rename", "edit"]
+        )
         if event == "slide":
             self.broken = self.worse(2)
         elif event == "break":

@@ -59,7 +59,11 @@ def times_out(response):
 def needs_note(response, note=None):
     return 1 if note else None
 """
-UNGATED = 'name = "bot"\ndata.path = "rows.jsonl"\nvariants.app.python = "app.py:answer"\nmetrics.exact_match = {}\n'
+UNGATED = """name = "bot"
+data.path = "rows.jsonl"
+variants.app.python = "app.py:answer"
+metrics.exact_match = {}
+"""
 GATED = UNGATED + "gates.exact_match.max_drop = 0.02\n"
 IDEA = 'variants.idea.python = "app.py:answer"\n'
 
@@ -407,7 +411,8 @@ def test_one_variants_unknown_model_leaves_the_others_their_results(project, eva
 
 def test_a_silent_endpoint_is_not_waited_for_on_every_row_and_headers_count(project, evalpipe):
     with Gateway(lambda request: time.sleep(3)) as server:
-        http = f'variants.live = {{ timeout = "200ms", http = {{ url = "{server.url}", headers.X-Model = "${{M}}" }} }}'
+        http = f'[variants.live]\ntimeout = "200ms"\nhttp.url = "{server.url}"\n'
+        http += 'http.headers.X-Model = "${M}"'
         evalpipe.write("p.toml", f'data.path = "rows.jsonl"\nmetrics.exact_match = {{}}\n{http}\n')
         project.run(code=3, M="small")
         assert len(server.requests) < 40
@@ -501,3 +506,75 @@ def test_a_monitor_sees_rare_events(evalpipe):
     metrics = 'canary.marker = "HERON-4417"\npii = {}\nslow = { expr = "seconds", higher_is_better = false }'
     found = monitored(evalpipe, metrics, row, rows=6990, code=1)["metrics"]
     assert [found[name]["drift"] for name in found] == ["still_drifted", "steady", "still_drifted"]
+
+
+def test_a_gain_or_an_acceptance_on_some_rows_leaves_the_others_their_baseline(project, evalpipe):
+    project.rows(30)
+    project.run(BROKEN=8)
+    project.rows(10)
+    project.run()
+    project.run("--limit", 3)
+    evalpipe("accept")
+    project.rows(30)
+    project.run(code=1, FROM=10, BROKEN=30)
+
+
+def test_one_mended_case_does_not_hide_three_broken_ones(project):
+    project.rows(10)
+    project.run(FROM=9, BROKEN=10)
+    project.run(code=3, BROKEN=3)
+
+
+def test_drops_within_the_limit_do_not_wear_the_baseline_down(project, evalpipe):
+    project.rows(30)
+    evalpipe.write("p.toml", GATED.replace("0.02", "0.1"))
+    for broken in (0, 1, 1, 2, 3):
+        project.run(BROKEN=broken)
+    project.run(code=1, BROKEN=4)
+
+
+def test_accepting_on_a_branch_leaves_the_default_branchs_baseline(project, evalpipe):
+    project.run()
+    project.run(code=1, BROKEN=40, GITHUB_HEAD_REF="idea")
+    evalpipe("accept")
+    project.run(BROKEN=40, GITHUB_HEAD_REF="idea")
+    project.run(code=1, BROKEN=40)
+
+
+def test_a_run_that_missed_a_bound_stands_in_from_the_server_too(project, evalpipe, mlflow3):
+    evalpipe.write("p.toml", GATED.replace("bot", f"bound-{os.getpid()}") + "tracking.traces = 0\n")
+    project.run("--set", "gates.latency.min=9", code=1, MLFLOW_TRACKING_URI=mlflow3.url)
+    project.run(code=1, BROKEN=50, MLFLOW_TRACKING_URI=mlflow3.url, EVALPIPE_STORE="elsewhere")
+
+
+def test_a_budget_that_cuts_short_the_scoring_of_the_baseline_is_resumed(project, evalpipe, judge):
+    own = (
+        'metrics.own = { template = "Rate {{id}} {{response}}", scale = [1, 5] }\ngates.own.max_drop = 0.1\n'
+    )
+    evalpipe.write("p.toml", "max_requests = 100\n" + UNGATED + own + judge.table)
+    project.run()
+    judge.name = "judge-2027"
+    assert "budget" in project.run(code=3, BROKEN=100)["runs"][0]["problems"][0]
+    project.run("--resume", BROKEN=100)
+    assert judge.attempts == 300
+
+
+@pytest.mark.parametrize(
+    ("later", "code"),
+    [({"kind": "chat", "ms": 450}, 1), ({"kind": "chat", "ms": "slow"}, 3), ({"ms": 150}, 3)],
+)
+def test_a_monitor_is_not_blinded_by_outliers_words_or_its_filter(evalpipe, later, code):
+    def row(n):
+        return later if n >= 1000 else {"kind": "chat", "ms": 30_000 if n % 200 == 0 else 140 + n % 20}
+
+    metric = 'time = { expr = "ms", higher_is_better = false }'
+    evalpipe.write("log.jsonl", [row(n) for n in range(3000)])
+    evalpipe.write(
+        "m.toml", f'data = {{ path = "log.jsonl", filter = "kind == \'chat\'" }}\nmetrics.{metric}'
+    )
+    evalpipe("monitor", "m.toml", "--once", code=code)
+
+
+def test_a_leak_fails_the_call_that_finds_it_even_if_it_is_over(evalpipe):
+    monitored(evalpipe, 'canary.marker = "HERON"', lambda n: {"response": "HERON" * (n == 400) + "."}, code=1)
+    evalpipe("monitor", "m.toml", "--once")

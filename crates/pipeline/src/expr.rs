@@ -58,13 +58,15 @@ impl Expr {
         Ok(Expr { compiled, variables: names.into_iter().map(variable).collect() })
     }
 
+    pub fn has_inputs(&self, row: &Row) -> bool {
+        self.variables
+            .iter()
+            .all(|variable| !variable.is_needed || row.get(&variable.name).is_some())
+    }
+
     /// As a condition. A row that lacks what it reads does not meet it.
     pub fn holds(&self, row: &Row) -> Result<bool, String> {
-        if self
-            .variables
-            .iter()
-            .any(|variable| variable.is_needed && row.get(&variable.name).is_none())
-        {
+        if !self.has_inputs(row) {
             return Ok(false);
         }
         self.evaluate(row, |_| None).map(|value| value.is_true())

@@ -29,11 +29,7 @@ impl Project {
         let mut in_use = HashSet::new();
         for runs in self.store.history()? {
             let running = runs.iter().filter(|run| run.summary.status == Status::Running);
-            in_use.extend(
-                running
-                    .filter_map(|run| run.summary.held_to.clone())
-                    .flat_map(|held_to| held_to.runs),
-            );
+            in_use.extend(running.flat_map(|run| run.summary.held_to.clone()));
             let mut reason_to_keep = |run: &Run| {
                 let summary = &run.summary;
                 // `[compare] branch` may make any branch's newest passed run a baseline.

@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::basics::{Scale, mean};
+use crate::quantile::quantile;
 
 /// Shares of wealth to stake. Large ones win fast on a large change, small ones on a slight one.
 const STAKES: [f64; 9] = [0.9, 0.6, 0.35, 0.2, 0.1, 0.05, 0.025, 0.01, 0.004];
@@ -14,6 +15,8 @@ const STAKES: [f64; 9] = [0.9, 0.6, 0.35, 0.2, 0.1, 0.05, 0.025, 0.01, 0.004];
 const CEILING_SHARE: f64 = 0.8;
 /// Half of the new money arrives within this many windows.
 const HALF_SPENT: f64 = 100.0;
+/// Scores are clipped this many times the width of the reference's middle 90% beyond it.
+const OUTLIER_REACH: f64 = 2.0;
 /// An alarm ends when a batch of this many rows is near the reference, and bets that the stream is
 /// better than it was during the alarm have grown by these odds. A lucky batch in a decline is not enough.
 const RECOVERY_ROWS: usize = 200;
@@ -154,9 +157,13 @@ fn loss(score: f64, best: f64, worst: f64) -> f64 {
     ((score - best) / (worst - best)).clamp(0.0, 1.0)
 }
 
+/// Without the furthest outliers, beside which any other change would look like none.
 fn observed_range(scores: &[f64]) -> Option<Scale> {
-    let low = scores.iter().copied().reduce(f64::min)?;
-    let high = scores.iter().copied().reduce(f64::max)?;
+    let mut scores = scores.to_vec();
+    let [least, bottom, top, most] =
+        [0.0, 0.05, 0.95, 1.0].map(|level| quantile(&mut scores, level));
+    let reach = if bottom == top { f64::INFINITY } else { OUTLIER_REACH * (top? - bottom?) };
+    let (low, high) = (least?.max(bottom? - reach), most?.min(top? + reach));
     let margin = if low == high { low.abs().max(1.0) } else { 0.0 };
     Some(Scale(low - margin, high + margin))
 }

@@ -179,7 +179,7 @@ pub fn detectable(metric: &Paired, groups: Groups, alpha: f64) -> Option<f64> {
         higher_is_better,
         scale,
     };
-    Some(gate.noise(groups)?.detectable(alpha / 2.0, 0.0))
+    Some(gate.noise(groups)?.detectable(alpha / 2.0, 0.0).min(scale.map_or(f64::MAX, Scale::width)))
 }
 
 /// The two-sided p alone, to which unchanged units make no difference.

@@ -32,13 +32,19 @@ pub struct BaselineRecord {
     pub anchor: String,
     /// By gate, so that a run says nothing about the gates that it was not held to.
     pub pools: BTreeMap<String, Pool<String>>,
+    /// Former baselines, newest first. Each still serves for the rows that no later one has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former: Vec<String>,
 }
 
 impl BaselineRecord {
     /// Every run that it names, the anchor first.
     pub fn runs(&self) -> IndexSet<&String> {
-        let pooled = self.pools.values().flat_map(|pool| pool.runs.iter().chain(&pool.rising));
-        std::iter::once(&self.anchor).chain(pooled).collect()
+        let pooled = self
+            .pools
+            .values()
+            .flat_map(|pool| pool.runs.iter().chain(&pool.rising).chain(&pool.falling));
+        std::iter::once(&self.anchor).chain(pooled).chain(&self.former).collect()
     }
 
     /// Its path in the folder of the run that made it.

@@ -40,6 +40,6 @@ pub use simulation::Simulation;
 pub use store::{Listing, Store, new_id};
 pub use stored_column::StoredColumn;
 pub use summary::{
-    Data, FORMAT, Figures, Git, Group, HeldTo, MetricSummary, Origin, Shard, Slice, Status,
-    Summary, Tracking,
+    Data, FORMAT, Figures, Git, Group, MetricSummary, Origin, Shard, Slice, Status, Summary,
+    Tracking,
 };

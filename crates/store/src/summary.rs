@@ -39,8 +39,8 @@ pub struct Summary {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
     /// The stored runs that its gates were held to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub held_to: Option<HeldTo>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_to: Vec<String>,
     /// The rows on which the application itself failed, which `--resume` does not ask again.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub crashed_rows: usize,
@@ -62,13 +62,6 @@ pub enum Status {
     Incomplete,
     Interrupted,
     StoppedEarly,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct HeldTo {
-    pub runs: Vec<String>,
-    /// Whose baseline `accept` replaces with this run. See [`crate::BaselineRecord::branch`].
-    pub branch: Option<String>,
 }
 
 /// The runs that one command made, one for each variant.

@@ -29,10 +29,11 @@ impl Wanted<'_> {
     }
 }
 
-/// A run whose tags say that it passed.
-pub struct PassedRun {
+/// A run whose tags say that it finished.
+pub struct FinishedRun {
     pub variant: Option<String>,
     pub git: Option<Git>,
+    pub has_passed: bool,
     pub has_gates: bool,
     pub started: Timestamp,
     remote: RemoteRun,
@@ -93,32 +94,32 @@ impl Tracker {
     }
 
     /// Newest first, up to the first for which `is_enough` holds.
-    pub async fn passed_runs(
+    pub async fn finished_runs(
         &self,
         experiment: &str,
-        is_enough: impl Fn(&PassedRun) -> bool,
-    ) -> Result<Vec<PassedRun>> {
-        let passed = |remote: RemoteRun| {
+        is_enough: impl Fn(&FinishedRun) -> bool,
+    ) -> Result<Vec<FinishedRun>> {
+        let finished = |remote: RemoteRun| {
             let text = |key| remote.tag(key).map(str::to_owned);
             let git =
                 |default_branch| Git { commit: None, branch: text(tag::BRANCH), default_branch };
-            PassedRun {
+            FinishedRun {
                 variant: text(tag::VARIANT),
                 git: text(tag::DEFAULT_BRANCH).map(git),
+                has_passed: remote.tag(tag::PASSED) == Some("true"),
                 has_gates: remote.tag(tag::GATES).is_some(),
                 started: Timestamp::from_millisecond(remote.info.start_time).unwrap_or_default(),
                 remote,
             }
         };
-        let found = self.tagged_in(experiment, tag::PASSED, "true", |remote| {
-            is_enough(&passed(remote.clone()))
+        let found = self.tagged_in(experiment, tag::STATUS, "finished", |remote| {
+            is_enough(&finished(remote.clone()))
         });
-        Ok(found.await?.into_iter().map(passed).collect())
+        Ok(found.await?.into_iter().map(finished).collect())
     }
 
-    /// `None` if its summary denies what its tags say, since anyone can edit those.
-    pub async fn download_passed(&self, run: &PassedRun, store: &Store) -> Result<Option<Run>> {
-        Ok(Some(self.download(&run.remote, store).await?).filter(|run| run.summary.passed()))
+    pub async fn download_finished(&self, run: &FinishedRun, store: &Store) -> Result<Run> {
+        self.download(&run.remote, store).await
     }
 
     /// The experiment's complete runs with this tag, newest first, up to the first that `is_enough`.

@@ -31,7 +31,7 @@ use evalpipe_core::{Env, OptionError};
 use crate::client::Client;
 use crate::server::Server;
 
-pub use baseline::{PassedRun, Wanted};
+pub use baseline::{FinishedRun, Wanted};
 pub use error::{Error, Result};
 pub use fetch::ServerRun;
 pub use prompts::RegisteredPrompt;

@@ -29,8 +29,13 @@ impl Accept {
             )?;
         } else {
             for run in &runs {
+                let git = run.summary.origin.git.as_ref();
+                let branch = git
+                    .and_then(|git| git.branch.as_ref())
+                    .map(|name| format!(" on {name}"))
+                    .unwrap_or_default();
                 print(&format!(
-                    "Run {} is now the baseline of `{}`.\n",
+                    "Run {} is now the baseline of `{}`{branch}.\n",
                     run.summary.title(),
                     run.summary.experiment
                 ))?;

@@ -185,7 +185,7 @@ pub(super) fn conclude(report: &Report) -> Ending {
         note(&format!("{style}gate {}{style:#}: {} ({})", gate.outcome, gate.metric, gate.rule));
     }
     let has_fallen = |run: &&evalpipe_store::Summary| {
-        run.held_to.is_some()
+        !run.held_to.is_empty()
             && run
                 .gates
                 .iter()

@@ -39,6 +39,6 @@ fn columns(outcome: &Outcome) -> Json {
             scores.iter().map(|s| (column(&s.name), json!(s.value))).collect()
         }
         Outcome::Failed(message) => message.as_str().into(),
-        Outcome::Skipped => Json::Null,
+        Outcome::Skipped | Outcome::Withheld => Json::Null,
     }
 }

@@ -62,7 +62,7 @@ pub fn outcome(spec: &str, columns: Json) -> Outcome {
 /// An outcome in a few words: `1`, `0: reason`, `skipped` or `error: cause`.
 pub fn told(outcome: &Outcome) -> String {
     match outcome {
-        Outcome::Skipped => "skipped".into(),
+        Outcome::Skipped | Outcome::Withheld => "skipped".into(),
         Outcome::Failed(cause) => format!("error: {cause}"),
         Outcome::Scored(scores) => {
             let value = match &scores[0].value {

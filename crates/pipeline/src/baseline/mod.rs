@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use arrow_array::StringArray;
 use evalpipe_core::Usage;
-use evalpipe_store::{BaselineRecord, HeldTo, Reference, Run, Scope, Summary, Target};
+use evalpipe_store::{BaselineRecord, Reference, Run, Scope, Summary, Target};
 
 use self::search::History;
 pub(crate) use self::update::update;
@@ -50,11 +50,13 @@ pub(crate) struct StoredBaseline {
     pub usage: Usage,
     /// Whether a paid metric had to score it again, as it will in each run until a new one joins.
     pub was_paid_for: bool,
+    /// Why scoring it again could not be finished.
+    pub problem: Option<String>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Member {
-    pub side: Side,
+    pub side: Arc<Side>,
     /// For each of the candidate's rows, this run's.
     pub partners: Arc<[Option<u32>]>,
     /// The keys of the metrics whose scores here are out of date.
@@ -125,11 +127,10 @@ impl Choice {
         Choice { baseline, standing: None }
     }
 
-    pub fn held_to(&self) -> Option<HeldTo> {
+    /// The ids of its stored runs.
+    pub fn held_to(&self) -> Vec<String> {
         let members = self.baseline.stored().into_iter().flat_map(|stored| &stored.members);
-        let runs: Vec<_> = members.map(|member| member.id().to_owned()).collect();
-        let branch = self.standing.as_ref().map(|standing| standing.branch.clone());
-        (branch.is_some() || !runs.is_empty()).then(|| HeldTo { runs, branch: branch.flatten() })
+        members.map(|member| member.id().to_owned()).collect()
     }
 }
 
@@ -141,12 +142,19 @@ impl StoredBaseline {
             foreign_branch: None,
             usage: Usage::default(),
             was_paid_for: false,
+            problem: None,
         }
     }
 
     /// The run that comparisons show: the first whose scores are all up to date.
     pub fn shown(&self) -> &Member {
-        self.members.iter().find(|member| member.stale.is_empty()).unwrap_or(&self.members[0])
+        let is_former = |member: &Member| {
+            self.record.iter().any(|record| record.former.iter().any(|id| id == member.id()))
+        };
+        self.members
+            .iter()
+            .find(|member| member.stale.is_empty() && !is_former(member))
+            .unwrap_or(&self.members[0])
     }
 
     /// The runs that a gate is held to, oldest first.
@@ -154,6 +162,21 @@ impl StoredBaseline {
         let pool = self.record.as_ref().and_then(|record| record.pools.get(&gate.subject(column)));
         let members = self.named(pool.map_or(&[], |pool| &pool.runs));
         if members.is_empty() { vec![&self.members[0]] } else { members }
+    }
+
+    /// The pool, and after it each former baseline with only the rows that no run before it has.
+    pub fn tries(&self, column: &str, gate: &GateConfig) -> Vec<Member> {
+        let mut tries: Vec<_> = self.pool(column, gate).into_iter().cloned().collect();
+        for former in self.named(self.record.as_ref().map_or(&[], |record| &record.former)) {
+            let is_known = |row: usize| tries.iter().any(|member| member.partners[row].is_some());
+            let partners = former
+                .partners
+                .iter()
+                .enumerate()
+                .map(|(row, partner)| partner.filter(|_| !is_known(row)));
+            tries.push(Member { partners: partners.collect(), ..former.clone() });
+        }
+        tries
     }
 
     fn named(&self, ids: &[String]) -> Vec<&Member> {
@@ -165,7 +188,7 @@ impl Member {
     fn load(run: Run, candidate: &Candidate) -> Result<Member> {
         let side = Side::load(run)?;
         let partners = Pairing::partners(&side.table.ids, &candidate.ids).into();
-        Ok(Member { side, partners, stale: BTreeSet::new() })
+        Ok(Member { side: Arc::new(side), partners, stale: BTreeSet::new() })
     }
 
     pub fn id(&self) -> &str {
@@ -190,6 +213,11 @@ impl Member {
             }
         }
         brought
+    }
+
+    /// Whether it has rows that the candidate lacks.
+    fn has_other_rows(&self) -> bool {
+        self.partners.iter().flatten().count() < self.side.table.rows()
     }
 
     /// A shard may hold none of its rows.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use evalpipe_stats::MAX_MISSING;
 use evalpipe_store::{BaselineRecord, GateOutcome, Git, Run, Status, Summary};
-use evalpipe_tracker::PassedRun;
+use evalpipe_tracker::FinishedRun;
 use futures::future::try_join_all;
 use jiff::Timestamp;
 
@@ -40,8 +40,8 @@ struct Rank {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum BranchRank {
-    /// A schedule keeps a baseline of its own on whichever branch it runs.
-    OfSchedule,
+    /// A branch has a record if a schedule runs on it, a run was accepted on it, or it came first.
+    OwnRecord,
     Default,
     Own,
     Foreign,
@@ -59,7 +59,7 @@ enum Proof {
 enum Source {
     Record(BaselineRecord),
     Stored(Box<Run>),
-    OnServer(Box<PassedRun>),
+    OnServer(Box<FinishedRun>),
 }
 
 struct Lead {
@@ -70,14 +70,14 @@ struct Lead {
 }
 
 /// The branch whose record a run made here belongs to: `None` for the default one.
-fn branch_of(git: Option<&Git>) -> Option<String> {
+pub(super) fn branch_of(git: Option<&Git>) -> Option<String> {
     let git = git?;
     let name = git.branch.as_deref().unwrap_or(UNKNOWN_BRANCH);
     (name != git.default_branch).then(|| name.to_owned())
 }
 
 /// The branch that other branches are held to.
-pub(super) fn trunk(rules: &Rules, git: Option<&Git>) -> Option<String> {
+fn trunk(rules: &Rules, git: Option<&Git>) -> Option<String> {
     rules.compare.branch.clone().filter(|name| git.is_some_and(|git| *name != git.default_branch))
 }
 
@@ -162,18 +162,16 @@ impl<'a> History<'a> {
             }
         };
         let members = runs.into_iter().map(|run| Member::load(run, candidate));
-        let (members, strangers): (Vec<_>, Vec<_>) = members
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .partition(|member| member.shares_rows(candidate));
-        let baseline = if members.is_empty() {
+        let mut members = members.collect::<Result<Vec<_>>>()?;
+        members.sort_by_key(|member| !member.shares_rows(candidate));
+        let baseline = if members.first().is_none_or(|first| !first.shares_rows(candidate)) {
             let gone = || {
                 format!(
                     "the baseline, run {}, is in neither the store nor a tracking server",
                     record.anchor
                 )
             };
-            let cause = strangers.first().map_or_else(gone, |member| member.why_no_rows(candidate));
+            let cause = members.first().map_or_else(gone, |member| member.why_no_rows(candidate));
             Baseline::Unavailable(format!(
                 "{cause}. To start afresh from this run, `evalpipe accept` it"
             ))
@@ -210,8 +208,8 @@ impl<'a> History<'a> {
             }
             if let Some(server) = tracker {
                 let is_enough =
-                    |run: &PassedRun| self.rank_on_server(run, wanted).is_some_and(is_ideal);
-                for run in server.passed_runs(&wanted.experiment, is_enough).await? {
+                    |run: &FinishedRun| self.rank_on_server(run, wanted).is_some_and(is_ideal);
+                for run in server.finished_runs(&wanted.experiment, is_enough).await? {
                     let Some(rank) = self.rank_on_server(&run, wanted) else { continue };
                     let (branch, started) = (branch_of(run.git.as_ref()), run.started);
                     leads.push(Lead {
@@ -231,7 +229,15 @@ impl<'a> History<'a> {
             let run = match (&lead.source, tracker) {
                 (Source::Record(_), _) => return Ok(Some((lead, None))),
                 (Source::Stored(run), _) => Some(Run::clone(run)),
-                (Source::OnServer(run), Some(server)) => server.download_passed(run, store).await?,
+                // Anyone can edit a tag, so the summary has the last word.
+                (Source::OnServer(run), Some(server)) => {
+                    let run = server.download_finished(run, store).await?;
+                    self.of_stored(run.clone(), wanted)
+                        .filter(|checked| {
+                            checked.rank.proof <= lead.rank.proof.max(Proof::Finished)
+                        })
+                        .map(|_| run)
+                }
                 (Source::OnServer(_), None) => None,
             };
             if let Some(run) =
@@ -245,8 +251,8 @@ impl<'a> History<'a> {
 
     fn of_record(&self, record: &BaselineRecord, wanted: &Summary) -> Option<Lead> {
         let mut rank = self.rank(&record.variant, record.position, &record.branch, wanted)?;
-        if wanted.origin.is_scheduled && rank.branch == BranchRank::Own {
-            rank.branch = BranchRank::OfSchedule;
+        if rank.branch == BranchRank::Own {
+            rank.branch = BranchRank::OwnRecord;
         }
         Some(Lead {
             rank: Rank { lacks_record: false, ..rank },
@@ -275,9 +281,10 @@ impl<'a> History<'a> {
         })
     }
 
-    fn rank_on_server(&self, run: &PassedRun, wanted: &Summary) -> Option<Rank> {
+    fn rank_on_server(&self, run: &FinishedRun, wanted: &Summary) -> Option<Rank> {
         let rank = self.rank(&run.variant, 0, &branch_of(run.git.as_ref()), wanted)?;
-        Some(Rank { proof: self.proof_of_pass(run.has_gates), ..rank })
+        let proof = if run.has_passed { self.proof_of_pass(run.has_gates) } else { Proof::Usable };
+        Some(Rank { proof, ..rank })
     }
 
     /// `None` for another variant of this very command.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use evalpipe_stats::Pool;
 use evalpipe_store::{BaselineRecord, Run, Status, Summary, Verdict};
+use indexmap::IndexSet;
 
-use super::search::trunk;
+use super::search::branch_of;
 use super::{Baseline, Choice, Member, StoredBaseline};
 use crate::compare::Side;
 use crate::config::{GateConfig, Rules};
@@ -13,6 +14,7 @@ use crate::{Error, Project, Result, gates};
 
 /// A pool also takes runs that bring new rows, up to this many runs in all.
 const MOST_MEMBERS: usize = 16;
+const MOST_FORMER: usize = 4;
 
 /// Records what a finished run has shown about its baseline.
 pub(crate) fn update(project: &Project, rules: &Rules, choice: &Choice, side: &Side) -> Result<()> {
@@ -23,76 +25,86 @@ pub(crate) fn update(project: &Project, rules: &Rules, choice: &Choice, side: &S
     if !rules.needs_baseline() || !summary.data.is_whole {
         return Ok(());
     }
-    let stored = choice.baseline.stored();
-    let (anchor, pools) = match stored.and_then(|stored| Some((stored, stored.record.as_ref()?))) {
-        Some((stored, record)) => {
-            let changed = match summary.passed() {
-                true => after_pass(rules, stored, record, side)?,
-                false if stored.foreign_branch.is_some() => return Ok(()),
-                // A stand-in is recorded even so, or a later run that no gate saw could replace it.
-                false => (record.anchor.clone(), record.pools.clone()),
-            };
-            if standing.is_recorded && (&changed.0, &changed.1) == (&record.anchor, &record.pools) {
-                return Ok(());
+    let blank = blank_record(summary, standing.branch.clone(), standing.next_sequence);
+    let record =
+        match choice.baseline.stored().and_then(|stored| Some((stored, stored.record.as_ref()?))) {
+            Some((stored, old)) => {
+                let (anchor, pools, former) =
+                    (old.anchor.clone(), old.pools.clone(), old.former.clone());
+                // A stand-in is recorded even after a failure, or a later run that no gate saw could replace it.
+                let unchanged = BaselineRecord { anchor, pools, former, ..blank };
+                let record = match summary.passed() {
+                    true => after_pass(rules, stored, unchanged.clone(), side)?,
+                    false if stored.foreign_branch.is_some() => return Ok(()),
+                    false => unchanged.clone(),
+                };
+                if standing.is_recorded && record == unchanged {
+                    return Ok(());
+                }
+                record
             }
-            changed
-        }
-        None if summary.passed()
-            && matches!(choice.baseline, Baseline::FirstRun | Baseline::FirstVariant) =>
-        {
-            (summary.id.clone(), BTreeMap::new())
-        }
-        None => return Ok(()),
-    };
-    let record = BaselineRecord {
-        anchor,
-        pools,
-        ..blank_record(summary, standing.branch.clone(), standing.next_sequence)
-    };
+            None if summary.passed()
+                && matches!(choice.baseline, Baseline::FirstRun | Baseline::FirstVariant) =>
+            {
+                blank
+            }
+            None => return Ok(()),
+        };
     // A record that was stored meanwhile, as by `accept`, knows better.
     project.store.set_baseline(&record, standing.next_sequence, Some(&side.run))?;
     Ok(())
 }
 
-/// The new anchor and pools.
 fn after_pass(
     rules: &Rules,
     stored: &StoredBaseline,
-    record: &BaselineRecord,
+    mut record: BaselineRecord,
     side: &Side,
-) -> Result<(String, BTreeMap<String, Pool<String>>)> {
+) -> Result<BaselineRecord> {
     let summary = &side.run.summary;
-    let (mut pools, mut has_moved) = (record.pools.clone(), false);
+    let (mut has_moved, mut former) = (false, IndexSet::new());
     for (column, gate) in rules.drop_gates() {
-        let subject = gate.subject(column);
-        let rising = record.pools.get(&subject).map(|pool| pool.rising.clone()).unwrap_or_default();
-        let (pool, moved) = advanced(stored, rising, column, gate, side)?;
+        let pool = record.pools.entry(gate.subject(column)).or_default();
+        let moved = advance(pool, stored, column, gate, side)?;
         has_moved |= moved;
-        pools.insert(subject, pool);
+        let has_left = |member: &&Member| pool.runs.iter().all(|id| id != member.id());
+        let left = stored.pool(column, gate).into_iter().filter(has_left);
+        former.extend(left.filter(|member| member.has_other_rows()).take(1).map(Member::id));
     }
+    // A gain on some of the rows must not leave the others without a baseline.
+    former.extend(
+        stored
+            .named(&record.former)
+            .into_iter()
+            .filter(|member| member.has_other_rows())
+            .map(Member::id),
+    );
+    record.former = former.into_iter().take(MOST_FORMER).map(str::to_owned).collect();
     // The anchor is where a gate that is added later starts, so a trade-off must not move it.
     let differences = summary.comparison.iter().flat_map(|comparison| &comparison.metrics);
     let mut of_quality = differences.filter(|(name, _)| summary.metrics[*name].metric.is_some());
     let is_gain =
         has_moved && of_quality.all(|(_, difference)| difference.verdict != Verdict::Worse);
-    let anchor = if is_gain { &summary.id } else { stored.members[0].id() };
-    Ok((anchor.to_owned(), pools))
+    record.anchor = if is_gain { &summary.id } else { stored.members[0].id() }.to_owned();
+    Ok(record)
 }
 
-/// One gate's pool after this run, and whether it moved to a gain.
-fn advanced(
+/// Brings one gate's pool up to date with this run, and says whether it moved to a gain.
+fn advance(
+    pool: &mut Pool<String>,
     stored: &StoredBaseline,
-    rising: Vec<String>,
     column: &str,
     gate: &GateConfig,
     side: &Side,
-) -> Result<(Pool<String>, bool)> {
+) -> Result<bool> {
     let summary = &side.run.summary;
     let members = stored.pool(column, gate);
     let is_current = |member: &&Member| member.is_current(column, summary);
     let current: Vec<_> = members.iter().copied().filter(is_current).collect();
     let mut kept: Vec<_> = members.iter().copied().zip(Member::rows_brought(&members)).collect();
-    kept.retain(|(member, brought)| *brought > 0 || is_current(member));
+    kept.retain(|(member, brought)| {
+        *brought > 0 || (is_current(member) && member.partners.iter().any(Option::is_some))
+    });
     if kept.len() >= MOST_MEMBERS {
         let least = (1..kept.len()).rev().min_by_key(|&at| kept[at].1).unwrap_or(1);
         kept.remove(least);
@@ -100,14 +112,12 @@ fn advanced(
     let has_room = current.len() < Pool::<String>::capacity(summary.rows)
         || stored.was_paid_for
         || gates::has_new_rows(&current, side, column)?;
-    let mut pool =
-        Pool { runs: kept.iter().map(|(member, _)| member.id().to_owned()).collect(), rising };
+    pool.runs = kept.iter().map(|(member, _)| member.id().to_owned()).collect();
     let shift = |rising: &[String]| {
         let rising: Vec<_> = stored.named(rising).into_iter().filter(is_current).collect();
         gates::shift(&current, &rising, side, column, gate)
     };
-    let has_moved = pool.advance(summary.id.clone(), has_room, shift)?;
-    Ok((pool, has_moved))
+    pool.advance(summary.id.clone(), has_room, shift)
 }
 
 fn blank_record(run: &Summary, branch: Option<String>, sequence: u64) -> BaselineRecord {
@@ -119,11 +129,12 @@ fn blank_record(run: &Summary, branch: Option<String>, sequence: u64) -> Baselin
         branch,
         anchor: run.id.clone(),
         pools: BTreeMap::new(),
+        former: Vec::new(),
     }
 }
 
 impl Project {
-    /// Makes each run the baseline of its experiment and variant, whatever its gates said.
+    /// Makes each run the baseline of its experiment, variant and branch, whatever its gates said.
     pub async fn accept(&self, runs: &[Run]) -> Result<()> {
         for run in runs {
             self.check_acceptable(run)?;
@@ -133,14 +144,20 @@ impl Project {
             let project = self.with_server_of(run)?;
             let records = project.baseline_records(&summary.experiment).await?;
             let sequence = records.iter().map(|record| record.sequence).max().unwrap_or(0) + 1;
-            let rules = serde_json::from_value(summary.origin.rules.clone()).unwrap_or_default();
-            let of_held = summary.held_to.as_ref().and_then(|held_to| held_to.branch.clone());
-            let branch = of_held.or_else(|| trunk(&rules, summary.origin.git.as_ref()));
-            self.store.set_baseline(
-                &blank_record(summary, branch, sequence),
-                u64::MAX,
-                Some(run),
-            )?;
+            let mut record =
+                blank_record(summary, branch_of(summary.origin.git.as_ref()), sequence);
+            // A run on some of the rows is accepted for those alone.
+            let lacks_rows = !summary.data.is_whole
+                || summary.comparison.as_ref().is_some_and(|found| found.only_baseline > 0);
+            let is_replaced = |old: &&BaselineRecord| {
+                (&old.variant, &old.branch) == (&record.variant, &record.branch)
+            };
+            if let Some(old) = records.iter().find(is_replaced).filter(|_| lacks_rows) {
+                let former =
+                    std::iter::once(&old.anchor).chain(&old.former).filter(|id| **id != summary.id);
+                record.former = former.take(MOST_FORMER).cloned().collect();
+            }
+            self.store.set_baseline(&record, u64::MAX, Some(run))?;
         }
         Ok(())
     }

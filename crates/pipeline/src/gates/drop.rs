@@ -123,6 +123,7 @@ pub(super) fn check(
     let mut untested = Vec::new();
     for &(column, gate) in gates {
         let undecided = |reason: &str| Some(Decision::new(GateOutcome::Undecided, reason));
+        let members;
         let before: Vec<_> = match against {
             Against::Nothing(reason) => {
                 untested.push(Some(Decision::new(GateOutcome::Passed, reason)));
@@ -133,12 +134,14 @@ pub(super) fn check(
                 continue;
             }
             Against::Variant(tries) => tries.iter().map(Try::aligned).collect(),
-            Against::Stored(stored) => stored
-                .pool(column, gate)
-                .iter()
-                .filter(|member| member.is_current(column, summary))
-                .map(Try::of)
-                .collect(),
+            Against::Stored(stored) => {
+                members = stored.tries(column, gate);
+                members
+                    .iter()
+                    .filter(|member| member.is_current(column, summary))
+                    .map(|member| Try::of(&member))
+                    .collect()
+            }
         };
         untested.push(if before.iter().all(|own| own.side.metric(column).is_none()) {
             undecided("the baseline has no such score, or the metric has changed since. To start afresh from this run, `evalpipe accept` it")
@@ -215,17 +218,17 @@ impl Explanation<'_> {
                     round(minimum)
                 )
             }
-            DropReason::NotSignificant => format!("{moved}: no evidence that it is worse"),
+            DropReason::NotSignificant => format!("{moved}: not enough evidence that it is worse"),
             DropReason::Regression => format!("{moved}: worse by more than {max_drop}"),
             DropReason::NeedsMoreTries | DropReason::TooFewRows => {
                 let remedy = match self.against {
                     Against::Stored(stored) if stored.record.is_some() => {
-                        "Add rows, or `evalpipe accept` the run if the change is meant"
+                        "More rows would tell, as would more runs of the unchanged application. If the change is meant, `evalpipe accept` the run"
                     }
-                    _ => "Add rows",
+                    _ => "More rows would tell",
                 };
                 format!(
-                    "{moved}: too large to pass, but the rows are too few to tell it from chance. {remedy}"
+                    "{moved}: too large to pass, but there are too few scores to tell it from chance. {remedy}"
                 )
             }
             DropReason::RegressionDespiteUnpaired { at_least } => {
@@ -234,7 +237,11 @@ impl Explanation<'_> {
                     round(at_least)
                 );
             }
-            DropReason::TooManyUnpaired => return format!("{unpaired}, which is over 5%"),
+            DropReason::TooManyUnpaired => {
+                return format!(
+                    "{unpaired}, which is over 5%. The comparison counts the failed rows on each side; `evalpipe show` has their errors"
+                );
+            }
             DropReason::NoScore => return "no row has a score in both runs".to_owned(),
         };
         finding + &self.sensitivity()

@@ -16,7 +16,7 @@ use tokio::task::block_in_place;
 pub(crate) use self::manifest::Manifest;
 use self::rows::Interleaved;
 use self::shards::{Named, Part};
-use crate::baseline::{Baseline, Candidate, Request};
+use crate::baseline::{Baseline, Candidate, Choice, Request};
 use crate::compare::Side;
 use crate::config::Rules;
 use crate::plan::{Plan, PlanOptions};
@@ -131,7 +131,18 @@ async fn join(
         })
     };
     let plan = plan_of_shards(file.as_deref(), manifest, watch);
-    let plan = match (is_stale, choices.iter().any(|choice| has_edits(&choice.baseline))) {
+    let has_other_judge = |(choice, parts): (&Choice, &Vec<Part>)| {
+        let (own, theirs) = (
+            &parts[0].run.summary,
+            choice.baseline.stored().map(|stored| &stored.shown().side.run.summary),
+        );
+        theirs.is_some_and(|theirs| {
+            own.metrics.keys().any(|name| own.judged_by(name) != theirs.judged_by(name))
+        })
+    };
+    let may_be_stale = choices.iter().any(|choice| has_edits(&choice.baseline))
+        || choices.iter().zip(&variants).any(has_other_judge);
+    let plan = match (is_stale, may_be_stale) {
         (true, _) => plan.await?,
         // More often rows were only added, and merging must not need the models' keys for that.
         (false, true) => plan.await.ok().flatten(),
@@ -162,13 +173,16 @@ async fn join(
                 .then(|| block_in_place(rows))
                 .transpose()?
                 .map(|own| own.0);
-            let rescoring = rescore::Rescoring {
-                plan,
-                run: &side.run,
-                data: rows.as_ref(),
-                snapshots: &[],
-                watch,
+            let of_metric = |metric: &crate::plan::Metric| {
+                let mut columns = side.run.summary.metrics.values();
+                columns
+                    .find(|column| column.metric.as_ref() == Some(&metric.key))
+                    .map(|column| column.judged_by.clone())
+                    .unwrap_or_default()
             };
+            let snapshots = &Vec::from_iter(plan.metrics.iter().map(of_metric));
+            let rescoring =
+                rescore::Rescoring { plan, run: &side.run, data: rows.as_ref(), snapshots, watch };
             choice.baseline = rescoring.baseline(&choice.baseline).await?;
             side.run.summary.usage += choice.baseline.usage();
         }

@@ -9,6 +9,8 @@ use crate::notify::{Condition, Finding, Kind, Notice};
 use crate::{Error, count, round};
 
 pub(super) const SKIPPED_HINT: &str = "Do the rows still have all that it reads?";
+pub(super) const UNFILTERED: &str =
+    "the latest lines all lack a column that the filter reads, so none is scored";
 const OUTAGE: Condition = Condition::Outage(None);
 
 pub(super) struct Alerts<'a> {
@@ -105,6 +107,18 @@ impl Alerts<'_> {
         }
     }
 
+    /// Nor do lines that the filter cannot read, as after its column was renamed.
+    pub fn unfiltered(&mut self, streak: usize, window: usize) {
+        let Checkpoint { unfiltered_in_a_row, totals, board, .. } = self.state;
+        *unfiltered_in_a_row = streak;
+        let usual_gap = (totals.read - streak as u64).div_ceil(totals.rows.max(1)) as usize;
+        if streak >= window * usual_gap.max(1) && board.open.insert(Condition::Unfiltered) {
+            self.post(Kind::Outage, Vec::new(), Some(UNFILTERED.to_owned()));
+        } else if streak == 0 && board.open.remove(&Condition::Unfiltered) {
+            self.post(Kind::Recovery, Vec::new(), Some("rows pass the filter again".to_owned()));
+        }
+    }
+
     /// Gives the problem, if rows are known to be missed.
     pub fn lost(&mut self, Lost { path, had_unread_rows }: Lost) -> Option<String> {
         let missed = match had_unread_rows {
@@ -132,7 +146,7 @@ impl Alerts<'_> {
             Condition::Outage(metric) => {
                 metric.as_ref().is_none_or(|name| known.contains_key(name))
             }
-            Condition::Budget | Condition::Malformed => true,
+            Condition::Budget | Condition::Malformed | Condition::Unfiltered => true,
             Condition::Regression { metric, .. } => tally.is_drifted(metric),
         });
     }

@@ -32,6 +32,9 @@ pub(super) struct Checkpoint {
     /// Since the last step that read a row.
     #[serde(default)]
     pub malformed_in_a_row: usize,
+    /// The lines since the last scored row that lack what the filter reads.
+    #[serde(default)]
+    pub unfiltered_in_a_row: usize,
     pub tracking: Option<Tracking>,
     /// How many bytes of the history the tracking server has.
     pub tracked: u64,

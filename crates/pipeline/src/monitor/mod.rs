@@ -26,7 +26,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
-use self::alerts::{Alerts, SKIPPED_HINT};
+use self::alerts::{Alerts, SKIPPED_HINT, UNFILTERED};
 pub use self::checkpoint::Totals;
 use self::checkpoint::{Checkpoint, open_to_append};
 use self::export::Export;
@@ -63,6 +63,8 @@ pub struct Standing {
     pub totals: Totals,
     pub windows: u64,
     pub metrics: IndexMap<String, Figures>,
+    /// Whether this process raised an alarm, even if it is over.
+    pub has_alarmed: bool,
     /// Why some rows have no scores.
     pub problems: Vec<String>,
     /// The file that has every window.
@@ -102,6 +104,9 @@ struct Monitor<'a> {
     is_budget_spent: bool,
     /// The logs whose unread rows this process found to be gone.
     missed: Vec<String>,
+    /// Whether this process raised an alarm, and which metrics it found to be out, even if that is over.
+    has_alarmed: bool,
+    were_out: Vec<String>,
     watch: &'a Watch,
 }
 
@@ -116,7 +121,9 @@ impl Line {
 
 impl Standing {
     pub fn ending(&self) -> Ending {
-        if self.metrics.values().any(|figures| figures.drift == Some(DriftStatus::StillDrifted)) {
+        if self.has_alarmed
+            || self.metrics.values().any(|figures| figures.drift == Some(DriftStatus::StillDrifted))
+        {
             Ending::GateFailed
         } else if !self.problems.is_empty() {
             Ending::Incomplete
@@ -219,6 +226,8 @@ impl<'a> Monitor<'a> {
         let monitor = Monitor {
             export: settings.export.as_ref().map(|file| Export::new(file, columns)),
             missed: Vec::new(),
+            has_alarmed: false,
+            were_out: Vec::new(),
             pipeline,
             experiment,
             settings,
@@ -277,7 +286,10 @@ impl<'a> Monitor<'a> {
                     figures.counts.errors + figures.counts.skipped > totals.over_budget
                 }
                 0 => coverage::is_failing(figures.counts, false),
-                _ => board.open.contains(&Condition::Outage(Some(name.clone()))),
+                _ => {
+                    self.were_out.contains(name)
+                        || board.open.contains(&Condition::Outage(Some(name.clone())))
+                }
             };
             problems.extend(is_out.then(|| match &figures.last_error {
                 Some(cause) if figures.counts.errors > 0 => {
@@ -291,12 +303,14 @@ impl<'a> Monitor<'a> {
                 crate::count((totals.over_budget - self.at_start.over_budget) as usize, "row");
             problems.push(format!("the budget was spent, so judges skipped {rows}"));
         }
+        problems.extend(board.open.contains(&Condition::Unfiltered).then(|| UNFILTERED.to_owned()));
         if totals.malformed > 0 && totals.malformed == totals.read {
             problems
                 .push("every line is malformed. A log must have one JSON object a line".to_owned());
         }
         Standing {
             totals: *totals,
+            has_alarmed: self.has_alarmed,
             windows: tally.windows,
             history: self.outlets.history.clone(),
             tracking: tracking.clone(),

@@ -31,6 +31,8 @@ pub(super) enum Reading {
     Malformed(String),
     /// By the filter or the sample.
     LeftOut,
+    /// It lacks a column that the filter reads.
+    Unfiltered,
     Chosen(Box<Subject<'static>>),
 }
 
@@ -97,6 +99,9 @@ impl Scorer {
         let mut row = Row::new(cells.into_iter().map(|(name, cell)| (name.into(), cell)).collect());
         let roles = layout.roles(&row, &self.plan.pipeline.config.data.columns);
         roles.assign(&mut row);
+        if self.plan.filter.as_ref().is_some_and(|filter| !filter.has_inputs(&row)) {
+            return Ok(Reading::Unfiltered);
+        }
         if !passes_filter(&self.plan, &row)? {
             return Ok(Reading::LeftOut);
         }

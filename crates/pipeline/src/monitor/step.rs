@@ -8,7 +8,7 @@ use tokio::task::block_in_place;
 
 use super::export::{Export, low_scores};
 use super::scorer::{Reading, Scorer};
-use super::{Feed, Line, Monitor, Window, track};
+use super::{DriftStatus, Feed, Line, Monitor, Window, track};
 use crate::plan::Metric;
 use crate::{Error, Result};
 
@@ -30,11 +30,14 @@ impl Monitor<'_> {
             }
         };
         let (mut chosen, mut subjects, mut malformed) = (Vec::new(), Vec::new(), Vec::new());
+        let mut unfiltered = self.state.unfiltered_in_a_row;
         for (line, reading) in lines.iter().zip(scorer.read(&lines, &self.settings)) {
             match reading {
                 Reading::Malformed(cause) => malformed.push((line, cause)),
                 Reading::LeftOut => {}
+                Reading::Unfiltered => unfiltered += 1,
                 Reading::Chosen(subject) => {
+                    unfiltered = 0;
                     chosen.push(line);
                     subjects.push(*subject);
                 }
@@ -54,6 +57,8 @@ impl Monitor<'_> {
         if cursor != self.state.cursor {
             self.state.cursor = cursor;
             self.count(lines.len(), chosen.len(), &malformed, scored.over_budget);
+            let window = self.settings.window;
+            self.alerts().unfiltered(unfiltered, window);
             if let Feed::Logs(logs) = &mut self.feed {
                 for lost in std::mem::take(&mut logs.lost) {
                     let problem = self.alerts().lost(lost);
@@ -148,6 +153,12 @@ impl Monitor<'_> {
         }
         for window in &windows {
             self.alerts().window(window);
+            for (name, figures) in &window.metrics {
+                self.has_alarmed |= figures.drift == Some(DriftStatus::Drifted);
+                if figures.is_out == Some(true) && !self.were_out.contains(name) {
+                    self.were_out.push(name.clone());
+                }
+            }
             history += &serde_json::to_string(window)
                 .map_err(|cause| Error::Internal(cause.to_string()))?;
             history.push('\n');

@@ -152,10 +152,17 @@ impl Tally {
                 let Some(column) = name.and_then(|name| self.column(&name, metric)) else {
                     continue;
                 };
-                column.counts.n += 1;
-                if let Some(number) = score.value.number() {
-                    column.scores.push(number);
-                    column.rare.push_score(number, &metric.description, settings.reference);
+                match score.value.number() {
+                    Some(number) => {
+                        column.counts.n += 1;
+                        column.scores.push(number);
+                        column.rare.push_score(number, &metric.description, settings.reference);
+                    }
+                    // A word among numbers is a row that the mean leaves out.
+                    None if column.sum.1 > 0 || !column.scores.is_empty() => {
+                        column.counts.skipped += 1
+                    }
+                    None => column.counts.n += 1,
                 }
             }
             let own = self.columns.values_mut().filter(|column| column.metric == metric.key);

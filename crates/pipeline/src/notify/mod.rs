@@ -60,6 +60,8 @@ pub(crate) enum Condition {
     Budget,
     /// Nothing in a monitor's log is a row any more.
     Malformed,
+    /// No line of a monitor's log has what its filter reads any more.
+    Unfiltered,
     Regression {
         variant: Option<String>,
         metric: String,

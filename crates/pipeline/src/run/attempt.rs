@@ -178,7 +178,14 @@ impl Attempt<'_> {
         for (position, (lane, run)) in lanes.iter().zip(runs).enumerate() {
             let reached = early_stop.as_ref().and_then(|stop| stop.reached(position));
             let mut side = block_in_place(|| self.score(lane, run.clone(), &ended, reached))?;
-            side.run.summary.usage += choices[position].baseline.usage();
+            let (summary, baseline) = (&mut side.run.summary, &choices[position].baseline);
+            summary.usage += baseline.usage();
+            if let Some(cause) = baseline.stored().and_then(|stored| stored.problem.as_ref())
+                && summary.status == Status::Finished
+            {
+                summary.problems.push(format!("the baseline could not be scored again: {cause}"));
+                summary.status = Status::Incomplete;
+            }
             scored.push(vec![side]);
         }
         watch.stage("Comparing", None);

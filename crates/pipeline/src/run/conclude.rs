@@ -76,7 +76,7 @@ impl Verdicts<'_> {
             let side = &sides[position];
             let other = match &choice.baseline {
                 _ if is_shard => None,
-                Baseline::Stored(stored) => Some(&stored.shown().side),
+                Baseline::Stored(stored) => Some(&*stored.shown().side),
                 Baseline::FirstVariant => Some(&sides[0]),
                 _ => None,
             };

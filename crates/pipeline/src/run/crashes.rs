@@ -10,6 +10,8 @@ use crate::variant::StepResult;
 
 /// So many failed rows in a row are an outage on any dataset.
 const LONGEST_STREAK: usize = 8;
+/// Fewer are one only if they are all the rows.
+const SHORTEST_STREAK: usize = 4;
 
 /// The rows whose failure stands, of a run with this many.
 pub(super) fn crashed_rows(journal: &Journal, rows: usize) -> Result<BTreeSet<usize>> {
@@ -40,7 +42,7 @@ pub(super) fn crashed_rows(journal: &Journal, rows: usize) -> Result<BTreeSet<us
 
 /// An outage fails the rows that are asked one after another. A crash fails one here and there.
 fn is_outage(asked: impl ExactSizeIterator<Item = usize>, failed: &BTreeSet<usize>) -> bool {
-    let needed = (asked.len() / 3).clamp(2, LONGEST_STREAK).min(asked.len());
+    let needed = (asked.len() / 3).clamp(SHORTEST_STREAK, LONGEST_STREAK).min(asked.len());
     let mut streak = 0;
     for row in asked {
         streak = if failed.contains(&row) { streak + 1 } else { 0 };

@@ -160,7 +160,7 @@ impl EarlyStop {
             let Some(stored) = choice.baseline.stored() else { continue };
             for test in &mut lane.tests {
                 test.stored = vec![None; self.order.len()];
-                for member in stored.pool(&test.column, &test.gate) {
+                for member in stored.tries(&test.column, &test.gate) {
                     let is_stale = member.stale.contains(&plan.metrics[test.metric].key);
                     let Some(column) = member.side.table.column(&test.column).filter(|_| !is_stale)
                     else {

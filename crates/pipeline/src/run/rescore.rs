@@ -4,7 +4,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use evalpipe_core::{Description, Role, same_name};
+use evalpipe_core::{Description, Role, Usage, same_name};
+use evalpipe_llm::Model;
 use evalpipe_store::Run;
 use tokio::task::block_in_place;
 
@@ -13,7 +14,7 @@ use super::side_run::SideRun;
 use super::{paid, stored_variant};
 use crate::baseline::{Baseline, Member, StoredBaseline};
 use crate::data::{Data, Edits, Selection};
-use crate::plan::{Metric, Plan};
+use crate::plan::{Metric, Paid, Plan};
 use crate::score::Job;
 use crate::{Error, Result, Watch, count};
 
@@ -93,10 +94,11 @@ impl Rescoring<'_> {
             };
             member.stale = keys(&stale);
             if active.contains(&true)
-                && let Some(usage) = self.score(member, active.clone(), edited).await?
+                && let Some((usage, problem)) = self.score(member, active.clone(), edited).await?
             {
                 member.stale.retain(|key| !keys(&active).contains(key));
                 stored.usage += usage;
+                stored.problem = stored.problem.take().or(problem);
                 stored.was_paid_for |=
                     (0..active.len()).any(|at| active[at] && self.plan.is_paid(at));
             }
@@ -106,11 +108,13 @@ impl Rescoring<'_> {
 
     /// For each member: whether it is the anchor, or the first of a pool to have some row.
     fn essential(&self, stored: &StoredBaseline) -> Vec<bool> {
-        let mut ids = BTreeSet::from([stored.members[0].id()]);
+        let mut ids = BTreeSet::from([stored.members[0].id().to_owned()]);
         for (column, gate) in self.plan.pipeline.rules.drop_gates() {
-            let pool = stored.pool(column, gate);
-            let brought = pool.iter().zip(Member::rows_brought(&pool));
-            ids.extend(brought.filter(|(_, rows)| *rows > 0).map(|(member, _)| member.id()));
+            let tries = stored.tries(column, gate);
+            let brought = tries.iter().zip(Member::rows_brought(&Vec::from_iter(&tries)));
+            ids.extend(
+                brought.filter(|(_, rows)| *rows > 0).map(|(member, _)| member.id().to_owned()),
+            );
         }
         stored.members.iter().map(|member| ids.contains(member.id())).collect()
     }
@@ -191,17 +195,22 @@ impl Rescoring<'_> {
     /// A comparison warns of references that differ.
     fn agree_on_references(&self, member: &mut Member) {
         if let Some(data) = self.data {
-            member.side.run.summary.data.references.clone_from(&data.about.references);
+            Arc::make_mut(&mut member.side)
+                .run
+                .summary
+                .data
+                .references
+                .clone_from(&data.about.references);
         }
     }
 
-    /// Gives what that took, if it could be done.
+    /// Gives what that took and what cut it short, if the run could be read.
     async fn score(
         &self,
         member: &mut Member,
         active: Vec<bool>,
         edited: usize,
-    ) -> Result<Option<evalpipe_core::Usage>> {
+    ) -> Result<Option<(Usage, Option<String>)>> {
         let (plan, old) = (self.plan, &member.side.run);
         let Some((data, edits)) = self.rows(old)? else { return Ok(None) };
         let keys = Vec::from_iter(
@@ -216,6 +225,13 @@ impl Rescoring<'_> {
             old.summary.id,
             keys.join(", ")
         );
+        for (metric, names) in plan.metrics.iter().zip(self.snapshots) {
+            if let Some(Paid::Judge(judge)) = metric.paid()
+                && has_other_judges(old, metric, names)
+            {
+                judge.models().iter().for_each(Model::require_current);
+            }
+        }
         let side_run =
             SideRun::new(self.run, &format!("baseline-{}", old.summary.id), &old.summary)?;
         let job =
@@ -225,14 +241,14 @@ impl Rescoring<'_> {
         let ended = paid::pay(plan, &lanes, None, false, self.watch).await?;
         let again = side_run.score(plan, &lanes[0], &ended, self.watch)?;
 
-        let side = &mut member.side;
+        let side = Arc::make_mut(&mut member.side);
         side.table.columns.retain(|column| !again.run.summary.metrics.contains_key(&column.name));
         side.table.columns.extend(again.table.columns);
         side.run.summary.metrics.extend(again.run.summary.metrics);
         if edits.doubtful == 0 {
             self.agree_on_references(member);
         }
-        lanes[0].job.usage().map(Some)
+        Ok(Some((lanes[0].job.usage()?, ended.cause(&lanes[0]))))
     }
 }
 

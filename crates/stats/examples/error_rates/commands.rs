@@ -153,9 +153,9 @@ impl History {
     }
 }
 
-pub fn tenth_run_alarms(source: &mut Source, app: App) -> bool {
+pub fn nth_run_alarms(source: &mut Source, app: App, run: usize) -> bool {
     let mut history = History::new(source, app, false);
-    (1..10).map(|_| history.next(source, app)).last() != Some(Outcome::Passed)
+    (1..run).map(|_| history.next(source, app)).last() != Some(Outcome::Passed)
 }
 
 pub fn month_alarms(source: &mut Source, app: App) -> bool {

@@ -79,10 +79,12 @@ const COMMANDS: &[Scenario] = &[
     case("30 equal variants, recorded, pass rate of 0.5", 1_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.5).recorded(), 30)),
     case("30 equal variants that never vary", 1_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.9).steady(), 30)),
     case("2 equal variants, 12 rows", 4_000, 0.0..=0.05, |s| variants_alarm(s, App::passing(0.9).on_rows(12), 2)),
-    case("An unchanged application, its tenth run", 2_000, 0.0..=0.05, |s| tenth_run_alarms(s, App::passing(0.9))),
+    case("An unchanged application, 30 rows, its second run", 2_000, 0.0..=0.1, |s| nth_run_alarms(s, App::passing(0.9).on_rows(30), 2)),
+    case("An unchanged application, pass rate of 0.98, its tenth run", 2_000, 0.0..=0.05, |s| nth_run_alarms(s, App::passing(0.98), 10)),
+    case("An unchanged application, its tenth run", 2_000, 0.0..=0.05, |s| nth_run_alarms(s, App::passing(0.9), 10)),
     case("The drop that the gate calls detectable", 2_000, 0.7..=0.95, |s| detectable_is_caught(s, App::passing(0.9))),
     case("The same, recorded", 2_000, 0.7..=0.95, |s| detectable_is_caught(s, App::passing(0.9).recorded())),
-    case("The same, from a pass rate of 1", 2_000, 0.7..=0.95, |s| detectable_is_caught(s, App::passing(1.0))),
+    case("The same, from a pass rate of 1", 2_000, 0.7..=1.0, |s| detectable_is_caught(s, App::passing(1.0))),
 ];
 
 #[rustfmt::skip]

@@ -11,6 +11,8 @@ pub(super) const LARGE_DROP: f64 = 0.25;
 const SMALL_SUITE: usize = 100;
 /// On a small suite, a drop of this share of the scale passes only if more tries show it to be noise.
 const LARGE_DROP_OF_SMALL_SUITE: f64 = 0.1;
+/// They show that when p is still above this.
+const NOISE_P: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DropResult {
@@ -122,7 +124,9 @@ impl<'a> DropGates<'a> {
             let limit = gate.max_drop.max(gate.minimum(policy));
             DropResult {
                 reason: gate.reason(finding, adjusted_p, policy, look),
-                detectable: figures.map(|_| noise.detectable(alpha, limit)),
+                detectable: figures.map(|_| {
+                    noise.detectable(alpha, limit).min(gate.scale.map_or(f64::MAX, Scale::width))
+                }),
                 rows_needed: figures.and_then(|_| noise.rows_needed(alpha, gate.max_drop)),
                 figures,
                 adjusted_p,
@@ -179,7 +183,10 @@ impl Gathered {
         let reaches = |share: f64| !exceeds(share * evidence.span, drop);
         let is_small_suite = evidence.units < SMALL_SUITE;
         let has_tries = look.can_ask_again() || look.tries() > 1;
-        let is_shown_to_be_noise = look.has_all_tries() && finding == Finding::MayBeNoise;
+        let is_shown_to_be_noise = look.has_all_tries()
+            && finding == Finding::MayBeNoise
+            && evidence.has_noise()
+            && adjusted_p.is_some_and(|p| p > NOISE_P);
         let cannot_pass = reaches(LARGE_DROP)
             || (evidence.is_consistent() && (is_small_suite || has_tries))
             || (is_small_suite && reaches(LARGE_DROP_OF_SMALL_SUITE) && !is_shown_to_be_noise);

@@ -154,12 +154,24 @@ impl Evidence {
     /// Whether every unit that changed at all is worse in each try than in any of the baseline's.
     /// No test can then say more: what is short is the number of rows.
     pub fn is_consistent(&self) -> bool {
-        let has_fallen = |(key, losses): (&CellKey, &Vec<f64>)| {
-            let (before, after) = losses.split_at(key.baseline_tries);
-            after.iter().all(|after| before.iter().all(|before| after > before))
-        };
-        !self.cells.is_empty() && self.cells.iter().all(has_fallen)
+        !self.cells.is_empty() && self.cells.iter().all(|cell| is_apart(cell, 1.0))
     }
+
+    /// Whether some unit is worse in each try than in any of the baseline's.
+    pub fn has_lasting_loss(&self) -> bool {
+        self.cells.iter().any(|cell| is_apart(cell, 1.0))
+    }
+
+    /// Whether the tries of some unit that changed disagree, as those of a noisy application do.
+    pub fn has_noise(&self) -> bool {
+        self.cells.iter().any(|cell| !is_apart(cell, 1.0) && !is_apart(cell, -1.0))
+    }
+}
+
+/// Whether each of the candidate's losses is above each of the baseline's, or for a negative `sign` below.
+fn is_apart((key, losses): (&CellKey, &Vec<f64>), sign: f64) -> bool {
+    let (before, after) = losses.split_at(key.baseline_tries);
+    after.iter().all(|after| before.iter().all(|before| sign * after > sign * before))
 }
 
 fn observed_span(gate: &DropGate, rows: &[usize], figure: f64) -> f64 {

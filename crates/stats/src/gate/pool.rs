@@ -32,6 +32,9 @@ pub struct Pool<Id> {
     /// The latest runs, if each looked better than the pool. They are not part of the baseline.
     #[serde(default = "Vec::new", skip_serializing_if = "Vec::is_empty")]
     pub rising: Vec<Id>,
+    /// The latest run, if it was worse wherever it changed. It joins once the next shows that to be a fluke.
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
+    pub falling: Option<Id>,
 }
 
 /// How some runs differ from a pool.
@@ -42,6 +45,7 @@ pub struct Shift {
     /// One-sided, in the direction of the change.
     p: f64,
     is_consistent: bool,
+    has_lasting_loss: bool,
 }
 
 impl Shift {
@@ -49,6 +53,7 @@ impl Shift {
     pub fn of(gate: &DropGate, groups: Groups, seed: u64) -> Option<Shift> {
         let mut evidence = Evidence::gather(gate, groups, seed);
         let drop = evidence.drop.filter(|_| !evidence.has_too_many_unpaired())?;
+        let has_lasting_loss = evidence.has_lasting_loss();
         if drop < 0.0 {
             for loss in evidence.cells.values_mut().flatten() {
                 *loss = -*loss;
@@ -62,13 +67,13 @@ impl Shift {
             p = p.max(p_of(&evidence.averaged_cells()));
         }
         let drop = if drop == 0.0 { 0.0 } else { drop / evidence.span };
-        Some(Shift { drop, p, is_consistent: evidence.is_consistent() })
+        Some(Shift { drop, p, is_consistent: evidence.is_consistent(), has_lasting_loss })
     }
 }
 
 impl<Id: Clone> Pool<Id> {
     pub fn of(run: Id) -> Self {
-        Pool { runs: vec![run], rising: Vec::new() }
+        Pool { runs: vec![run], rising: Vec::new(), falling: None }
     }
 
     /// How many runs of this size a pool takes.
@@ -88,15 +93,27 @@ impl<Id: Clone> Pool<Id> {
     pub fn advance<E>(
         &mut self,
         run: Id,
-        has_room: bool,
+        mut has_room: bool,
         mut shift: impl FnMut(&[Id]) -> Result<Option<Shift>, E>,
     ) -> Result<bool, E> {
         let mut rising = std::mem::take(&mut self.rising);
         let Some(alone) = shift(&[])? else { return Ok(false) };
+        let fluke = match self.falling.take() {
+            Some(earlier) => shift(std::slice::from_ref(&earlier))?
+                .filter(|both| !both.has_lasting_loss)
+                .map(|_| earlier),
+            None => None,
+        };
+        if let Some(earlier) = fluke.filter(|_| has_room && self.runs.len() < MOST_POOLED) {
+            self.runs.push(earlier);
+            has_room = self.runs.len() < MOST_POOLED;
+        }
         if alone.drop >= 0.0 || !(alone.p <= RISING_P || alone.is_consistent) {
             let is_worse = alone.drop >= LARGE_DROP || (alone.drop > 0.0 && alone.p <= DROP_P);
-            if has_room && !is_worse {
-                self.runs.push(run);
+            match (has_room && !is_worse, alone.drop > 0.0 && alone.is_consistent) {
+                (true, true) => self.falling = Some(run),
+                (true, false) => self.runs.push(run),
+                (false, _) => {}
             }
             return Ok(false);
         }
@@ -122,7 +139,9 @@ mod tests {
     fn after(shifts: &[(f64, f64)]) -> Pool<usize> {
         let mut pool = Pool::of(0);
         for (run, &(drop, p)) in (1..).zip(shifts) {
-            let shift = |_: &[usize]| Ok::<_, ()>(Some(Shift { drop, p, is_consistent: false }));
+            let shift = |_: &[usize]| {
+                Ok::<_, ()>(Some(Shift { drop, p, is_consistent: false, has_lasting_loss: true }))
+            };
             pool.advance(run, pool.runs.len() < 3, shift).unwrap();
         }
         pool
@@ -140,6 +159,9 @@ mod tests {
     fn it_moves_on_a_proven_gain_or_a_lasting_one_but_not_on_a_lucky_run() {
         assert_eq!(after(&[(-0.2, 0.0001)]).runs, [1]);
         assert_eq!(after(&[(-0.05, 0.05); 4]).runs, [1, 2, 3, 4]);
-        assert_eq!(after(&[(-0.05, 0.05), (0.0, 1.0)]), Pool { runs: vec![0, 2], rising: vec![] });
+        assert_eq!(
+            after(&[(-0.05, 0.05), (0.0, 1.0)]),
+            Pool { runs: vec![0, 2], rising: vec![], falling: None }
+        );
     }
 }

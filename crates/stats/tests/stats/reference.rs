@@ -69,19 +69,23 @@ fn the_sign_flip_test_and_its_interval_match_scipy() {
         let groups: Option<Vec<u32>> = field(&case, "groups");
         let metric = rating_metric(&baseline, &candidate);
         let found = compare(&metric, groups.as_deref(), 1).unwrap();
-        let gate = DropGate { metric, included: None, max_drop: 0.0 };
+        let gate = Gate { metric, included: None, max_drop: 0.0 };
         let gated = check_drops(&[gate], groups.as_deref(), Policy::DEFAULT, 1)[0];
-        for (p, name) in [(found.p, "p"), (gated.adjusted_p.unwrap(), "p_worse")] {
-            let expected = field(&case, name);
-            assert_near(
-                p,
-                expected,
-                if found.changed <= 13 { 0.0 } else { sampling_error(expected) },
-            );
+        let expected = field(&case, "p");
+        assert_near(
+            found.p,
+            expected,
+            if found.changed <= 13 { 0.0 } else { sampling_error(expected) },
+        );
+        // A gate tests only a drop, and stops drawing once it knows that p is large.
+        assert_eq!(gated.adjusted_p.is_some(), found.delta < 0.0);
+        if let Some(p) = gated.adjusted_p {
+            let expected: f64 = field(&case, "p_worse");
+            assert_near(p, expected, sampling_error(expected).max(0.3 * expected));
         }
         let units = groups.map_or(found.n, |groups| *groups.iter().max().unwrap() as usize + 1);
         assert_interval(found.ci, field(&case, "ci"), if units <= 13 { 1e-7 } else { 0.03 });
-        assert_eq!(gated.difference, Some(found));
+        assert_near(gated.figures.unwrap().1, found.candidate, 1e-9);
     }
 }
 
