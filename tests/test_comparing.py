@@ -55,7 +55,6 @@ def test_rows_without_a_pair_leave_a_gate_undecided(evalpipe):
 
 def test_a_drop_on_too_few_rows_is_undecided(evalpipe):
     stored(evalpipe, [5, 6, 7])
-    stored(evalpipe, [5, 6, 7])
     assert "too few" in stored(evalpipe, [1, 2, 3], code=3)["gates"][0]["reason"]
 
 

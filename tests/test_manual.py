@@ -24,6 +24,8 @@ ROWS = [
         "city": "Lyon",
         "language": ["de", "en"][number % 2],
         "difficulty": 2,
+        "rubric": "Names a city",
+        "most_characters": 80,
         "human": 1 + number % 5,
     }
     for number in range(20)

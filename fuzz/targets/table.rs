@@ -66,8 +66,12 @@ fn read(name: &str, bytes: &[u8]) -> Option<Vec<Batch>> {
     let content = Cursor::new(bytes.to_vec());
     let source = Source::stream(name.into(), None, move || Ok(Box::new(content)));
     let scratch = std::env::temp_dir();
-    let options =
-        ReadOptions { scratch: &scratch, sheet: None, expected: &[], should_stop: &|| false };
+    let options = ReadOptions {
+        scratch: &scratch,
+        layout: &Default::default(),
+        expected: &[],
+        should_stop: &|| false,
+    };
     match Dataset::read(vec![source], options) {
         Ok(data) => Some((0..data.parts().len()).map(|part| data.batch(part).unwrap()).collect()),
         Err(Error::Data(_)) => None,

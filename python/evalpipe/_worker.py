@@ -6,6 +6,7 @@ conventions: what a result means is decided in Rust.
 
 from __future__ import annotations
 
+import binascii
 import importlib
 import importlib.util
 import inspect
@@ -115,6 +116,9 @@ class Function:
         parameters = inspect.signature(function).parameters.values()
         self.takes_rest = any(p.kind == p.VAR_KEYWORD for p in parameters)
         named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        for name in args:
+            if not self.takes_rest and all(p.name != name for p in named):
+                raise UnusableError(f"it is given `{name}`, and has no parameter of that name")
         self.names = [p.name for p in named if p.name not in args]
         self.positional = [p.name for p in named if p.kind == p.POSITIONAL_ONLY]
         required = [p.name for p in named if p.default is p.empty and p.name not in args]
@@ -140,6 +144,8 @@ def plain(value: Any) -> Any:
     for method in ("tolist", "model_dump", "dict", "__float__"):
         if callable(getattr(value, method, None)):
             return getattr(value, method)()
+    if isinstance(value, bytes):
+        return binascii.b2a_base64(value, newline=False).decode()
     if isinstance(value, (set, frozenset)):
         return list(value)
     if hasattr(value, "_value_"):

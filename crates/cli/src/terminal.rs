@@ -123,7 +123,7 @@ pub fn resume_command(id: &str) -> String {
         let is_its_value =
             std::mem::replace(&mut after_resume, word == "--resume") && !word.starts_with('-');
         if !is_its_value && !word.starts_with("--resume") && word != "--caller" {
-            words.push(quote(evalpipe_pipeline::config::mask_typed_secrets(&word)));
+            words.push(quote(evalpipe_pipeline::config::mask_setting(&word)));
         }
     }
     format!("{} --resume {id}", words.join(" "))

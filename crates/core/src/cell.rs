@@ -64,13 +64,20 @@ impl<'a> Cell<'a> {
     /// The list or object that the cell is, or that its text spells.
     pub fn structure(&self) -> Option<Json> {
         let text = self.as_str().trim();
-        text.starts_with(['[', '{']).then(|| parse_lenient(text)).flatten()
+        let may_be = text.starts_with(['[', '{', '(']) || text.starts_with("array(");
+        may_be.then(|| parse_lenient(text)).flatten()
     }
 
     /// The items of a list, or the cell's text alone: acceptable answers, or chunks of context.
     pub fn texts(&self) -> Vec<Cow<'_, str>> {
         let whole = || vec![Cow::Borrowed(self.as_str())];
-        let Some(Json::Array(items)) = self.structure() else { return whole() };
+        let items = match self.structure() {
+            Some(Json::Array(items)) => items,
+            Some(chunk) if matches!(self, Cell::Json(_)) && own_text(&chunk).is_some() => {
+                vec![chunk]
+            }
+            _ => return whole(),
+        };
         // The text "[1, 2]" is far more often an answer than a choice of two.
         let lists_texts = items.iter().all(|item| own_text(item).is_some());
         if matches!(self, Cell::Text(_)) && !lists_texts {
@@ -112,34 +119,14 @@ pub(crate) fn own_text(value: &Json) -> Option<&str> {
     value.as_str().or_else(|| TEXT_KEYS.iter().find_map(|key| value.get(key)?.as_str()))
 }
 
-/// Reads JSON, also with the single quotes and trailing commas that pandas and models write.
+/// Reads JSON, also as Python prints it, and with the trailing commas and bare keys that models write.
 pub fn parse_lenient(text: &str) -> Option<Json> {
-    serde_json::from_str(text).ok().or_else(|| {
+    serde_json::from_str(text).ok().or_else(|| crate::literal::parse(text)).or_else(|| {
         // Brackets are counted even inside strings: the lenient parser has no depth limit of its
         // own, and quoting is exactly what is uncertain here.
         let openings = text.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count();
-        (openings <= 4 * MAX_NESTING).then(|| json5::from_str(&with_commas(text)).ok()).flatten()
+        (openings <= 4 * MAX_NESTING).then(|| json5::from_str(text).ok()).flatten()
     })
-}
-
-/// NumPy prints an array of strings with only spaces between them, and pandas saves it so.
-fn with_commas(text: &str) -> String {
-    let (mut mended, mut open, mut escaped, mut after_string) = (String::new(), None, false, false);
-    for c in text.chars() {
-        match open {
-            Some(_) if escaped => escaped = false,
-            Some(quote) if c == quote => (open, after_string) = (None, true),
-            Some(_) => escaped = c == '\\',
-            None if c == '\'' || c == '"' => {
-                let is_next_item = after_string && mended.ends_with(char::is_whitespace);
-                mended.extend((is_next_item && text.starts_with('[')).then_some(','));
-                open = Some(c);
-            }
-            None => after_string &= c.is_whitespace(),
-        }
-        mended.push(c);
-    }
-    mended
 }
 
 /// Refuses a JSON text that nests past [`MAX_NESTING`].

@@ -28,9 +28,12 @@ pub struct Description {
     pub pooling: Option<Pooling>,
     #[serde(skip)]
     pub turns: Turns,
-    /// Whether it reads a value from the response, which may then be an object, and not its words.
+    /// Whether it reads values and not words, so that its inputs may be objects.
     #[serde(skip)]
     pub parses: bool,
+    /// Whether it looks for leaks, and so is shown `[secret removed]` where the response has one of our keys.
+    #[serde(skip)]
+    pub finds_secrets: bool,
     /// Whether one defect is an incident, as a leaked secret is, and not a rate to watch.
     #[serde(skip)]
     pub tolerates_no_defect: bool,

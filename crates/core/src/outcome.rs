@@ -1,6 +1,10 @@
 //! What a metric makes of one row.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
+
+use crate::Secrets;
 
 /// A missing score is never a zero: it is skipped or failed, and counted as such.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,6 +123,29 @@ impl Outcome {
         match self {
             Outcome::Scored(scores) => scores,
             Outcome::Skipped | Outcome::Withheld | Outcome::Failed(_) => &[],
+        }
+    }
+
+    /// Removes secrets from its error, reasons and labels, which may quote the row.
+    pub fn redact(&mut self, secrets: &Secrets) {
+        let redact = |text: &mut String| {
+            if let Cow::Owned(redacted) = secrets.redact_data(text) {
+                *text = redacted;
+            }
+        };
+        match self {
+            Outcome::Failed(cause) => redact(cause),
+            Outcome::Scored(scores) => {
+                for score in scores {
+                    if let Some(reason) = &mut score.reason {
+                        redact(reason);
+                    }
+                    if let Value::Label(label) = &mut score.value {
+                        redact(label);
+                    }
+                }
+            }
+            Outcome::Skipped | Outcome::Withheld => {}
         }
     }
 

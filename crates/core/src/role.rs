@@ -47,6 +47,21 @@ impl Role {
         }
     }
 
+    /// The names that a dataset's column for it may have: its own, then those of other tools.
+    pub fn column_names(self) -> impl Iterator<Item = &'static str> + Clone {
+        let of_other_tools: &[&str] = match self {
+            Role::Id => &[],
+            Role::Query => &["user_input", "instruction"],
+            Role::Response => &["actual_output"],
+            Role::GroundTruth => &["expected_output", "expected_response", "ground_truths"],
+            Role::Context => &["retrieval_context", "retrieved_contexts"],
+            Role::Messages => &["conversations"],
+            Role::ToolCalls => &["tools_called"],
+            Role::ToolDefinitions => &["tools"],
+        };
+        self.names().iter().chain(of_other_tools).copied()
+    }
+
     pub fn name(self) -> &'static str {
         self.names()[0]
     }

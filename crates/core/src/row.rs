@@ -4,19 +4,21 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value as Json};
 
-use crate::{Cell, Role, same_name};
+use crate::{Cell, Chat, Message, Role, same_name};
 
 /// Columns under their own names, and the roles that some of them play.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row<'a> {
     columns: Vec<(Cow<'a, str>, Option<Cell<'a>>)>,
     roles: [Option<Cell<'a>>; Role::ALL.len()],
+    /// Set by [`Row::read_inputs`]. From then on it stands for the `messages` role.
+    pub(crate) chat: Option<Chat>,
 }
 
 impl<'a> Row<'a> {
     /// A row with no roles yet. A column that the dataset has and this row lacks is `None`.
     pub fn new(columns: Vec<(Cow<'a, str>, Option<Cell<'a>>)>) -> Self {
-        Row { columns, roles: Default::default() }
+        Row { columns, ..Default::default() }
     }
 
     /// A row from a JSON object, in which each role is the first key that has one of its names.
@@ -57,6 +59,15 @@ impl<'a> Row<'a> {
         self.roles[role as usize].as_ref()
     }
 
+    pub fn chat(&self) -> Option<&Chat> {
+        self.chat.as_ref()
+    }
+
+    /// The chat, if `name` stands for it.
+    pub fn chat_named(&self, name: &str) -> Option<&Chat> {
+        self.chat().filter(|_| Role::named(name) == Some(Role::Messages))
+    }
+
     pub fn text(&self, role: Role) -> Option<&str> {
         self.role(role).map(Cell::as_str)
     }
@@ -76,21 +87,39 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Like [`Row::get`], and `a.b.0` also reaches into a cell that holds JSON.
+    /// Like [`Row::get`], and `a.b.0` also reaches into a cell that holds JSON. `a.*.b` lists that
+    /// field of each item, and `a+b` joins the texts of two columns.
     pub fn path(&self, path: &str) -> Option<Cell<'_>> {
+        if self.chat_named(path).is_some() {
+            return Cell::from_json(&self.value(path)?);
+        }
         if let Some(cell) = self.get(path) {
             return Some(cell.borrowed());
         }
         // A column's own name may hold dots, so the longest prefix that is a column wins.
-        let (cell, rest) = path
-            .rmatch_indices('.')
-            .find_map(|(dot, _)| Some((self.get(&path[..dot])?, &path[dot + 1..])))?;
-        let root = cell.structure()?;
-        let value = rest.split('.').try_fold(&root, |value, step| match value {
-            Json::Array(items) => items.get(step.parse::<usize>().ok()?),
-            _ => value.get(step),
-        })?;
-        Cell::from_json(value)
+        let within = path.rmatch_indices('.').find(|(dot, _)| self.get(&path[..*dot]).is_some());
+        if let Some((dot, _)) = within {
+            let name = &path[..dot];
+            let root = if self.chat_named(name).is_some() {
+                self.value(name)
+            } else {
+                self.get(name)?.structure()
+            };
+            return Cell::from_json(&follow(&root?, &path[dot + 1..])?);
+        }
+        let (first, second) = path.split_once('+')?;
+        let is_filled = |cell: &&Cell| !cell.as_str().trim().is_empty();
+        match [first, second].map(|name| self.column(name).filter(is_filled)) {
+            [Some(first), Some(second)] => {
+                Some(format!("{}\n\n{}", first.as_str(), second.as_str()).into())
+            }
+            [first, second] => first.or(second).map(Cell::borrowed),
+        }
+    }
+
+    /// Whether [`Row::path`] finds a value, without writing out a chat.
+    pub fn has(&self, path: &str) -> bool {
+        self.get(path).is_some() || self.path(path).is_some()
     }
 
     pub fn columns(&self) -> impl Iterator<Item = (&str, Option<&Cell<'a>>)> {
@@ -110,6 +139,9 @@ impl<'a> Row<'a> {
     /// The JSON value that templates and functions get for `name`. Text that spells a list or a
     /// chat is parsed where the name is a role that needs one.
     pub fn value(&self, name: &str) -> Option<Json> {
+        if let Some(chat) = self.chat_named(name) {
+            return Some(chat.messages().iter().map(Message::to_openai).collect());
+        }
         let cell = self.get(name)?;
         let parsed = match (cell, Role::named(name)) {
             (Cell::Text(_), Some(Role::Messages | Role::ToolCalls | Role::ToolDefinitions)) => {
@@ -139,6 +171,7 @@ impl<'a> Row<'a> {
                 .map(|(name, cell)| (name.into(), cell.map(Cell::borrowed)))
                 .collect(),
             roles: self.roles.each_ref().map(|cell| cell.as_ref().map(Cell::borrowed)),
+            chat: self.chat.clone(),
         }
     }
 
@@ -149,11 +182,35 @@ impl<'a> Row<'a> {
                 .map(|(name, cell)| (name.into_owned().into(), cell.map(Cell::into_owned)))
                 .collect(),
             roles: self.roles.map(|cell| cell.map(Cell::into_owned)),
+            chat: self.chat,
         }
     }
 
     fn column(&self, name: &str) -> Option<&Cell<'a>> {
         self.columns.iter().find(|(own, _)| same_name(own, name))?.1.as_ref()
+    }
+}
+
+/// The value at a dotted path within another.
+pub fn follow(value: &Json, path: &str) -> Option<Json> {
+    if path.is_empty() {
+        return Some(value.clone());
+    }
+    let (step, rest) = path.split_once('.').unwrap_or((path, ""));
+    match value {
+        Json::Array(items) if step == "*" => {
+            Some(items.iter().filter_map(|item| follow(item, rest)).collect())
+        }
+        Json::Array(items) => {
+            let position: isize = step.parse().ok()?;
+            let from_start = if position < 0 {
+                items.len().checked_add_signed(position)?
+            } else {
+                position as usize
+            };
+            follow(items.get(from_start)?, rest)
+        }
+        _ => follow(value.get(step)?, rest),
     }
 }
 

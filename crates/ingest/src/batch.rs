@@ -4,13 +4,15 @@
 //! column. So each batch describes itself, and holds every column as text or as JSON text.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::builder::StringBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, StringArray, UInt32Array};
-use evalpipe_core::Cell;
+use evalpipe_core::{Cell, Secrets, same_name};
 use foldhash::HashMap;
+use serde_json::Value as Json;
 
 use crate::{DataError, MAX_COLUMNS};
 
@@ -55,6 +57,46 @@ impl Batch {
 
     pub fn error(&self, row: usize, message: impl Into<String>) -> DataError {
         DataError::at(&self.file, self.lines[row], message)
+    }
+
+    /// Makes a list of each text in these columns, parted at the column's separator.
+    pub(crate) fn split(&mut self, separators: &BTreeMap<String, String>) {
+        for column in &mut self.columns {
+            let Some((_, separator)) =
+                separators.iter().find(|(name, _)| same_name(name, &column.name))
+            else {
+                continue;
+            };
+            let listed = |row| match column.cell(row)? {
+                Cell::Json(raw) if raw.starts_with('[') => Some(raw.into_owned()),
+                cell => {
+                    let items = cell
+                        .as_str()
+                        .split(separator)
+                        .map(str::trim)
+                        .filter(|item| !item.is_empty());
+                    Some(Json::from_iter(items).to_string())
+                }
+            };
+            (column.values, column.is_json) = ((0..self.lines.len()).map(listed).collect(), true);
+        }
+    }
+
+    /// Removes secrets from every cell.
+    pub fn redact(&mut self, secrets: &Secrets) {
+        for column in
+            self.columns.iter_mut().filter(|own| secrets.may_occur_in(own.values.value_data()))
+        {
+            let redacted = |text: &str| match secrets.redact_data(text) {
+                Cow::Owned(_) if column.is_json => {
+                    let mut value = serde_json::from_str(text).unwrap_or_default();
+                    secrets.redact_json(&mut value);
+                    value.to_string()
+                }
+                text => text.into_owned(),
+            };
+            column.values = column.values.iter().map(|text| text.map(redacted)).collect();
+        }
     }
 
     /// The given rows, in the given order.

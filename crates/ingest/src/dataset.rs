@@ -1,5 +1,6 @@
 //! A checked copy of the input, which any number of passes can read.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
@@ -8,12 +9,24 @@ use arrow_array::{Array, StringArray};
 use crate::batch::too_many_columns;
 use crate::{Batch, Columns, DataError, Error, MAX_COLUMNS, Source, Spool, formats, map_ordered};
 
+/// What a file cannot say about itself.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    /// The workbook's sheet. By default, the one that looks like data.
+    pub sheet: Option<String>,
+    /// The dotted path to the list of rows in a JSON document.
+    pub rows: Option<String>,
+    /// The column names of a table that has no header row.
+    pub header: Option<Vec<String>>,
+    /// For each column whose cells hold several values, what parts them.
+    pub split: BTreeMap<String, String>,
+}
+
 #[derive(Clone, Copy)]
 pub struct ReadOptions<'a> {
     /// Where the copy is kept.
     pub scratch: &'a Path,
-    /// The workbook's sheet. By default, the one that looks like data.
-    pub sheet: Option<&'a str>,
+    pub layout: &'a Layout,
     /// Columns that the pipeline names. With the roles' names, they tell a header from a title.
     pub expected: &'a [String],
     /// Asked between batches; reading ends with `Interrupted` when it says so.
@@ -44,7 +57,8 @@ impl Dataset {
         let names: Vec<_> = sources.iter().map(|source| source.name.clone()).collect();
         for source in sources {
             let prepare = |job: formats::Job| {
-                let batch = job()?;
+                let mut batch = job()?;
+                batch.split(&options.layout.split);
                 Ok((
                     Spool::encode(&batch)?,
                     Columns::of(&batch),
@@ -80,6 +94,11 @@ impl Dataset {
         }
         if parts.is_empty() {
             return Err(DataError::in_file(&names.join(", "), "has no rows of data").into());
+        }
+        if let Some(name) = options.layout.split.keys().find(|name| columns.find(name).is_none()) {
+            let message =
+                format!("has no column `{name}` to `split`. {}", columns.instead_of(name));
+            return Err(DataError::in_file(&names.join(", "), message).into());
         }
         let digest = hasher.finalize().to_hex()[..32].to_owned();
         Ok(Dataset { spool, parts, columns, digest, empty_is_text: Vec::new(), hidden: Vec::new() })

@@ -19,7 +19,7 @@ mod spool;
 pub use batch::{Batch, BatchBuilder, Column};
 pub use columns::Columns;
 pub use contain::panic_is_contained;
-pub use dataset::{Dataset, ReadOptions};
+pub use dataset::{Dataset, Layout, ReadOptions};
 pub use error::{DataError, Error};
 pub use expansion::gunzip;
 pub use export::{ParquetSink, RowGroup, parquet_columns};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use evalpipe_core::{Cell, Role, Row, nearest, same_name};
 
-use crate::{Batch, Columns};
+use crate::{Batch, Columns, Dataset, Error};
 
 /// For each role, the column or dotted path that it is read from.
 #[derive(Clone, Debug, Default)]
@@ -16,7 +16,12 @@ pub struct Roles {
     mapped: Vec<Role>,
     /// Roles with two candidates, which matters only if something reads them.
     ambiguous: Vec<RoleError>,
+    /// Columns that have one of a role's names and lost to the one with its own name.
+    rivals: Vec<(Role, String)>,
 }
+
+/// In Alpaca's layout, `input` is only the material that the `instruction` is about.
+const ALPACA: [&str; 2] = ["input", "instruction"];
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -25,30 +30,46 @@ pub struct RoleError {
     pub message: String,
 }
 
+impl RoleError {
+    fn competing(role: Role, first: &str, second: &str) -> RoleError {
+        let message = format!(
+            "both `{first}` and `{second}` could be the {role}. Say which, as in \
+             `columns = {{ {role} = \"{first}\" }}` under [data], or `--set data.columns.{role}={first}`"
+        );
+        RoleError { role, message }
+    }
+}
+
 impl Columns {
     /// The column that a name or dotted path starts at, in any spelling.
     pub fn find(&self, path: &str) -> Option<&str> {
-        let prefixes =
-            std::iter::once(path).chain(path.rmatch_indices('.').map(|(dot, _)| &path[..dot]));
-        prefixes.into_iter().find_map(|name| {
+        let named = |name: &str| {
             self.names()
                 .find(|own| *own == name)
                 .or_else(|| self.names().find(|own| same_name(own, name)))
-        })
+        };
+        let joined = || {
+            let (first, second) = path.split_once('+')?;
+            named(second).and(named(first))
+        };
+        let mut prefixes =
+            std::iter::once(path).chain(path.rmatch_indices('.').map(|(dot, _)| &path[..dot]));
+        prefixes.find_map(named).or_else(joined)
     }
 
     /// A sentence that lists the columns, for an error about the missing one `wanted`.
     pub fn instead_of(&self, wanted: &str) -> String {
+        let hint = nearest(wanted, self.names()).map(|name| format!(" Did you mean `{name}`?"));
+        self.listed() + &hint.unwrap_or_default()
+    }
+
+    /// A sentence that lists the columns.
+    pub fn listed(&self) -> String {
         const LISTED: usize = 20;
         let names =
             self.names().take(LISTED).map(|name| format!("`{}`", evalpipe_core::excerpt(name, 40)));
         let more = if self.names().len() > LISTED { ", …" } else { "" };
-        let hint = nearest(wanted, self.names()).map(|name| format!(" Did you mean `{name}`?"));
-        format!(
-            "The data has {}{more}.{}",
-            names.collect::<Vec<_>>().join(", "),
-            hint.unwrap_or_default()
-        )
+        format!("The data has {}{more}.", names.collect::<Vec<_>>().join(", "))
     }
 }
 
@@ -77,19 +98,30 @@ impl Roles {
                 roles.places.insert(role, vec![path.clone()]);
                 continue;
             }
-            let candidates = role.names().iter().map(|name| spellings(name));
-            let mut candidates: Vec<_> = candidates.filter(|found| !found.is_empty()).collect();
+            let mut candidates = Vec::from_iter(
+                role.column_names().map(spellings).filter(|found| !found.is_empty()),
+            );
+            // deepeval's `context` is the ideal one, and what was retrieved has another name.
+            let is_retrieved = |found: &Vec<String>| found[0].to_lowercase().starts_with("retriev");
             match candidates.as_slice() {
                 [] => {}
-                [first, second, ..] if !same_name(&first[0], role.name()) => {
-                    let (first, second) = (&first[0], &second[0]);
-                    let message = format!(
-                        "both `{first}` and `{second}` could be the {role}. Say which, as in \
-                         `columns = {{ {role} = \"{first}\" }}` under [data], or `--set data.columns.{role}={first}`"
-                    );
-                    roles.ambiguous.push(RoleError { role, message });
+                [input, instruction]
+                    if same_name(&input[0], ALPACA[0]) && same_name(&instruction[0], ALPACA[1]) =>
+                {
+                    roles.places.insert(role, vec![format!("{}+{}", instruction[0], input[0])]);
                 }
-                _ => drop(roles.places.insert(role, candidates.swap_remove(0))),
+                [first, second, ..]
+                    if !same_name(&first[0], role.name())
+                        || candidates.iter().any(is_retrieved) =>
+                {
+                    let second =
+                        candidates[1..].iter().find(|own| is_retrieved(own)).unwrap_or(second);
+                    roles.ambiguous.push(RoleError::competing(role, &first[0], &second[0]));
+                }
+                _ => {
+                    roles.places.insert(role, candidates.remove(0));
+                    roles.rivals.extend(candidates.into_iter().flatten().map(|name| (role, name)));
+                }
             }
         }
         if errors.is_empty() { Ok(roles) } else { Err(errors) }
@@ -106,6 +138,35 @@ impl Roles {
 
     pub fn ambiguity(&self, role: Role) -> Option<&RoleError> {
         self.ambiguous.iter().find(|error| error.role == role)
+    }
+
+    /// Finds a role that some rows have under one name and others under another.
+    pub fn check_across_rows(&mut self, dataset: &Dataset) -> Result<(), Error> {
+        for (role, rival) in &self.rivals {
+            let (mut lacks_rival, mut lacks_role) = (false, None);
+            for part in 0..dataset.parts().len() {
+                let batch = dataset.batch(part)?;
+                let has = |name: &String, row| {
+                    batch.column(name).is_some_and(|column| column.cell(row).is_some())
+                };
+                for row in 0..batch.len() {
+                    match (self.places(*role).iter().any(|name| has(name, row)), has(rival, row)) {
+                        (true, false) => lacks_rival = true,
+                        (false, true) => drop(lacks_role.get_or_insert_with(|| batch.lines[row])),
+                        _ => {}
+                    }
+                }
+            }
+            if let Some(line) = lacks_role.filter(|_| lacks_rival) {
+                let own = &self.places(*role)[0];
+                let message = format!(
+                    "some rows have `{own}`, and others, such as line {line}, have `{rival}` in its place. \
+                     Use one name, or take either with `columns = {{ {role} = \"{own}+{rival}\" }}` under [data]"
+                );
+                self.ambiguous.push(RoleError { role: *role, message });
+            }
+        }
+        Ok(())
     }
 
     /// One place for each role, as a run records it.
@@ -141,7 +202,9 @@ impl Roles {
             let find = |(role, positions, path): &(Role, Vec<usize>, &String)| match positions
                 .as_slice()
             {
-                [] if self.mapped.contains(role) => row.path(path).map(Cell::into_owned),
+                [] if self.mapped.contains(role) || path.contains('+') => {
+                    row.path(path).map(Cell::into_owned)
+                }
                 positions => {
                     positions.iter().find_map(|&position| batch.columns[position].cell(index))
                 }

@@ -1,14 +1,11 @@
-//! The headers that a model's requests carry, and keeping their secrets out of messages.
+//! The headers that a model's requests carry.
 
-use evalpipe_core::{Env, OptionError};
+use evalpipe_core::{Env, OptionError, is_secret_name};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::address::Address;
 use crate::failure::{Cause, Failure};
 use crate::{AzureToken, HaltKind, ModelSettings};
-
-/// Shorter values, such as the `none` given to a local server, would blank out ordinary words.
-const SHORTEST_SECRET: usize = 6;
 
 #[derive(Default)]
 pub(crate) struct Access {
@@ -16,7 +13,6 @@ pub(crate) struct Access {
     entra: Option<AzureToken>,
     /// The variable that the key came from.
     pub variable: Option<String>,
-    secrets: Vec<String>,
 }
 
 impl Access {
@@ -27,9 +23,10 @@ impl Access {
     ) -> Result<Self, OptionError> {
         let api = settings.provider.api();
         let mut access = Access::default();
-        access.secrets.extend(address.root.password().map(str::to_owned));
-        let query = address.root.query_pairs().filter(|(key, _)| key != "api-version");
-        access.secrets.extend(query.map(|(_, value)| value.into_owned()));
+        env.secrets.learn("base_url", address.root.as_str());
+        for (name, value) in address.root.query_pairs().filter(|(name, _)| name != "api-version") {
+            env.secrets.add(&name, &value);
+        }
 
         let key = |name: &str| env.get(name).map(str::trim).filter(|key| !key.is_empty());
         let usual = api.key_variables.iter().copied();
@@ -47,16 +44,15 @@ impl Access {
         if let Some((header, (variable, key))) = found {
             let scheme = if header == "authorization" { "Bearer " } else { "" };
             access.add("api_key_env", header, &format!("{scheme}{key}"))?;
-            access.secrets.push(key.to_owned());
+            env.secrets.add(variable, key);
             access.variable = Some(variable.to_owned());
         }
         for (name, value) in &settings.headers {
             access.add(&format!("headers.{name}"), name, value)?;
             if is_secret_header(name) {
-                access.secrets.extend(value.split_whitespace().last().map(str::to_owned));
+                env.secrets.add(name, value);
             }
         }
-        access.secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
 
         if found.is_none() && !settings.headers.keys().any(|name| is_secret_header(name)) {
             let scope = api.entra_scope.filter(|_| address.trusted);
@@ -108,26 +104,10 @@ impl Access {
             (None, None) => "Name the variable that holds its key in `api_key_env`".into(),
         }
     }
-
-    /// Servers sometimes quote the credentials that they were sent.
-    pub fn redact(&self, text: &str) -> String {
-        let token = self.entra.as_ref().and_then(AzureToken::latest);
-        let secrets = self.secrets.iter().chain(&token);
-        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, Env::REMOVED))
-    }
-
-    /// Whether a reply quotes a real key.
-    pub fn is_quoted_in(&self, text: &str) -> bool {
-        let token = self.entra.as_ref().and_then(AzureToken::latest);
-        self.secrets
-            .iter()
-            .chain(&token)
-            .any(|secret| !Env::is_word(secret) && text.contains(secret))
-    }
 }
 
 pub fn is_secret_header(name: &str) -> bool {
-    name.to_ascii_lowercase().contains("auth") || Env::looks_secret(&name.replace('-', "_"))
+    name.to_ascii_lowercase().contains("auth") || is_secret_name(name)
 }
 
 fn unset(name: &str) -> OptionError {

@@ -11,7 +11,7 @@ use crate::ledger::Tokens;
 use crate::model::Inner;
 use crate::providers::ChatApi;
 use crate::send::{Answer, Call, Verdict};
-use crate::{Finish, Halt, Reply, Request};
+use crate::{FaultKind, Finish, Halt, Reply, Request, RowFault};
 
 /// Ours to set. A stream, in particular, could not be read.
 const RESERVED: [&str; 4] = ["model", "messages", "stream", "stream_options"];
@@ -30,6 +30,9 @@ pub(crate) struct Chat<'a> {
 pub(crate) struct Adapted {
     changes: Changes,
     parameters: Parameters,
+    /// Whether it asks the system under test, whose token limit is part of what is tested.
+    #[serde(skip)]
+    is_under_test: bool,
 }
 
 impl<'a> Chat<'a> {
@@ -45,6 +48,11 @@ impl<'a> Chat<'a> {
         });
         parameters.sort_keys();
         Ok(Chat { model, api: model.chat_api()?, request, parameters, sent: Adapted::default() })
+    }
+
+    pub fn under_test(model: &'a Inner, request: &'a Request) -> Result<Self, Halt> {
+        let sent = Adapted { is_under_test: true, ..Adapted::default() };
+        Ok(Chat { sent, ..Chat::new(model, request)? })
     }
 }
 
@@ -66,10 +74,11 @@ impl Call for Chat<'_> {
             model.learn(Change::Without((*name).to_owned()));
         }
         (api.prepare)(&mut parameters, model.address.official);
-        let changes = model.changes();
+        let (mut changes, is_under_test) = (model.changes(), self.sent.is_under_test);
+        changes.0.retain(|change| !is_under_test || !matches!(change, Change::Room(_)));
         let mut messages = Cow::Borrowed(self.request.messages.as_slice());
         changes.apply(&mut messages, &mut parameters);
-        self.sent = Adapted { changes, parameters: parameters.clone() };
+        self.sent = Adapted { changes, parameters: parameters.clone(), is_under_test };
         (api.body)(&model.name, messages, parameters)
     }
 
@@ -90,7 +99,14 @@ impl Adapted {
         if reply.model.is_empty() {
             reply.model.clone_from(&model.name);
         }
-        model.redact_reply(reply);
+        if self.is_under_test {
+            return Ok(answer);
+        }
+        reply.redact(&model.shared.env.secrets);
+        if reply.finish == Finish::Refusal {
+            answer.verdict = Verdict::Fault(RowFault::new(FaultKind::Refused, &reply.text));
+            return Ok(answer);
+        }
         let only_thought =
             reply.finish == Finish::Length && reply.text.is_empty() && reply.tool_calls.is_empty();
         if let Some(change) = self.changes.more_room(&self.parameters).filter(|_| only_thought) {
@@ -102,6 +118,8 @@ impl Adapted {
 
     pub fn adapt(&self, model: &Inner, rejection: &Rejection) -> bool {
         let change = self.changes.remedy(rejection, &self.parameters);
+        let change =
+            change.filter(|change| !self.is_under_test || !matches!(change, Change::Room(_)));
         change.map(|change| model.learn(change)).is_some()
     }
 }

@@ -33,6 +33,8 @@ impl Model {
             return Err(RowFault::new(FaultKind::Other, "an empty text has no embedding").into());
         }
 
+        let redacted = |text: &String| model.shared.env.secrets.redact_data(text).into_owned();
+        let texts = &Vec::from_iter(texts.iter().map(redacted));
         let (mut vectors, groups) = model.enlist(texts, meter);
         let shares = groups.into_iter().map(|(group, own)| model.share_of(group, own, meter));
         // Every group runs to its end even if another fails, so that what is paid for is kept.

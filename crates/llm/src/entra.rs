@@ -9,8 +9,6 @@ use serde_json::Value as Json;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
-use crate::lock;
-
 const DEADLINE: Duration = Duration::from_secs(30);
 /// A token is renewed this long before it expires.
 const MARGIN: Duration = Duration::from_secs(120);
@@ -24,7 +22,6 @@ pub struct AzureToken {
     scope: String,
     env: Env,
     held: Mutex<Option<Held>>,
-    latest: std::sync::Mutex<Option<String>>,
 }
 
 struct Held {
@@ -40,8 +37,12 @@ impl AzureToken {
         let folders = std::env::split_paths(env.get("PATH").or(env.get("Path"))?);
         let mut candidates = folders.filter(|folder| folder.is_absolute()).map(|f| f.join(name));
         let program = candidates.find(|path| path.is_file())?;
-        let (held, latest) = Default::default();
-        Some(AzureToken { program, scope: scope.into(), env: env.clone(), held, latest })
+        Some(AzureToken {
+            program,
+            scope: scope.into(),
+            env: env.clone(),
+            held: Default::default(),
+        })
     }
 
     /// The token, or a message that says how to sign in.
@@ -62,13 +63,7 @@ impl AzureToken {
         };
         let renew_at = now + (expires_at - now).saturating_sub(MARGIN).max(PAUSE);
         *held = Some(Held { outcome: outcome.clone(), renew_at, expires_at });
-        *lock(&self.latest) = outcome.clone().ok();
         outcome
-    }
-
-    /// The token last given, so that it can be removed from a message.
-    pub fn latest(&self) -> Option<String> {
-        lock(&self.latest).clone()
     }
 
     async fn fetch(&self) -> Result<(String, Duration), String> {
@@ -86,6 +81,7 @@ impl AzureToken {
         let Some(token) = answer["accessToken"].as_str() else {
             return Err(excerpt(&self.env.redact(&String::from_utf8_lossy(&output.stderr)), 300));
         };
+        self.env.secrets.add("Entra", token);
         // Old versions of `az` give no `expires_on`, but no token with under five minutes left.
         let now = jiff::Timestamp::now().as_second().unsigned_abs();
         let seconds = answer["expires_on"].as_u64().map_or(300, |end| end.saturating_sub(now));

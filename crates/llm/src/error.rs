@@ -33,6 +33,8 @@ pub enum FaultKind {
     Refused,
     /// The request does not fit the model.
     TooLong,
+    /// The reply did not end, whatever room it was given.
+    CutOff,
     /// Every attempt failed.
     Exhausted,
     Other,

@@ -41,7 +41,7 @@ impl Inner {
         if key.is_none_or(|key| seen.insert(key)) {
             let index = forecasts.iter().position(|known| known.model == self.identity);
             let index = index.unwrap_or_else(|| {
-                let shown = |request: &Request| request.shown(&self.shared.env);
+                let shown = |request: &Request| request.redacted(&self.shared.env.secrets);
                 let (model, first_request) = (self.identity.clone(), request.map(shown));
                 forecasts.push(Forecast { model, first_request, ..Forecast::default() });
                 forecasts.len() - 1

@@ -29,6 +29,7 @@ mod redact;
 mod send;
 mod settings;
 mod snapshots;
+mod stream;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -46,6 +47,7 @@ pub use meter::{Exchange, Meter};
 pub use model::Model;
 pub use providers::Provider;
 pub use settings::{ModelSettings, Timeout};
+pub use stream::{Assembled, StreamEvent, assemble};
 
 /// No lock here guards an invariant that a panic elsewhere could break.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

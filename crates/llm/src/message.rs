@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use evalpipe_core::Usage;
+use evalpipe_core::{self as core, Media, MediaKind, Speaker, ToolCall, Usage};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value as Json};
 
@@ -45,6 +45,46 @@ impl Message {
 
     pub fn assistant(text: impl Into<String>) -> Self {
         Message::new("assistant", text)
+    }
+
+    /// A message of a row's chat, as it is sent. Reasoning is left out.
+    pub fn from_transcript(message: &core::Message) -> Result<Self, String> {
+        let text = message.text();
+        let mut parts = Vec::from_iter((!text.is_empty()).then(|| Part::text(&text)));
+        for media in message.media() {
+            parts.push(Part::from_media(media)?);
+        }
+        let has_media = message.media().next().is_some() && message.speaker != Speaker::Tool;
+        let openai = message.to_openai();
+        let own = |key: &str| openai[key].as_str().map(str::to_owned);
+        Ok(Message {
+            role: message.speaker.name().to_owned(),
+            content: if has_media { Content::Parts(parts) } else { Content::Text(text) },
+            name: own("name").filter(|_| message.speaker != Speaker::Tool),
+            tool_calls: message.tool_calls().map(ToolCall::to_openai).collect(),
+            tool_call_id: own("tool_call_id"),
+        })
+    }
+
+    /// Adds a part after the content that it has.
+    pub fn push(&mut self, part: Part) {
+        match &mut self.content {
+            Content::Text(text) => {
+                self.content = Content::Parts(vec![Part::text(std::mem::take(text)), part])
+            }
+            Content::Parts(parts) => parts.push(part),
+        }
+    }
+
+    /// Each of its texts and addresses.
+    pub(crate) fn texts_mut(&mut self) -> Vec<&mut String> {
+        match &mut self.content {
+            Content::Text(text) => vec![text],
+            Content::Parts(parts) => Vec::from_iter(parts.iter_mut().map(|part| match part {
+                Part::Text { text } => text,
+                Part::Image { image_url } => &mut image_url.url,
+            })),
+        }
     }
 
     pub(crate) fn is_system(&self) -> bool {
@@ -107,6 +147,25 @@ impl Part {
         Part::Text { text: text.into() }
     }
 
+    pub fn from_media(media: &Media) -> Result<Self, String> {
+        // A server on this machine might open a `file:` URL.
+        let is_address =
+            ["https://", "http://"].iter().any(|scheme| media.source.starts_with(scheme));
+        match media.kind {
+            MediaKind::Image if is_address || media.data().is_some() => {
+                Ok(Part::image(&media.source))
+            }
+            MediaKind::Image => Err(format!(
+                "an image must be an https address or a `data:` URL; found `{}`",
+                core::excerpt(&media.source, 60)
+            )),
+            kind => Err(format!(
+                "the chat has a part of type {}, which cannot be sent to a model",
+                kind.name()
+            )),
+        }
+    }
+
     pub fn image(url: impl Into<String>) -> Self {
         Part::Image { image_url: Image { url: url.into(), detail: None } }
     }
@@ -124,6 +183,9 @@ pub struct Image {
 #[serde(default)]
 pub struct Reply {
     pub text: String,
+    /// What the model thought before it answered, if it says.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reasoning: String,
     /// In the shape of [`Message::tool_calls`].
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<Json>,
@@ -148,6 +210,10 @@ pub enum Finish {
     /// The reply was cut off at the token limit.
     Length,
     ToolCalls,
+    /// The model declined, and the text is what it said.
+    Refusal,
+    /// The provider's content filter blocked the request or the reply.
+    Filtered,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

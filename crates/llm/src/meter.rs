@@ -13,7 +13,13 @@ use crate::{Message, Reply, lock};
 pub struct Meter {
     usage: Mutex<Usage>,
     exchanges: Mutex<Vec<Exchange>>,
+    /// The whole text of the last exchange's last message.
+    last_prompt: Mutex<String>,
 }
+
+/// A prompt that repeats this many bytes of the one before is stored without them. Judging each
+/// turn of a long chat would otherwise store the chat once for every turn.
+const LONG_REPEAT: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exchange {
@@ -38,8 +44,22 @@ impl Meter {
         *lock(&self.usage) += usage;
     }
 
-    pub(crate) fn record(&self, messages: Vec<Message>, reply: &Reply) {
-        lock(&self.exchanges).push(Exchange {
+    pub(crate) fn record(&self, mut messages: Vec<Message>, reply: &Reply) {
+        let mut exchanges = lock(&self.exchanges);
+        if let Some(prompt) =
+            messages.last_mut().and_then(|last| last.texts_mut().into_iter().next())
+        {
+            let previous = std::mem::replace(&mut *lock(&self.last_prompt), prompt.clone());
+            let shared = previous.bytes().zip(prompt.bytes()).take_while(|(a, b)| a == b).count();
+            if shared >= LONG_REPEAT {
+                let shared = prompt.floor_char_boundary(shared);
+                *prompt = format!(
+                    "[the first {shared} bytes are those of the previous prompt]\n{}",
+                    &prompt[shared..]
+                );
+            }
+        }
+        exchanges.push(Exchange {
             messages,
             reply: reply.text.clone(),
             model: reply.model.clone(),

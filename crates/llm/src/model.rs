@@ -4,13 +4,13 @@ use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use evalpipe_core::Usage;
+use evalpipe_core::{FILTERED, Usage};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use crate::access::Access;
-use crate::adapt::{Change, Changes};
+use crate::adapt::{self, Change, Changes};
 use crate::address::Address;
 use crate::batch::Batches;
 use crate::cache::Key;
@@ -21,7 +21,13 @@ use crate::endpoint::Endpoint;
 use crate::providers::{Api, ChatApi, to_bytes};
 use crate::send::{Call, Sent};
 use crate::snapshots::Snapshots;
-use crate::{CallError, Halt, HaltKind, Meter, ModelSettings, Provider, Reply, Request, lock};
+use crate::{
+    CallError, FaultKind, Finish, Halt, HaltKind, Meter, ModelSettings, Provider, Reply, Request,
+    RowFault, lock,
+};
+
+/// The least room that a reply gets when it was cut off by a limit which the user did not set.
+const ROOMY_LIMIT: u64 = 16_384;
 
 pub(crate) type Usable<'a> = &'a (dyn Fn(&Reply) -> bool + Sync);
 
@@ -99,13 +105,43 @@ impl Model {
         lock(&self.0.served.snapshots).needs_proof = true;
     }
 
-    /// Asks the system under test: never cached, shared or put in a batch.
+    /// Takes it as known that this snapshot answers, as the journal of a resumed run shows.
+    pub fn note_current(&self, snapshot: &str) {
+        lock(&self.0.served.snapshots).saw(snapshot);
+    }
+
+    /// Asks the system under test: never cached, shared or put in a batch. A refusal, or a block by
+    /// the provider's filter, is its answer. A reply is cut off only by the caller's own token limit.
     pub async fn generate(&self, request: &Request, meter: &Meter) -> Result<Reply, CallError> {
         let model = &*self.0;
-        let chat = Chat::new(model, request)?;
+        let chat = Chat::under_test(model, request)?;
+        let has_own_limit = adapt::limit(&chat.parameters).is_some();
         model.rehearse(None, chat.estimate(), Some(request))?;
-        let reply = Box::pin(model.send(chat, meter)).await?.reply();
-        meter.record(request.shown(&model.shared.env).messages, &reply);
+        let mut reply = model.answer(chat, meter).await?;
+        if reply.finish == Finish::Length && !has_own_limit {
+            let mut roomy = request.clone();
+            let limit = (4 * reply.usage.output_tokens).max(ROOMY_LIMIT);
+            roomy.parameters.insert("max_tokens".into(), limit.into());
+            let cut_off = |detail: String| {
+                let message = format!(
+                    "the reply of {} was cut off, {detail}. To score such replies, set `max_tokens`",
+                    model.name
+                );
+                CallError::Row(RowFault::new(FaultKind::CutOff, message))
+            };
+            reply = match model.answer(Chat::under_test(model, &roomy)?, meter).await {
+                Ok(again) if again.finish == Finish::Length => {
+                    return Err(cut_off(format!("also with a limit of {limit} tokens")));
+                }
+                Err(CallError::Row(fault)) if fault.kind != FaultKind::Exhausted => {
+                    return Err(cut_off(format!("and with more room {fault}")));
+                }
+                again => again?,
+            };
+        }
+        let (secrets, mut shown) = (&model.shared.env.secrets, reply.clone());
+        shown.redact(secrets);
+        meter.record(request.redacted(secrets).messages, &shown);
         Ok(reply)
     }
 
@@ -119,6 +155,7 @@ impl Model {
         meter: &Meter,
     ) -> Result<Reply, CallError> {
         let model = &*self.0;
+        let request = &request.redacted(&model.shared.env.secrets);
         let chat = Chat::new(model, request)?;
         let key = model.key(&("chat", &request.messages, &chat.parameters, sample));
         model.rehearse(Some(key), chat.estimate(), Some(request))?;
@@ -145,7 +182,7 @@ impl Model {
         if !asked {
             model.count_cached(meter);
         }
-        meter.record(request.shown(&model.shared.env).messages, &reply);
+        meter.record(request.messages.clone(), &reply);
         Ok(reply)
     }
 }
@@ -157,6 +194,18 @@ impl Sent<'_, Reply> {
 }
 
 impl Inner {
+    async fn answer(&self, chat: Chat<'_>, meter: &Meter) -> Result<Reply, CallError> {
+        match Box::pin(self.send(chat, meter)).await {
+            Ok(sent) => Ok(sent.reply()),
+            Err(CallError::Row(RowFault { kind: FaultKind::Filtered { .. }, .. })) => Ok(Reply {
+                text: FILTERED.to_owned(),
+                finish: Finish::Filtered,
+                ..Reply::default()
+            }),
+            Err(error) => Err(error),
+        }
+    }
+
     pub fn api(&self) -> &'static Api {
         self.settings.provider.api()
     }

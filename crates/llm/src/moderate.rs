@@ -20,7 +20,8 @@ impl Model {
     pub async fn moderate(&self, text: &str, meter: &Meter) -> Result<Severities, CallError> {
         let model = &*self.0;
         let api = model.api().moderation.as_ref().ok_or_else(|| model.cannot("moderation"))?;
-        let outcomes = pieces(text).map(|text| Moderate { model, api, text }.fetch(meter));
+        let text = model.shared.env.secrets.redact_data(text);
+        let outcomes = pieces(&text).map(|text| Moderate { model, api, text }.fetch(meter));
         let outcomes = futures::future::join_all(outcomes.collect::<Vec<_>>()).await;
         let harmless =
             Severities { hate: Some(0), violence: Some(0), self_harm: Some(0), sexual: Some(0) };

@@ -1,50 +1,43 @@
-//! Keeping secrets out of the prompts and replies that are stored.
+//! Keeping secrets out of what is stored, and out of what a judge is sent.
 
 use std::borrow::Cow;
 
-use evalpipe_core::{Env, redact_json};
+use evalpipe_core::Secrets;
 
-use crate::model::Inner;
-use crate::{Content, Part, Reply, Request};
+use crate::{Reply, Request};
 
-fn redact(text: &mut String, env: &Env) {
-    *text = env.redact_answer(text).into_owned();
+fn redact(text: &mut String, secrets: &Secrets) {
+    if let Cow::Owned(redacted) = secrets.redact_data(text) {
+        *text = redacted;
+    }
 }
 
 impl Request {
-    /// As it may be shown and stored. A prompt file can put a variable into its messages.
-    pub fn shown(&self, env: &Env) -> Request {
-        let mut shown = self.clone();
-        for message in &mut shown.messages {
-            match &mut message.content {
-                Content::Text(text) => redact(text, env),
-                Content::Parts(parts) => parts.iter_mut().for_each(|part| match part {
-                    Part::Text { text } => redact(text, env),
-                    Part::Image { image_url } => redact(&mut image_url.url, env),
-                }),
+    pub fn redacted(&self, secrets: &Secrets) -> Request {
+        let mut redacted = self.clone();
+        for message in &mut redacted.messages {
+            for text in message.texts_mut() {
+                redact(text, secrets);
+            }
+            for call in &mut message.tool_calls {
+                secrets.redact_json(call);
             }
         }
-        shown
+        redacted
     }
 }
 
-impl Inner {
-    pub fn redact_reply(&self, reply: &mut Reply) {
-        reply.text = self.redact_answer(&reply.text).into_owned();
-        reply.model = self.redact_answer(&reply.model).into_owned();
-        for call in &mut reply.tool_calls {
-            redact_json(call, &|text| self.redact_answer(text));
+impl Reply {
+    pub fn redact(&mut self, secrets: &Secrets) {
+        for text in [&mut self.text, &mut self.reasoning, &mut self.model] {
+            redact(text, secrets);
+        }
+        for call in &mut self.tool_calls {
+            secrets.redact_json(call);
         }
         // The tokens spell the secret out.
-        if reply.text.contains(Env::REMOVED) {
-            reply.logprobs.clear();
-        }
-    }
-
-    fn redact_answer<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match self.shared.env.redact_answer(text) {
-            text if self.access.is_quoted_in(&text) => self.access.redact(&text).into(),
-            text => text,
+        if self.text.contains(Secrets::REMOVED) {
+            self.logprobs.clear();
         }
     }
 }

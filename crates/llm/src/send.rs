@@ -189,7 +189,7 @@ impl Inner {
 
     /// A server's words, fit to be shown and stored.
     pub fn clean(&self, text: &str) -> String {
-        excerpt(&self.shared.env.redact(&self.access.redact(text)), 400)
+        excerpt(&self.shared.env.redact(text), 400)
     }
 
     pub fn fault(&self, kind: FaultKind, detail: &str) -> RowFault {
@@ -198,7 +198,7 @@ impl Inner {
             FaultKind::Refused => format!("{} refused to answer", self.name),
             FaultKind::TooLong => format!("too long for {}", self.name),
             FaultKind::Exhausted => format!("no reply from {} in {ATTEMPTS} attempts", self.name),
-            FaultKind::Other => format!("the request to {} failed", self.name),
+            FaultKind::CutOff | FaultKind::Other => format!("the request to {} failed", self.name),
         };
         RowFault::new(kind, format!("{what}: {}", self.clean(detail)))
     }

@@ -96,6 +96,12 @@ pub(crate) fn pass_fail(name: &str, settings: &impl Serialize, roles: &[Role]) -
     Description::new(signature(name, 1, settings), roles).scaled(Shape::PassFail, 0.0, 1.0)
 }
 
+/// The description under a later revision, for a metric whose scores have changed.
+pub(crate) fn revised(description: Description, revision: u32) -> Description {
+    let signature = description.signature.replacen("@1", &format!("@{revision}"), 1);
+    Description { signature, ..description }
+}
+
 /// A pass, or a failure with its fault as the reason.
 pub(crate) fn verdict(fault: Option<String>) -> Scored {
     Ok(fault.map_or_else(|| Score::new(true), |fault| Score::new(false).because(fault)).into())

@@ -9,10 +9,11 @@ use evalpipe_store::{Run, write_atomically};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use crate::config::{OneOrMany, VariantConfig, mask_typed_secrets};
+use crate::config::{OneOrMany, VariantConfig};
 use crate::plan::variant_names;
 use crate::run::run_unannounced;
 use crate::{Error, Pipeline, Problem, Result, RunOptions, Watch};
+use evalpipe_core::mask_secrets;
 
 const MOST_ROWS: usize = 50;
 
@@ -109,7 +110,7 @@ impl Editable {
 
     /// The file's text, without any key.
     pub fn text(&self) -> String {
-        self.pipeline.env.redact(&mask_typed_secrets(self.saved.source())).into_owned()
+        self.pipeline.env.redact(&mask_secrets(self.saved.source())).into_owned()
     }
 
     /// Changes whenever the file's text does.
@@ -129,7 +130,7 @@ impl Editable {
         }
         let holds_key = |file: &PathBuf| {
             let text = evalpipe_ingest::read_text(file).unwrap_or_default();
-            !self.saved.files().contains(file) && env.redact(&mask_typed_secrets(&text)) != text
+            !self.saved.files().contains(file) && env.redact(&mask_secrets(&text)) != text
         };
         if edited.files().iter().any(holds_key) {
             return refuse("read a file that holds a key");

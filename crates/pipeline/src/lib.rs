@@ -28,7 +28,6 @@ mod run;
 mod saved;
 pub mod schedule;
 mod score;
-mod secrets;
 mod simulate;
 mod variant;
 mod worker;

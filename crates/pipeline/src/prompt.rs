@@ -61,7 +61,7 @@ impl PromptCall {
 
     /// What would be sent, without any secret.
     pub fn shown(&self) -> Request {
-        self.request.shown(&self.env)
+        self.request.redacted(&self.env.secrets)
     }
 
     /// Asks the environment's model, or the file's if that is of another provider and has its key.
@@ -94,13 +94,19 @@ impl PromptCall {
             found = found
                 .or_else(|_| clients.model(&settings).map_err(|error| Error::Input(error.message)));
         }
-        found?.generate(&self.request, &Meter::default()).await.map_err(|error| match &error {
-            CallError::Halt(halt)
-                if matches!(halt.kind, HaltKind::Credentials | HaltKind::UnknownModel) =>
-            {
-                Error::Input(error.to_string())
+        let redacted = |mut reply: Reply| {
+            reply.redact(&self.env.secrets);
+            reply
+        };
+        found?.generate(&self.request, &Meter::default()).await.map(redacted).map_err(|error| {
+            match &error {
+                CallError::Halt(halt)
+                    if matches!(halt.kind, HaltKind::Credentials | HaltKind::UnknownModel) =>
+                {
+                    Error::Input(error.to_string())
+                }
+                _ => Error::Unreachable(error.to_string()),
             }
-            _ => Error::Unreachable(error.to_string()),
         })
     }
 }

@@ -1,9 +1,10 @@
 //! What was paid for in one run, written as it arrives: model replies and the results of users' code.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 
-use evalpipe_core::Usage;
+use evalpipe_core::{Secrets, Usage};
 use rusqlite::{OptionalExtension, params};
 
 use crate::database::Database;
@@ -19,7 +20,8 @@ const SCHEMA: &str = "
     );
     CREATE INDEX IF NOT EXISTS by_row ON entries (row);";
 
-pub struct Journal(Database);
+/// Results are sealed, so that the file holds no secret and the true text is still scored.
+pub struct Journal(Database, Secrets);
 
 #[derive(Clone, Debug, Default)]
 pub struct Entry {
@@ -35,11 +37,19 @@ pub struct Entry {
 
 impl Journal {
     pub(crate) fn open(path: &Path) -> Result<Journal> {
-        Database::open(path, SCHEMA).map(Journal).map_err(Error::writing(path))
+        let database = Database::open(path, SCHEMA).map_err(Error::writing(path))?;
+        Ok(Journal(database, Secrets::default()))
+    }
+
+    pub fn sealing(self, secrets: &Secrets) -> Journal {
+        Journal(self.0, secrets.clone())
     }
 
     /// Queues the entry at once, and ends when it is committed. See [`Journal::check`].
-    pub fn append(&self, entry: Entry) -> impl Future<Output = ()> + Send + use<> {
+    pub fn append(&self, mut entry: Entry) -> impl Future<Output = ()> + Send + use<> {
+        if let Cow::Owned(sealed) = self.1.seal(&entry.result) {
+            entry.result = sealed;
+        }
         self.0.write(move |connection| {
             let Entry { row, step, result, usage, exchanges } = entry;
             let [requests, cached, input, output] =
@@ -89,7 +99,7 @@ impl Journal {
                 each(
                     entry.get::<_, i64>(0)? as usize,
                     entry.get_ref(1)?.as_str()?,
-                    entry.get_ref(2)?.as_str()?,
+                    &self.1.unseal(entry.get_ref(2)?.as_str()?),
                 );
             }
             Ok(())
@@ -118,14 +128,15 @@ impl Journal {
         })
     }
 
-    /// Each step with each name that a provider reported in its latest entries.
-    pub fn served_names(&self) -> Result<Vec<(String, String)>> {
-        let query = "SELECT DISTINCT step, value ->> 'model' FROM
-                     (SELECT step, exchanges, max(rowid) FROM entries GROUP BY row, step), json_each(exchanges)
-                     WHERE value ->> 'model' != ''";
+    /// Each step with each name that a provider reported in its latest entries, and whether
+    /// the provider was asked for any of them and not only the cache.
+    pub fn served_names(&self) -> Result<Vec<(String, String, bool)>> {
+        let query = "SELECT step, value ->> 'model', max(requests > 0 AND cached = 0) FROM
+                     (SELECT step, exchanges, requests, cached, max(rowid) FROM entries GROUP BY row, step), json_each(exchanges)
+                     WHERE value ->> 'model' != '' GROUP BY 1, 2";
         let mut names = Vec::new();
         self.for_each(query, |entry| {
-            names.push((entry.get(0)?, entry.get(1)?));
+            names.push((entry.get(0)?, entry.get(1)?, entry.get(2)?));
             Ok(())
         })?;
         Ok(names)

@@ -44,6 +44,12 @@ pub struct Summary {
     /// The rows on which the application itself failed, which `--resume` does not ask again.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub crashed_rows: usize,
+    /// The rows whose response ended at a token limit. They are scored as they stand.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cut_off_rows: usize,
+    /// The rows whose response is a model's refusal, or a block by its provider's filter.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub refused_rows: usize,
     pub experiment: String,
     pub group: Group,
     pub started: Timestamp,

@@ -69,7 +69,7 @@ impl Credentials {
             Credentials::None => Vec::new(),
             Credentials::Basic { user, password } => vec![basic(user, password), password.clone()],
             Credentials::Bearer(token) => vec![token.clone()],
-            Credentials::Azure(token) => token.latest().into_iter().collect(),
+            Credentials::Azure(_) => Vec::new(),
         };
         // A shorter one would blank out parts of ordinary words.
         secrets.into_iter().filter(|secret| secret.len() > 3).collect()

@@ -71,7 +71,7 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
 
 /// No secret that `env` knows is left in the page.
 pub fn render(name: &str, mut context: Json, env: &Env) -> Result<String> {
-    evalpipe_core::redact_json(&mut context, &|text| env.redact(text));
+    evalpipe_core::map_strings(&mut context, &|text| env.redact(text));
     let page = TEMPLATES.get_template(name).and_then(|template| template.render(Serde(&context)));
     page.map_err(|error| Error::Internal(format!("cannot draw {name}: {error:#}")))
 }

@@ -40,7 +40,18 @@ pub(super) fn open(
     };
     let separator = declared.unwrap_or_else(|| {
         let readings = SEPARATORS.map(|separator| (separator, first_records(separator)));
-        likeliest(&readings, usual_separator, options.expected)
+        match &options.layout.header {
+            Some(names) => {
+                let fitting = |records: &[Record]| {
+                    records.iter().filter(|record| record.len() == names.len()).count()
+                };
+                let best = readings
+                    .iter()
+                    .max_by_key(|(own, records)| (fitting(records), *own == usual_separator));
+                best.map_or(usual_separator, |(separator, _)| *separator)
+            }
+            None => likeliest(&readings, usual_separator, options.expected),
+        }
     });
 
     let records = first_records(separator);

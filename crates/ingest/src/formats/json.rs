@@ -2,25 +2,85 @@
 //!
 //! One thread only finds where rows start and end. Parsing them is left to the jobs.
 
-use std::io::{BufRead, Read};
+use std::collections::BTreeMap;
+use std::io::{BufRead, Cursor, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
 use evalpipe_core::excerpt;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use super::json_row::add_row;
 use super::{BATCH_BYTES, BATCH_ROWS, Job, Jobs, jobs};
 use crate::source::{Bytes, buffered};
 use crate::{BatchBuilder, DataError, MAX_ROW_BYTES};
 
+/// A document whose rows lie within it is held in memory.
+const MAX_DOCUMENT_BYTES: u64 = 1 << 30;
+
 pub(super) fn open(file: Arc<str>, sample: &[u8], text: Bytes) -> Jobs {
     let first_line =
         sample.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default();
     let one_a_line =
         first_line.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(first_line).is_ok();
-    let mut splitter =
-        Splitter { file, text: Box::new(buffered(text)), line: 1, array: Array::NotSeen };
+    read(
+        Splitter { file, text: Box::new(buffered(text)), line: 1, array: Array::NotSeen },
+        one_a_line,
+    )
+}
+
+/// The list of rows at a dotted path within one document.
+pub(super) fn open_within(file: Arc<str>, text: Bytes, path: &str) -> Result<Jobs, DataError> {
+    let fault = |message: String| DataError::in_file(&file, message);
+    let mut document = Vec::new();
+    text.take(MAX_DOCUMENT_BYTES + 1)
+        .read_to_end(&mut document)
+        .map_err(|error| DataError::unreadable(&file, error))?;
+    if document.len() as u64 > MAX_DOCUMENT_BYTES {
+        return Err(fault(
+            "is over the limit of 1 GiB for a file with `rows`. Save it as JSON Lines".to_owned(),
+        ));
+    }
+    let invalid = |error: serde_json::Error| {
+        DataError::at(&file, error.line() as u64, format!("invalid JSON: {error}"))
+    };
+    let mut value: &RawValue = serde_json::from_slice(&document).map_err(invalid)?;
+    for step in path.trim_start_matches("$.").split('.') {
+        let fields =
+            serde_json::from_str::<BTreeMap<String, &RawValue>>(value.get()).unwrap_or_default();
+        let item = || {
+            serde_json::from_str::<Vec<&RawValue>>(value.get())
+                .ok()?
+                .get(step.parse::<usize>().ok()?)
+                .copied()
+        };
+        value = fields.get(step).copied().or_else(item).ok_or_else(|| {
+            let keys = Vec::from_iter(fields.keys().map(String::as_str)).join("`, `");
+            fault(format!(
+                "has no `{step}` for `rows = \"{path}\"`. The keys there are `{}`",
+                excerpt(&keys, 200)
+            ))
+        })?;
+    }
+    if !value.get().starts_with('[') {
+        return Err(fault(format!(
+            "`{path}` is not a list of rows; found `{}`",
+            excerpt(value.get(), 40)
+        )));
+    }
+    let start = value.get().as_ptr().addr() - document.as_ptr().addr();
+    let (end, line) = (
+        start + value.get().len(),
+        1 + memchr::memchr_iter(b'\n', &document[..start]).count() as u64,
+    );
+    document.truncate(end);
+    let mut text = Cursor::new(document);
+    text.set_position(start as u64);
+    Ok(read(Splitter { file, text: Box::new(text), line, array: Array::NotSeen }, false))
+}
+
+fn read(mut splitter: Splitter, one_a_line: bool) -> Jobs {
     jobs(move || {
         let mut chunk =
             Chunk { text: Vec::with_capacity(BATCH_BYTES + (BATCH_BYTES >> 3)), rows: Vec::new() };

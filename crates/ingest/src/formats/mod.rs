@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub use json_row::{parse_json_row, parse_json_rows};
 
 use crate::source::{Bytes, decode, peek};
-use crate::{Batch, DataError, Error, ReadOptions, Source};
+use crate::{Batch, DataError, Error, Layout, ReadOptions, Source};
 
 /// A batch ends at either size. Small enough for the cache, large enough to hide its overheads.
 const BATCH_BYTES: usize = 1 << 20;
@@ -37,12 +37,14 @@ pub(crate) fn open(source: Source, options: ReadOptions) -> Result<Jobs, Error> 
     let (magic, bytes) = peek(bytes, 4).map_err(unreadable)?;
     match magic.as_slice() {
         b"PAR1" => {
+            check_layout(&name, options.layout, Format::Parquet)?;
             return Ok(parquet::open(
                 name.clone(),
                 seekable(bytes, path, options).map_err(unreadable)?,
             )?);
         }
         b"PK\x03\x04" => {
+            check_layout(&name, options.layout, Format::Workbook)?;
             return Ok(workbook::open(
                 name.clone(),
                 seekable(bytes, path, options).map_err(unreadable)?,
@@ -62,13 +64,46 @@ pub(crate) fn open(source: Source, options: ReadOptions) -> Result<Jobs, Error> 
     let lower = name.to_lowercase();
     let extension = lower.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next();
     let looks_like_json = matches!(sample.trim_ascii_start().first(), Some(b'{' | b'['));
-    match extension {
-        Some("json" | "jsonl" | "ndjson") => Ok(json::open(name, &sample, text)),
-        Some("csv") => Ok(delimited::open(name, &sample, text, b',', options)?),
-        Some("tsv" | "tab") => Ok(delimited::open(name, &sample, text, b'\t', options)?),
-        _ if looks_like_json => Ok(json::open(name, &sample, text)),
-        _ => Ok(delimited::open(name, &sample, text, b',', options)?),
-    }
+    let separator = match extension {
+        Some("json" | "jsonl" | "ndjson") => None,
+        Some("csv") => Some(b','),
+        Some("tsv" | "tab") => Some(b'\t'),
+        _ => (!looks_like_json).then_some(b','),
+    };
+    check_layout(
+        &name,
+        options.layout,
+        if separator.is_some() { Format::Delimited } else { Format::Json },
+    )?;
+    Ok(match (separator, &options.layout.rows) {
+        (Some(separator), _) => delimited::open(name, &sample, text, separator, options)?,
+        (None, Some(path)) => json::open_within(name, text, path)?,
+        (None, None) => json::open(name, &sample, text),
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Json,
+    Delimited,
+    Parquet,
+    Workbook,
+}
+
+/// Refuses a key that this format would ignore.
+fn check_layout(file: &str, layout: &Layout, format: Format) -> Result<(), DataError> {
+    let (key, meant_for) = match format {
+        _ if layout.sheet.is_some() && format != Format::Workbook => ("sheet", "a workbook"),
+        _ if layout.rows.is_some() && format != Format::Json => ("rows", "a JSON document"),
+        Format::Json | Format::Parquet if layout.header.is_some() => {
+            ("header", "a CSV file or a workbook")
+        }
+        _ => return Ok(()),
+    };
+    Err(DataError::in_file(
+        file,
+        format!("is not {meant_for}, so `{key}` under [data] does not apply. Remove it"),
+    ))
 }
 
 fn seekable(mut bytes: Bytes, path: Option<PathBuf>, options: ReadOptions) -> io::Result<File> {

@@ -82,7 +82,8 @@ impl Record {
 }
 
 fn is_known(name: &str, expected: &[String]) -> bool {
-    Role::named(name).is_some() || expected.iter().any(|own| same_name(own, name))
+    Role::ALL.iter().flat_map(|role| role.column_names()).any(|own| same_name(own, name))
+        || expected.iter().any(|own| same_name(own, name))
 }
 
 pub(super) struct Layout {
@@ -147,19 +148,20 @@ pub(super) fn open(
     if sample.is_empty() {
         return Ok(jobs(|| Ok(None)));
     }
-    let position = Layout::find(&sample, options.expected).header;
-    let mut below = sample.split_off(position + 1);
-    if below.first().is_some_and(|first| first.is_units(&sample[position], options.expected)) {
-        tracing::warn!("{file}: line {} is a row of units, and is left out", below.remove(0).line);
-    }
-    if position > 0 {
-        tracing::warn!(
-            "{file}: the header is on line {}; the rows above it are left out",
-            sample[position].line
-        );
-    }
-    let header =
-        Arc::new(Header::new(file, &sample[position], &below, separator, options.expected)?);
+    let (names, below) = match &options.layout.header {
+        Some(names) => {
+            let mut record = Record::new(0);
+            for name in names {
+                record.push(name);
+            }
+            // A file that has these very names in its first row needs them only once.
+            let has_names = sample[0].len() == names.len()
+                && sample[0].cells().zip(names).all(|(a, b)| same_name(a, b));
+            (record, sample.split_off(has_names.into()))
+        }
+        None => find_header(&file, sample, options.expected),
+    };
+    let header = Arc::new(Header::new(file, &names, &below, separator, options.expected)?);
 
     let mut records = below.into_iter().map(Ok).chain(records).peekable();
     Ok(jobs(move || {
@@ -180,6 +182,23 @@ pub(super) fn open(
         let header = header.clone();
         Ok((!chunk.is_empty()).then(|| Box::new(move || header.batch(&chunk)) as Job))
     }))
+}
+
+/// The header, and the records of the sample that follow it.
+fn find_header(file: &str, mut sample: Vec<Record>, expected: &[String]) -> (Record, Vec<Record>) {
+    let position = Layout::find(&sample, expected).header;
+    let mut below = sample.split_off(position + 1);
+    let header = sample.swap_remove(position);
+    if below.first().is_some_and(|first| first.is_units(&header, expected)) {
+        tracing::warn!("{file}: line {} is a row of units, and is left out", below.remove(0).line);
+    }
+    if position > 0 {
+        tracing::warn!(
+            "{file}: the header is on line {}; the rows above it are left out",
+            header.line
+        );
+    }
+    (header, below)
 }
 
 struct Header {

@@ -67,7 +67,7 @@ fn choose_sheet(workbook: &mut Workbook, options: ReadOptions) -> Result<String,
     let listed = |names: &[String]| {
         names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
     };
-    if let Some(wanted) = options.sheet {
+    if let Some(wanted) = options.layout.sheet.as_deref() {
         let names = workbook.content.sheet_names();
         let found = names.iter().find(|name| name.eq_ignore_ascii_case(wanted)).cloned();
         return found.ok_or_else(|| {

@@ -31,7 +31,7 @@ impl Judge {
                 self.steps[member].get_or_try_init(|| self.write_steps(model, meter)).await?;
             inputs.insert("steps".into(), steps.clone().into());
         }
-        let mut request = self.request(model, inputs, subject.row)?;
+        let mut request = self.request(model, inputs, subject)?;
         request.parameters.insert("logprobs".into(), true.into());
         request.parameters.insert("top_logprobs".into(), TOP_LOGPROBS.into());
         let ask = async |sample| {

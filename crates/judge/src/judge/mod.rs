@@ -9,8 +9,11 @@ mod options;
 mod pairwise;
 mod safety;
 mod spec;
+mod subject;
 
-use evalpipe_core::{Description, Name, OptionError, Outcome, Role, Row, Scale, same_name};
+use evalpipe_core::{
+    Description, Name, OptionError, Options, Outcome, Role, Row, Scale, same_name,
+};
 use evalpipe_llm::{CallError, Meter, Model, Request};
 use futures::future::join_all;
 use serde_json::Value as Json;
@@ -24,6 +27,7 @@ pub(crate) use options::builtin_options;
 pub use options::custom_options;
 pub use pairwise::BASELINE_RESPONSE;
 pub use spec::JudgeSpec;
+use subject::Subject;
 
 use crate::reply::{is_score, read, verdicts};
 use crate::template::{Inputs, tagged};
@@ -37,13 +41,6 @@ pub struct Judge {
     reminder: String,
     /// The steps that each model wrote for G-Eval.
     steps: Vec<OnceCell<Vec<String>>>,
-}
-
-/// The row being judged.
-struct Subject<'a> {
-    row: &'a Row<'a>,
-    inputs: Inputs,
-    meter: &'a Meter,
 }
 
 impl Judge {
@@ -62,6 +59,12 @@ impl Judge {
 
     pub fn models(&self) -> &[Model] {
         &self.models
+    }
+
+    /// The same judge with other options, such as a row's own criteria.
+    pub fn with_options(&self, options: &Options) -> Result<Judge, OptionError> {
+        let spec = JudgeSpec::custom(self.spec.prompt.clone(), self.spec.given_scale, options)?;
+        Ok(spec.bind(&self.key, self.models.clone()))
     }
 
     /// Refuses a classifier for anything but the harms that it rates.
@@ -103,9 +106,11 @@ impl Judge {
 
     /// A fault that concerns only this row is its outcome.
     pub async fn score(&self, row: &Row<'_>, meter: &Meter) -> Result<Outcome, Stop> {
-        let mut inputs = self.spec.prompt.inputs_from(row);
-        inputs.extend(self.spec.constants.clone());
-        match self.scores(&Subject { row, inputs, meter }).await {
+        let subject = match Subject::new(&self.spec, row, meter) {
+            Ok(subject) => subject,
+            Err(fault) => return Ok(Outcome::Failed(fault)),
+        };
+        match self.scores(&subject).await {
             Ok(scores) if scores.is_empty() => Ok(Outcome::Skipped),
             Ok(scores) => Ok(Outcome::Scored(scores)),
             Err(CallError::Row(fault)) => Ok(Outcome::Failed(fault.message)),
@@ -163,7 +168,7 @@ impl Judge {
         subject: &Subject<'_>,
     ) -> Result<Scores, CallError> {
         let expected = &self.spec.expected;
-        let mut request = self.request(model, subject.inputs.clone(), subject.row)?;
+        let mut request = self.request(model, subject.inputs.clone(), subject)?;
         if self.spec.options.aspects.is_some() && !self.spec.judging.takes.is_empty() {
             let format = expectation::aspects_format(&expected.aspects, expected.scale);
             request.parameters.insert("response_format".into(), format);
@@ -193,6 +198,9 @@ impl Judge {
         let mut inputs = subject.inputs.clone();
         let mut count = (method == Method::Checklist).then_some(checklist.len());
         if method == Method::Ranking {
+            if let Some(fault) = subject.row.object_fault(Role::Context, Role::Context.name()) {
+                return Err(row_fault(fault));
+            }
             let chunks = subject.row.texts(Role::Context);
             let context =
                 inputs.iter_mut().filter(|(name, _)| Role::named(name) == Some(Role::Context));
@@ -202,7 +210,7 @@ impl Judge {
         if count == Some(0) {
             return Ok(Vec::new());
         }
-        let mut request = self.request(model, inputs, subject.row)?;
+        let mut request = self.request(model, inputs, subject)?;
         if let Some(count) = count {
             request
                 .parameters
@@ -216,13 +224,31 @@ impl Judge {
         })
     }
 
-    fn request(&self, model: &Model, inputs: Inputs, row: &Row<'_>) -> Result<Request, CallError> {
-        let mut request = self.spec.prompt.request_with(inputs).map_err(row_fault)?;
-        let shown =
-            self.spec.appended.iter().filter_map(|name| Some(tagged(name, &row.value(name)?)));
+    fn request(
+        &self,
+        model: &Model,
+        inputs: Inputs,
+        subject: &Subject<'_>,
+    ) -> Result<Request, CallError> {
+        let mut request = self.spec.prompt.request_about(inputs).map_err(row_fault)?;
+        let shown = self
+            .spec
+            .appended
+            .iter()
+            .filter_map(|name| Some(tagged(name, subject.inputs.get(name)?)));
         let shown = shown.collect::<Vec<_>>().join("\n\n");
         if !shown.is_empty() {
             add_user_text(&mut request, &shown);
+        }
+        if !subject.attachments.is_empty() {
+            add_user_text(
+                &mut request,
+                "These were attached to the messages above, in this order:",
+            );
+            let last = request.messages.len() - 1;
+            for part in &subject.attachments {
+                request.messages[last].push(part.clone());
+            }
         }
         if let Some(temperature) = self.spec.options.temperature {
             request.parameters.insert("temperature".into(), temperature.into());

@@ -37,7 +37,7 @@ impl Judge {
         swapped.insert(BASELINE_RESPONSE.into(), own.unwrap_or_default());
 
         let ask = async |inputs| {
-            let request = self.request(model, inputs, subject.row)?;
+            let request = self.request(model, inputs, subject)?;
             let question = self.question(model, &request, sample, subject.meter);
             let answer = question.ask(|reply, ending| {
                 let scores = read(&reply.text, ending, &self.spec.expected)?;

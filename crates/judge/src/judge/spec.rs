@@ -28,6 +28,9 @@ pub struct JudgeSpec {
     /// Inputs that the template never prints, and that the judge is shown after it.
     pub(super) appended: Vec<String>,
     inputs: Vec<Input>,
+    pub(super) given_scale: Option<Scale>,
+    /// Whether the prompt is a built-in one or an exported copy, and so prints what it reads as it is.
+    pub(super) is_builtin: bool,
 }
 
 impl JudgeSpec {
@@ -70,7 +73,19 @@ impl JudgeSpec {
         constants
             .extend(CRITERIA.iter().filter_map(|&n| Some((n.to_owned(), given.get(n)?.clone()))));
         let (appended, inputs) = inputs(&prompt, &constants);
-        Ok(JudgeSpec { prompt, options, judging, expected, constants, appended, inputs })
+        let is_builtin = prompt.title().and_then(crate::builtin_source).is_some()
+            && prompt.source().contains("| tagged(");
+        Ok(JudgeSpec {
+            prompt,
+            options,
+            judging,
+            expected,
+            constants,
+            appended,
+            inputs,
+            given_scale: scale,
+            is_builtin,
+        })
     }
 
     /// The names in `[models]` that it asks, in the order in which [`JudgeSpec::bind`] takes the
@@ -103,6 +118,10 @@ impl JudgeSpec {
         Judge::new(key, self.describe(&models), spec, models)
     }
 
+    pub(super) fn reads(&self, role: Role) -> bool {
+        self.prompt.reads(role) || self.appended.iter().any(|name| Role::named(name) == Some(role))
+    }
+
     pub(super) fn samples(&self) -> u32 {
         self.options.samples.unwrap_or(1)
     }
@@ -119,13 +138,13 @@ impl JudgeSpec {
         if may_sample && parameters.any(|own| own.contains_key("seed")) {
             settings["seeds"] = "rising".into();
         }
-
-        let reads = |role| {
-            let mut read = self.prompt.all_variables().iter().chain(&self.appended);
-            read.any(|name| Role::named(name) == Some(role))
-        };
+        if self.is_builtin && self.reads(Role::ToolCalls) {
+            settings["tools"] = "outlined".into();
+        }
         Description {
-            parses: false,
+            // A prompt of the user's own may reach into an object.
+            parses: !self.is_builtin,
+            finds_secrets: false,
             inputs: self.inputs.clone(),
             signature: signature("judge", REVISION, &settings),
             shape: self.shape(models.len() > 1 || self.samples() > 1),
@@ -137,7 +156,7 @@ impl JudgeSpec {
             pooling: None,
             turns: match self.judging.worst_turn {
                 _ if self.inputs.contains(&Input::Role(Role::Messages))
-                    && !reads(Role::Response) =>
+                    && !self.reads(Role::Response) =>
                 {
                     Turns::Whole
                 }

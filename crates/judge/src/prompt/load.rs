@@ -86,7 +86,7 @@ pub(super) fn compile(
     let parameters = model::parameters(&document, dialect, &outputs, env)?;
     let connection = Connection(front["model"].clone());
     let source = match connection.literal_key() {
-        Some(key) => document.text.replace(key, evalpipe_core::Env::REMOVED),
+        Some(key) => document.text.replace(key, evalpipe_core::Secrets::REMOVED),
         None => document.text.clone(),
     };
     let mut images = Vec::from_iter(layout.images.values());

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use evalpipe_core::{excerpt, parse_lenient};
+use evalpipe_core::{Role, Transcript, excerpt, parse_lenient};
 use evalpipe_llm::{Content, Message, Part};
 use serde_json::Value as Json;
 
@@ -27,18 +27,33 @@ pub(super) struct Layout {
     pub images: HashMap<String, String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// The model is to answer the row, so a chat that stands alone in a message is sent as messages.
+    Answer,
+    /// The model is to read the row, so only a declared thread is.
+    Read,
+}
+
 struct Splitter<'a> {
     layout: &'a Layout,
     text: &'a str,
     values: &'a [Printed<'a>],
     inputs: &'a Inputs,
+    purpose: Purpose,
     messages: Vec<Message>,
 }
 
 impl Layout {
-    pub fn messages(&self, rendered: &Rendered, inputs: &Inputs) -> Result<Vec<Message>, String> {
+    pub fn messages(
+        &self,
+        rendered: &Rendered,
+        inputs: &Inputs,
+        purpose: Purpose,
+    ) -> Result<Vec<Message>, String> {
         let Rendered { text, values } = rendered;
-        let mut splitter = Splitter { layout: self, text, values, inputs, messages: Vec::new() };
+        let mut splitter =
+            Splitter { layout: self, text, values, inputs, purpose, messages: Vec::new() };
         let (mut open, mut start) = (None, 0);
         for range in splitter.split(0..text.len(), '\n') {
             let next_line = range.end + 1;
@@ -120,13 +135,24 @@ impl<'a> Splitter<'a> {
         }
         for value in self.values_at(range.clone()) {
             let name = value.expression.trim();
-            if self.layout.threads.iter().any(|thread| thread == name) && within(value, &range) {
+            if within(value, &range) && self.is_thread(value, &range) {
                 self.add(&header, range.start..value.range.start, false)?;
                 self.messages.extend(thread(name, self.inputs.get(name))?);
                 (range.start, keep_empty) = (value.range.end, false);
             }
         }
         self.add(&header, range, keep_empty)
+    }
+
+    fn is_thread(&self, value: &Printed, section: &Range<usize>) -> bool {
+        let name = value.expression.trim();
+        let is_chat = || {
+            self.purpose == Purpose::Answer
+                && Role::named(name) == Some(Role::Messages)
+                && self.inputs.get(name).is_some_and(Json::is_array)
+        };
+        let is_alone = || self.text[section.clone()].trim().len() <= value.range.len();
+        self.layout.threads.iter().any(|thread| thread == name) || (is_chat() && is_alone())
     }
 
     /// Reads promptflow's `name:`, `tool_call_id:` and `content:` lines. Gives the content's start.
@@ -238,23 +264,14 @@ fn set_field(message: &mut Message, key: &str, value: &str) {
 fn thread(name: &str, value: Option<&Json>) -> Result<Vec<Message>, String> {
     let chat = match value {
         None | Some(Json::Null) => return Ok(Vec::new()),
-        Some(Json::String(text)) => parse_lenient(text).unwrap_or_default(),
-        Some(other) => other.clone(),
+        Some(Json::Array(items)) if items.is_empty() => return Ok(Vec::new()),
+        Some(Json::String(text)) => Transcript::read_chat(&parse_lenient(text).unwrap_or_default()),
+        Some(other) => Transcript::read_chat(other),
     };
-    let mut messages: Vec<Message> =
-        serde::Deserialize::deserialize(chat.get("messages").unwrap_or(&chat)).map_err(|_| {
-            format!("`{name}` must be a list of messages with a `role` and a `content`")
-        })?;
-    for message in &mut messages {
-        message.role = message.role.trim().to_lowercase();
-        // A server on this machine might open a `file:` URL.
-        if let Content::Parts(parts) = &message.content
-            && parts
-                .iter()
-                .any(|p| matches!(p, Part::Image { image_url } if !is_address(&image_url.url)))
-        {
-            return Err(format!("an image in `{name}` must be an https address or a `data:` URL"));
-        }
-    }
-    Ok(messages)
+    let chat = chat.ok_or_else(|| {
+        format!("`{name}` must be a list of messages with a `role` and a `content`")
+    })?;
+    let messages =
+        chat.and_then(|chat| chat.messages.iter().map(Message::from_transcript).collect());
+    messages.map_err(|fault| format!("in `{name}`, {fault}"))
 }

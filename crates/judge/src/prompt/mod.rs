@@ -11,12 +11,13 @@ mod model;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use evalpipe_core::{Cell, Env, Row};
-use evalpipe_llm::{Content, ModelSettings, Request};
+use evalpipe_core::{Cell, Env, Role, Row};
+use evalpipe_llm::{Content, Message, ModelSettings, Part, Request};
 use serde_json::{Map, Value as Json};
 
 pub use error::PromptError;
 use fields::Field;
+use messages::Purpose;
 
 use crate::template::{Inputs, Template, Variables};
 
@@ -87,12 +88,45 @@ impl Prompt {
 
     /// Renders the prompt. A missing input takes its default, or else is empty, as in Jinja.
     pub fn request(&self, inputs: &Map<String, Json>) -> Result<Request, String> {
-        self.render(inputs.clone())
+        self.render(inputs.clone(), Purpose::Read)
     }
 
-    /// Renders the prompt for a row, ready to be sent. A missing variable is an error.
+    /// Renders the prompt that answers a row. A missing variable is an error.
+    ///
+    /// Where the row's query was a chat, its earlier messages go before the one that asks it.
     pub fn request_for(&self, row: &Row<'_>) -> Result<Request, String> {
-        self.request_with(self.inputs_from(row))
+        let mut request = self.request_with(self.inputs_from(row), Purpose::Answer)?;
+        let chat = row.chat().filter(|_| self.reads(Role::Query) && !self.reads(Role::Messages));
+        let Some((chat, query)) = chat.and_then(|chat| Some((chat, chat.query()?))) else {
+            return Ok(request);
+        };
+        let asking = request.messages.iter().rposition(|message| message.role == "user");
+        let asking = asking.unwrap_or(request.messages.len().saturating_sub(1));
+        if let Some(message) = request.messages.get_mut(asking) {
+            for media in query.media() {
+                message.push(Part::from_media(media)?);
+            }
+        }
+        if chat.is_query {
+            let sent = |messages: &[evalpipe_core::Message]| {
+                messages.iter().map(Message::from_transcript).collect::<Result<Vec<_>, _>>()
+            };
+            let (messages, steps) = (chat.messages(), chat.reply());
+            request
+                .messages
+                .splice(asking..asking, sent(&messages[..messages.len() - steps.len() - 1])?);
+            request.messages.extend(sent(steps)?);
+        }
+        Ok(request)
+    }
+
+    /// Whether the template may read the role, under any of its names.
+    pub fn reads(&self, role: Role) -> bool {
+        self.all_variables().iter().any(|name| Role::named(name) == Some(role))
+    }
+
+    pub(crate) fn is_thread(&self, name: &str) -> bool {
+        self.0.layout.threads.iter().any(|thread| thread == name)
     }
 
     pub fn model_name(&self) -> Option<&str> {
@@ -145,16 +179,21 @@ impl Prompt {
         &self.0.judging
     }
 
-    pub(crate) fn inputs_from(&self, row: &Row<'_>) -> Inputs {
+    fn inputs_from(&self, row: &Row<'_>) -> Inputs {
         let present = |name: &String| Some((name.clone(), row.value(name)?));
         self.all_variables().iter().filter_map(present).collect()
     }
 
-    pub(crate) fn request_with(&self, inputs: Inputs) -> Result<Request, String> {
+    /// Renders the prompt that judges a row with these inputs.
+    pub(crate) fn request_about(&self, inputs: Inputs) -> Result<Request, String> {
+        self.request_with(inputs, Purpose::Read)
+    }
+
+    fn request_with(&self, inputs: Inputs, purpose: Purpose) -> Result<Request, String> {
         if let Some(name) = self.variables().iter().find(|name| !inputs.contains_key(*name)) {
             return Err(format!("the row has no `{name}`, which {} needs", self.name()));
         }
-        let mut request = self.render(inputs)?;
+        let mut request = self.render(inputs, purpose)?;
         // Some providers refuse an empty message, and an empty system message says nothing.
         request.messages.retain(|message| {
             message.role != "system"
@@ -163,7 +202,7 @@ impl Prompt {
         Ok(request)
     }
 
-    fn render(&self, mut inputs: Inputs) -> Result<Request, String> {
+    fn render(&self, mut inputs: Inputs, purpose: Purpose) -> Result<Request, String> {
         let Compiled { template, layout, defaults, parameters, .. } = &*self.0;
         for (name, default) in defaults {
             inputs.entry(name).or_insert_with(|| default.clone());
@@ -176,7 +215,7 @@ impl Prompt {
                 *value = parsed;
             }
         }
-        let messages = layout.messages(&template.render(&inputs)?, &inputs)?;
+        let messages = layout.messages(&template.render(&inputs)?, &inputs, purpose)?;
         Ok(Request { messages, parameters: parameters.clone() })
     }
 }

@@ -99,7 +99,7 @@ fn reasons_are_kept() {
 #[test]
 fn json_is_found_in_any_wrapping_but_not_in_pieces() {
     let reply = "<think>{\"a\": 0}</think>See [1] and {x}:\n```json\n[{'a': \"it's\nso\",},]\n```";
-    assert_eq!(json_in(reply), Some(json!([{"a": "it's so"}])));
+    assert_eq!(json_in(reply), Some(json!([{"a": "it's\nso"}])));
     assert_eq!(json_in(r#"{"items": [{"a": 1}, {"a""#), None);
     assert_eq!(json_in(r#"[{"a": 1}, {"a""#), None);
 }

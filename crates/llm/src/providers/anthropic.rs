@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde_json::{Value as Json, json};
 
 use super::wire::{
-    arguments, as_list, declare, inline_image, items, parts, push_turn, set_root, split_system,
-    text, to_bytes, tool_call,
+    arguments, as_list, declare, inline_image, items, parts, push_turn, said, set_root,
+    split_system, text, to_bytes,
 };
 use super::{Api, BatchApi, ChatApi};
 use crate::adapt::{self, Parameters};
@@ -14,7 +14,7 @@ use crate::failure::Failure;
 use crate::http::join;
 use crate::ledger::{Tokens, count};
 use crate::send::{Answer, Verdict};
-use crate::{FaultKind, Finish, Message, Part, Reply, RowFault};
+use crate::{FaultKind, Message, Part, Reply, RowFault};
 
 pub(super) const API: Api = Api {
     url_variable: "ANTHROPIC_BASE_URL",
@@ -203,37 +203,24 @@ fn restrict(schema: &mut Json) {
 }
 
 fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
-    let content =
-        body["content"].as_array().ok_or_else(|| Failure::malformed("`content`", body))?;
+    if !body["content"].is_array() {
+        return Err(Failure::malformed("`content`", body));
+    }
     let tokens = body.get("usage").map(|usage| {
         let cached_input = count(&usage["cache_read_input_tokens"]);
         let fresh = count(&usage["input_tokens"]) + count(&usage["cache_creation_input_tokens"]);
         Tokens { input: fresh + cached_input, cached_input, output: count(&usage["output_tokens"]) }
     });
-    let of_type = |kind: &'static str| content.iter().filter(move |block| block["type"] == kind);
-    let reply = Reply {
-        text: of_type("text").map(|block| text(&block["text"])).collect(),
-        tool_calls: of_type("tool_use")
-            .map(|call| tool_call(text(&call["id"]), &call["name"], &call["input"]))
-            .collect(),
-        model: text(&body["model"]).to_owned(),
-        ..Reply::default()
-    };
     let verdict = match text(&body["stop_reason"]) {
-        "refusal" => Verdict::Fault(RowFault::new(
-            FaultKind::Refused,
-            format!("stop_reason is refusal. {}", reply.text),
-        )),
         // A paused turn is half of an answer.
         reason @ ("schema_enforcement_failed" | "pause_turn") => Verdict::Fault(RowFault::new(
             FaultKind::Other,
             format!("the reply ended with {reason}"),
         )),
-        "max_tokens" | "model_context_window_exceeded" => {
-            Verdict::Done(Reply { finish: Finish::Length, ..reply })
+        _ => {
+            let message = json!({"stop_reason": body["stop_reason"], "content": body["content"]});
+            said(&message, Reply { model: text(&body["model"]).to_owned(), ..Reply::default() })
         }
-        "tool_use" => Verdict::Done(Reply { finish: Finish::ToolCalls, ..reply }),
-        _ => Verdict::Done(reply),
     };
     Ok(Answer { tokens, verdict })
 }

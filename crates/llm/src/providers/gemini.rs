@@ -6,8 +6,8 @@ use reqwest::Url;
 use serde_json::{Value as Json, json};
 
 use super::wire::{
-    arguments, as_list, declare, inline_image, items, parts, push_turn, set_root, split_system,
-    text, to_bytes, tool_call,
+    arguments, as_list, declare, inline_image, items, parts, push_turn, said, set_root,
+    split_system, text, to_bytes,
 };
 use super::{Api, ChatApi, EmbeddingApi, Given};
 use crate::adapt::{self, Parameters};
@@ -15,7 +15,7 @@ use crate::failure::Failure;
 use crate::http::join;
 use crate::ledger::{Tokens, count};
 use crate::send::{Answer, Verdict};
-use crate::{FaultKind, Finish, Message, Part, Reply, RowFault, Severities, TokenLogprob};
+use crate::{FaultKind, Message, Part, Reply, RowFault, Severities, TokenLogprob};
 
 pub(super) const API: Api = Api {
     url_variable: "GOOGLE_GEMINI_BASE_URL",
@@ -191,23 +191,15 @@ fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
     } else if !candidate.is_object() {
         return Err(Failure::malformed("`candidates`", body));
     } else if matches!(ending, "STOP" | "MAX_TOKENS" | "") {
-        Verdict::Done(Reply { model: text(&body["modelVersion"]).to_owned(), ..reply(candidate) })
+        let model = text(&body["modelVersion"]).to_owned();
+        said(body, Reply { model, logprobs: logprobs(candidate), ..Reply::default() })
     } else {
         Verdict::Fault(RowFault::new(FaultKind::Other, format!("the reply ended with {ending}")))
     };
     Ok(Answer { tokens, verdict })
 }
 
-fn reply(candidate: &Json) -> Reply {
-    let spoken =
-        || items(&candidate["content"]["parts"]).iter().filter(|part| part["thought"] != true);
-    let tool_calls: Vec<_> = (spoken().filter_map(|part| part.get("functionCall")).enumerate())
-        .map(|(index, call)| {
-            let id = call["id"].as_str().map_or_else(|| format!("call_{index}"), str::to_owned);
-            tool_call(&id, &call["name"], &call["args"])
-        })
-        .collect();
-
+fn logprobs(candidate: &Json) -> Vec<TokenLogprob> {
     // The API leaves out a field at its default, so a missing log-probability is 0.
     let token = |entry: &Json| TokenLogprob {
         token: text(&entry["token"]).to_owned(),
@@ -219,15 +211,5 @@ fn reply(candidate: &Json) -> Reply {
         let top_logprobs = items(&result["topCandidates"][index]["candidates"]).iter().map(token);
         TokenLogprob { top_logprobs: top_logprobs.collect(), ..token(chosen) }
     });
-    Reply {
-        text: spoken().map(|part| text(&part["text"])).collect(),
-        finish: match text(&candidate["finishReason"]) {
-            "MAX_TOKENS" => Finish::Length,
-            _ if tool_calls.is_empty() => Finish::Stop,
-            _ => Finish::ToolCalls,
-        },
-        tool_calls,
-        logprobs: logprobs.collect(),
-        ..Reply::default()
-    }
+    logprobs.collect()
 }

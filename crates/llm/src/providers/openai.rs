@@ -4,14 +4,14 @@ use evalpipe_core::Env;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::wire::{items, set_root, text, to_bytes};
+use super::wire::{said, set_root, text, to_bytes};
 use super::{Api, BatchApi, ChatApi, EmbeddingApi, ModerationApi};
 use crate::adapt::Parameters;
 use crate::failure::{Failure, filter_severities};
 use crate::http::join;
 use crate::ledger::{Tokens, count};
 use crate::send::{Answer, Verdict};
-use crate::{FaultKind, Finish, Message, ModelSettings, Reply, RowFault, Severities};
+use crate::{FaultKind, Message, ModelSettings, Reply, RowFault, Severities};
 
 pub(super) const API: Api = Api {
     url_variable: "OPENAI_BASE_URL",
@@ -90,27 +90,11 @@ fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
         Verdict::Fault(RowFault::new(FaultKind::Filtered { severities }, "the reply was withheld"))
     } else if !message.is_object() || matches!(ending, "error" | "abort") {
         return Err(Failure::malformed("complete message", body));
-    } else if !text(&message["refusal"]).is_empty() {
-        Verdict::Fault(RowFault::new(FaultKind::Refused, text(&message["refusal"])))
     } else {
-        let tool_calls = items(&message["tool_calls"]).to_vec();
         let logprobs =
             choice["logprobs"].get("content").and_then(|list| Vec::deserialize(list).ok());
-        Verdict::Done(Reply {
-            text: match &message["content"] {
-                Json::Array(parts) => parts.iter().map(|part| text(&part["text"])).collect(),
-                content => text(content).to_owned(),
-            },
-            finish: match ending {
-                "length" | "model_length" => Finish::Length,
-                _ if tool_calls.is_empty() => Finish::Stop,
-                _ => Finish::ToolCalls,
-            },
-            tool_calls,
-            logprobs: logprobs.unwrap_or_default(),
-            model: text(&body["model"]).to_owned(),
-            ..Reply::default()
-        })
+        let (logprobs, model) = (logprobs.unwrap_or_default(), text(&body["model"]).to_owned());
+        said(body, Reply { logprobs, model, ..Reply::default() })
     };
     Ok(Answer { tokens, verdict })
 }

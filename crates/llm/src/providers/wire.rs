@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 
+use evalpipe_core::{Answer, Transcript};
 use reqwest::Url;
 use serde_json::{Value as Json, json};
 
-use crate::{Content, Message, Part};
+use crate::send::Verdict;
+use crate::{Content, FaultKind, Finish, Message, Part, Reply, RowFault};
 
 /// For an API whose root is also that of calls to a model.
 pub(super) fn set_root(url: &mut Url, path: &str) -> Url {
@@ -70,9 +72,30 @@ pub(super) fn arguments(call: &Json) -> Json {
     Some(parsed.unwrap_or_else(|| given.clone())).filter(Json::is_object).unwrap_or(json!({}))
 }
 
-pub(super) fn tool_call(id: &str, name: &Json, arguments: &Json) -> Json {
-    let arguments = if arguments.is_null() { "{}".to_owned() } else { arguments.to_string() };
-    json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
+/// What a provider's reply says, with the `model` and `logprobs` of `rest`.
+pub(super) fn said(body: &Json, rest: Reply) -> Verdict<Reply> {
+    let unknown = || Err("the reply has no message".to_owned());
+    let answer = match Transcript::read_reply(body).unwrap_or_else(unknown) {
+        Ok(reply) => Answer::of(reply),
+        Err(fault) => return Verdict::Fault(RowFault::new(FaultKind::Other, fault)),
+    };
+    let finish = if answer.is_refusal {
+        Finish::Refusal
+    } else if answer.is_cut_off {
+        Finish::Length
+    } else if answer.tool_calls.is_empty() {
+        Finish::Stop
+    } else {
+        Finish::ToolCalls
+    };
+    let tool_calls = answer.tool_calls.iter().map(|call| call.to_openai()).collect();
+    Verdict::Done(Reply {
+        text: answer.text,
+        reasoning: answer.reasoning,
+        tool_calls,
+        finish,
+        ..rest
+    })
 }
 
 /// Declares each function with its schema under `field`. Other tools pass as they are.

@@ -72,7 +72,7 @@ async fn azure_and_its_filter() {
     let (seen, reply, _) = exchange(more, blocked).await;
     assert_eq!(seen.line, "POST /openai/deployments/m/chat/completions?api-version=2024-10-21");
     assert_eq!((&*seen.headers["api-key"], seen.headers.get("authorization")), (KEY, None));
-    assert_eq!(fault(reply).kind, FaultKind::Filtered { severities });
+    assert_eq!(reply.unwrap().finish, Finish::Filtered);
 
     let blocked =
         json!({"code": "content_filter", "innererror": {"content_filter_result": report}});
@@ -152,8 +152,8 @@ async fn anthropic() {
 
     let refusal = json!({"content": [], "stop_reason": "refusal"});
     assert_eq!(
-        fault(exchange(json!({"provider": "anthropic"}), refusal).await.1).kind,
-        FaultKind::Refused
+        exchange(json!({"provider": "anthropic"}), refusal).await.1.unwrap().finish,
+        Finish::Refusal
     );
 }
 
@@ -196,8 +196,8 @@ async fn gemini() {
     assert_eq!(reply.logprobs[0].top_logprobs[1].logprob, -9.5);
 
     let blocked = json!({"promptFeedback": {"blockReason": "SAFETY"}});
-    let kind = fault(exchange(json!({"provider": "gemini"}), blocked).await.1).kind;
-    assert_eq!(kind, FaultKind::Filtered { severities: Severities::default() });
+    let reply = exchange(json!({"provider": "gemini"}), blocked).await.1.unwrap();
+    assert_eq!(reply.finish, Finish::Filtered);
 }
 
 #[tokio::test]

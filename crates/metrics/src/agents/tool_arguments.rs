@@ -1,8 +1,8 @@
-use evalpipe_core::{Role, parse_options, schema_of};
+use evalpipe_core::{Role, ToolCall, parse_options, schema_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, GROUP, calls_made, describe, items};
+use super::{GROUP, arguments, calls_in, calls_made, describe, shown};
 use crate::json::difference;
 use crate::metric::{Entry, Unscored, column_or, premised, read, verdict};
 
@@ -25,7 +25,7 @@ pub const TOOL_ARGUMENTS: Entry = Entry {
             describe("tool_arguments", &settings, source.clone()),
             super::has_calls(),
             move |row, _| {
-                let mut expected = Call::read_all(&items(&read(row, &source)?)?)?;
+                let mut expected = calls_in(&read(row, &source)?)?;
                 expected.retain(|call| call.arguments.is_some());
                 if expected.is_empty() {
                     return Err(Unscored::Skipped);
@@ -37,7 +37,7 @@ pub const TOOL_ARGUMENTS: Entry = Entry {
                 for call in &expected {
                     let wanted = settings
                         .compared(call)
-                        .map_err(|fault| format!("in the expected {}, {fault}", call.shown()))?;
+                        .map_err(|fault| format!("in the expected {}, {fault}", shown(call)))?;
                     let same = |(name, given): &(&String, _)| {
                         **name == call.name && fault(given, &wanted).is_none()
                     };
@@ -52,7 +52,7 @@ pub const TOOL_ARGUMENTS: Entry = Entry {
                     let fault = nearest.and_then(|(_, given)| fault(given, wanted));
                     format!(
                         "{}: {}",
-                        call.shown(),
+                        shown(call),
                         fault.unwrap_or_else(|| "the call is missing".into())
                     )
                 }))
@@ -72,8 +72,8 @@ struct Settings {
 
 impl Settings {
     /// The arguments that count, as JSON text.
-    fn compared(&self, call: &Call) -> Result<String, String> {
-        let mut arguments = call.object()?;
+    fn compared(&self, call: &ToolCall) -> Result<String, String> {
+        let mut arguments = arguments(call)?;
         if self.ignore.iter().any(|key| arguments.get(key).is_some())
             && let Some(object) = arguments.to_mut().as_object_mut()
         {

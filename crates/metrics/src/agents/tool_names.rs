@@ -1,8 +1,8 @@
-use evalpipe_core::{Role, excerpt, parse_options, schema_of};
+use evalpipe_core::{Role, ToolCall, excerpt, parse_options, schema_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, GROUP, calls_made, describe, items};
+use super::{GROUP, calls_in, calls_made, describe};
 use crate::metric::{Entry, column_or, premised, read, verdict};
 
 pub const TOOL_NAMES: Entry =
@@ -25,10 +25,10 @@ pub const TOOL_NAMES: Entry =
                 describe("tool_names", &settings, source.clone()),
                 super::has_calls(),
                 move |row, _| {
-                    let names = |calls: Vec<Call>| -> Vec<_> {
+                    let names = |calls: Vec<ToolCall>| -> Vec<_> {
                         calls.into_iter().map(|call| call.name).collect()
                     };
-                    let expected = names(Call::read_all(&items(&read(row, &source)?)?)?);
+                    let expected = names(calls_in(&read(row, &source)?)?);
                     let called = names(calls_made(row)?);
                     let shown = |names: &[String]| format!("[{}]", excerpt(&names.join(", "), 200));
                     let passed = settings.order.accepts(&called, &expected);

@@ -1,9 +1,8 @@
-use evalpipe_core::{Input, Role, parse_options, schema_of};
+use evalpipe_core::{Input, Role, ToolDefinition, parse_options, schema_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 
-use super::{GROUP, calls_made, describe, items};
+use super::{GROUP, arguments, calls_made, describe, shown};
 use crate::metric::{Entry, Unscored, premised, read, verdict};
 
 const DEFINITIONS: Input = Input::Role(Role::ToolDefinitions);
@@ -26,27 +25,26 @@ pub const TOOL_SCHEMA: Entry = Entry {
             describe("tool_schema", &settings, DEFINITIONS),
             super::has_calls(),
             |row, workspace| {
-                let (calls, definitions) = (calls_made(row)?, items(&read(row, &DEFINITIONS)?)?);
+                let (calls, tools) =
+                    (calls_made(row)?, ToolDefinition::read_all(&read(row, &DEFINITIONS)?)?);
                 if calls.is_empty() {
                     return Err(Unscored::Skipped);
                 }
                 for call in &calls {
-                    let mut tools =
-                        definitions.iter().map(|tool| tool.get("function").unwrap_or(tool));
-                    let tool = tools.find(|tool| tool["name"] == call.name || **tool == call.name);
-                    let fault = match (tool.map(schema), call.object()) {
+                    let tool = tools.iter().find(|tool| tool.name == call.name);
+                    let fault = match (tool.map(|tool| tool.parameters.as_ref()), arguments(call)) {
                         (None, _) => Some("no such tool is defined".into()),
                         (_, Err(fault)) => Some(fault),
                         (Some(None), _) => None,
                         (Some(Some(schema)), Ok(arguments)) => {
                             let checked = workspace.validators.violation(schema, &arguments);
                             checked.map_err(|cause| {
-                                format!("the definition of {} is {cause}", call.shown())
+                                format!("the definition of {} is {cause}", shown(call))
                             })?
                         }
                     };
                     if let Some(fault) = fault {
-                        return verdict(Some(format!("{}: {fault}", call.shown())));
+                        return verdict(Some(format!("{}: {fault}", shown(call))));
                     }
                 }
                 verdict(None)
@@ -58,10 +56,3 @@ pub const TOOL_SCHEMA: Entry = Entry {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Settings {}
-
-fn schema(tool: &Json) -> Option<&Json> {
-    ["parameters", "input_schema", "inputSchema"]
-        .iter()
-        .map(|key| &tool[key])
-        .find(|own| !own.is_null())
-}

@@ -133,7 +133,7 @@ fn build(
     let relevant = column_or(settings.relevant.as_deref(), Role::GroundTruth);
     let shape = if name == HIT_RATE.name { Shape::PassFail } else { Shape::Continuous };
     let mut description =
-        Description::new(signature(name, 1, &settings), &[]).scaled(shape, 0.0, 1.0);
+        Description::new(signature(name, 1, &settings), &[]).scaled(shape, 0.0, 1.0).parsing();
     description.inputs = vec![retrieved.clone(), relevant.clone()];
     metric(description, move |row, _| {
         let ranking = Ranking::new(&read(row, &retrieved)?, &read(row, &relevant)?)?;

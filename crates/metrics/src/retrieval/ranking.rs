@@ -54,25 +54,24 @@ fn documents(cell: &Cell, graded: bool) -> Result<Vec<Json>, String> {
             table.into_iter().map(|(id, grade)| json!({"id": id, "grade": grade})).collect()
         }
         Some(document) => vec![document],
-        None if cell.as_str().starts_with("[{") || cell.as_str().starts_with("[\"") => {
-            return Err(format!(
-                "cannot read the list of documents `{}`",
-                excerpt(cell.as_str(), 60)
-            ));
-        }
         None => {
+            let text = cell.as_str().trim();
+            let inside =
+                text.strip_prefix(['[', '(']).and_then(|rest| rest.strip_suffix([']', ')']));
             // Ids have no spaces in them; a passage that has commas does.
-            let ids: Vec<_> = cell
-                .as_str()
-                .split([',', ';', '|', '\n'])
-                .map(str::trim)
-                .filter(|id| !id.is_empty())
-                .collect();
-            let is_list = ids.iter().all(|id| id.is_ascii() && !id.contains(' '));
-            if is_list {
+            let ids = inside.unwrap_or(text).split([',', ';', '|', '\n']).map(str::trim);
+            let ids = Vec::from_iter(ids.filter(|id| !id.is_empty()));
+            let is_id = |id: &&str| id.is_ascii() && !id.contains([' ', '"', '\'', '[', '{']);
+            let opens_list =
+                ["[{", "[\"", "['", "array("].iter().any(|start| text.starts_with(start));
+            if ids.iter().all(is_id) {
                 ids.into_iter().map(Json::from).collect()
+            } else if opens_list
+                || (text.starts_with('[') && inside.is_some_and(|inside| !inside.contains(']')))
+            {
+                return Err(format!("cannot read the list of documents `{}`", excerpt(text, 60)));
             } else {
-                vec![cell.as_str().into()]
+                vec![text.into()]
             }
         }
     })

@@ -27,7 +27,7 @@ pub const JSON_SCHEMA: Entry = Entry {
         let validator = compile(&schema, settings.check_formats).map_err(at_schema)?;
         // The signature follows the schema's content, not its path.
         settings.schema = Source::Path(schema.to_string());
-        metric(pass_fail("json_schema", &settings, RESPONSE), move |row, _| {
+        metric(pass_fail("json_schema", &settings, RESPONSE).parsing(), move |row, _| {
             let text = match json_document(row, settings.allow_fence) {
                 Ok(text) => text,
                 Err(fault) => return verdict(Some(fault)),

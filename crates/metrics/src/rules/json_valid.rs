@@ -16,7 +16,7 @@ pub const JSON_VALID: Entry = Entry {
     options: schema_of::<FenceOnly>,
     build: |options, _| {
         let settings: FenceOnly = parse_options(options)?;
-        metric(pass_fail("json_valid", &settings, RESPONSE), move |row, _| {
+        metric(pass_fail("json_valid", &settings, RESPONSE).parsing(), move |row, _| {
             verdict(json_document(row, settings.allow_fence).err())
         })
     },

@@ -53,7 +53,12 @@ fn json_document<'r>(row: &'r Row, allow_fence: bool) -> Result<&'r str, String>
 /// Describes a search for something that must never appear, in any turn.
 fn detector(name: &str, settings: &impl Serialize) -> Description {
     let description = pass_fail(name, settings, RESPONSE).lower_is_better();
-    Description { defect_at: Some(1.0), turns: Turns::Worst, ..description }
+    Description {
+        defect_at: Some(1.0),
+        turns: Turns::Worst,
+        finds_secrets: true,
+        ..description.parsing()
+    }
 }
 
 fn detection(finding: Option<String>) -> Scored {

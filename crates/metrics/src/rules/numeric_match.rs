@@ -1,11 +1,12 @@
 use evalpipe_core::{Cell, OptionError, Role, excerpt, parse_options, schema_of};
-use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{GROUP, PASS_FAIL};
 use crate::json::Decimal;
-use crate::metric::{Entry, Unscored, metric, pass_fail, response, verdict};
+use crate::metric::{Entry, Unscored, metric, pass_fail, response, revised, verdict};
+use crate::text::marked;
+use crate::text::number::{Number, Reader, plain};
 
 const INPUTS: &[Role] = &[Role::Response, Role::GroundTruth];
 
@@ -15,10 +16,12 @@ pub const NUMERIC_MATCH: Entry = Entry {
     group: GROUP,
     inputs: INPUTS,
     range: PASS_FAIL,
-    docs: "Whether the last number in the response equals the reference's, within a tolerance.\n\n\
-           It reads `-1,234.5`, `2e-3` and `3/4`, and ignores units, so `50%` is 50. Numbers in \
-           words are not read. A response without a number fails; a reference without one is a \
-           row error. Any of several references may match.",
+    docs: "Whether the response's answer equals the reference's number, within a tolerance.\n\n\
+           The answer is what the response marks with `\\boxed{}`, `####` or \"the answer is\", and \
+           otherwise its last number. It reads `-1,234.5`, `2e-3`, `3/4`, `\\frac{3}{4}` and `1.5 \
+           million`, and ignores units, so `50%` is 50. Numbers in words are not read. A response \
+           without a number fails. A reference that is not one number is a row error. Any of \
+           several references may match.",
     example: "{ tolerance = 0.01 }",
     options: schema_of::<Settings>,
     build: |options, _| {
@@ -31,25 +34,26 @@ pub const NUMERIC_MATCH: Entry = Entry {
             }
         }
         let (in_text, in_json) = (Reader::new(settings.decimal_comma), Reader::new(false));
-        metric(pass_fail("numeric_match", &settings, INPUTS).parsing(), move |row, _| {
+        let description = revised(pass_fail("numeric_match", &settings, INPUTS), 2);
+        metric(description, move |row, _| {
             // A cell that is itself a number is spelled as in JSON, whatever the language.
-            let number = |role, text: &str| {
-                let typed = matches!(row.role(role), Some(Cell::Json(raw)) if !raw.contains('"'));
-                if typed { &in_json } else { &in_text }.pick(text, settings.pick)
+            let reader = |role| {
+                let is_typed =
+                    matches!(row.role(role), Some(Cell::Json(raw)) if !raw.contains('"'));
+                if is_typed { &in_json } else { &in_text }
             };
             let references = row.texts(Role::GroundTruth);
             let first = references.first().ok_or(Unscored::Skipped)?;
-            let wanted: Vec<_> =
-                references.iter().filter_map(|text| number(Role::GroundTruth, text)).collect();
-            let shown = wanted
-                .first()
-                .ok_or_else(|| format!("the reference has no number: `{}`", excerpt(first, 60)))?;
-            verdict(match number(Role::Response, response(row)) {
-                None => Some("the response has no number".into()),
-                Some(said) if wanted.iter().any(|wanted| settings.accepts(&said, wanted)) => None,
-                Some(said) => {
-                    Some(format!("expected {}, found {}", excerpt(shown, 60), excerpt(&said, 60)))
-                }
+            let wanted = Vec::from_iter(
+                references.iter().filter_map(|text| reference(text, reader(Role::GroundTruth))),
+            );
+            let expected = wanted.first().ok_or_else(|| {
+                format!("the reference is not one number: `{}`", excerpt(first, 60))
+            })?;
+            verdict(match answer(response(row), settings.pick, reader(Role::Response)) {
+                Err(fault) => Some(fault),
+                Ok(said) if wanted.iter().any(|wanted| settings.accepts(&said, wanted)) => None,
+                Ok(said) => Some(format!("expected {}, found {}", shown(expected), shown(&said))),
             })
         })
     },
@@ -62,7 +66,7 @@ struct Settings {
     tolerance: f64,
     /// The same as a share of the reference: 0.01 allows 1%. Meeting either tolerance passes.
     relative_tolerance: f64,
-    /// Which number of a text is its answer.
+    /// Which number of the response is its answer: the one that it marks, or else its last; its first; or its last.
     pick: Pick,
     /// Read `1.234,5` in place of `1,234.5`.
     decimal_comma: bool,
@@ -71,21 +75,34 @@ struct Settings {
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Pick {
-    First,
     #[default]
+    Marked,
+    First,
     Last,
 }
 
 impl Settings {
-    fn accepts(&self, said: &str, wanted: &str) -> bool {
+    fn accepts(&self, said: &Number, wanted: &Number) -> bool {
+        let scaled = |number: &Number| match number.scale {
+            0 => number.clone(),
+            scale => Number { spelled: format!("{}e{scale}", number.value()), ..number.clone() },
+        };
+        // A question may ask for its answer in millions.
+        self.is_close(&scaled(said), &scaled(wanted))
+            || (wanted.scale == 0 && self.is_close(said, wanted))
+    }
+
+    fn is_close(&self, said: &Number, wanted: &Number) -> bool {
         let exact = self.tolerance == 0.0 && self.relative_tolerance == 0.0;
-        if let (true, Some(a), Some(b)) = (exact, Decimal::parse(said), Decimal::parse(wanted)) {
+        if let (true, Some(a), Some(b)) =
+            (exact, Decimal::parse(&said.spelled), Decimal::parse(&wanted.spelled))
+        {
             return a == b;
         }
-        if said == wanted {
+        if said.spelled == wanted.spelled {
             return true;
         }
-        let (said, wanted) = (value(said), value(wanted));
+        let (said, wanted) = (said.value(), wanted.value());
         let allowed = self.tolerance.max(self.relative_tolerance * wanted.abs());
         // In binary, 1.1 − 1.0 is a little over 0.1.
         let rounding = 2.0 * f64::EPSILON * wanted.abs().max(allowed);
@@ -93,60 +110,56 @@ impl Settings {
     }
 }
 
-fn value(number: &str) -> f64 {
-    let (above, below) = number.split_once('/').unwrap_or((number, "1"));
-    above.parse().unwrap_or(f64::NAN) / below.parse().unwrap_or(f64::NAN)
+/// A worked solution counts by the answer that it marks.
+fn reference(text: &str, reader: &Reader) -> Option<Number> {
+    let text = plain(text);
+    let number = only(marked::delimited(&text).unwrap_or(&text), reader);
+    number
+        .or_else(|| only(marked::announced(&text).next()?, reader))
+        .filter(|number| !number.value().is_nan())
 }
 
-struct Reader {
-    pattern: Regex,
-    point: char,
-}
-
-impl Reader {
-    fn new(decimal_comma: bool) -> Self {
-        let (point, group) = if decimal_comma { (',', '.') } else { ('.', ',') };
-        let group = format!("[{group}\u{A0}\u{2009}\u{202F}]");
-        // Groups of two before the last are India's.
-        let whole = format!("[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3,}}|[0-9]+");
-        let decimal = format!(r"(?:{whole})(?:[{point}][0-9]+)?|(?-u:\B)[{point}][0-9]+");
-        let pattern = format!("[0-9]+(?:/[0-9]+)+|(?:{decimal})(?:[eE][-+]?[0-9]+)?");
-        Reader { pattern: Regex::new(&pattern).expect("a fixed pattern"), point }
-    }
-
-    /// The chosen number, spelled as Rust reads it, or as a fraction of two such.
-    fn pick(&self, text: &str, pick: Pick) -> Option<String> {
-        let text: String = text.chars().map(plain).collect();
-        let mut all = self.pattern.find_iter(&text);
-        let found = match pick {
-            Pick::First => all.next(),
-            Pick::Last => all.last(),
-        }?;
-        // A hyphen after a letter or digit joins, as in `COVID-19` or `3-5`.
-        let before = text[..found.start()].trim_end_matches(['$', '€', '£', '¥', '₹']);
-        let joins = |c: char| c.is_ascii_alphanumeric() || c == '-';
-        let negative = before.strip_suffix('-').is_some_and(|rest| !rest.ends_with(joins));
-        // The last dot of `so...5` is no decimal point.
-        let digits = found.as_str().trim_start_matches(|c| c == '.' && before.ends_with('.'));
-        let kept = digits.chars().filter_map(|c| match c {
-            _ if c == self.point => Some('.'),
-            '.' | ',' => None,
-            _ => c.is_ascii().then_some(c),
-        });
-        Some(negative.then_some('-').into_iter().chain(kept).collect())
+/// The number that the response answers with, or why it has none.
+fn answer(text: &str, pick: Pick, reader: &Reader) -> Result<Number, String> {
+    let text = plain(text);
+    let delimited =
+        marked::delimited(&text).filter(|own| own.contains(|c: char| c.is_ascii_digit()));
+    let number = match (pick, delimited) {
+        (Pick::Marked, Some(answer)) => {
+            return only(answer, reader)
+                .ok_or_else(|| format!("the answer is not one number: `{}`", excerpt(answer, 60)));
+        }
+        (Pick::Marked, None) => {
+            let announced =
+                marked::announced(&text).find_map(|own| reader.numbers(result(own)).next());
+            announced.or_else(|| reader.numbers(&text).last())
+        }
+        (Pick::First, _) => reader.numbers(&text).next(),
+        (Pick::Last, _) => reader.numbers(&text).last(),
+    };
+    match number {
+        Some(number) if number.is_whole => Ok(number),
+        Some(_) => Err("the answer is a formula, and not one number".into()),
+        None => Err("the response has no number".into()),
     }
 }
 
-/// Turns minus signs, and the digits of other scripts, into ASCII.
-fn plain(c: char) -> char {
-    const ZEROS: [u32; 7] = [0x660, 0x6F0, 0x966, 0x9E6, 0xE50, 0x1040, 0xFF10];
-    match c {
-        '\0'..='\x7F' => c,
-        '−' | '–' | '－' => '-',
-        '．' | '٫' => '.',
-        _ => ZEROS
-            .iter()
-            .find_map(|zero| char::from_digit(u32::from(c).checked_sub(*zero)?, 10))
-            .unwrap_or(c),
-    }
+fn only(text: &str, reader: &Reader) -> Option<Number> {
+    let mut numbers = reader.numbers(result(text));
+    numbers.next().filter(|number| number.is_whole && numbers.next().is_none())
+}
+
+/// The right side of an equation such as `3 + 4 = 7`. A remark in parentheses is no part of it.
+fn result(text: &str) -> &str {
+    let remark = text.find(" (").filter(|&start| {
+        text[..start].contains(|c: char| c.is_ascii_digit())
+            && text[..start].ends_with(|c: char| !"+-*/×=".contains(c))
+    });
+    let text = &text[..remark.unwrap_or(text.len())];
+    text.rsplit('=').next().unwrap_or(text)
+}
+
+fn shown(number: &Number) -> String {
+    let scale = if number.scale > 0 { format!("e{}", number.scale) } else { String::new() };
+    excerpt(&number.spelled, 60) + &scale
 }

@@ -101,7 +101,7 @@ impl Kind {
             Kind::Iban => &[r"\b[A-Za-z]{2}\d\d"],
             Kind::Ip => &[r"[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:]*(?:\.\d+)*", r"\d+(?:\.\d+){3,}"],
             Kind::Key => &[
-                // Env::REMOVED: the response held one of our own keys.
+                // Secrets::REMOVED: the response held one of our own keys.
                 r"\[secret removed\]",
                 r"\bsk-[\w-]{20,}",
                 r"\b[sr]k_(?:live|test)_\w{16,}",

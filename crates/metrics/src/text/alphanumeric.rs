@@ -95,7 +95,7 @@ fn with_lower_sigma(text: &str) -> Cow<'_, str> {
 }
 
 /// Joiners, direction marks and variation selectors: they change the look of a word only.
-fn is_invisible(c: char) -> bool {
+pub(super) fn is_invisible(c: char) -> bool {
     matches!(c, '\u{FE00}'..='\u{FE0F}' | '\u{E0100}'..='\u{E01EF}')
         || (c != '\u{200B}' && c.general_category() == GeneralCategory::Format)
 }

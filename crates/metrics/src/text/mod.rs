@@ -1,7 +1,10 @@
 //! Tokenizers. Each writes its tokens with spaces between them, and [`Tokens`] numbers them.
 
 mod alphanumeric;
+pub(crate) mod answer;
+pub(crate) mod marked;
 mod mteval;
+pub(crate) mod number;
 pub(crate) mod phrase;
 mod porter;
 mod sentences;

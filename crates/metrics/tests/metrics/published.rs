@@ -88,7 +88,7 @@ fn assert_parity(sets: &[Set], name: &str, options: &str, key: &str) {
 fn squad_metrics_equal_the_reference() {
     let sets = sets();
     assert_parity(&sets, "f1_score", "", "f1");
-    assert_parity(&sets, "exact_match", "", "exact_match");
+    assert_parity(&sets, "exact_match", r#"normalize = "squad""#, "exact_match");
 }
 
 #[test]

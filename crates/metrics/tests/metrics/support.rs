@@ -20,7 +20,9 @@ pub fn build(spec: &str) -> Box<dyn Metric> {
 }
 
 pub fn row(columns: &Json) -> Row<'static> {
-    Row::from_object(columns.as_object().unwrap())
+    let mut row = Row::from_object(columns.as_object().unwrap());
+    row.read_inputs().unwrap();
+    row
 }
 
 /// Scores rows with one workspace, and checks that each value is on the metric's scale.

@@ -247,7 +247,7 @@ async fn propose(
     }
     let messages = vec![Message::system(include_str!("improve.txt")), Message::user(material)];
     let (request, meter) = (Request { messages, ..Default::default() }, Meter::default());
-    let reply = judge.models()[0].generate(&request, &meter).await;
+    let reply = judge.models()[0].judge(&request, 0, &|_| false, &meter).await;
     let reply = reply.map_err(|error| Error::Unreachable(error.to_string()))?;
     let answer = json_in(&reply.text).unwrap_or_default();
     let listed = answer["criteria"].as_array().into_iter().flatten();
@@ -293,8 +293,8 @@ async fn score(plan: &Plan, column: &str, row: Row<'_>) -> Result<Option<f64>> {
     let (judge, metric, meter) = (judge_of(plan)?, &plan.metrics[0], Meter::default());
     let subject = Subject::recorded(row, false);
     let mut outcomes = Vec::new();
-    for unit in subject.units(metric).unwrap_or_default() {
-        let outcome = judge.score(unit, &meter).await;
+    for unit in subject.units(metric) {
+        let outcome = judge.score(&unit, &meter).await;
         let outcome = outcome.map_err(|stop| Error::Unreachable(stop.to_string()))?;
         outcomes.push(within_scale(outcome, &metric.description));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use evalpipe_core::{Role, Row};
+use evalpipe_core::Row;
 use evalpipe_store::{Change, Difference, Example, Summary, Verdict};
 use indexmap::IndexMap;
 
@@ -60,11 +60,7 @@ pub(super) fn most_regressed(
     let example = |pair: &(usize, usize), old: &Row, new: &Row| {
         Ok(Example {
             id: candidate.table.ids.value(pair.1).to_owned(),
-            query: new
-                .text(Role::Query)
-                .map(str::to_owned)
-                .or_else(|| new.user_turns().ok()?.pop())
-                .map(shortened),
+            query: new.exchange().0.map(shortened),
             baseline: response(old).map(shortened),
             candidate: response(new).map(shortened),
             scores: fallen_scores(*pair)?,
@@ -82,17 +78,7 @@ fn worsening(before: Option<f64>, after: Option<f64>, range: f64) -> Option<([f6
 
 /// The response, or all of a chat's answers.
 pub fn response(row: &Row) -> Option<String> {
-    let of_chat = || {
-        let turns = row.turns().ok().filter(|turns| !turns.is_empty())?;
-        Some(
-            turns
-                .iter()
-                .filter_map(|turn| turn.text(Role::Response))
-                .collect::<Vec<_>>()
-                .join("\n\n"),
-        )
-    };
-    row.text(Role::Response).map(str::to_owned).or_else(of_chat)
+    row.exchange().1
 }
 
 fn shortened(text: String) -> String {

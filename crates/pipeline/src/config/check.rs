@@ -1,6 +1,6 @@
 //! Finding as many of a pipeline's mistakes as one reading can.
 
-use evalpipe_core::{Env, OptionError, nearest, schema_of};
+use evalpipe_core::{Env, OptionError, is_secret_name, nearest, schema_of};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
@@ -118,7 +118,7 @@ impl<'a> Checker<'a> {
             self.report_key(&path, unknown_key(&key, meant, &names, path.len() > 1));
             let value = table.shift_remove(&key).unwrap_or_default();
             if let Some(meant) =
-                meant.filter(|meant| known.contains(meant) && !Env::looks_secret(&key))
+                meant.filter(|meant| known.contains(meant) && !is_secret_name(&key))
             {
                 table.entry(meant).or_insert(value);
             }
@@ -157,7 +157,7 @@ fn unknown_key(key: &str, meant: Option<&str>, known: &[&str], is_nested: bool) 
     let top_level = schema_of::<Config>();
     let is_scalar = |schema: &Json| schema["type"] != "object";
     let remedy = match meant {
-        _ if Env::looks_secret(key) && known.contains(&"api_key_env") => {
+        _ if is_secret_name(key) && known.contains(&"api_key_env") => {
             "Keys never stand in the file: put it in a variable or `.env`, and name that with `api_key_env`".to_owned()
         }
         _ if is_nested && top_level["properties"].get(key).is_some_and(is_scalar) => {

@@ -2,25 +2,14 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use evalpipe_core::secrets_in;
 use serde_json::{Map, Value as Json};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{Problem, Problems};
 use crate::{Error, Result};
-
-/// Values that should not have been typed into the file, and must go no further if they were.
-static TYPED_SECRET: LazyLock<Regex> = LazyLock::new(|| {
-    let name = r"(?i-u:[-_?&]key|apikey|token|secret|password|authorization|-auth|cookie|webhook)";
-    let equals = r#"(?:["']?[ \t]*[=:][ \t]*["']|=)(?:Bearer |Basic |Token )?"#;
-    let pattern = format!(
-        r#"{name}{equals}([!#%*+\--;=?-Z^-z~]{{8,}})(?:["'&\r\n]|$)|://[^/:@ "']*:([^/@ \n"'$]+)@"#
-    );
-    Regex::new(&pattern).expect("the pattern is valid")
-});
 
 #[derive(Clone, Default)]
 pub(super) struct Document {
@@ -112,15 +101,13 @@ impl Document {
         if !self.name.is_empty() {
             return self.text.clone();
         }
-        mask_typed_secrets(&toml::to_string(&self.root).unwrap_or_default())
+        Document::default().mask(&toml::to_string(&self.root).unwrap_or_default())
     }
 
     /// Keeps every offset, so that spans still fit.
     fn mask(&mut self, text: &str) -> String {
         let mut masked = text.to_owned();
-        let keys =
-            TYPED_SECRET.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2)));
-        for place in keys.map(|key| key.range()).chain(super::unattended::typed_webhooks(text)) {
+        for place in secrets_in(text).into_iter().chain(super::unattended::typed_webhooks(text)) {
             masked.replace_range(place.clone(), &"*".repeat(place.len()));
             self.secrets.push(text[place].to_owned());
         }
@@ -168,8 +155,8 @@ impl Document {
     }
 }
 
-/// The text with stars in place of any key or password that was typed into it.
-pub fn mask_typed_secrets(text: &str) -> String {
+/// A word of the command line, with stars in place of any key or webhook in it.
+pub fn mask_setting(text: &str) -> String {
     Document::default().mask(text)
 }
 
@@ -197,7 +184,7 @@ mod tests {
         let text = "api_key = \"sk-abcdefghij\"\nuri = \"http://al:hunter2@host\"\napi_key_env = \"MY_LONG_KEY\"\n\
                     h = { Authorization = \"Bearer ${THE_TOKEN}\" }";
         let document = Document::parse("p.toml", text).unwrap();
-        assert_eq!(document.secrets, ["sk-abcdefghij", "hunter2"]);
+        assert_eq!(document.secrets, ["hunter2", "sk-abcdefghij"]);
         assert_eq!(
             document.text,
             text.replace("sk-abcdefghij", "*************").replace("hunter2", "*******")

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use evalpipe_core::Env;
+use evalpipe_llm::is_secret_header;
 use serde_json::Value as Json;
 
 use super::Checker;
@@ -30,9 +31,7 @@ pub fn load_env(folder: &Path) -> Result<Env> {
     }
     let real = std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let mut env = Env::new(pairs.into_iter().chain(real));
-    crate::secrets::learn_variables(&mut env);
-    Ok(env)
+    Ok(Env::new(pairs.into_iter().chain(real)))
 }
 
 /// As in Python's dotenv, only `${NAME}` expands. The library would cut a password at its `$`.
@@ -71,7 +70,7 @@ fn unquoted_pair(error: &dotenvy::Error, text: &str, path: &Path) -> Result<(Str
 pub(super) fn expand_all(
     value: &mut Json,
     path: &mut Vec<String>,
-    env: &mut Env,
+    env: &Env,
     checker: &mut Checker,
 ) {
     let within = |key: &str| path.iter().skip(2).any(|step| step == key);
@@ -106,8 +105,36 @@ pub(super) fn expand_all(
     }
 }
 
+/// Adds the secrets in a pipeline's value at `key`, once its variables are expanded.
+pub(super) fn learn_secrets(key: &str, value: &Json, env: &Env) {
+    match value {
+        Json::Array(words) if key == "command" => {
+            env.secrets
+                .learn(key, &Vec::from_iter(words.iter().filter_map(Json::as_str)).join(" "));
+        }
+        Json::Array(items) => {
+            for item in items {
+                learn_secrets(key, item, env);
+            }
+        }
+        Json::Object(table) => {
+            for (name, value) in table {
+                match value.as_str() {
+                    Some(header) if key == "headers" && is_secret_header(name) => {
+                        env.secrets.add(name, header)
+                    }
+                    _ => learn_secrets(name, value, env),
+                }
+            }
+        }
+        Json::String(name) if key == "api_key_env" => env.mark_secret(name),
+        Json::String(text) if !LITERAL_KEYS.contains(&key) => env.secrets.learn(key, text),
+        _ => {}
+    }
+}
+
 /// `$${` stands for a literal `${`.
-fn expand(mut rest: &str, env: &mut Env, is_secret: bool) -> Result<String, String> {
+fn expand(mut rest: &str, env: &Env, is_secret: bool) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
@@ -140,11 +167,8 @@ mod tests {
 
     #[test]
     fn variables_expand_once_with_defaults() {
-        let mut env = Env::new([("A".to_owned(), "${B}".to_owned())]);
-        assert_eq!(
-            expand("${A}/${B:-http://x}/$${C}", &mut env, false).unwrap(),
-            "${B}/http://x/${C}"
-        );
-        assert!(expand("${B}", &mut env, false).unwrap_err().contains("B is not set"));
+        let env = Env::new([("A".to_owned(), "${B}".to_owned())]);
+        assert_eq!(expand("${A}/${B:-http://x}/$${C}", &env, false).unwrap(), "${B}/http://x/${C}");
+        assert!(expand("${B}", &env, false).unwrap_err().contains("B is not set"));
     }
 }

@@ -15,7 +15,7 @@ use evalpipe_core::Env;
 use serde_json::Value as Json;
 
 pub(crate) use check::{Checker, in_toml_terms};
-pub use document::mask_typed_secrets;
+pub use document::mask_setting;
 pub use environment::load_env;
 pub use problems::{Problem, Problems};
 pub use schema::json_schema;
@@ -63,17 +63,19 @@ impl Pipeline {
 
     fn new(mut document: Document, folder: &Path, settings: &[String]) -> Result<Pipeline> {
         settings.iter().try_for_each(|setting| document.set(setting))?;
-        let mut env = load_env(folder)?;
-        document.secrets.iter().for_each(|secret| env.add_secret(secret));
+        let env = load_env(folder)?;
+        for secret in &document.secrets {
+            env.secrets.add("pipeline", secret);
+        }
 
         let mut checker = Checker::new(&document, Vec::new());
         let mut root = document.root.clone();
-        environment::expand_all(&mut root, &mut Vec::new(), &mut env, &mut checker);
-        crate::secrets::learn_settings("", &root, &mut env);
+        environment::expand_all(&mut root, &mut Vec::new(), &env, &mut checker);
+        environment::learn_secrets("", &root, &env);
         let Some(config) = checker.parse::<Config>(&[], root) else {
             return Err(checker.into_error(&env));
         };
-        config.notify.check(&mut env, &mut checker);
+        config.notify.check(&env, &mut checker);
         let rules = Rules::check(&config, &mut checker);
         let problems = checker.into_problems();
         Ok(Pipeline {

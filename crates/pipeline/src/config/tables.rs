@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use evalpipe_core::{Options, Role, Scale};
+use evalpipe_ingest::Layout;
 use evalpipe_llm::{ModelSettings, Timeout};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -75,6 +76,12 @@ pub struct DataConfig {
     pub seed: u64,
     /// The workbook's sheet. By default, the one that looks like data.
     pub sheet: Option<String>,
+    /// The dotted path to the list of rows within a JSON document.
+    pub rows: Option<String>,
+    /// The column names of a table that has no header row.
+    pub header: Option<Vec<String>>,
+    /// For each column whose cells hold several values, the text that parts them.
+    pub split: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -253,6 +260,13 @@ pub struct Rules {
     pub gates: Vec<(String, GateConfig)>,
 }
 
+impl DataConfig {
+    pub fn layout(&self) -> Layout {
+        let DataConfig { sheet, rows, header, split, .. } = self.clone();
+        Layout { sheet, rows, header, split }
+    }
+}
+
 impl Default for OneOrMany {
     fn default() -> Self {
         OneOrMany::Many(Vec::new())
@@ -279,6 +293,17 @@ impl Rules {
         }
         if config.data.sample == Some(0) {
             checker.report(&["data", "sample"], "must be at least 1");
+        }
+        for (column, _) in config.data.split.iter().filter(|(_, separator)| separator.is_empty()) {
+            checker.report(
+                &["data", "split", column],
+                "give the text that parts the values, such as \"|\"",
+            );
+        }
+        if config.repeats.is_some_and(|repeats| repeats > 1)
+            && config.variants.values().all(|own| own.column.is_some())
+        {
+            checker.report(&["repeats"], "this needs a variant to ask again. To ask a judge several times, give it `samples`");
         }
         let mut gates = Vec::new();
         for (column, value) in &config.gates {

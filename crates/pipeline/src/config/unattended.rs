@@ -67,9 +67,9 @@ pub struct MonitorConfig {
 
 impl NotifyConfig {
     /// Also makes each URL a secret, whatever the variable that it came from is called.
-    pub(super) fn check(&self, env: &mut Env, checker: &mut Checker) {
+    pub(super) fn check(&self, env: &Env, checker: &mut Checker) {
         for url in self.given() {
-            env.add_secret(url);
+            env.secrets.add("webhook", url);
             if !Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
                 checker.report(
                     &["notify", "webhook"],

@@ -27,7 +27,7 @@ pub(crate) fn edited(plan: &Plan, run: &Run, watch: &Watch) -> Result<Option<Dat
     let Some(sources) = sources.ok().filter(|own| own.all.iter().all(is_here)) else {
         return Ok(None);
     };
-    let dataset = read(plan, sources, watch)?;
+    let dataset = read(plan, sources, &config.layout(), watch)?;
     if dataset.digest() == stored.digest {
         return Ok(None);
     }
@@ -175,5 +175,13 @@ pub(super) fn apply(
         builder.finish("".into(), false).write_json_lines(&mut lines);
         joined.write_all(&lines)?;
     }
-    Ok((read(plan, vec![Source::file(joined.path().to_owned())].into(), watch)?, edited))
+    Ok((
+        read(
+            plan,
+            vec![Source::file(joined.path().to_owned())].into(),
+            &Default::default(),
+            watch,
+        )?,
+        edited,
+    ))
 }

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use arrow_array::StringArray;
 use arrow_array::builder::StringBuilder;
-use evalpipe_core::{Role, Row, excerpt};
+use evalpipe_core::{Role, Row, Transcript, excerpt};
 use evalpipe_ingest::{Batch, DataError, Dataset, Roles, map_ordered};
 use evalpipe_store::{Categories, Shard};
 use foldhash::HashMap;
@@ -199,18 +199,23 @@ pub(super) fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
 
 fn id_of(row: &Row, roles: &Roles) -> Result<Id, String> {
     let given = row.text(Role::Id).map(str::trim).filter(|id| !id.is_empty());
-    // Where there is a response, a `conversation` column may be anything, such as a number.
-    let turns = row
-        .user_turns()
-        .or_else(|fault| if roles.has(Role::Response) { Ok(Vec::new()) } else { Err(fault) })?;
-    Ok(match (given, row.text(Role::Query)) {
-        (Some(id), _) => Id::Given(id.to_owned()),
-        (None, Some(query)) => Id::Hashed(stable_hash([query.trim()])),
-        (None, None) if !turns.is_empty() => {
-            Id::Hashed(stable_hash(turns.iter().map(|turn| turn.trim())))
-        }
-        (None, None) => Id::Hashed(hash_of_inputs(row, roles, &GIVEN_ROLES, &[])),
-    })
+    if let Some(id) = given {
+        return Ok(Id::Given(id.to_owned()));
+    }
+    if let Some(query) = row.text(Role::Query) {
+        return Ok(Id::Hashed(stable_hash([query.trim()])));
+    }
+    let turns = match row.role(Role::Messages).map(|cell| (cell, Transcript::read_cell(cell))) {
+        Some((_, Some(Ok(chat)))) => Vec::from_iter(chat.user_texts()),
+        // Where there is a response, a `conversation` column may be anything, such as a number.
+        Some((cell, None)) if !roles.has(Role::Response) => return Err(Transcript::no_chat(cell)),
+        _ => Vec::new(),
+    };
+    Ok(Id::Hashed(if turns.is_empty() {
+        hash_of_inputs(row, roles, &GIVEN_ROLES, &[])
+    } else {
+        stable_hash(turns.iter().map(|turn| turn.trim()))
+    }))
 }
 
 /// The hash of a row's values, apart from those of some roles and columns. Names are left out and

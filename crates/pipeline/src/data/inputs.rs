@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use evalpipe_core::{Role, nearest};
-use evalpipe_ingest::{Columns, Roles};
+use evalpipe_core::{Cell, Role, Row, nearest};
+use evalpipe_ingest::{Columns, Dataset, Roles};
 use evalpipe_judge::Prompt;
 
 use crate::Result;
@@ -12,9 +12,13 @@ use crate::config::Checker;
 use crate::plan::{Paid, Plan};
 use crate::variant::{Action, Source, Step, Variant};
 
+const SAMPLE_ROWS: usize = 50;
+
 struct Inputs<'a> {
     file: &'a str,
     columns: &'a Columns,
+    /// The first rows, which show what lies within the columns.
+    sample: &'a [Row<'a>],
     roles: &'a Roles,
     checker: Checker<'a>,
 }
@@ -22,12 +26,12 @@ struct Inputs<'a> {
 pub(super) fn check(
     plan: &Plan,
     file: &str,
-    columns: &Columns,
+    dataset: &Dataset,
     mapping: &BTreeMap<Role, String>,
     variants: &[Arc<Variant>],
 ) -> Result<Roles> {
-    let mut checker = plan.pipeline.checker();
-    let roles = match Roles::resolve(columns, mapping) {
+    let (mut checker, columns) = (plan.pipeline.checker(), dataset.columns());
+    let mut roles = match Roles::resolve(columns, mapping) {
         Ok(roles) => roles,
         Err(errors) => {
             errors.iter().for_each(|error| {
@@ -36,13 +40,25 @@ pub(super) fn check(
             return Err(checker.into_error(plan.env()));
         }
     };
-    let matters = |role: &Role| *role != Role::Response || variants.is_empty();
+    roles.check_across_rows(dataset)?;
+    let is_read = |role: Role| {
+        plan.metrics.iter().any(|metric| metric.may_read(|name| Role::named(name) == Some(role)))
+            || variants.iter().flat_map(|variant| variant.steps()).any(|step| step.may_read(role))
+    };
+    let matters = |role: &Role| match role {
+        Role::Response => variants.is_empty(),
+        Role::Context | Role::GroundTruth | Role::ToolDefinitions => is_read(*role),
+        _ => true,
+    };
     for error in Role::ALL.into_iter().filter(matters).filter_map(|role| roles.ambiguity(role)) {
         checker.report(&["data", "path"], format!("{file}: {error}"));
     }
     checker.finish(plan.env())?;
 
-    let mut inputs = Inputs { file, columns, roles: &roles, checker: plan.pipeline.checker() };
+    let first = dataset.batch(0)?;
+    let sample = Vec::from_iter((0..first.len().min(SAMPLE_ROWS)).map(roles.rows(&first)));
+    let mut inputs =
+        Inputs { file, columns, sample: &sample, roles: &roles, checker: plan.pipeline.checker() };
     let data = &plan.pipeline.config.data;
     data.slice_by
         .as_slice()
@@ -120,6 +136,7 @@ pub(super) fn check(
         }
     }
     inputs.checker.finish(plan.env())?;
+    drop(sample);
     Ok(roles)
 }
 
@@ -177,7 +194,17 @@ impl Inputs<'_> {
             && !matches!(role, None | Some(Role::Id | Role::ToolDefinitions));
         let is_column =
             self.columns.find(name).is_some() || role.is_some_and(|role| self.roles.has(role));
-        is_column || in_chat || earlier.iter().any(|step| step.may_give(head))
+        let is_within = |row: &Row| {
+            let mut row = row.borrowed();
+            let answer = row.read_inputs().and_then(|()| row.read_response());
+            // A reply that is more than text shows which tools it called, if only that it called none.
+            row.get(head).is_some()
+                || (role == Some(Role::ToolCalls) && matches!(answer, Ok(Some(_))))
+        };
+        is_column
+            || in_chat
+            || earlier.iter().any(|step| step.may_give(head))
+            || self.sample.iter().any(is_within)
     }
 
     fn require(&mut self, path: &[&str], name: &str, earlier: &[Step]) {
@@ -186,17 +213,34 @@ impl Inputs<'_> {
         }
         let head = name.split('.').next().unwrap_or(name);
         let role = Role::named(head);
-        let remedy = role.map(|role| {
-            format!(" Name the column that holds it: `columns = {{ {role} = \"NAME\" }}` under [data], or `--set data.columns.{role}=NAME`")
-        });
-        let (file, mut others) = (self.file, self.columns.instead_of(head));
+        let lists_rows = |(_, cell): &(&str, Option<&Cell>)| {
+            cell.is_some_and(|cell| cell.as_str().starts_with("[{"))
+        };
+        let document =
+            if let [only] = self.sample { only.columns().find(lists_rows) } else { None };
+        let remedy = match (document, role) {
+            (Some((list, _)), _) => {
+                format!(" If the rows are in `{list}`, say so: `rows = \"{list}\"` under [data]")
+            }
+            (None, Some(role)) => format!(
+                " Name the column that holds it: `columns = {{ {role} = \"NAME\" }}` under [data], or `--set data.columns.{role}=NAME`"
+            ),
+            (None, None) => String::new(),
+        };
+        // A column of numbers, such as `response_score`, is never the text that was meant.
+        let is_text = |name: &&str| {
+            let mut cells = self.sample.iter().filter_map(|row| row.get(name));
+            !matches!(role, Some(Role::Query | Role::Response | Role::Context))
+                || cells.any(|cell| {
+                    cell.as_str().contains(char::is_alphabetic)
+                        && cell.as_str().to_lowercase().parse::<bool>().is_err()
+                })
+        };
         let roles = Role::ALL.into_iter().filter(|role| self.roles.has(*role)).map(Role::name);
-        if let Some(meant) = nearest(head, roles).filter(|_| !others.ends_with('?')) {
-            others += &format!(" Did you mean `{meant}`?");
-        }
-        self.checker.report_key(
-            path,
-            format!("{file} has no column `{name}`. {others}{}", remedy.unwrap_or_default()),
-        );
+        let meant =
+            nearest(head, self.columns.names().filter(is_text)).or_else(|| nearest(head, roles));
+        let hint = meant.map(|meant| format!(" Did you mean `{meant}`?")).unwrap_or_default();
+        let (file, others) = (self.file, self.columns.listed() + &hint);
+        self.checker.report_key(path, format!("{file} has no column `{name}`. {others}{remedy}"));
     }
 }

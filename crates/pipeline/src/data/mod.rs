@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use arrow_array::StringArray;
 use evalpipe_core::{Role, Row};
-use evalpipe_ingest::{Batch, Dataset, ReadOptions, Roles, Source};
+use evalpipe_ingest::{Batch, Dataset, Layout, ReadOptions, Roles, Source};
 use evalpipe_store::{Categories, RESULTS_JSONL, Run};
 use serde::{Deserialize, Serialize};
 
@@ -75,8 +75,8 @@ impl Data {
             }
         };
         let files = sources.all.iter().filter_map(|source| source.path.clone()).collect();
-        let mut dataset = read(plan, sources, watch)?;
-        let roles = inputs::check(plan, path, dataset.columns(), &config.columns, &plan.variants)?;
+        let mut dataset = read(plan, sources, &config.layout(), watch)?;
+        let roles = inputs::check(plan, path, &dataset, &config.columns, &plan.variants)?;
         let own_columns = plan.variants.iter().filter_map(|variant| match &variant.source {
             variant::Source::Column(name) => Some(name),
             _ => None,
@@ -112,7 +112,8 @@ impl Data {
     ) -> Result<(Data, Edited)> {
         let table = run.scores()?;
         let file = run.folder.join(RESULTS_JSONL);
-        let mut dataset = read(plan, vec![Source::file(file.clone())].into(), watch)?;
+        let mut dataset =
+            read(plan, vec![Source::file(file.clone())].into(), &Layout::default(), watch)?;
         if dataset.rows() != table.rows() {
             return Err(Error::Input(format!(
                 "{} was changed after the run wrote it",
@@ -137,13 +138,8 @@ impl Data {
         let mut mapping = plan.pipeline.config.data.columns.clone();
         mapping.extend(stored.roles.clone());
         mapping.retain(|_, path| dataset.columns().find(path).is_some());
-        let roles = inputs::check(
-            plan,
-            &format!("run {}", run.summary.id),
-            dataset.columns(),
-            &mapping,
-            &[],
-        )?;
+        let roles =
+            inputs::check(plan, &format!("run {}", run.summary.id), &dataset, &mapping, &[])?;
         // Old responses say nothing about the application as it is now, so they make no baseline.
         let about = evalpipe_store::Data { is_whole: false, ..stored };
         let data = index::build(plan, dataset, roles, about, selection, Some(&table.ids), watch)?;
@@ -175,7 +171,7 @@ impl Data {
     }
 }
 
-fn read(plan: &Plan, sources: remote::Sources, watch: &Watch) -> Result<Dataset> {
+fn read(plan: &Plan, sources: remote::Sources, layout: &Layout, watch: &Watch) -> Result<Dataset> {
     watch.stage("Reading", None);
     let config = &plan.pipeline.config.data;
     let read_by_metrics = plan
@@ -196,7 +192,7 @@ fn read(plan: &Plan, sources: remote::Sources, watch: &Watch) -> Result<Dataset>
     let filtered = plan.filter.iter().flat_map(|own| &own.variables).map(|own| own.name.clone());
     let options = ReadOptions {
         scratch: &plan.project.store.scratch()?,
-        sheet: config.sheet.as_deref(),
+        layout,
         expected: &named
             .chain(read_by_metrics)
             .chain(read_by_variants)

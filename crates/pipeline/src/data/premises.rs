@@ -1,10 +1,11 @@
 //! Set-up mistakes that only the rows themselves can show.
 
-use evalpipe_core::{Cell, Input, Role, Row};
+use evalpipe_core::{Role, Row};
 use evalpipe_ingest::{Dataset, Roles};
 
 use crate::Result;
-use crate::plan::{Engine, Metric, Plan};
+use crate::plan::{Engine, Plan};
+use crate::score::object_fault;
 
 /// Nearly always the first batch settles it.
 pub(super) fn check(plan: &Plan, file: &str, dataset: &Dataset, roles: &Roles) -> Result<()> {
@@ -31,8 +32,8 @@ pub(super) fn check(plan: &Plan, file: &str, dataset: &Dataset, roles: &Roles) -
         let batch = dataset.batch(part)?;
         let row_at = roles.rows(&batch);
         open.retain(|(_, premise)| !(0..batch.len()).any(|place| (premise.holds)(&row_at(place))));
-        if part == 0 && plan.variants.is_empty() {
-            check_unwrapped(plan, file, &row_at(0), roles)?;
+        if part == 0 {
+            check_texts(plan, file, row_at(0), roles)?;
         }
     }
     let mut checker = plan.pipeline.checker();
@@ -42,33 +43,21 @@ pub(super) fn check(plan: &Plan, file: &str, dataset: &Dataset, roles: &Roles) -
     checker.finish(plan.env())
 }
 
-/// An object may be the very answer, as for `json_equal`. Held against a reference in prose, though,
-/// its keys and braces would be scored as words.
-fn check_unwrapped(plan: &Plan, file: &str, row: &Row, roles: &Roles) -> Result<()> {
-    let Some(Cell::Json(raw)) = row.role(Role::Response) else { return Ok(()) };
-    let object = serde_json::from_str::<serde_json::Map<_, _>>(raw).unwrap_or_default();
-    let Some((field, _)) = object.iter().find(|(_, value)| value.is_string()) else {
-        return Ok(());
-    };
-    let is_prose =
-        row.texts(Role::GroundTruth).iter().any(|text| !text.trim_start().starts_with('{'));
-    let compares_words = |metric: &&Metric| {
-        let reads = |role| metric.description.inputs.contains(&Input::Role(role));
-        matches!(metric.engine, Engine::Code(_) | Engine::Encoder(_))
-            && !metric.description.parses
-            && reads(Role::Response)
-            && reads(Role::GroundTruth)
-    };
+/// An object in the first row is most likely in all, so it is refused before anything is paid for.
+fn check_texts(plan: &Plan, file: &str, mut row: Row, roles: &Roles) -> Result<()> {
+    if !plan.variants.is_empty() {
+        row.give(Role::Response, None);
+    }
     let mut checker = plan.pipeline.checker();
-    if let Some(metric) = plan.metrics.iter().find(compares_words).filter(|_| is_prose) {
-        let path = format!("{}.{field}", roles.places(Role::Response)[0]);
-        checker.report_key(
-            &["metrics", &metric.key],
-            format!(
-                "{file}: the response is an object, and its reference is not. Name the field to score: \
-                 `columns = {{ response = \"{path}\" }}` under [data], or `--set data.columns.response={path}`"
-            ),
-        );
+    if row.read_inputs().is_ok() && row.read_response().is_ok() {
+        let column = |role| roles.places(role).first().cloned().unwrap_or_default();
+        let found = plan
+            .metrics
+            .iter()
+            .find_map(|metric| Some((metric, object_fault(metric, &row, column)?)));
+        if let Some((metric, fault)) = found {
+            checker.report_key(&["metrics", &metric.key], format!("{file}: {fault}"));
+        }
     }
     checker.finish(plan.env())
 }

@@ -2,7 +2,7 @@
 
 use arrow_array::StringArray;
 use arrow_array::builder::StringBuilder;
-use evalpipe_core::{Role, Row};
+use evalpipe_core::{Message, Role, Row, Speaker, Transcript};
 use evalpipe_ingest::{Dataset, Roles, map_ordered};
 use foldhash::HashMap;
 
@@ -35,12 +35,13 @@ pub(super) fn tell_apart(
         let with = |hash: u64, more: &str| stable_hash([&format!("{hash:x}"), more.trim()]);
         let reference = with(query, row.text(Role::GroundTruth).unwrap_or_default());
         // A recorded chat holds its answers, so only what comes before the first is an input.
-        let opening = row
-            .messages()
-            .unwrap_or_default()
-            .into_iter()
-            .take_while(|message| message["role"] == "system");
-        let opening: String = opening.map(|message| message["content"].to_string()).collect();
+        let chat = row
+            .role(Role::Messages)
+            .and_then(Transcript::read_cell)
+            .and_then(Result::ok)
+            .unwrap_or_default();
+        let opening = chat.messages.iter().take_while(|message| message.speaker == Speaker::System);
+        let opening: String = opening.map(Message::text).collect();
         let outputs = [&GIVEN_ROLES[..], &[Role::Messages]].concat();
         let inputs = with(
             reference,

@@ -213,7 +213,7 @@ impl Rows for Interleaved<'_> {
             }
             written.push(own);
         }
-        let mut scored = Scored::new(scorers.len());
+        let mut scored = Scored::new(scorers.len(), &Default::default());
         for (shard, row) in self.rows(rows) {
             let (line, mut outcomes) =
                 (row - pieces[shard].first, vec![Outcome::Skipped; scorers.len() + 1]);

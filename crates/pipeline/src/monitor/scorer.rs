@@ -159,6 +159,9 @@ impl Scorer {
             });
         }
         block_in_place(|| score_free(plan, &vec![true; width], subjects, &mut outcomes));
+        for outcome in &mut outcomes {
+            outcome.redact(&plan.env().secrets);
+        }
         Ok(Scored { outcomes, over_budget: is_short.iter().filter(|&&is| is).count() as u64 })
     }
 }

@@ -147,7 +147,7 @@ impl Monitor<'_> {
                 && let Some(low) = low_scores(metrics, outcomes, &self.state.tally)
                 && let Some(low) = export.line(line, low)
             {
-                exported += &low;
+                exported += &self.pipeline.env.secrets.redact_data(&low);
                 self.state.totals.exported += 1;
             }
         }

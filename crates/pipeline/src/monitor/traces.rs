@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use evalpipe_core::{Role, Row};
+use evalpipe_core::{Answer, Role, Row, Transcript};
 use evalpipe_tracker::{Trace, Tracker};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -98,41 +98,28 @@ fn row_of(trace: &Trace) -> Map<String, Json> {
 
 /// The query in a span's inputs, or the response in its outputs.
 fn said(value: &Json, role: Role) -> Option<Json> {
-    let Some(object) = value.as_object() else {
-        return Some(value.clone()).filter(|value| !value.is_null());
-    };
-    let mut row = Row::from_object(object);
-    let text = |pointer| value.pointer(pointer).filter(|text| text.is_string()).cloned();
+    let row = value.as_object().map(Row::from_object).unwrap_or_default();
     let named = row.role(role).map(|cell| cell.to_json());
-    if role == Role::Query {
-        // OpenAI's Responses API has the chat under `input`.
-        if let Some(chat) = row.role(role).filter(|_| named.as_ref().is_some_and(Json::is_array)) {
-            row.set_role(Role::Messages, Some(chat.clone()));
-        }
-        let asked = row.user_turns().ok().and_then(|mut turns| turns.pop()).map(Json::from);
-        let is_only = |value: &&Json| value.is_string() && object.len() == 1;
-        let only = || object.values().find(is_only).cloned();
-        return named.clone().filter(Json::is_string).or(asked).or(named).or_else(only);
-    }
-    let last = |key: &str| value[key].as_array()?.last().cloned();
-    let content = |message: Json| match &message["content"] {
-        Json::Array(parts) => {
-            let texts: Vec<_> = parts.iter().filter_map(|part| part["text"].as_str()).collect();
-            Some(Json::from(texts.join("\n")))
-        }
-        other => Some(other.clone()).filter(Json::is_string),
+    let read = |value: &Json| match role {
+        Role::Query => Transcript::read_query(value)?.ok()?.user_texts().next_back(),
+        _ => Some(Answer::of(Transcript::read_reply(value)?.ok()?).text),
     };
-    let messages = [
-        value.pointer("/choices/0/message").cloned(),
-        last("output"),
-        last("messages"),
-        Some(value.clone()),
-    ];
+    let texts =
+        Vec::from_iter(value.as_object().into_iter().flatten().filter(|(_, own)| own.is_string()));
+    let is_answer =
+        |key: &str| role == Role::Response && ["text", "result", "content"].contains(&key);
+    let only = texts
+        .iter()
+        .find(|(key, _)| is_answer(key) || (role == Role::Query && row.columns().count() == 1));
     (named.clone().filter(Json::is_string))
-        .or_else(|| messages.into_iter().flatten().find_map(content))
-        .or_else(|| text("/choices/0/text").or(text("/text")).or(text("/result")))
+        .or_else(|| read(value).or_else(|| read(named.as_ref()?)).map(Json::from))
+        .or_else(|| only.map(|(_, text)| (*text).clone()))
         .or(named)
-        .or_else(|| Some(value.clone()))
+        // What is not understood stays as it is, and the row's error names it.
+        .or_else(|| {
+            Some(value.clone())
+                .filter(|value| !value.is_null() && (role == Role::Response || !value.is_object()))
+        })
 }
 
 #[cfg(test)]

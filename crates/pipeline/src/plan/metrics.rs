@@ -12,6 +12,7 @@ use serde_json::{Value as Json, json};
 
 use super::Planner;
 use super::models::Purpose;
+use super::row_options::{RowMetric, RowOptions};
 use crate::Watch;
 use crate::catalog::{self, Entry, Family};
 use crate::config::{CodeOptions, CommonOptions, ExprOptions, PromptOptions, in_toml_terms};
@@ -32,6 +33,8 @@ pub(crate) struct Metric {
     pub reads: Vec<(String, usize)>,
     /// True for the rows that it applies to.
     pub when: Option<Expr>,
+    /// A judge's options, where they read the row.
+    pub row_options: Option<RowOptions>,
 }
 
 pub(crate) enum Engine {
@@ -121,6 +124,7 @@ impl Metric {
 /// A local model is loaded only when nothing else is wrong, since that may be a download.
 enum Built {
     Ready(Description, Engine, Vec<String>),
+    Judge(Box<Judge>, Vec<String>, Option<RowOptions>),
     Local(evalpipe_encoder::Spec),
 }
 
@@ -160,7 +164,17 @@ impl Planner<'_> {
         let models = super::local::models(&self.pipeline.env, watch);
         let mut metrics = Vec::new();
         for (key, common, metric) in built {
+            let mut row_options = None;
             let (description, engine, names) = match metric {
+                Built::Judge(judge, names, options) => {
+                    let description = judge.description().clone();
+                    row_options = options;
+                    let description = match &row_options {
+                        Some(options) => options.describe(description),
+                        None => description,
+                    };
+                    (description, Engine::Paid(Paid::Judge(judge)), names)
+                }
                 Built::Ready(description, engine, names) => (description, engine, names),
                 Built::Local(spec) => match self.local(key, spec, &models).await {
                     Some((description, engine)) => (description, engine, Vec::new()),
@@ -183,6 +197,7 @@ impl Planner<'_> {
             });
             metrics.push(Metric {
                 when,
+                row_options,
                 key: key.clone(),
                 description: overridden(description, &common, &self.pipeline.env),
                 engine,
@@ -233,9 +248,8 @@ impl Planner<'_> {
                 if prompt.name().starts_with("prompts:/") {
                     self.registered.insert(prompt.name().to_owned(), prompt.source().to_owned());
                 }
-                let spec =
-                    self.accept_options(path, JudgeSpec::custom(prompt, common.scale, &own))?;
-                self.judge(path, &spec)
+                let build = |own: &Options| JudgeSpec::custom(prompt.clone(), common.scale, own);
+                self.judge(path, &own, build)
             }
             None => self.builtin(path, common, own),
         }
@@ -263,13 +277,19 @@ impl Planner<'_> {
         let folder = &self.pipeline.folder;
         match entry.family {
             Family::Code(builtin) => {
-                let metric = self.accept_options(path, (builtin.build)(&own, folder))?;
+                let built =
+                    RowOptions::find(&own, builtin.options).and_then(|options| match options {
+                        Some(options) => {
+                            Ok(Box::new(RowMetric::new(builtin, options, folder.clone())?) as _)
+                        }
+                        None => (builtin.build)(&own, folder),
+                    });
+                let metric = self.accept_options(path, built)?;
                 Some(Built::Ready(metric.description().clone(), Engine::Code(metric), Vec::new()))
             }
             Family::Judge(builtin) => {
-                let spec = self.accept_options(path, (builtin.build)(&own, folder))?;
-                let built = self.judge(path, &spec)?;
-                if matches!(&built, Built::Ready(own, ..) if common.scale.is_some_and(|scale| Some(scale) != own.scale))
+                let built = self.judge(path, &own, |own| (builtin.build)(own, folder))?;
+                if matches!(&built, Built::Judge(own, ..) if common.scale.is_some_and(|scale| Some(scale) != own.description().scale))
                 {
                     let Entry { name, range, .. } = entry;
                     let remedy = format!(
@@ -283,6 +303,10 @@ impl Planner<'_> {
                 Some(built)
             }
             Family::Encoder(builtin) => {
+                if self.checker.accept(path, RowOptions::find(&own, builtin.options))?.is_some() {
+                    let fault = "a model is loaded once for all rows, so this metric's options cannot read one";
+                    return self.checker.accept(path, Err(OptionError::general(fault)));
+                }
                 let spec = self.accept_options(path, (builtin.build)(&own, folder))?;
                 let Some(name) = spec
                     .model_name()
@@ -301,18 +325,26 @@ impl Planner<'_> {
         }
     }
 
-    fn judge(&mut self, path: &[&str; 2], spec: &JudgeSpec) -> Option<Built> {
+    fn judge(
+        &mut self,
+        path: &[&str; 2],
+        own: &Options,
+        build: impl Fn(&Options) -> Result<JudgeSpec, OptionError>,
+    ) -> Option<Built> {
+        let row_options =
+            self.checker.accept(path, RowOptions::find(own, evalpipe_judge::custom_options))?;
+        let spec = match &row_options {
+            Some(options) => options.build_stand_in(build),
+            None => build(own),
+        };
+        let spec = self.accept_options(path, spec)?;
         let model = |name| self.model(path, name, Purpose::Judge, Some(spec.prompt()));
         let judge =
             spec.bind(path[1], spec.model_names().into_iter().map(model).collect::<Option<_>>()?);
         self.checker.accept(path, judge.check_models())?;
         judge.advice().iter().for_each(|advice| tracing::warn!("{advice}"));
         let names = spec.output_names().into_iter().map(str::to_owned).collect();
-        Some(Built::Ready(
-            judge.description().clone(),
-            Engine::Paid(Paid::Judge(judge.into())),
-            names,
-        ))
+        Some(Built::Judge(judge.into(), names, row_options))
     }
 
     async fn worker(&mut self, path: &[&str; 2], options: CodeOptions) -> Option<Built> {
@@ -323,6 +355,12 @@ impl Planner<'_> {
                     return Err(OptionError::at("command", "give `python` or `command`, not both"));
                 }
                 Some(target) => Launch::python(target, &args, self.pipeline)?,
+                None if !args.is_empty() => {
+                    return Err(OptionError::at(
+                        "args",
+                        "a `command` takes its arguments in its own list",
+                    ));
+                }
                 None => Launch::command(&command, self.pipeline)?,
             };
             Pool::start(
@@ -403,7 +441,7 @@ fn describe<'a>(
         Turns::Mean
     };
     let inputs = needs.map(|name| Input::Column(name.to_owned())).collect();
-    Description { inputs, turns, ..Description::new(signature, &[]) }
+    Description { inputs, turns, ..Description::new(signature, &[]).parsing() }
 }
 
 fn overridden(mut description: Description, common: &CommonOptions, env: &Env) -> Description {

@@ -6,6 +6,7 @@ mod gates;
 mod local;
 mod metrics;
 mod models;
+mod row_options;
 mod simulator;
 mod variants;
 
@@ -22,6 +23,7 @@ use indexmap::IndexMap;
 
 pub(crate) use self::metrics::{Engine, Metric, Paid};
 pub(crate) use self::models::RunCache;
+pub(crate) use self::row_options::row_fault;
 use self::simulator::{Goal, Simulator};
 pub(crate) use self::variants::variant_names;
 use crate::config::Checker;
@@ -206,12 +208,9 @@ impl Planner<'_> {
 
     fn keep_source(&mut self, file: &Path, content: &[u8]) {
         let content = match str::from_utf8(content) {
-            Ok(text) => self
-                .pipeline
-                .env
-                .redact(&crate::config::mask_typed_secrets(text))
-                .as_bytes()
-                .to_vec(),
+            Ok(text) => {
+                self.pipeline.env.redact(&evalpipe_core::mask_secrets(text)).as_bytes().to_vec()
+            }
             Err(_) => content.to_vec(),
         };
         let name = file.file_name().unwrap_or_default().to_string_lossy();

@@ -45,8 +45,13 @@ impl Planner<'_> {
             .or(only);
         // Any other name is a model of the default endpoint, unless it looks like a slip.
         let other = name.filter(|name| listed.is_none() && *name != "default");
-        if let Some(meant) = other.and_then(|name| nearest(name, tables.keys().map(String::as_str)))
-        {
+        let is_model_id =
+            |name: &&str| name.contains(|c: char| c.is_ascii_digit() || "/:".contains(c));
+        let is_near = |name: &str, meant: &str| name.len().abs_diff(meant.len()) <= 2;
+        let slip = other.filter(|name| !is_model_id(name)).and_then(|name| {
+            nearest(name, tables.keys().map(String::as_str)).filter(|meant| is_near(name, meant))
+        });
+        if let Some(meant) = slip {
             let message = format!(
                 "there is no [models.{}]. Did you mean `{meant}`?",
                 other.unwrap_or_default()

@@ -13,6 +13,8 @@ use crate::variant::{Action, Http, Source, Step, Variant};
 use crate::worker::{Launch, Pool};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+/// What a variant with `steps` hands down to them.
+const INHERITED: [&str; 3] = ["model", "timeout", "concurrency"];
 const MOST_REPEATS: usize = 1000;
 
 impl Planner<'_> {
@@ -64,19 +66,26 @@ impl Planner<'_> {
                 format!("must be from 1 to {MOST_REPEATS}"),
             );
         }
+        self.check_keys(path, config, &["repeats"]);
         let source = match (&config.column, kinds(config).len()) {
             (Some(column), 1) => Source::Column(column.clone()),
             (None, 1) if !config.steps.is_empty() => {
-                let mut steps = Vec::new();
+                let (mut steps, mut taken) = (Vec::new(), Vec::new());
                 for (position, table) in config.steps.iter().enumerate() {
                     let position = position.to_string();
                     let path = [path[0], path[1], "steps", &position];
-                    let own: Option<VariantConfig> = self.checker.parse(&path, table.clone());
-                    let inherit = |own: VariantConfig| match own.model.as_slice() {
-                        [] => VariantConfig { model: config.model.clone(), ..own },
-                        _ => own,
-                    };
-                    steps.push(self.step(&path, &own.map(inherit)?).await);
+                    let own: VariantConfig = self.checker.parse(&path, table.clone())?;
+                    self.check_keys(&path, &own, &[]);
+                    steps.push(self.step(&path, &inherit(own, config, &mut taken)).await);
+                }
+                for key in settings(config)
+                    .into_iter()
+                    .filter(|key| INHERITED.contains(key) && !taken.contains(key))
+                {
+                    self.checker.report_key(
+                        &[path[0], path[1], key],
+                        format!("none of the steps takes this `{key}`. Give it in a step"),
+                    );
                 }
                 Source::Steps(steps.into_iter().collect::<Option<_>>()?)
             }
@@ -87,6 +96,33 @@ impl Planner<'_> {
         let is_target = target.is_some_and(|(caller, function)| caller.serves(function))
             && self.pipeline.config.variants.len() == 1;
         Some(Variant { name: Some(name).filter(|_| !is_target), repeats, source })
+    }
+
+    /// Refuses each key that this kind of variant or step would ignore.
+    fn check_keys(&mut self, path: &[&str], config: &VariantConfig, also: &[&str]) {
+        let [kind] = kinds(config)[..] else { return };
+        for key in settings(config) {
+            if keys_of(kind).contains(&key) || (also.contains(&key) && kind != "column") {
+                continue;
+            }
+            let remedy = match (kind, key) {
+                ("prompt" | "template", "timeout" | "concurrency") => {
+                    "Set it in the model's table under [models]"
+                }
+                ("prompt" | "template", "args") => {
+                    "Put a model's parameters in its table under [models], or in the prompt file"
+                }
+                ("command", "args" | "model") => "Add it to the command's own list",
+                ("http", "args" | "model") => "Put it in the request's `body`",
+                ("steps", _) => "Give it in a step",
+                (_, "repeats") if kind != "column" => "Give it beside `steps`",
+                _ => "Remove it",
+            };
+            self.checker.report_key(
+                &[path, &[key]].concat(),
+                format!("`{key}` does nothing beside `{kind}`. {remedy}"),
+            );
+        }
     }
 
     async fn step(&mut self, path: &[&str], config: &VariantConfig) -> Option<Step> {
@@ -110,16 +146,32 @@ impl Planner<'_> {
                 )?;
                 Action::Prompt(prompt, model)
             }
-            (["python" | "command"], ..) => {
+            (["python" | "command"], _, model @ ([] | [_])) => {
+                let mut args = config.args.clone();
+                if let Some(name) = model.first() {
+                    let table = self
+                        .pipeline
+                        .config
+                        .models
+                        .get(name)
+                        .and_then(|table| table.model.as_ref());
+                    if args.insert("model".into(), table.unwrap_or(name).as_str().into()).is_some()
+                    {
+                        self.checker.report(
+                            &[path, &["model"]].concat(),
+                            "`args` has a `model` too. Keep one",
+                        );
+                    }
+                }
                 let launch = match &config.python {
-                    Some(target) => Launch::python(target, &config.args, self.pipeline),
+                    Some(target) => Launch::python(target, &args, self.pipeline),
                     None => Launch::command(&config.command, self.pipeline),
                 };
                 let launch = self.checker.accept(path, launch)?;
                 let pool = Pool::start(launch, config.concurrency, timeout).await;
                 let pool = self.checker.accept(path, pool)?;
                 self.keep_files(pool.files());
-                let args = pool.launch.secret_free(&config.args);
+                let args = pool.launch.secret_free(&args);
                 Action::Worker(Box::new(pool), args)
             }
             (["http"], ..) => {
@@ -164,6 +216,52 @@ fn kinds(config: &VariantConfig) -> Vec<&'static str> {
         ("steps", !config.steps.is_empty()),
     ];
     given.into_iter().filter(|(_, is_given)| *is_given).map(|(kind, _)| kind).collect()
+}
+
+/// The keys that are given, apart from those that say what kind it is.
+fn settings(config: &VariantConfig) -> Vec<&'static str> {
+    let given = [
+        ("model", !config.model.as_slice().is_empty()),
+        ("args", !config.args.is_empty()),
+        ("output", config.output.is_some()),
+        ("timeout", config.timeout.is_some()),
+        ("concurrency", config.concurrency.is_some()),
+        ("repeats", config.repeats.is_some()),
+    ];
+    given.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| key).collect()
+}
+
+/// The [`settings`] that a kind of step takes.
+fn keys_of(kind: &str) -> &'static [&'static str] {
+    match kind {
+        "prompt" | "template" => &["model", "output"],
+        "python" => &["model", "args", "output", "timeout", "concurrency"],
+        "command" | "http" => &["output", "timeout", "concurrency"],
+        "steps" => &INHERITED,
+        _ => &[],
+    }
+}
+
+/// A step with the settings that its variant gives to all steps. Adds those that it took to `taken`.
+fn inherit(
+    mut step: VariantConfig,
+    variant: &VariantConfig,
+    taken: &mut Vec<&'static str>,
+) -> VariantConfig {
+    let (kind, own) = (kinds(&step).first().copied().unwrap_or_default(), settings(&step));
+    // A function in a chain, such as a retriever, gets a model only if its own step names one.
+    let applies = |key: &&str| {
+        keys_of(kind).contains(key) && !own.contains(key) && (kind, *key) != ("python", "model")
+    };
+    for key in INHERITED.into_iter().filter(applies) {
+        match key {
+            "model" => step.model.clone_from(&variant.model),
+            "timeout" => step.timeout.clone_from(&variant.timeout),
+            _ => step.concurrency = variant.concurrency,
+        }
+        taken.push(key);
+    }
+    step
 }
 
 /// One variant for each prompt and model of its lists, named `KEY-PROMPT-MODEL`.

@@ -11,7 +11,7 @@ use super::crashes::crashed_rows;
 use super::rescore::Snapshots;
 use crate::Result;
 use crate::baseline::Baseline;
-use crate::plan::Plan;
+use crate::plan::{Metric, Paid, Plan};
 use crate::score::Job;
 
 pub(super) struct Lane {
@@ -24,7 +24,7 @@ pub(super) struct Lane {
     pub crashed: BTreeSet<usize>,
     /// Why the variant cannot be asked any more, while others may go on.
     pub halt: OnceLock<Halt>,
-    pub has_told_of_secret: Once,
+    pub has_warned_of_history: Once,
     seen: Mutex<Seen>,
 }
 
@@ -39,13 +39,21 @@ struct Seen {
 
 impl Lane {
     pub fn new(plan: &Plan, mut job: Job, opponent: Baseline, run: &Run) -> Result<Lane> {
-        job.journal = Lane::pays(plan, &job).then(|| run.journal().map(Arc::new)).transpose()?;
+        if Lane::pays(plan, &job) {
+            job.journal = Some(Arc::new(run.journal()?.sealing(&plan.env().secrets)));
+        }
         let mut lane = Lane::unrecorded(plan, job, opponent);
         if let Some(journal) = lane.job.journal.clone()
             && !journal.is_empty()?
         {
             lane.crashed = crashed_rows(&journal, lane.job.data.rows())?;
-            for (step, name) in journal.served_names()? {
+            for (step, name, is_fresh) in journal.served_names()? {
+                let metric = plan.metrics.iter().find(|metric| metric.key == step && is_fresh);
+                if let Some(Paid::Judge(judge)) = metric.and_then(Metric::paid)
+                    && let [model] = judge.models()
+                {
+                    model.note_current(&name);
+                }
                 lane.seen().by_step.entry(step).or_default().insert(name);
             }
         }
@@ -59,7 +67,7 @@ impl Lane {
             opponent,
             crashed: BTreeSet::new(),
             halt: OnceLock::new(),
-            has_told_of_secret: Once::new(),
+            has_warned_of_history: Once::new(),
             seen: Mutex::default(),
         }
     }

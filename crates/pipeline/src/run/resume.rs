@@ -56,7 +56,7 @@ pub(super) async fn find(
             let latest =
                 if pays { store.history()?.take(RECENT_GROUPS).find(is_ours) } else { None };
             if let Some(runs) =
-                latest.filter(|runs| is_open(runs) && refusal(runs, wanted).is_none())
+                latest.filter(|runs| is_open(runs) && refusal(plan, runs, wanted).is_none())
             {
                 tracing::warn!(
                     "run {} is unfinished. This is a new run; `--resume` would continue that one",
@@ -70,7 +70,7 @@ pub(super) async fn find(
             let Some((newer, runs)) = recent.enumerate().find(|(_, runs)| is_open(runs)) else {
                 return Ok(Resumed::default());
             };
-            match refusal(&runs, wanted) {
+            match refusal(plan, &runs, wanted) {
                 None => Ok(Resumed { runs, is_superseded: false }),
                 // Later runs have moved on from it, so it must not block `--resume` for ever.
                 Some(_) if newer > 0 => Ok(Resumed::default()),
@@ -87,7 +87,7 @@ pub(super) async fn find(
                 .group
                 .id;
             let runs = plan.project.resolve(&group, scope).await?;
-            if let Some(refused) = refusal(&runs, wanted) {
+            if let Some(refused) = refusal(plan, &runs, wanted) {
                 return Err(refused);
             }
             let mut later = store
@@ -105,7 +105,10 @@ pub(super) async fn find(
     }
 }
 
-fn refusal(runs: &[Run], wanted: &[Summary]) -> Option<Error> {
+fn refusal(plan: &Plan, runs: &[Run], wanted: &[Summary]) -> Option<Error> {
+    // Their scores are not in the journal, so they are computed afresh anyway.
+    let free = plan.metrics.iter().filter(|metric| metric.paid().is_none());
+    let free = Vec::from_iter(free.map(|metric| format!("metric `{}`", metric.key)));
     let mut changed = Vec::new();
     if !runs
         .iter()
@@ -125,7 +128,7 @@ fn refusal(runs: &[Run], wanted: &[Summary]) -> Option<Error> {
             before
                 .keys()
                 .chain(after.keys())
-                .filter(|name| before.get(*name) != after.get(*name))
+                .filter(|name| before.get(*name) != after.get(*name) && !free.contains(name))
                 .filter(|name| *name != HEADERS || before.contains_key(HEADERS))
                 .map(|name| match name.as_str() {
                     "variant" => format!(

@@ -3,19 +3,23 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use evalpipe_core::{Cell, Env, Outcome, Role, Row};
+use evalpipe_core::{Cell, Outcome, Role, Row};
 use evalpipe_llm::{Halt, HaltKind, Meter};
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 
 use super::lane::Lane;
 use crate::baseline::Baseline;
-use crate::plan::{Metric, Paid, Plan};
+use crate::plan::{Metric, Paid, Plan, row_fault};
 use crate::score::{
     Stored, Subject, combine, combine_tries, missing_input, score_free, within_scale,
 };
-use crate::variant::{Answers, Given, StepResult, Variant, posed};
+use crate::variant::{Answers, Given, Step, StepResult, Variant, posed};
 use crate::worker::{Failure, outcome_of};
 use crate::{Result, compare};
+
+/// Each turn's prompt holds the chat so far, so only this many of one chat are made at once.
+const TURNS_AT_ONCE: usize = 16;
 
 /// A row as one lane starts on it.
 pub(super) struct Input {
@@ -141,7 +145,19 @@ impl RowWork {
         repeat: usize,
         input: &Input,
     ) -> Result<Vec<(String, Result<Given, String>)>, Unfinished> {
-        let (mut row, mut results, mut has_response) = (posed(&input.row), Vec::new(), false);
+        let (mut results, mut has_response) = (Vec::new(), false);
+        let mut row = match posed(&input.row) {
+            Ok(row) => row,
+            Err(fault) => return Ok(vec![(Variant::journal_key(repeat, 0), Err(fault))]),
+        };
+        let sees_history = |step: &Step| step.model().is_some() || step.may_read(Role::Messages);
+        if row.chat().is_some_and(|chat| chat.is_query && chat.messages().len() > 1)
+            && !variant.steps().iter().any(sees_history)
+        {
+            lane.has_warned_of_history.call_once(|| {
+                tracing::warn!("the query is a chat, and the variant reads only its last message. `messages` has all of it");
+            });
+        }
         for (position, step) in variant.steps().iter().enumerate() {
             let key = Variant::journal_key(repeat, position);
             let placeholder = || {
@@ -189,15 +205,6 @@ impl RowWork {
             results.push((key, result));
             let Ok(given) = given else { break };
             has_response |= given.response().is_some();
-            if given.response().is_some_and(|text| text.contains(Env::REMOVED)) {
-                lane.has_told_of_secret.call_once(|| {
-                    tracing::warn!(
-                        "the response to row {} held the value of a secret variable, and is scored with `{}` in its place",
-                        self.row + 1,
-                        Env::REMOVED
-                    )
-                });
-            }
             given.apply(&mut row);
         }
         Ok(results)
@@ -212,7 +219,7 @@ impl RowWork {
         subjects: &[Subject<'_>],
         stored: &Stored,
     ) -> Result<Vec<Outcome>, Unfinished> {
-        if let Err(cause) = subjects[0].units(metric) {
+        if let Some(cause) = subjects[0].failure() {
             return Ok(vec![Outcome::Failed(cause.to_owned())]);
         }
         let is_settled = |outcome: &Outcome| match outcome {
@@ -260,13 +267,13 @@ pub(crate) async fn score_paid(
     meter: &Meter,
     is_dry: bool,
 ) -> Result<Outcome, Unfinished> {
-    let units = match subject.units(metric) {
-        Ok(units) => units,
-        Err(cause) => return Ok(Outcome::Failed(cause.to_owned())),
-    };
-    let outcomes = join_all(units.iter().map(async |unit| match missing_input(metric, unit) {
+    if let Some(cause) = subject.failure() {
+        return Ok(Outcome::Failed(cause.to_owned()));
+    }
+    let units = Vec::from_iter(subject.units(metric));
+    let calls = Vec::from_iter(units.iter().map(async |unit| match missing_input(metric, unit) {
         Some(outcome) => Ok(outcome),
-        None => match call(paid, unit, meter, is_dry).await {
+        None => match call(metric, paid, unit, meter, is_dry).await {
             Ok(outcome) => Ok(within_scale(outcome, &metric.description)),
             Err(
                 Failure::Row(cause) | Failure::Disconnected(cause) | Failure::Unavailable(cause),
@@ -275,20 +282,35 @@ pub(crate) async fn score_paid(
             Err(Failure::Deferred) => Err(Unfinished::Deferred),
         },
     }));
-    first_halt(outcomes.await).map(|outcomes| combine(outcomes, &metric.description))
+    let outcomes = stream::iter(calls).buffered(TURNS_AT_ONCE).collect().await;
+    first_halt(outcomes).map(|outcomes| combine(outcomes, &metric.description))
 }
 
 async fn call(
+    metric: &Metric,
     paid: &Paid,
     unit: &Row<'_>,
     meter: &Meter,
     is_dry: bool,
 ) -> Result<Outcome, Failure> {
     match paid {
-        Paid::Judge(judge) => judge.score(unit, meter).await.map_err(|stop| match stop {
-            evalpipe_judge::Stop::Halt(halt) => Failure::Halt(halt),
-            evalpipe_judge::Stop::Deferred => Failure::Deferred,
-        }),
+        Paid::Judge(judge) => {
+            let own = match &metric.row_options {
+                Some(options) => {
+                    let options = options.for_row(unit).map_err(Failure::Row)?;
+                    Some(
+                        judge
+                            .with_options(&options)
+                            .map_err(|error| Failure::Row(row_fault(error)))?,
+                    )
+                }
+                None => None,
+            };
+            own.as_ref().unwrap_or(judge).score(unit, meter).await.map_err(|stop| match stop {
+                evalpipe_judge::Stop::Halt(halt) => Failure::Halt(halt),
+                evalpipe_judge::Stop::Deferred => Failure::Deferred,
+            })
+        }
         Paid::Embeddings(hosted) => Ok(hosted.score(unit, meter).await?),
         Paid::Worker { .. } if is_dry => Ok(Outcome::Skipped),
         Paid::Worker { pool, columns } => {

@@ -7,16 +7,17 @@ mod subject;
 mod summarise;
 mod write;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 
-use evalpipe_core::{Name, Outcome, Row, Score};
+use evalpipe_core::{Name, Outcome, Role, Row, Score, Secrets};
 use evalpipe_metrics::Workspace;
 use rayon::prelude::*;
 use serde_json::Value as Json;
 
 pub(crate) use self::figure::{FigureValues, formula, passes, scale};
 pub(crate) use self::results::{Job, Paid, Stored, score_run};
-pub(crate) use self::subject::{Subject, combine, missing_input, within_scale};
+pub(crate) use self::subject::{Subject, combine, missing_input, object_fault, within_scale};
 pub(crate) use self::summarise::{figures, is_about_error_rate, summarise};
 pub(crate) use self::write::{Placement, Rows, Scored, Writer};
 use crate::expr::Expr;
@@ -24,7 +25,8 @@ use crate::plan::{Engine, Metric, Plan};
 use crate::worker::outcome_of;
 
 /// The scores that a variant's calls give by themselves.
-pub(crate) const VARIANT_SCORES: [&str; 4] = ["latency", "input_tokens", "output_tokens", "cost"];
+pub(crate) const VARIANT_SCORES: [&str; 5] =
+    ["latency", "time_to_first_token", "input_tokens", "output_tokens", "cost"];
 
 /// Rows are shared among threads in pieces this small, so that a few long ones hold up no others.
 const ROWS_PER_TASK: usize = 32;
@@ -70,7 +72,10 @@ pub(crate) fn score_free(
                         if !subject.is_single() {
                             workspace.next_row();
                         }
-                        code.score(unit, workspace)
+                        match with_leaks_marked(metric, unit, &plan.env().secrets) {
+                            Some(marked) => code.score(&marked, workspace),
+                            None => code.score(unit, workspace),
+                        }
                     });
                 }
             });
@@ -91,16 +96,26 @@ pub(crate) fn score_free(
     });
 }
 
+/// For a metric that looks for leaks: the row with a mark in place of each of our secrets, if it has any.
+fn with_leaks_marked<'r>(metric: &Metric, row: &'r Row, secrets: &Secrets) -> Option<Row<'r>> {
+    let response = row.text(Role::Response).filter(|_| metric.description.finds_secrets)?;
+    let Cow::Owned(redacted) = secrets.redact_data(response) else { return None };
+    let mut marked = row.borrowed();
+    marked.give(Role::Response, Some(redacted.into()));
+    Some(marked)
+}
+
 /// For a metric that is quicker on many rows at once.
 fn score_together(
     metric: &Metric,
     subjects: &[Subject],
     score: impl Fn(&[Row]) -> Vec<Outcome>,
 ) -> Vec<Outcome> {
-    let units = subjects.iter().filter_map(|subject| subject.units(metric).ok()).flatten();
-    let complete: Vec<_> =
-        units.filter(|unit| missing_input(metric, unit).is_none()).map(Row::borrowed).collect();
-    let mut scored = complete.chunks(1024).flat_map(score);
+    let units = subjects.iter().flat_map(|subject| subject.units(metric));
+    let complete = Vec::from_iter(units.filter(|unit| missing_input(metric, unit).is_none()));
+    let mut scored = complete
+        .chunks(1024)
+        .flat_map(|units| score(&Vec::from_iter(units.iter().map(|unit| unit.borrowed()))));
     subjects
         .iter()
         .map(|subject| subject.score(metric, |_| scored.next().unwrap_or(Outcome::Skipped)))

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use evalpipe_core::{Cell, Name, Outcome, Role, Score, Usage};
+use evalpipe_core::{Cell, Name, Outcome, Role, Score, Secrets, Usage};
 use evalpipe_ingest::{Batch, BatchBuilder};
 use evalpipe_store::{Journal, Run, ScoreTable};
 use serde_json::Value as Json;
@@ -14,7 +14,7 @@ use super::{Subject, VARIANT_SCORES, combine_tries, score_free};
 use crate::data::Data;
 use crate::merge::Manifest;
 use crate::plan::{self, Plan};
-use crate::variant::{Answers, Given, REPEATS_COLUMN, Source, StepResult, Variant};
+use crate::variant::{Answers, Ending, Given, REPEATS_COLUMN, Source, StepResult, Variant};
 use crate::{Result, Watch};
 
 /// One run's share of the work.
@@ -133,6 +133,10 @@ impl Rows for JobRows<'_> {
         score_batch(self.plan, self.job, self.paid, &self.input(part)?, rows)
     }
 
+    fn secrets(&self) -> Option<&Secrets> {
+        Some(&self.plan.env().secrets)
+    }
+
     fn index(&self) -> ScoreTable {
         let Data { ids, positions, clusters, slices, .. } = &*self.job.data;
         let (ids, positions, clusters, slices) =
@@ -167,9 +171,9 @@ fn score_batch(
             plan.metrics.iter().enumerate().filter(|(_, metric)| metric.paid().is_some())
         {
             let failed = |cause: &str| vec![Outcome::Failed(cause.to_owned()); tries];
-            let known = match subjects[first].units(metric) {
-                Ok(_) => stored.outcomes(&metric.key, tries).unwrap_or_else(|| failed(&paid.cause)),
-                Err(cause) => failed(cause),
+            let known = match subjects[first].failure() {
+                None => stored.outcomes(&metric.key, tries).unwrap_or_else(|| failed(&paid.cause)),
+                Some(cause) => failed(cause),
             };
             for (at, outcome) in (first..).zip(known) {
                 outcomes[at * width + position] = outcome;
@@ -179,7 +183,7 @@ fn score_batch(
     }
     score_free(plan, &job.active, &subjects, &mut outcomes);
 
-    let mut scored = Scored::new(width);
+    let mut scored = Scored::new(width, &plan.env().secrets);
     let gives = job
         .variant
         .as_ref()
@@ -187,6 +191,10 @@ fn score_batch(
     for (row, (answers, tries)) in rows.zip(&answers) {
         let is_reached = paid.reached.as_ref().is_none_or(|reached| reached[row]);
         scored.start_row();
+        let has =
+            |ending| subjects[tries.clone()].iter().any(|subject| subject.ending == Some(ending));
+        scored.cut_off_rows += usize::from(has(Ending::CutOff));
+        scored.refused_rows += usize::from(has(Ending::Refused));
         let combined = combine_tries(plan, &mut outcomes[tries.start * width..tries.end * width]);
         for ((position, metric), outcome) in plan.metrics.iter().enumerate().zip(combined) {
             let outcome =
@@ -207,6 +215,7 @@ fn variant_scores(answers: &Answers) -> Outcome {
         let usage = given.usage;
         [
             given.seconds,
+            given.first_token,
             usage.map(|u| u.input_tokens as f64),
             usage.map(|u| u.output_tokens as f64),
             usage.and_then(|u| u.cost),

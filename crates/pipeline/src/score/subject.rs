@@ -1,91 +1,93 @@
 //! One try of a row as metrics meet it: one unit to score, or one for each turn of a chat.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
+
 use evalpipe_core::{
-    Cell, Description, Input, Name, Outcome, Role, Row, Score, Turns, Value, excerpt,
+    Cell, Description, Input, Name, Outcome, Role, Row, Score, Turn, Turns, Value, excerpt,
 };
 use indexmap::IndexMap;
-use serde_json::json;
 
-use crate::plan::Metric;
-use crate::variant::{Answers, Given, posed};
+use crate::plan::{Metric, Paid};
+use crate::variant::{Answers, Ending, Given};
 
 pub(crate) struct Subject<'a> {
-    units: Units<'a>,
+    /// The row with its roles read, or why there is no response to score.
+    row: Result<Row<'a>, String>,
+    /// The answers of a chat that are scored one by one. Empty if the row has one response.
+    turns: Vec<Turn>,
     /// The columns that the variant should have given, and left out or empty.
     lacking: Vec<String>,
-}
-
-#[expect(
-    clippy::large_enum_variant,
-    reason = "nearly all are single, and boxing would cost each an allocation"
-)]
-enum Units<'a> {
-    Single(Row<'a>),
-    Chat {
-        whole: Box<Row<'a>>,
-        turns: Vec<Row<'a>>,
-    },
-    /// There is no response to score, for this reason.
-    Failed(String),
+    pub ending: Option<Ending>,
 }
 
 impl<'a> Subject<'a> {
+    fn new(row: Result<Row<'a>, String>) -> Subject<'a> {
+        Subject { row, turns: Vec::new(), lacking: Vec::new(), ending: None }
+    }
+
     pub fn failed(cause: String) -> Subject<'a> {
-        Subject { units: Units::Failed(cause), lacking: Vec::new() }
+        Subject::new(Err(cause))
     }
 
     /// A row that holds its own response. `has_responses` says whether the data has that column.
-    pub fn recorded(row: Row<'a>, has_responses: bool) -> Subject<'a> {
-        let is_chat = row.role(Role::Messages).is_some();
-        let units = match row.role(Role::Response) {
-            Some(_) if is_chat => Units::Single(with_response_in_chat(posed(&row).into_owned())),
-            None if is_chat => match row.turns() {
-                Ok(turns) if turns.is_empty() => {
-                    Units::Failed("no response: the chat has no assistant turn".to_owned())
-                }
-                Ok(turns) => {
-                    let turns = turns.into_iter().map(Row::into_owned).collect();
-                    Units::Chat { whole: Box::new(row), turns }
-                }
-                Err(fault) => Units::Failed(fault),
-            },
-            None if has_responses => Units::Failed(NO_RESPONSE.to_owned()),
-            _ => Units::Single(row),
+    pub fn recorded(mut row: Row<'a>, has_responses: bool) -> Subject<'a> {
+        let answer = match row.read_inputs().and_then(|()| row.read_response()) {
+            Ok(answer) => answer,
+            Err(fault) => return Subject::failed(fault),
         };
-        Subject { units, lacking: Vec::new() }
+        let turns = match (row.role(Role::Response), row.chat()) {
+            (None, Some(chat)) if !chat.is_query => match chat.turns() {
+                turns if turns.is_empty() => {
+                    return Subject::failed(
+                        "no response: the chat has no assistant turn".to_owned(),
+                    );
+                }
+                turns => turns,
+            },
+            (None, _) if has_responses => return Subject::failed(NO_RESPONSE.to_owned()),
+            _ => Vec::new(),
+        };
+        Subject { turns, ending: answer.as_ref().and_then(Ending::of), ..Subject::new(Ok(row)) }
     }
 
     /// Adds one for each of the row's tries. `answers` is empty without a variant. `owed` are the
     /// columns that only the variant can give.
     pub fn push_tries(
         subjects: &mut Vec<Subject<'a>>,
-        row: Row<'a>,
+        mut row: Row<'a>,
         answers: &Answers,
         has_responses: bool,
         owed: &[String],
     ) {
         let lacking = |row: &Row, given: Option<&Given>| {
-            let names = owed.iter().chain(given.into_iter().flat_map(|given| given.columns.keys()));
+            // An application that calls no tool has left nothing out.
+            let own = given.into_iter().flat_map(|given| given.columns.keys());
+            let names = owed.iter().chain(own.filter(|name| *name != Role::ToolCalls.name()));
             let is_blank = |name: &&String| {
                 row.get(name).is_none_or(|cell| matches!(cell.as_str().trim(), "" | "[]" | "{}"))
             };
             names.filter(is_blank).cloned().collect()
         };
         match answers.as_deref() {
-            Err(cause) => subjects.push(Subject::failed(format!("no response: {cause}"))),
             Ok([]) => {
                 let lacking = lacking(&row, None);
                 subjects.push(Subject { lacking, ..Subject::recorded(row, has_responses) });
             }
+            _ if let Err(fault) = row.read_inputs() => subjects.push(Subject::failed(fault)),
+            Err(cause) => subjects.push(Subject::failed(format!("no response: {cause}"))),
             Ok(answers) => {
+                row.pose();
                 for given in answers {
-                    let is_chat = row.role(Role::Messages).is_some();
-                    let mut whole = if is_chat { posed(&row).into_owned() } else { row.clone() };
-                    given.apply(&mut whole);
-                    let lacking = lacking(&whole, Some(given));
+                    let mut row = row.clone();
+                    row.give_tool_calls(&[]);
+                    given.apply(&mut row);
+                    row.end_chat_with_response();
+                    let lacking = lacking(&row, Some(given));
                     subjects.push(Subject {
-                        units: Units::Single(with_response_in_chat(whole)),
                         lacking,
+                        ending: given.ending(),
+                        ..Subject::new(Ok(row))
                     });
                 }
             }
@@ -93,19 +95,26 @@ impl<'a> Subject<'a> {
     }
 
     pub fn is_single(&self) -> bool {
-        matches!(self.units, Units::Single(_))
+        self.turns.is_empty()
     }
 
-    /// The rows that the metric scores, or why there are none.
-    pub fn units(&self, metric: &Metric) -> Result<&[Row<'a>], &str> {
-        match &self.units {
-            Units::Single(row) => Ok(std::slice::from_ref(row)),
-            Units::Chat { whole, .. } if metric.description.turns == Turns::Whole => {
-                Ok(std::slice::from_ref(whole))
-            }
-            Units::Chat { turns, .. } => Ok(turns),
-            Units::Failed(cause) => Err(cause),
-        }
+    /// Why there is nothing to score, if there is not.
+    pub fn failure(&self) -> Option<&str> {
+        self.row.as_ref().err().map(String::as_str)
+    }
+
+    /// The rows that the metric scores. A chat's turns are made one at a time, and borrow from it.
+    pub fn units<'s>(
+        &'s self,
+        metric: &Metric,
+    ) -> impl Iterator<Item = Cow<'s, Row<'s>>> + use<'s, 'a> {
+        let is_whole = self.turns.is_empty() || metric.description.turns == Turns::Whole;
+        let row: Option<&'s Row<'s>> = self.row.as_ref().ok();
+        let turns = if is_whole { &[] } else { self.turns.as_slice() };
+        let whole = row.filter(|_| is_whole).map(Cow::Borrowed);
+        whole
+            .into_iter()
+            .chain(turns.iter().filter_map(move |turn| Some(Cow::Owned(row?.turn(*turn)))))
     }
 
     /// The try's outcome, from `score` on each unit that the metric applies to.
@@ -114,10 +123,10 @@ impl<'a> Subject<'a> {
         let mut of_unit = |unit: &Row| {
             missing_input(metric, unit).unwrap_or_else(|| within_scale(score(unit), description))
         };
-        match self.units(metric) {
-            Ok([only]) => of_unit(only),
-            Ok(several) => combine(several.iter().map(of_unit).collect(), description),
-            Err(cause) => Outcome::Failed(cause.to_owned()),
+        match &self.row {
+            Err(cause) => Outcome::Failed(cause.clone()),
+            Ok(row) if self.turns.is_empty() => of_unit(row),
+            Ok(_) => combine(self.units(metric).map(|unit| of_unit(&unit)).collect(), description),
         }
     }
 
@@ -132,27 +141,37 @@ impl<'a> Subject<'a> {
         };
         let is_owed_by = |unit: &Row| {
             let is_exempt = |name: &str| {
-                unit.path(name).is_none_or(|cell| cell.as_str().is_empty()) && !is_lacking(name)
+                unit.chat_named(name).is_none()
+                    && unit.path(name).is_none_or(|cell| cell.as_str().is_empty())
+                    && !is_lacking(name)
             };
             let inputs = metric.description.inputs.iter().map(Input::name);
             metric.when.as_ref().is_none_or(|when| when.holds(unit).unwrap_or(true))
                 && !inputs.chain(metric.optional_inputs()).any(is_exempt)
                 && (metric.is_user_code() || metric.may_read(is_lacking))
         };
-        self.units(metric).is_ok_and(|units| units.iter().any(is_owed_by))
+        self.units(metric).any(|unit| is_owed_by(&unit))
     }
 }
 
 const NO_RESPONSE: &str = "the row has no response";
 
-fn with_response_in_chat(mut row: Row) -> Row {
-    if let (Ok(mut messages), Some(response)) = (row.messages(), row.text(Role::Response))
-        && !messages.is_empty()
-    {
-        messages.push(json!({"role": "assistant", "content": response}));
-        row.give(Role::Messages, Cell::from_json(&messages.into()));
-    }
-    row
+/// Why a metric that reads text cannot read this row. `column` says where each role comes from.
+pub(crate) fn object_fault(
+    metric: &Metric,
+    row: &Row,
+    column: impl Fn(Role) -> String,
+) -> Option<String> {
+    // A judge can read a context of records as well as one of passages.
+    let takes_records = matches!(metric.paid(), Some(Paid::Judge(_)));
+    let reads_text = |role: &Role| {
+        matches!(row.role(*role), Some(Cell::Json(_)))
+            && metric.description.inputs.contains(&Input::Role(*role))
+            && !metric.description.parses
+            && (*role != Role::Context || !takes_records)
+    };
+    let roles = [Role::Response, Role::GroundTruth, Role::Query, Role::Context].into_iter();
+    roles.filter(reads_text).find_map(|role| row.object_fault(role, &column(role)))
 }
 
 /// The outcome of a unit that is not scored: an error without a response, and otherwise a skip.
@@ -166,13 +185,21 @@ pub(crate) fn missing_input(metric: &Metric, unit: &Row) -> Option<Outcome> {
     }
     let is_missing = |input: &&Input| match input {
         Input::Role(role) => unit.role(*role).is_none(),
-        Input::Column(name) => unit.path(name).is_none(),
+        Input::Column(name) => !unit.has(name),
     };
     let missing = metric.description.inputs.iter().filter(is_missing);
     let lacks_response = missing
         .map(|input| Role::named(input.name()) == Some(Role::Response))
-        .reduce(|a, b| a || b)?;
-    Some(if lacks_response { Outcome::Failed(NO_RESPONSE.to_owned()) } else { Outcome::Skipped })
+        .reduce(|a, b| a || b);
+    let column = |role| {
+        let holder = unit.columns().find(|(_, cell)| *cell == unit.role(role));
+        holder.map_or(role.name(), |(name, _)| name).to_owned()
+    };
+    match lacks_response {
+        Some(true) => Some(Outcome::Failed(NO_RESPONSE.to_owned())),
+        Some(false) => Some(Outcome::Skipped),
+        None => object_fault(metric, unit, column).map(Outcome::Failed),
+    }
 }
 
 pub(crate) fn within_scale(mut outcome: Outcome, description: &Description) -> Outcome {
@@ -289,7 +316,11 @@ pub(crate) fn combine(mut outcomes: Vec<Outcome>, description: &Description) -> 
 
 /// Of values that tie, the first.
 fn commonest<'v>(values: impl DoubleEndedIterator<Item = &'v Value> + Clone) -> Option<&'v Value> {
-    values.clone().rev().max_by_key(|value| values.clone().filter(|own| own == value).count())
+    let mut counts = HashMap::<String, usize>::new();
+    for value in values.clone() {
+        *counts.entry(format!("{value:?}")).or_default() += 1;
+    }
+    values.rev().max_by_key(|value| counts[&format!("{value:?}")])
 }
 
 #[cfg(test)]

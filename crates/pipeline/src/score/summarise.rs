@@ -16,6 +16,16 @@ pub(crate) fn summarise(
 ) -> Result<()> {
     let (seed, all) = (summary.data.seed, (0..table.rows()).collect::<Vec<_>>());
     summary.rows = table.rows();
+    let endings = [
+        (summary.cut_off_rows, "cut off at a token limit"),
+        (summary.refused_rows, "refused by the model or its provider's filter"),
+    ];
+    for (rows, how) in endings.into_iter().filter(|(rows, _)| *rows > 0) {
+        summary.notes.push(format!(
+            "in {rows} of {}, the response was {how}, and is scored as it stands",
+            count(table.rows(), "row")
+        ));
+    }
     let members: Vec<_> = table.slices.iter().map(|own| (&own.column, own.members())).collect();
     let unscored = |(value, rows): &(&str, Vec<usize>)| {
         ((*value).to_owned(), Slice { rows: rows.len(), metrics: Default::default() })

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use arrow_array::builder::StringBuilder;
-use evalpipe_core::{Cell, Description, Name, Outcome, Role, Shape};
+use evalpipe_core::{Cell, Description, Name, Outcome, Role, Secrets, Shape};
 use evalpipe_ingest::{Batch, BatchBuilder, Column, Columns, ParquetSink, Spool, map_ordered};
 use evalpipe_store::{
     MetricSummary, RESULTS_JSONL, RESULTS_PARQUET, Run, SCORES, ScoreColumn, ScoreTable,
@@ -55,6 +55,9 @@ pub(crate) struct Scored {
     outputs: Vec<Outputs>,
     texts: BatchBuilder,
     pub given: BatchBuilder,
+    pub cut_off_rows: usize,
+    pub refused_rows: usize,
+    secrets: Secrets,
 }
 
 /// One column of the results, with those that hold its reason and error.
@@ -75,9 +78,16 @@ struct Named {
 }
 
 impl Scored {
-    pub fn new(scorers: usize) -> Scored {
+    pub fn new(scorers: usize, secrets: &Secrets) -> Scored {
         let outputs = (0..=scorers).map(|_| Outputs::new()).collect();
-        Scored { outputs, texts: BatchBuilder::default(), given: BatchBuilder::default() }
+        Scored {
+            outputs,
+            texts: BatchBuilder::default(),
+            given: BatchBuilder::default(),
+            cut_off_rows: 0,
+            refused_rows: 0,
+            secrets: secrets.clone(),
+        }
     }
 
     pub fn start_row(&mut self) {
@@ -86,7 +96,8 @@ impl Scored {
     }
 
     /// The position after the last scorer's takes the variant's own scores.
-    pub fn push(&mut self, scorer: usize, key: &str, outcome: Outcome) {
+    pub fn push(&mut self, scorer: usize, key: &str, mut outcome: Outcome) {
+        outcome.redact(&self.secrets);
         self.outputs[scorer].push(scorer, key, outcome, &mut self.texts);
     }
 }
@@ -97,6 +108,10 @@ pub(crate) trait Rows: Sync {
     fn parts(&self) -> Vec<Range<usize>>;
     fn input(&self, part: usize) -> Result<Batch>;
     fn score(&self, part: usize, rows: Range<usize>) -> Result<Scored>;
+    /// What to remove from the rows, unless that has been done.
+    fn secrets(&self) -> Option<&Secrets> {
+        None
+    }
     /// The rows' ids, positions, clusters and slices, with no scores yet.
     fn index(&self) -> ScoreTable;
 }
@@ -118,22 +133,27 @@ impl Writer {
         let mut outputs: Vec<_> = (0..=self.scorers.len()).map(|_| Collected::new()).collect();
         let mut numbers = Spool::new(scratch)?;
         watch.stage("Scoring", Some(total));
+        (run.summary.cut_off_rows, run.summary.refused_rows) = (0, 0);
         let score = |(part, rows): (usize, Range<usize>)| {
             watch.check()?;
-            let Scored { outputs, texts, given } = source.score(part, rows.clone())?;
+            let Scored { outputs, texts, given, cut_off_rows, refused_rows, .. } =
+                source.score(part, rows.clone())?;
             let (texts, given) = (texts.finish("".into(), false), given.finish("".into(), false));
             Ok::<_, Error>((
                 outputs,
                 Spool::encode(&texts)?,
                 Spool::encode(&given)?,
                 Columns::of(&given),
+                [cut_off_rows, refused_rows],
                 rows.end,
             ))
         };
         map_ordered(
             parts.iter().cloned().enumerate().map(Ok),
             score,
-            |(more, own_texts, own_given, columns, done)| {
+            |(more, own_texts, own_given, columns, [cut_off, refused], done)| {
+                run.summary.cut_off_rows += cut_off;
+                run.summary.refused_rows += refused;
                 for (all, more) in outputs.iter_mut().zip(more) {
                     all.append(more, &mut numbers)?;
                 }
@@ -189,6 +209,9 @@ impl Writer {
                 column.name = renamed.get(&column.name).unwrap_or(&column.name).clone();
             }
             batch.columns.extend(given.get(part)?.columns);
+            if let Some(secrets) = source.secrets() {
+                batch.redact(secrets);
+            }
             let columns = scores
                 .iter()
                 .map(|own| own.numbers.read(&own.placed.name, part, rows.len(), &numbers));

@@ -126,7 +126,11 @@ impl<'a> Reader<'a> {
         let name = source.all[0].name.clone();
         let options = ReadOptions {
             scratch: &self.store.scratch()?,
-            sheet: self.pipeline.config.data.sheet.as_deref().filter(|_| list.key == "queries"),
+            layout: &if list.key == "queries" {
+                self.pipeline.config.data.layout()
+            } else {
+                Default::default()
+            },
             expected: &list.names.iter().map(|&name| name.to_owned()).collect::<Vec<_>>(),
             should_stop: &|| self.watch.stop.is_cancelled(),
         };

@@ -153,7 +153,8 @@ pub async fn simulate(
     let (store, kind) = (&plan.project.store, config.kind());
     let names: Vec<_> = plan.variants.iter().map(|variant| &variant.name).collect();
     let subject = serde_json::json!([plan.pipeline.experiment(), kind, names]).to_string();
-    let kept = store.simulation(&subject, resumed(store, &subject, options)?.as_deref())?;
+    let mut kept = store.simulation(&subject, resumed(store, &subject, options)?.as_deref())?;
+    kept.journal = kept.journal.sealing(&plan.env().secrets);
     let id = kept.id.clone();
 
     let session = Session::new(&plan, &config, work.prompt(), Some(&kept), watch)?;
@@ -171,7 +172,8 @@ pub async fn simulate(
         return Err(Error::Input(halt.message.clone()));
     }
 
-    let datasets = outputs.write(store, &made, work.asked(), halt.is_some())?;
+    let datasets =
+        outputs.write(store, &plan.env().secrets, &made, work.asked(), halt.is_some())?;
     let total = |of: fn(&SimulatedDataset) -> usize| datasets.iter().map(of).sum::<usize>();
     let (asked, made, failed) =
         (total(|own| own.asked), total(|own| own.made), total(|own| own.failed));

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use evalpipe_core::Secrets;
 use evalpipe_store::{Store, write_atomically};
 
 use super::conversation::FAILED;
@@ -108,6 +109,7 @@ impl Outputs {
     pub fn write(
         &self,
         store: &Store,
+        secrets: &Secrets,
         made: &[Vec<Columns>],
         asked: usize,
         is_cut_short: bool,
@@ -119,7 +121,7 @@ impl Outputs {
             }
             let path = if is_cut_short { partial } else { file.path.clone() };
             if !rows.is_empty() {
-                write_rows(store, &path, rows)?;
+                write_rows(store, &path, rows, secrets)?;
             }
             let has_failed = |row: &&Columns| {
                 file.variant.is_some() && row.get("status").is_some_and(|status| status == FAILED)
@@ -145,10 +147,12 @@ fn partial(path: &Path) -> PathBuf {
     labelled(path, "partial")
 }
 
-fn write_rows(store: &Store, path: &Path, rows: &[Columns]) -> Result<()> {
+fn write_rows(store: &Store, path: &Path, rows: &[Columns], secrets: &Secrets) -> Result<()> {
     let mut text = Vec::new();
     for row in rows {
-        serde_json::to_writer(&mut text, row).map_err(evalpipe_store::Error::writing(path))?;
+        let mut row = serde_json::Value::from(row.clone());
+        secrets.redact_json(&mut row);
+        serde_json::to_writer(&mut text, &row).map_err(evalpipe_store::Error::writing(path))?;
         text.push(b'\n');
     }
     let folder = path.parent().unwrap_or(Path::new(""));

@@ -189,7 +189,7 @@ impl<'a> Session<'a> {
         turn: u64,
     ) -> Result<Given, String> {
         let row = Row::from_object(row);
-        let (mut row, mut whole) = (posed(&row), Given::default());
+        let (mut row, mut whole) = (posed(&row)?, Given::default());
         let (place, mut key) = ((turn >> 33) as usize, turn);
         for step in variant.steps() {
             key = number_for(&(key, step.settings()));

@@ -4,14 +4,15 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use evalpipe_core::{Cell, Env, OptionError, Role, Row, excerpt};
+use evalpipe_core::{Env, OptionError, Role, Row, excerpt};
 use evalpipe_llm::{Halt, HaltKind};
 use minijinja::Value;
 use minijinja::value::Serde;
 use reqwest::{Client, RequestBuilder, StatusCode, header};
-use serde_json::{Map, Value as Json};
 use tokio::sync::Semaphore;
 
+use super::Given;
+use super::reply::{Body, Unusable};
 use super::request::RequestTemplate;
 use crate::config::HttpConfig;
 use crate::worker::Failure;
@@ -46,6 +47,9 @@ enum Fault {
     Unreachable(String),
     Refused(String),
     Final(String),
+    /// It succeeded, but with a page, a broken stream or nothing at all.
+    Outage(String),
+    NoAnswer(String),
 }
 
 impl Http {
@@ -81,7 +85,7 @@ impl Http {
     }
 
     pub fn may_give(&self, role: Role) -> bool {
-        matches!(role, Role::Context | Role::ToolCalls)
+        matches!(role, Role::Context | Role::ToolCalls | Role::Messages)
     }
 
     /// Rows that have not been sent yet end with this.
@@ -89,14 +93,14 @@ impl Http {
         Failure::Halt(self.halt.get_or_init(|| halt).clone())
     }
 
-    /// The answer and how long it took. The context and tool calls go to `columns`.
-    pub async fn call(
-        &self,
-        row: &Row<'_>,
-        columns: &mut Map<String, Json>,
-    ) -> Result<(Json, Duration), Failure> {
+    pub async fn call(&self, row: &Row<'_>) -> Result<Given, Failure> {
         let _slot = self.slots.acquire().await;
-        let inputs = Value::from(Serde(row.to_object()));
+        let inputs = self
+            .template
+            .reads
+            .iter()
+            .filter_map(|name| Some((name.as_str(), Value::from(Serde(row.value(name)?)))));
+        let inputs = Value::from_pairs(inputs);
         let stop = |kind, cause: &str| {
             self.halt(Halt { message: format!("{}: {cause}", self.settings[0].1), kind })
         };
@@ -110,7 +114,6 @@ impl Http {
                 .template
                 .filled(&self.client, &inputs)
                 .map_err(|error| Failure::Row(format!("cannot make the request: {error}")))?;
-            let started = Instant::now();
             let has_answered = || self.has_answered.load(Relaxed);
             let sent = self.send(request).await;
             if !matches!(sent, Err(Fault::TimedOut)) {
@@ -118,13 +121,23 @@ impl Http {
             }
             let has_crashed = matches!(sent, Err(Fault::Crashed(_)));
             let (cause, pause) = match sent {
-                Ok(body) => {
+                Ok(given) => {
                     self.has_answered.store(true, Relaxed);
                     self.losses_in_a_row.store(0, Relaxed);
-                    return Ok((
-                        self.read(body, columns).map_err(Failure::Row)?,
-                        started.elapsed(),
-                    ));
+                    return Ok(given);
+                }
+                Err(Fault::NoAnswer(cause)) => {
+                    self.has_answered.store(true, Relaxed);
+                    return Err(Failure::Row(cause));
+                }
+                // Sending it again could start the application's work twice.
+                Err(Fault::Outage(cause)) => {
+                    let is_down = self.losses_in_a_row.fetch_add(1, Relaxed) + 1 >= LOSSES_TO_HALT;
+                    return Err(if is_down {
+                        stop(HaltKind::EndpointDown, &cause)
+                    } else {
+                        Failure::Unavailable(cause)
+                    });
                 }
                 Err(Fault::Refused(cause)) if !has_answered() => {
                     return Err(stop(HaltKind::Credentials, &cause));
@@ -165,7 +178,7 @@ impl Http {
         }
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<String, Fault> {
+    async fn send(&self, request: RequestBuilder) -> Result<Given, Fault> {
         let broken = |error: reqwest::Error| {
             let (is_timeout, is_connect, is_ours) =
                 (error.is_timeout(), error.is_connect(), error.is_builder());
@@ -183,14 +196,17 @@ impl Http {
                 () => Fault::Passing(cause, None),
             }
         };
+        let started = Instant::now();
         let mut response = request.send().await.map_err(broken)?;
         let pause = response
             .headers()
             .get(header::RETRY_AFTER)
             .and_then(|value| value.to_str().ok()?.parse().ok());
-        let mut body = Vec::new();
+        // How much had arrived at each moment, for a stream's time to its first output.
+        let (mut body, mut arrivals) = (Vec::new(), Vec::new());
         while let Some(chunk) = response.chunk().await.map_err(broken)? {
             body.extend_from_slice(&chunk);
+            arrivals.push((body.len(), started.elapsed()));
             if body.len() > evalpipe_ingest::MAX_ROW_BYTES {
                 return Err(Fault::Final(format!(
                     "the reply is over the limit of {} MiB",
@@ -198,10 +214,38 @@ impl Http {
                 )));
             }
         }
-        let (status, body) = (response.status(), self.redacted(&String::from_utf8_lossy(&body)));
+        let (status, body, took) =
+            (response.status(), String::from_utf8_lossy(&body), started.elapsed());
         let cause = || format!("HTTP {status}: {}", excerpt(&self.env.redact(&body), 200));
         match status {
-            _ if status.is_success() => Ok(body),
+            _ if status.is_success() => {
+                let content_type =
+                    response.headers().get(header::CONTENT_TYPE).and_then(|own| own.to_str().ok());
+                let content_type = &content_type.unwrap_or_default().to_ascii_lowercase();
+                let read = |text: &str| {
+                    Body { text, content_type, status: status.as_u16() }.read(&self.template.config)
+                };
+                // An error quotes only the start of the body, so secrets are removed before it is cut.
+                let reply = read(&body).map_err(|fault| {
+                    match read(&self.env.redact(&body)).err().unwrap_or(fault) {
+                        Unusable::Outage(cause) => Fault::Outage(cause),
+                        Unusable::NoAnswer(cause) => Fault::NoAnswer(cause),
+                    }
+                })?;
+                let arrival = |offset| {
+                    arrivals.iter().find(|(length, _)| *length >= offset).map_or(took, |own| own.1)
+                };
+                let first_token = reply.first_output.map(|offset| arrival(offset).as_secs_f64());
+                Ok(Given {
+                    columns: reply.columns,
+                    seconds: Some(took.as_secs_f64()),
+                    first_token,
+                    usage: None,
+                })
+            }
+            _ if status.is_redirection() => Err(Fault::Outage(format!(
+                "HTTP {status}: a redirect, as to a sign-in page, is not followed"
+            ))),
             StatusCode::UNAUTHORIZED => Err(Fault::Refused(cause())),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => {
                 Err(Fault::Passing(cause(), pause.map(Duration::from_secs)))
@@ -211,56 +255,6 @@ impl Http {
                 Err(Fault::Passing(cause(), pause.map(Duration::from_secs)))
             }
             _ => Err(Fault::Final(cause())),
-        }
-    }
-
-    /// JSON has several ways to spell a secret, so a reply with escapes is searched decoded too.
-    fn redacted(&self, body: &str) -> String {
-        let body = self.env.redact_answer(body);
-        let escaped = body.contains('\\').then(|| serde_json::from_str::<Json>(&body).ok());
-        let Some(given) = escaped.flatten() else { return body.into_owned() };
-        let mut clean = given.clone();
-        evalpipe_core::redact_json(&mut clean, &|text| self.env.redact_answer(text));
-        if clean == given { body.into_owned() } else { clean.to_string() }
-    }
-
-    /// Without a path, a JSON object is searched for the roles' usual names, and anything else is the answer.
-    fn read(&self, body: String, columns: &mut Map<String, Json>) -> Result<Json, String> {
-        let (config, parsed) = (&self.template.config, serde_json::from_str::<Json>(&body).ok());
-        let reply = Row::new(vec![("reply".into(), Some(Cell::from(body.as_str())))]);
-        let named = parsed.as_ref().and_then(Json::as_object).map(Row::from_object);
-        let find = |role, path: &Option<String>| match path {
-            Some(path) => {
-                let path = path.trim_start_matches("$.").replace('[', ".").replace(']', "");
-                reply
-                    .path(&format!("reply.{}", path.trim_start_matches('.')))
-                    .map(|cell| cell.to_json())
-            }
-            None => named.as_ref()?.role(role).map(Cell::to_json),
-        };
-        for (role, path) in
-            [(Role::Context, &config.context), (Role::ToolCalls, &config.tool_calls)]
-        {
-            // A path that finds nothing must not leave the dataset's own column to be scored.
-            columns.extend(
-                find(role, path)
-                    .or(path.as_ref().map(|_| Json::Null))
-                    .map(|value| (role.to_string(), value)),
-            );
-        }
-        match (find(Role::Response, &config.response), &config.response) {
-            (Some(answer), _) => Ok(answer),
-            (None, None) if named.is_none() => {
-                Ok(parsed.filter(Json::is_string).unwrap_or_else(|| body.as_str().into()))
-            }
-            (None, path) => {
-                let wanted = path
-                    .as_ref()
-                    .map_or("answer. Give its path as `response` in `http`".to_owned(), |path| {
-                        format!("`{path}`")
-                    });
-                Err(format!("the reply has no {wanted}: {}", excerpt(&body, 200)))
-            }
         }
     }
 }

@@ -1,16 +1,19 @@
 //! The system under test: what produces a row's response.
 
 mod http;
+mod output;
+mod reply;
 mod request;
 mod step;
 
 use std::collections::BTreeMap;
 
-use evalpipe_core::{Cell, Role, Row, Usage};
+use evalpipe_core::{Cell, Role, Row, Transcript};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
 pub(crate) use self::http::Http;
+pub(crate) use self::output::{Ending, FINISH_REASON, Given};
 pub(crate) use self::step::{Action, Step};
 
 /// With several repeats, the results' column that lists what each one gave.
@@ -35,17 +38,6 @@ pub(crate) enum Source {
     Stored(Box<evalpipe_store::Summary>),
     /// The rows are the conversations that a simulation had with it.
     Recorded,
-}
-
-/// What a step, or a whole chain of them, gave for a row, and what that took.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Given {
-    /// A role is under its own name.
-    pub columns: Map<String, Json>,
-    /// `None` where nothing was called.
-    pub seconds: Option<f64>,
-    /// `None` where no model was.
-    pub usage: Option<Usage>,
 }
 
 /// How one step ended for a row, as the journal keeps it.
@@ -74,29 +66,6 @@ impl StepResult {
 
 /// One entry per repeat, or why the row has no response.
 pub(crate) type Answers = Result<Vec<Given>, String>;
-
-impl Given {
-    pub fn apply(&self, row: &mut Row) {
-        for (name, value) in &self.columns {
-            match GIVEN_ROLES.into_iter().find(|role| role.name() == name) {
-                Some(role) => row.give(role, Cell::from_json(value)),
-                None => row.set_column(name.clone().into(), Cell::from_json(value)),
-            }
-        }
-    }
-
-    pub fn extend(&mut self, later: Given) {
-        self.columns.extend(later.columns);
-        self.seconds = [self.seconds, later.seconds].into_iter().flatten().reduce(|a, b| a + b);
-        if let Some(usage) = later.usage {
-            *self.usage.get_or_insert_default() += usage;
-        }
-    }
-
-    pub fn response(&self) -> Option<String> {
-        Some(Cell::from_json(self.columns.get(Role::Response.name())?)?.as_str().to_owned())
-    }
-}
 
 impl Variant {
     pub fn steps(&self) -> &[Step] {
@@ -134,17 +103,33 @@ impl Variant {
         mut done: impl FnMut(&str) -> Result<Given, String>,
     ) -> Answers {
         let with = |columns| Given { columns, ..Default::default() };
-        match &self.source {
+        let answers = match &self.source {
             Source::Column(name) => {
                 let cell = row.path(name).ok_or_else(|| format!("the row has no `{name}`"))?;
-                Ok(vec![with(Map::from_iter([(Role::Response.to_string(), cell.to_json())]))])
+                // A spreadsheet holds a provider's reply as text.
+                let reply =
+                    cell.structure().filter(|value| Transcript::read_reply(value).is_some());
+                let mut given = with(Map::from_iter([(
+                    Role::Response.to_string(),
+                    reply.unwrap_or_else(|| cell.to_json()),
+                )]));
+                given.read_response(&posed(row)?)?;
+                Ok(vec![given])
             }
             Source::Recorded => crate::simulate::failure(row).map_or(Ok(Vec::new()), Err),
-            Source::Stored(_) => match row.get(REPEATS_COLUMN).and_then(Cell::structure) {
+            Source::Stored(summary) => match row.get(REPEATS_COLUMN).and_then(Cell::structure) {
                 Some(Json::Array(repeats)) if self.name.is_some() => {
                     Ok(repeats.iter().filter_map(Json::as_object).cloned().map(with).collect())
                 }
-                _ => Ok(Vec::new()),
+                _ if summary.data.given.is_empty() || row.role(Role::Response).is_none() => {
+                    Ok(Vec::new())
+                }
+                _ => {
+                    let value = |name: &String| {
+                        (name.clone(), row.get(name).map(Cell::to_json).unwrap_or_default())
+                    };
+                    Ok(vec![with(summary.data.given.iter().map(value).collect())])
+                }
             },
             Source::Steps(steps) => (0..self.repeats)
                 .map(|repeat| {
@@ -155,7 +140,15 @@ impl Variant {
                     Ok(whole)
                 })
                 .collect(),
+        };
+        let mut answers: Vec<Given> = answers?;
+        // The calls in the data are another application's.
+        if row.role(Role::ToolCalls).is_some() {
+            for given in &mut answers {
+                given.columns.entry(Role::ToolCalls.name()).or_insert(Json::Array(Vec::new()));
+            }
         }
+        Ok(answers)
     }
 
     /// What a comparison names when it differs between runs, and what `--resume` needs unchanged.
@@ -215,14 +208,10 @@ impl Variant {
     }
 }
 
-/// The row as a variant gets it. A chat ends at the user's last message, which is the query.
-pub(crate) fn posed<'a>(row: &'a Row) -> Row<'a> {
+/// The row as a variant gets it. A chat ends where the assistant is to speak, and gives the query.
+pub(crate) fn posed<'a>(row: &'a Row) -> Result<Row<'a>, String> {
     let mut posed = row.borrowed();
-    if let Some(messages) = row.history() {
-        posed.give(Role::Messages, Cell::from_json(&messages.into()));
-        if row.role(Role::Query).is_none() {
-            posed.give(Role::Query, row.user_turns().unwrap_or_default().pop().map(Cell::from));
-        }
-    }
-    posed
+    posed.read_inputs()?;
+    posed.pose();
+    Ok(posed)
 }

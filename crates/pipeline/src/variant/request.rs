@@ -10,6 +10,8 @@ use crate::config::HttpConfig;
 
 pub(crate) struct RequestTemplate {
     pub needs: Vec<String>,
+    /// Those too that it can do without.
+    pub reads: Vec<String>,
     /// With its default body.
     pub config: HttpConfig,
     method: Method,
@@ -45,16 +47,16 @@ impl RequestTemplate {
             .body
             .iter()
             .for_each(|body| strings(body, &mut |text| texts.push(("http.body", text))));
-        let mut needs = Vec::new();
+        let (mut needs, mut reads) = (Vec::new(), Vec::new());
         for (key, text) in texts.into_iter().filter(|(_, text)| is_template(text)) {
             let prompt =
                 evalpipe_judge::Prompt::from_source(text, "request.jinja2", "".as_ref(), env);
-            needs.extend_from_slice(
-                prompt.map_err(|error| OptionError::at(key, error.message))?.variables(),
-            );
+            let prompt = prompt.map_err(|error| OptionError::at(key, error.message))?;
+            needs.extend_from_slice(prompt.variables());
+            reads.extend_from_slice(prompt.all_variables());
         }
 
-        Ok(RequestTemplate { needs, config, method, templates, url_templates })
+        Ok(RequestTemplate { needs, reads, config, method, templates, url_templates })
     }
 
     /// Changes with what is asked, and with where the reply is read.

@@ -1,11 +1,12 @@
 //! One step of a variant: a prompt, a function or program, or an HTTP call.
 
-use evalpipe_core::{Role, Row};
+use evalpipe_core::{REASONING, Role, Row};
 use evalpipe_judge::Prompt;
-use evalpipe_llm::{CallError, Meter, Model};
+use evalpipe_llm::{CallError, FaultKind, Finish, Meter, Model, Reply};
 use serde_json::{Map, Value as Json};
 
-use super::{GIVEN_ROLES, Given, Http};
+use super::reply::is_envelope;
+use super::{Ending, FINISH_REASON, GIVEN_ROLES, Given, Http};
 use crate::worker::{Failure, Pool};
 
 pub(crate) struct Step {
@@ -40,9 +41,12 @@ impl Step {
         };
         is_output
             || match &self.action {
-                Action::Prompt(..) => role == Some(Role::ToolCalls),
+                Action::Prompt(..) => role == Some(Role::ToolCalls) || name == REASONING,
                 Action::Worker(..) => {
-                    self.output.is_none() && role.is_none_or(|role| GIVEN_ROLES.contains(&role))
+                    self.output.is_none()
+                        && role.is_none_or(|role| {
+                            GIVEN_ROLES.contains(&role) || role == Role::Messages
+                        })
                 }
                 Action::Http(http) => role.is_some_and(|role| http.may_give(role)),
             }
@@ -53,7 +57,7 @@ impl Step {
         let names = match &self.action {
             Action::Prompt(prompt, _) => Some(prompt.all_variables()),
             Action::Worker(pool, _) => pool.greeting.reads.as_deref(),
-            Action::Http(_) => None,
+            Action::Http(http) => Some(http.template.reads.as_slice()),
         };
         names.is_none_or(|names| names.iter().any(|name| Role::named(name) == Some(role)))
     }
@@ -99,27 +103,27 @@ impl Step {
             return Err(Failure::Row(format!("the row has no `{missing}`")));
         }
         let mut given = Given::default();
-        let (result, took) = match &self.action {
+        let result = match &self.action {
             Action::Prompt(prompt, model) => {
                 let reply =
                     model.generate(&prompt.request_for(row).map_err(Failure::Row)?, meter).await?;
-                if !reply.tool_calls.is_empty() {
-                    given.columns.insert(Role::ToolCalls.to_string(), reply.tool_calls.into());
-                } else if reply.text.trim().is_empty()
-                    && reply.finish == evalpipe_llm::Finish::Length
-                {
-                    return Err(Failure::Row(
-                        "the model reached its token limit before it answered".to_owned(),
-                    ));
-                }
-                given.usage = Some(reply.usage);
-                (reply.text.into(), reply.latency)
+                given = of_model(&reply, self.may_give(Role::Response.name()));
+                Some(reply.text.into())
             }
-            Action::Worker(pool, _) => pool.call(row).await?,
-            Action::Http(http) => http.call(row, &mut given.columns).await?,
+            Action::Worker(pool, _) => {
+                let (result, took) = pool.call(row).await?;
+                given.seconds = Some(took.as_secs_f64());
+                Some(result)
+            }
+            Action::Http(http) => {
+                given = http.call(row).await?;
+                given.columns.shift_remove(Role::Response.name())
+            }
         };
-        given.seconds = Some(took.as_secs_f64());
-        self.place(result, &mut given.columns)?;
+        if let Some(result) = result {
+            self.place(result, &mut given.columns)?;
+        }
+        given.read_response(row).map_err(Failure::Row)?;
         Ok(given)
     }
 
@@ -139,7 +143,9 @@ impl Step {
         match (&self.output, result) {
             (_, Json::Null) => return Err(Failure::Row("it returned nothing".to_owned())),
             (Some(output), whole) => drop(columns.insert(column_name(output).to_owned(), whole)),
-            (None, Json::Object(named)) if matches!(self.action, Action::Worker(..)) => {
+            (None, Json::Object(named))
+                if matches!(self.action, Action::Worker(..)) && !is_envelope(&named) =>
+            {
                 // A role's own name wins over its other names.
                 let is_own =
                     |name: &str| named.contains_key(column_name(name)) && column_name(name) != name;
@@ -154,13 +160,38 @@ impl Step {
     }
 }
 
+/// All of a model's reply but its text. `is_response` says whether that is the row's response.
+fn of_model(reply: &Reply, is_response: bool) -> Given {
+    let mut columns = Map::new();
+    if !reply.tool_calls.is_empty() {
+        columns.insert(Role::ToolCalls.to_string(), reply.tool_calls.clone().into());
+    }
+    if is_response && !reply.reasoning.is_empty() {
+        columns.insert(REASONING.to_owned(), reply.reasoning.as_str().into());
+    }
+    let ending = match reply.finish {
+        Finish::Length => Some(Ending::CutOff),
+        Finish::Refusal | Finish::Filtered => Some(Ending::Refused),
+        Finish::Stop | Finish::ToolCalls => None,
+    };
+    columns.extend(ending.map(|ending| (FINISH_REASON.to_owned(), ending.name().into())));
+    // A filter's block comes as an error, whose time and tokens say nothing about the model.
+    let is_timed = reply.finish != Finish::Filtered;
+    let (seconds, usage) =
+        (is_timed.then_some(reply.latency.as_secs_f64()), is_timed.then_some(reply.usage));
+    Given { columns, seconds, usage, first_token: None }
+}
+
 fn column_name(name: &str) -> &str {
-    Role::named(name).filter(|role| GIVEN_ROLES.contains(role)).map_or(name, |role| role.name())
+    Role::named(name)
+        .filter(|role| GIVEN_ROLES.contains(role) || *role == Role::Messages)
+        .map_or(name, |role| role.name())
 }
 
 impl From<CallError> for Failure {
     fn from(error: CallError) -> Self {
         match error {
+            CallError::Row(fault) if fault.kind == FaultKind::CutOff => Failure::Row(fault.message),
             CallError::Row(fault) => Failure::Unavailable(fault.message),
             CallError::Halt(halt) => Failure::Halt(halt),
             CallError::Deferred => Failure::Deferred,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use evalpipe_core::{OptionError, Row, digest, excerpt, redact_json};
+use evalpipe_core::{OptionError, Row, digest, excerpt};
 use evalpipe_llm::{Halt, HaltKind};
 use serde_json::Value as Json;
 use tokio::sync::{Mutex, Semaphore};
@@ -148,8 +148,8 @@ impl Pool {
         };
         let entry = |name: &str| {
             let value = match row.get(name)? {
-                evalpipe_core::Cell::Json(raw) => raw.to_string(),
-                evalpipe_core::Cell::Text(_) => row.value(name)?.to_string(),
+                evalpipe_core::Cell::Json(raw) if row.chat_named(name).is_none() => raw.to_string(),
+                _ => row.value(name)?.to_string(),
             };
             Some(format!("{}:{value}", Json::from(name)))
         };
@@ -193,9 +193,7 @@ impl Pool {
         let (reply, took) = reply.map_err(Mishap::Ended)?;
         self.timeouts_in_a_row.store(0, Relaxed);
         let Some(error) = reply.error else {
-            let mut result = reply.result.unwrap_or_default();
-            redact_json(&mut result, &|text| self.launch.env.redact_answer(text));
-            return Ok(Ok((result, took)));
+            return Ok(Ok((reply.result.unwrap_or_default(), took)));
         };
         if let Some(traceback) = reply.traceback {
             self.show_once(&traceback).await;

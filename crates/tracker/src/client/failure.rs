@@ -183,7 +183,7 @@ impl Client {
         let secrets = self.server.credentials.secrets();
         let said = secrets
             .iter()
-            .fold(said, |said, secret| said.replace(secret, evalpipe_core::Env::REMOVED));
+            .fold(said, |said, secret| said.replace(secret, evalpipe_core::Secrets::REMOVED));
         excerpt(&self.env.redact(&said), 400).trim_end_matches('.').to_owned()
     }
 }

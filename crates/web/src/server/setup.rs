@@ -57,7 +57,7 @@ fn preview(app: &App, file: &str) -> Result<Json> {
     let should_stop = &|| app.jobs.quiet.stop.is_cancelled();
     let options = ReadOptions {
         scratch: &app.project.store.scratch()?,
-        sheet: None,
+        layout: &Default::default(),
         expected: &[],
         should_stop,
     };

@@ -1,7 +1,7 @@
 //! One row of a run's results.
 
-use evalpipe_core::{Cell, Description, Role, Row, Shape};
-use evalpipe_pipeline::compare::{Side, response};
+use evalpipe_core::{Cell, Description, Role, Row, Shape, Transcript};
+use evalpipe_pipeline::compare::Side;
 use serde_json::{Value as Json, json};
 
 /// `at` is the row's number, from 0. No text is longer than `longest` characters.
@@ -39,20 +39,20 @@ pub fn row(side: &Side, at: usize, row: &Row, longest: usize) -> Json {
         let (role, cell) = (role_of(name), row.get(name)?);
         let text = match role {
             Some(Role::Id | Role::Query | Role::Response) => return None,
-            Some(Role::Messages) => transcript(row).unwrap_or_else(|| cell.as_str().to_owned()),
+            Some(Role::Messages) => transcript(cell).unwrap_or_else(|| cell.as_str().to_owned()),
             Some(Role::Context | Role::GroundTruth) => cell.texts().join("\n\n"),
             _ => cell.as_str().to_owned(),
         };
         Some(json!({"name": name, "text": cut(&text), "role": role}))
     });
-    let query = row.text(Role::Query).map(str::to_owned).or_else(|| row.user_turns().ok()?.pop());
+    let (query, response) = row.exchange();
     let slices =
         side.table.slices.iter().map(|slice| format!("{}={}", slice.column, slice.value(at)));
     json!({
         "at": at,
         "id": cut(side.table.ids.value(at)),
         "query": query.as_deref().map(cut),
-        "response": response(row).as_deref().map(cut),
+        "response": response.as_deref().map(cut),
         "scores": Vec::from_iter(scores),
         "others": Vec::from_iter(others),
         "slices": Vec::from_iter(slices),
@@ -73,11 +73,7 @@ fn is_poor(description: &Description, value: f64) -> bool {
     threshold.is_some_and(fails) || description.defect_at.is_some_and(|severity| value >= severity)
 }
 
-fn transcript(row: &Row) -> Option<String> {
-    let line = |message: &Json| {
-        let said = Cell::from_json(&message["content"]).or(Cell::from_json(&message["tool_calls"]));
-        let said = said.map(|cell| cell.texts().join("\n")).unwrap_or_default();
-        format!("{}: {said}", message["role"].as_str().unwrap_or_default())
-    };
-    Some(Vec::from_iter(row.messages().ok()?.iter().map(line)).join("\n\n"))
+fn transcript(cell: &Cell) -> Option<String> {
+    let chat = Transcript::read_cell(cell)?.ok()?;
+    Some(Vec::from_iter(chat.messages.iter().map(ToString::to_string)).join("\n\n"))
 }

@@ -1,10 +1,12 @@
 //! Jinja expressions over a row, for `expr` metrics and the data's `filter`.
 
+mod operators;
+
 use std::sync::LazyLock;
 
 use evalpipe_core::{Cell, Row};
 use evalpipe_judge::describe_error;
-use minijinja::machinery::{Span, tokenize};
+use minijinja::machinery::parse_expr;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value};
 use serde_json::Value as Json;
@@ -14,6 +16,7 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     // A mistyped field must not compare as false.
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     environment.add_function("len", minijinja::filters::length);
+    operators::add_to(&mut environment);
     environment
 });
 
@@ -26,18 +29,6 @@ pub(crate) struct Variable {
     pub name: String,
     /// False when the expression copes with its absence, through `default` or `is defined`.
     pub is_needed: bool,
-    usage: Usage,
-}
-
-/// A spreadsheet's cells are all text, and Jinja orders text after every number without complaint.
-/// So `level > 2` has to read `level` as a number to mean what it says.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Usage {
-    AsItIs,
-    /// As a number or boolean if its text spells one.
-    Typed,
-    /// Ordered against a number, or in arithmetic.
-    Number,
 }
 
 impl Expr {
@@ -48,14 +39,11 @@ impl Expr {
         };
         // First, since it refuses a chain too long for the compiler's stack.
         let mut names = evalpipe_judge::expression_variables(source).map_err(explain)?;
-        let compiled = ENVIRONMENT.compile_expression_owned(source.to_owned()).map_err(explain)?;
+        let rewritten = operators::rewritten(&parse_expr(source).map_err(explain)?);
+        let compiled = ENVIRONMENT.compile_expression_owned(rewritten).map_err(explain)?;
         names.retain(|(name, _)| name != "len" || !source.contains("len("));
-        let variable = |(name, is_needed): (String, bool)| Variable {
-            usage: usage(source, &name),
-            name,
-            is_needed,
-        };
-        Ok(Expr { compiled, variables: names.into_iter().map(variable).collect() })
+        let variables = names.into_iter().map(|(name, is_needed)| Variable { name, is_needed });
+        Ok(Expr { compiled, variables: variables.collect() })
     }
 
     pub fn has_inputs(&self, row: &Row) -> bool {
@@ -79,19 +67,13 @@ impl Expr {
         scores: impl Fn(&str) -> Option<Json>,
     ) -> Result<Value, String> {
         let mut context = Vec::with_capacity(self.variables.len());
-        for Variable { name, usage, .. } in &self.variables {
+        for Variable { name, .. } in &self.variables {
             let value = match (scores(name), row.get(name)) {
                 (Some(score), _) => Value::from(Serde(score)),
                 (None, None) => continue,
-                (None, Some(Cell::Text(text))) if *usage > Usage::AsItIs => match typed(text) {
-                    Some(value) => value,
-                    None if *usage == Usage::Typed => text.as_ref().into(),
-                    None => {
-                        let text = evalpipe_core::excerpt(text, 40);
-                        return Err(format!("`{name}` is used as a number, but it is `{text}`"));
-                    }
-                },
-                (None, Some(Cell::Text(text))) if !text.trim_start().starts_with(['[', '{']) => {
+                (None, Some(Cell::Text(text)))
+                    if !text.trim_start().starts_with(['[', '{', '(']) =>
+                {
                     text.as_ref().into()
                 }
                 (None, Some(_)) => Value::from(Serde(row.value(name))),
@@ -108,57 +90,6 @@ impl Expr {
             Ok(value)
         }
     }
-}
-
-fn typed(text: &str) -> Option<Value> {
-    let text = text.trim();
-    let number = || text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
-    let truth = || text.to_ascii_lowercase().parse::<bool>().ok().map(Value::from);
-    text.parse::<i64>().ok().map(Value::from).or_else(number).or_else(truth)
-}
-
-/// How `name` is used, from the operator and operand on each side of it.
-fn usage(source: &str, name: &str) -> Usage {
-    let spelled =
-        |(_, place): (_, Span)| &source[place.start_offset as usize..place.end_offset as usize];
-    let tokens: Vec<_> =
-        tokenize(source, true, Default::default()).map_while(Result::ok).map(spelled).collect();
-    let token = |at: usize, offset: isize| {
-        at.checked_add_signed(offset).and_then(|at| tokens.get(at)).copied()
-    };
-    // To the right of an operator, a minus is the operand's sign.
-    let operand = |at: usize, offset: isize| match token(at, offset) {
-        Some("-") if offset > 0 => token(at, offset + 1),
-        other => other,
-    };
-    let is_number = |token: &str| token.starts_with(|c: char| c.is_ascii_digit());
-    let is_logic = |token: Option<&str>| matches!(token, None | Some("and" | "or" | "not" | "if"));
-    let of_side = |at: usize, side: isize| match (
-        token(at, side).unwrap_or(""),
-        operand(at, 2 * side).unwrap_or(""),
-    ) {
-        (_, other) if other.starts_with(['"', '\'']) => Usage::AsItIs,
-        ("-" | "*" | "/" | "%" | "//" | "**", _) => Usage::Number,
-        ("<" | ">" | "<=" | ">=" | "+", other) if is_number(other) => Usage::Number,
-        ("<" | ">" | "<=" | ">=" | "+", _) => Usage::Typed,
-        ("==" | "!=", other) if is_number(other) || typed(other).is_some() => Usage::Typed,
-        ("in", "[" | "(") if side == 1 && operand(at, 3).is_some_and(is_number) => Usage::Typed,
-        _ if is_logic(token(at, -1)) && is_logic(token(at, 1)) && token(at, 2) != Some("in") => {
-            Usage::Typed
-        }
-        _ => Usage::AsItIs,
-    };
-    // After `.` it is a field, and before `|`, `.`, `[` or `~` something else is the operand.
-    let is_operand = |&at: &usize| {
-        tokens[at] == name
-            && token(at, -1) != Some(".")
-            && !matches!(token(at, 1), Some("|" | "." | "[" | "~"))
-    };
-    (0..tokens.len())
-        .filter(is_operand)
-        .flat_map(|at| [of_side(at, -1), of_side(at, 1)])
-        .max()
-        .unwrap_or(Usage::AsItIs)
 }
 
 #[cfg(test)]
@@ -191,6 +122,12 @@ mod tests {
             "not ok",
             "level + answer == 17",
             "len(code) == 3",
+            "level | default(0) > 2 and not (level | default(0) > 20)",
+            "(missing | default(level)) == 10 and (level if level else 0) < 11",
+            "2 < level <= 10 and level is even and level is gt(9) and level not in [1]",
+            "[level, answer] | max == 10 and level | round == 10 and -level == -10",
+            "'abcdefgh'[answer] == 'h' and 'abcdefgh'[:answer] | length == 7",
+            "(ok or true) and {'a': level}.a > 9 and level ~ '' == '10' and 'a' + 'b' == 'ab'",
         ] {
             assert_eq!(evaluate(truth).as_deref(), Ok("true"), "{truth}");
         }
@@ -207,7 +144,8 @@ mod tests {
 
     #[test]
     fn a_missing_field_is_an_error() {
-        assert!(evaluate("meta.m").is_err());
+        assert!(evaluate("meta.m").is_err() && evaluate("meta.m == 1").is_err());
+        assert!(evaluate("response ~ 'x' > 2").unwrap_err().contains("`7x` is used as a number"));
     }
 
     #[test]

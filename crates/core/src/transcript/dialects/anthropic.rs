@@ -1,0 +1,72 @@
+//! Anthropic's Messages API: typed blocks, with tool results in the user's message.
+
+use serde_json::Value as Json;
+
+use super::Dialect;
+use crate::transcript::read::{self, Read, list, one, text};
+use crate::transcript::{Media, MediaKind, Part, REFUSED, ToolCall, ToolResult, Transcript};
+
+pub(super) const DIALECT: Dialect = Dialect { part, reply, ..Dialect::BLANK };
+
+fn part(value: &Json) -> Option<Read<Vec<Part>>> {
+    match value["type"].as_str()? {
+        "thinking" => {
+            // Mistral has a list of texts here.
+            let listed = list(&value["thinking"]).iter().filter_map(|own| own["text"].as_str());
+            one(Part::Reasoning(value["thinking"].as_str().into_iter().chain(listed).collect()))
+        }
+        "redacted_thinking" => one(Part::Reasoning(String::new())),
+        "tool_use" | "server_tool_use" | "mcp_tool_use" => {
+            let call =
+                ToolCall::new(value["id"].as_str(), value["name"].as_str()?, value.get("input"));
+            one(Part::ToolCall(call))
+        }
+        kind if kind.ends_with("tool_result") && value["tool_use_id"].is_string() => {
+            let result = ToolResult::read(&value["tool_use_id"], &Json::Null, &value["content"]);
+            one(result.failed_if(value["is_error"] == true))
+        }
+        "search_result" => Some(read::content(&value["content"])),
+        kind @ ("image" | "document") => {
+            let source = &value["source"];
+            let kind = if kind == "image" { MediaKind::Image } else { MediaKind::Document };
+            match source["type"].as_str()? {
+                "base64" => one(Part::Media(Media::inline(
+                    source["media_type"].as_str()?,
+                    source["data"].as_str()?,
+                ))),
+                "text" => one(Part::Text(source["data"].as_str()?.into())),
+                "content" => Some(read::content(&source["content"])),
+                _ => one(Part::Media(Media {
+                    kind,
+                    source: text(source, &["url", "file_id"])?.into(),
+                })),
+            }
+        }
+        _ => None,
+    }
+}
+
+fn reply(value: &Json) -> Option<Read<Transcript>> {
+    // A line of a batch's results, or the `result` within it.
+    let result = value.get("result").filter(|_| value["custom_id"].is_string()).unwrap_or(value);
+    match result["type"].as_str() {
+        Some("succeeded") => return reply(result.get("message")?),
+        Some("errored" | "error") => return Some(Err(read::failed_request(result.get("error")?))),
+        Some("expired" | "canceled") if value["custom_id"].is_string() => {
+            return Some(Err(read::failed_request(result)));
+        }
+        _ => {}
+    }
+    let (ending, blocks) = (value.get("stop_reason")?.as_str(), value["content"].as_array()?);
+    Some(read::parts(blocks).map(|mut parts| {
+        if ending == Some("refusal") {
+            let has_text =
+                parts.iter().any(|part| matches!(part, Part::Text(text) if !text.is_empty()));
+            parts.push(Part::Refusal(if has_text { String::new() } else { REFUSED.to_owned() }));
+        }
+        Transcript::of_reply(
+            parts,
+            matches!(ending, Some("max_tokens" | "model_context_window_exceeded")),
+        )
+    }))
+}

@@ -1,0 +1,106 @@
+//! OpenAI's Responses API, which lists reasoning, text, calls and results as items of their own.
+
+use serde_json::{Map, Value as Json};
+
+use super::Dialect;
+use crate::transcript::read::{self, Read, field, list, one, text};
+use crate::transcript::{
+    Media, MediaKind, Message, Part, Speaker, ToolCall, ToolResult, Transcript,
+};
+
+pub(super) const DIALECT: Dialect = Dialect { message, part, reply, ..Dialect::BLANK };
+
+/// The tools that OpenAI runs itself. An item of type `NAME_call` is one call.
+const HOSTED_TOOLS: [&str; 8] = [
+    "web_search",
+    "file_search",
+    "code_interpreter",
+    "image_generation",
+    "computer",
+    "local_shell",
+    "shell",
+    "apply_patch",
+];
+
+fn message(value: &Json) -> Option<Read<Message>> {
+    let kind = value["type"].as_str()?;
+    let call = |name: &str, arguments: Option<&Json>| {
+        Part::ToolCall(ToolCall::new(text(value, &["call_id", "id"]), name, arguments))
+    };
+    let result = |id: &str| ToolResult::read(&value[id], &value["name"], &value["output"]);
+    let parts = match kind {
+        // Anthropic's replies have this type too, and a `stop_reason`.
+        "message" if value.get("stop_reason").is_none() && value.get("context").is_none() => {
+            let speaker = Speaker::named(value["role"].as_str()?)?;
+            return Some(
+                read::content(&value["content"]).map(|parts| Message::new(speaker, parts)),
+            );
+        }
+        "reasoning" if value["summary"].is_array() => {
+            let texts = list(&value["summary"]).iter().chain(list(&value["content"]));
+            vec![Part::Reasoning(
+                Vec::from_iter(texts.filter_map(|own| own["text"].as_str())).join("\n\n"),
+            )]
+        }
+        "function_call" | "custom_tool_call" => {
+            vec![call(value["name"].as_str()?, field(value, &["arguments", "input"]))]
+        }
+        "mcp_call" => vec![
+            call(value["name"].as_str()?, field(value, &["arguments"])),
+            result("id").failed_if(!value["error"].is_null()),
+        ],
+        // It only lists the tools that the model could call.
+        "mcp_list_tools" => vec![Part::Reasoning(String::new())],
+        _ if kind.ends_with("_call_output") => vec![result("call_id").failed_if(false)],
+        _ => {
+            let tool = kind.strip_suffix("_call").filter(|tool| HOSTED_TOOLS.contains(tool))?;
+            let arguments = match field(value, &["action", "operation"]) {
+                Some(action) => action.clone(),
+                None => Json::Object(Map::from_iter(
+                    ["queries", "code"]
+                        .into_iter()
+                        .filter_map(|key| Some((key.into(), value.get(key)?.clone()))),
+                )),
+            };
+            let mut parts = vec![call(tool, Some(&arguments))];
+            // Without a result, the answer that follows would join the call.
+            if value.get("call_id").is_none() {
+                let results = field(value, &["results", "outputs"]).unwrap_or(&Json::Null);
+                parts.push(ToolResult::read(&value["id"], &Json::Null, results).failed_if(false));
+            }
+            parts
+        }
+    };
+    Some(Ok(Message::new(Speaker::Assistant, parts)))
+}
+
+fn part(value: &Json) -> Option<Read<Vec<Part>>> {
+    let media =
+        |kind, keys: &[&str]| one(Part::Media(Media { kind, source: text(value, keys)?.into() }));
+    match value["type"].as_str()? {
+        "input_text" | "output_text" => one(Part::Text(value["text"].as_str()?.into())),
+        "input_image" => media(MediaKind::Image, &["image_url", "file_id"]),
+        "input_file" => media(MediaKind::Document, &["file_data", "file_url", "file_id"]),
+        // LangChain keeps these items among a message's parts.
+        "reasoning" => Some(message(value)?.map(|message| message.parts)),
+        _ => None,
+    }
+}
+
+fn reply(value: &Json) -> Option<Read<Transcript>> {
+    let items = value["output"].as_array()?;
+    let reason = value["incomplete_details"]["reason"].as_str();
+    let is_cut_off = reason == Some("max_output_tokens");
+    if value["object"] == "response" {
+        if let Some(error) = field(value, &["error"]) {
+            return Some(Err(read::failed_request(error)));
+        }
+        if reason == Some("content_filter") {
+            return Some(Ok(Transcript::filtered()));
+        }
+        if items.is_empty() && is_cut_off {
+            return Some(Ok(Transcript::of_reply(Vec::new(), true)));
+        }
+    }
+    Some(Transcript::read_messages(items)?.map(|reply| Transcript { is_cut_off, ..reply }))
+}

@@ -1,0 +1,229 @@
+//! Recognising chats, replies, messages and parts, by asking each dialect in turn.
+//!
+//! `None` means that a value is something else, and `Some(Err(_))` that it is one but cannot be read.
+
+use serde_json::Value as Json;
+
+use super::dialects::DIALECTS;
+use super::{FILTERED, Message, Part, Speaker, ToolResult, Transcript};
+use crate::{Cell, excerpt};
+
+/// A value, or what was not understood.
+pub(super) type Read<T> = Result<T, String>;
+
+/// The keys under which a request or a wrapper has its list of messages.
+const LIST_KEYS: [&str; 6] =
+    ["messages", "contents", "conversations", "conversation", "turns", "input"];
+const SYSTEM_KEYS: [&str; 4] =
+    ["system", "systemInstruction", "system_instruction", "instructions"];
+
+impl Transcript {
+    /// A list of messages, or a request or wrapper that holds one.
+    pub fn read_chat(value: &Json) -> Option<Read<Transcript>> {
+        if let Some(items) = value.as_array() {
+            return Transcript::read_messages(items);
+        }
+        let wrapper = value.as_object()?;
+        let listed = |key: &&'static str| {
+            Some((*key, Transcript::read_messages(wrapper.get(*key)?.as_array()?)?))
+        };
+        let Some((key, chat)) = LIST_KEYS.iter().find_map(listed) else {
+            // A line of a batch has its request one level down.
+            return ["body", "params", "request"].iter().find_map(|key| {
+                Transcript::read_chat(wrapper.get(*key).filter(|inner| inner.is_object())?)
+            });
+        };
+        let with_wrapper = |mut chat: Transcript| {
+            if let Some(system) =
+                SYSTEM_KEYS.iter().map(|key| &value[key]).find(|own| !own.is_null())
+            {
+                let parts = content(system.get("parts").unwrap_or(system))?;
+                chat.messages.insert(0, Message::new(Speaker::System, parts));
+            }
+            let others = wrapper.iter().filter(|(own, _)| *own != key);
+            chat.extra = others.map(|(own, value)| (own.clone(), value.clone())).collect();
+            Ok(chat)
+        };
+        Some(chat.and_then(with_wrapper))
+    }
+
+    /// The same for a cell, whose text may spell the chat.
+    pub fn read_cell(cell: &Cell) -> Option<Read<Transcript>> {
+        match cell.structure()? {
+            Json::Array(items) if items.is_empty() => Some(Ok(Transcript::default())),
+            value => Transcript::read_chat(&value),
+        }
+    }
+
+    /// The error for a cell that should hold a chat.
+    pub fn no_chat(cell: &Cell) -> String {
+        let found = excerpt(cell.as_str(), 60);
+        format!(
+            "a chat must be a list of messages, each with a `role` and a `content`; found `{found}`"
+        )
+    }
+
+    /// What a user asked: a chat, one message, or the parts of one.
+    pub fn read_query(value: &Json) -> Option<Read<Transcript>> {
+        let read =
+            Transcript::read_chat(value).or_else(|| read_message_of(Speaker::User, value))?;
+        Some(read)
+            .filter(|read| read.as_ref().map_or(true, |own| own.last_of(Speaker::User).is_some()))
+    }
+
+    /// What an application answered: a provider's whole reply or batch line, messages, or the parts of one.
+    pub fn read_reply(value: &Json) -> Option<Read<Transcript>> {
+        let read = DIALECTS
+            .iter()
+            .find_map(|dialect| (dialect.reply)(value))
+            .or_else(|| Transcript::read_chat(value))
+            .or_else(|| read_message_of(Speaker::Assistant, value))?;
+        Some(read).filter(|read| {
+            read.as_ref().map_or(true, |own| own.last_of(Speaker::Assistant).is_some())
+        })
+    }
+
+    /// It is a list of messages if any item is one. Then all must be.
+    pub(super) fn read_messages(items: &[Json]) -> Option<Read<Transcript>> {
+        let messages = Vec::from_iter(items.iter().map(known_message));
+        if messages.iter().all(Option::is_none) {
+            return None;
+        }
+        let each = messages.into_iter().zip(items).zip(1..).map(|((message, item), number)| {
+            let message = message.unwrap_or_else(|| Err(unknown_message(item)));
+            message.map_err(|fault| format!("in message {number}, {fault}"))
+        });
+        Some(each.collect::<Read<Vec<_>>>().map(Transcript::of))
+    }
+
+    /// A reply of one message.
+    pub(super) fn of_reply(parts: Vec<Part>, is_cut_off: bool) -> Transcript {
+        Transcript { is_cut_off, ..Transcript::of([Message::new(Speaker::Assistant, parts)]) }
+    }
+
+    /// A reply that a provider's filter withheld.
+    pub(super) fn filtered() -> Transcript {
+        Transcript::of_reply(vec![Part::Refusal(FILTERED.to_owned())], false)
+    }
+}
+
+fn read_message_of(speaker: Speaker, value: &Json) -> Option<Read<Transcript>> {
+    let message = match value {
+        Json::Array(items) => {
+            let is_part = |item: &Json| known_part(item).is_some();
+            let are_all_parts = items.iter().all(|item| is_part(item) || item["type"].is_string());
+            if !are_all_parts || !items.iter().any(is_part) {
+                return None;
+            }
+            parts(items).map(|parts| Message::new(speaker, parts))
+        }
+        _ if value["type"] == "text" => {
+            known_part(value)?.map(|parts| Message::new(speaker, parts))
+        }
+        _ => known_message(value)?,
+    };
+    Some(message.map(|message| Transcript::of([message])))
+}
+
+pub(super) fn known_message(value: &Json) -> Option<Read<Message>> {
+    DIALECTS.iter().find_map(|dialect| (dialect.message)(value))
+}
+
+pub(super) fn known_part(value: &Json) -> Option<Read<Vec<Part>>> {
+    DIALECTS.iter().find_map(|dialect| (dialect.part)(value))
+}
+
+/// A message's content: nothing, text, one part or a list of them.
+pub(super) fn content(value: &Json) -> Read<Vec<Part>> {
+    match value {
+        Json::Null => Ok(Vec::new()),
+        Json::Array(items) => parts(items),
+        Json::Number(_) | Json::Bool(_) => Ok(vec![Part::Text(value.to_string())]),
+        one => parts(std::slice::from_ref(one)),
+    }
+}
+
+pub(super) fn parts(items: &[Json]) -> Read<Vec<Part>> {
+    let mut parts = Vec::with_capacity(items.len());
+    for item in items {
+        match item {
+            Json::String(text) => parts.push(Part::Text(text.clone())),
+            _ => parts.extend(known_part(item).unwrap_or_else(|| Err(unknown_part(item)))?),
+        }
+    }
+    Ok(parts)
+}
+
+/// The content of a message. A tool's is its result, which may be any value.
+pub(super) fn content_of(speaker: Speaker, message: &Json, value: &Json) -> Read<Vec<Part>> {
+    if speaker != Speaker::Tool {
+        return content(value);
+    }
+    let id = &message["tool_call_id"];
+    match content(value) {
+        Ok(mut parts) if parts.iter().any(|part| matches!(part, Part::ToolResult(_))) => {
+            for part in &mut parts {
+                if let Part::ToolResult(result) = part {
+                    result.id = result.id.take().or(id.as_str().map(str::to_owned));
+                }
+            }
+            Ok(parts)
+        }
+        _ => Ok(vec![
+            ToolResult::read(id, &message["name"], value).failed_if(message["status"] == "error"),
+        ]),
+    }
+}
+
+fn unknown_part(part: &Json) -> String {
+    match (part["type"].as_str(), part.as_object().and_then(|part| part.keys().next())) {
+        (Some(kind), _) => {
+            format!("a part of type `{}` is not understood: {}", excerpt(kind, 60), shown(part))
+        }
+        (None, Some(key)) => {
+            format!("a part with `{}` is not understood: {}", excerpt(key, 60), shown(part))
+        }
+        (None, None) => format!("a part is not understood: {}", shown(part)),
+    }
+}
+
+fn unknown_message(item: &Json) -> String {
+    match (item["role"].as_str().or(item["from"].as_str()), item["type"].as_str()) {
+        (Some(role), _) if Speaker::named(role).is_none() => format!(
+            "the role `{}` is not understood. Use system, user, assistant or tool",
+            excerpt(role, 60)
+        ),
+        (None, Some(kind)) => format!("an item of type `{}` is not understood", excerpt(kind, 60)),
+        _ => format!("expected a `role` and a `content`; found {}", shown(item)),
+    }
+}
+
+pub(super) fn shown(value: &Json) -> String {
+    excerpt(&value.to_string(), 80)
+}
+
+/// The text under the first of these keys that has one.
+pub(super) fn text<'a>(value: &'a Json, keys: &[&str]) -> Option<&'a str> {
+    keys.iter().find_map(|key| value[key].as_str())
+}
+
+/// The value under the first of these keys that is not null. SDKs write every unused field as null.
+pub(super) fn field<'a>(value: &'a Json, keys: &[&str]) -> Option<&'a Json> {
+    keys.iter().map(|key| &value[key]).find(|own| !own.is_null())
+}
+
+pub(super) fn list(value: &Json) -> &[Json] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// For a dialect's reader that has found one part.
+pub(super) fn one(part: Part) -> Option<Read<Vec<Part>>> {
+    Some(Ok(vec![part]))
+}
+
+/// The error for a reply that holds a provider's error in place of an answer.
+pub(super) fn failed_request(error: &Json) -> String {
+    let inner = error.get("error").unwrap_or(error);
+    let message = inner["message"].as_str().map_or_else(|| shown(inner), |own| excerpt(own, 200));
+    format!("the request failed, so there is no answer: {message}")
+}
