@@ -164,6 +164,10 @@ def lines(*events):
 PIECES = ["It", " is", " 42"]
 DELTAS = [{"choices": [{"delta": {"content": piece}}]} for piece in PIECES]
 BLOCKS = [{"type": "content_block_delta", "delta": {"type": "text_delta", "text": p}} for p in PIECES]
+GEMINI_CHUNKS = [
+    {"candidates": [{"content": {"parts": [{"text": "It is"}]}}]},
+    {"candidates": [{"content": {"parts": [{"text": " 42"}]}, "finishReason": "STOP"}]},
+]
 SSE, LINES = "text/event-stream", "application/x-ndjson"
 
 
@@ -180,6 +184,11 @@ SSE, LINES = "text/event-stream", "application/x-ndjson"
         (LINES, lines(*[{"token": piece} for piece in PIECES]), ""),
         ("application/json", [json.dumps(completion("It is 42")[1])], ""),
         ("text/html", ["It is 42"], ""),
+        ("text/plain", sse(*DELTAS, "[DONE]"), ""),
+        (SSE, sse({"type": "reasoning", "t": "hm"}, *[{"t": p} for p in PIECES]), ', response = "t"'),
+        (SSE, sse({"t": "Let me look."}, {"type": "tool_call"}, {"t": "It is 42"}), ', response = "t"'),
+        (LINES, lines(*[{"model": "m", "response": p, "done": p == " 42"} for p in PIECES]), ""),
+        ("application/json", [json.dumps(GEMINI_CHUNKS)], ""),
     ],
 )
 def test_an_application_may_stream(evalpipe, content_type, pieces, more):
@@ -200,6 +209,9 @@ def test_a_streams_first_token_is_timed(evalpipe):
         (302, "text/html", [], "redirect"),
         (200, "application/json", ['{"answer": "It is'], "broken JSON"),
         (200, SSE, sse(*DELTAS[:2]), "ended before"),
+        (200, LINES, lines({"model": "m", "response": "It", "done": False}), "ended before"),
+        (200, SSE, sse({"token": "It"}, '{"token": " i'), "broken JSON"),
+        (200, SSE, sse({"token": "It"}, {"event": "error", "why": "boom"}), "boom"),
         (200, SSE, sse(DELTAS[0], {"error": {"message": "overloaded"}}, "[DONE]"), "overloaded"),
     ],
 )
@@ -368,3 +380,56 @@ def test_long_chats_take_memory_and_journal_in_proportion(evalpipe, scripted_mod
     sent = sum(len(json.dumps(request["body"])) for request in judge.requests)
     stored = sum(path.stat().st_size for path in evalpipe.folder.glob(".evalpipe/runs/*/journal*"))
     assert 0 < stored < sent / 6
+
+
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        ('def answer(query):\n    yield "Sun"\n    yield "ny"', 0),
+        ('async def answer(query):\n    yield "Sun"\n    yield "ny"', 0),
+        ('def answer(query):\n    return {"response": iter(["Sun", "ny"])}', 0),
+        ('def answer(query):\n    return b"Sunny"', 0),
+        ("def answer(query):\n    return object()", 3),
+        ('def answer(query):\n    return {"response": "", "error": "boom"}', 3),
+    ],
+)
+def test_a_function_may_stream_and_what_is_no_answer_is_not_scored(evalpipe, body, code):
+    evalpipe.write("app.py", body + "\n")
+    evalpipe.write("rows.jsonl", [{"query": "Q", "ground_truth": "Sunny"}])
+    evalpipe.write("p.toml", f'{DATA}variants.app.python = "app.py:answer"\nmetrics.exact_match = {{}}')
+    assert means(evalpipe, "p.toml", code=code)["exact_match"] == (None if code else 1)
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        "{'model': 'm', 'response': 'Sunny', 'done': True}",
+        "[{'generated_text': 'Sunny'}]",
+        "{'candidates': [{'content': {'parts': [{'text': 'Sunny'}]}, 'finish_reason': <F.STOP: 'STOP'>}]}",
+        "ChatCompletion(choices=[Choice(message=ChatCompletionMessage(content='Sunny', role='assistant'))])",
+        "content='Sunny' additional_kwargs={} response_metadata={}",
+    ],
+)
+def test_a_reply_that_python_printed_into_a_cell_is_read(evalpipe, printed):
+    evalpipe.write("rows.csv", f'response,ground_truth\n"{printed}",Sunny\n')
+    assert means(evalpipe, "rows.csv", "-m", "exact_match")["exact_match"] == 1
+
+
+def test_rows_may_lie_in_many_lists_of_a_document(evalpipe):
+    right, wrong = ({"response": said, "ground_truth": "a"} for said in "ab")
+    evalpipe.write(
+        "all.json", json.dumps({"data": [{"qas": [right, right]}, {"qas": []}, {"qas": [wrong] * 2}]})
+    )
+    evalpipe.write("p.toml", 'data = { path = "all.json", rows = "data.*.qas" }\nmetrics.exact_match = {}')
+    assert means(evalpipe, "p.toml")["exact_match"] == 0.5
+
+
+def test_a_stray_quote_does_not_swallow_the_rows_of_a_tsv_file(evalpipe):
+    evalpipe.write("rows.tsv", 'response\tground_truth\n"Open\tParis\nParis\tParis\nsize 5"\tParis\n')
+    assert "looks like a row" in evalpipe("run", "rows.tsv", "-m", "exact_match", code=2).stderr
+
+
+def test_a_removed_secret_is_not_scored_as_the_response(evalpipe):
+    evalpipe.write("rows.jsonl", [{"response": "It is [secret removed]"}])
+    metrics = means(evalpipe, "rows.jsonl", "-m", "length", "-m", "pii", code=3)
+    assert metrics == {"length": None, "pii": 1}

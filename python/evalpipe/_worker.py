@@ -7,16 +7,19 @@ conventions: what a result means is decided in Rust.
 from __future__ import annotations
 
 import binascii
+import functools
 import importlib
 import importlib.util
 import inspect
 import json
 import math
+import operator
 import os
 import signal
 import sys
 import threading
 import time
+from collections.abc import AsyncIterator, Iterator
 from importlib.machinery import SourceFileLoader
 from types import SimpleNamespace
 from typing import IO, Any, Callable, NoReturn
@@ -155,6 +158,37 @@ def plain(value: Any) -> Any:
     return str(value)
 
 
+async def collect(pieces: AsyncIterator[Any]) -> list[Any]:
+    return [piece async for piece in pieces]
+
+
+def text_of(data: bytes) -> str | bytes:
+    """Bytes that are no text, such as an image, stay bytes."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+def are_chunks(pieces: list[Any]) -> bool:
+    """Whether these are LangChain's pieces of one message, which add up to it."""
+    return bool(pieces) and all(type(piece).__name__.endswith("MessageChunk") for piece in pieces)
+
+
+def joined(pieces: list[Any]) -> Any:
+    """The pieces of a stream as one. Those of a provider's own stream are put together in Rust."""
+    pieces = [piece for piece in pieces if piece is not None]
+    if not pieces:
+        return None
+    if all(isinstance(piece, str) for piece in pieces):
+        return "".join(pieces)
+    if all(isinstance(piece, bytes) for piece in pieces):
+        return text_of(b"".join(pieces))
+    if are_chunks(pieces):
+        return functools.reduce(operator.add, pieces)
+    return pieces[0] if len(pieces) == 1 else pieces
+
+
 strict_json = json.JSONEncoder(default=plain, allow_nan=False).encode
 
 
@@ -240,10 +274,32 @@ class Server:
                 result = self.functions[request.get("function", "")](request["row"])
                 if inspect.isawaitable(result):
                     result = self.wait_for(result)
+                if isinstance(result, dict):
+                    result = {**result, **{key: self.whole(result[key]) for key in RESPONSE if key in result}}
+                else:
+                    result = self.whole(result)
                 reply = encode(request["id"], result, time.perf_counter() - started)
             except BaseException as error:
                 reply = json.dumps({"id": request["id"], "outage": is_outage(error), **explain(error)})
             self.send(reply)
+
+    def whole(self, result: Any) -> Any:
+        """The result, or all that it yields."""
+        if isinstance(result, (str, int, float)):
+            return result
+        if isinstance(result, AsyncIterator):
+            return joined(self.wait_for(collect(result)))
+        if isinstance(result, Iterator):
+            return joined(list(result))
+        if isinstance(result, list) and are_chunks(result):
+            return joined(result)
+        if isinstance(result, bytes):
+            return text_of(result)
+        if type(result).__repr__ is object.__repr__ and plain(result) == repr(result):
+            raise UnusableError(
+                f"it returned an object of type `{type(result).__name__}`, which holds no value"
+            )
+        return result
 
     def wait_for(self, awaitable: Any) -> Any:
         """All coroutines share one loop, as the clients that they keep expect."""

@@ -79,7 +79,7 @@ impl<'a> Cell<'a> {
             _ => return whole(),
         };
         // The text "[1, 2]" is far more often an answer than a choice of two.
-        let lists_texts = items.iter().all(|item| own_text(item).is_some());
+        let lists_texts = items.iter().all(|item| item.is_null() || own_text(item).is_some());
         if matches!(self, Cell::Text(_)) && !lists_texts {
             return whole();
         }

@@ -12,6 +12,15 @@ pub(crate) fn parse(text: &str) -> Option<Json> {
     parser.rest.trim().is_empty().then_some(value)
 }
 
+/// An SDK's object that was printed whole, as `repr` gives a `ChatCompletion` and `str` an `AIMessage`.
+pub(crate) fn parse_object(text: &str) -> Option<Json> {
+    if text.starts_with("content=") && text.contains(" additional_kwargs=") {
+        return parse(&format!("AIMessage({text})"));
+    }
+    let is_call = text.ends_with(')') && text.starts_with(|c: char| c.is_ascii_uppercase());
+    is_call.then(|| parse(text)).flatten()
+}
+
 struct Parser<'a> {
     rest: &'a str,
     depth: usize,
@@ -30,9 +39,22 @@ impl<'a> Parser<'a> {
             self.dict()
         } else if self.rest.starts_with(['\'', '"']) {
             self.string().map(Json::from)
+        } else if self.eat('<') {
+            self.enum_value()
         } else {
             self.word()
         }
+    }
+
+    /// The rest of `<FinishReason.STOP: 'STOP'>`.
+    fn enum_value(&mut self) -> Option<Json> {
+        (self.name().contains('.') && self.eat(':')).then_some(())?;
+        self.rest = self.rest.trim_start();
+        let value = self
+            .string()
+            .map(Json::from)
+            .or_else(|| self.name().parse::<i64>().ok().map(Json::from))?;
+        self.eat('>').then_some(value)
     }
 
     /// The values up to `end`, and whether commas parted them. NumPy parts them with spaces.
@@ -92,6 +114,7 @@ impl<'a> Parser<'a> {
             "False" | "false" => Some(false.into()),
             "None" | "null" | "nan" | "NaN" => Some(Json::Null),
             name if self.rest.starts_with('(') => self.call(name),
+            "UTC" | "datetime.timezone.utc" if self.depth > 1 => Some(Json::Null),
             number => {
                 serde_json::from_str(number.trim_end_matches('.')).ok().filter(Json::is_number)
             }
@@ -117,6 +140,9 @@ impl<'a> Parser<'a> {
         let is_wrapper = ["array", "list", "tensor"].contains(&name) || name.starts_with("np.");
         if is_wrapper {
             return positional.into_iter().next();
+        }
+        if name.starts_with("datetime.") || name == "TzInfo" {
+            return Some(Json::Null);
         }
         named.entry("type").or_insert(name.into());
         (positional.is_empty() && name.starts_with(char::is_uppercase)).then(|| named.into())
@@ -182,6 +208,10 @@ mod tests {
             ("('d1', 'it\\'s\\xa0')", json!(["d1", "it's\u{a0}"])),
             ("{'a': None, 1: (True,), 's': {'x'}}", json!({"a": null, "1": [true], "s": ["x"]})),
             ("{'text': array(['a'], dtype=object)}", json!({"text": ["a"]})),
+            (
+                "{'end': <Reason.STOP: 'STOP'>, 'at': datetime.datetime(2026, 1, 2)}",
+                json!({"end": "STOP", "at": null}),
+            ),
             ("[Document(page_content='a')]", json!([{"page_content": "a", "type": "Document"}])),
         ] {
             assert_eq!(parse(text), Some(expected), "{text}");

@@ -56,7 +56,8 @@ impl Chat {
 impl Answer {
     /// `None` for a value that is no reply: plain text without reasoning, or an object of the user's own.
     pub fn read(cell: &Cell) -> Option<Result<Answer, String>> {
-        match cell.structure().and_then(|value| Transcript::read_reply(&value)) {
+        let value = cell.structure().or_else(|| crate::literal::parse_object(cell.as_str()));
+        match value.and_then(|value| Transcript::read_reply(&value)) {
             Some(reply) => Some(reply.map(Answer::of)),
             None => Answer::of_text(cell.as_str()).map(Ok),
         }

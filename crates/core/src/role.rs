@@ -53,7 +53,9 @@ impl Role {
             Role::Id => &[],
             Role::Query => &["user_input", "instruction"],
             Role::Response => &["actual_output"],
-            Role::GroundTruth => &["expected_output", "expected_response", "ground_truths"],
+            Role::GroundTruth => {
+                &["expected_output", "expected_response", "ground_truths", "ideal"]
+            }
             Role::Context => &["retrieval_context", "retrieved_contexts"],
             Role::Messages => &["conversations"],
             Role::ToolCalls => &["tools_called"],

@@ -12,4 +12,4 @@ pub use builtins::{BUILTINS, builtin_source};
 pub use judge::{BASELINE_RESPONSE, Judge, JudgeSpec, Stop, custom_options};
 pub use prompt::{Prompt, PromptError};
 pub use reply::json_in;
-pub use template::{describe_error, environment, expression_variables};
+pub use template::{Variables, describe_error, environment, expression_variables};

@@ -83,6 +83,20 @@ impl StreamEvent {
         Some(events)
     }
 
+    /// The chunks of a stream that arrived as one list.
+    pub fn of_list(chunks: &[Json]) -> Vec<StreamEvent> {
+        chunks
+            .iter()
+            .map(|data| StreamEvent { name: String::new(), data: data.clone(), end: 0 })
+            .collect()
+    }
+
+    /// Its name, or else what its data calls it.
+    pub fn kind(&self) -> &str {
+        let given = [self.name.as_str(), text(&self.data["type"]), text(&self.data["event"])];
+        given.into_iter().find(|kind| !kind.is_empty() && *kind != "message").unwrap_or_default()
+    }
+
     pub fn is_done(&self) -> bool {
         self.data == "[DONE]"
     }
@@ -93,7 +107,7 @@ impl StreamEvent {
             .data
             .get("error")
             .filter(|error| !error.is_null() && **error != false && **error != "");
-        own.or((self.name == "error" || self.data["type"] == "error").then_some(&self.data))
+        own.or((self.kind() == "error" || self.data["type"] == "error").then_some(&self.data))
     }
 }
 
@@ -116,8 +130,12 @@ pub fn assemble(events: &[StreamEvent]) -> Option<Result<Assembled, String>> {
         (anthropic_message(events), |data| data["type"] == "content_block_delta")
     } else if has(|data| data["candidates"].is_array()) {
         (gemini_content(events), |data| data["candidates"][0]["content"].is_object())
-    } else if has(|data| data["message"].is_object() && data["done"].is_boolean()) {
-        (ollama_chat(events), |_| true)
+    } else if has(|data| {
+        data["done"].is_boolean()
+            && (data["message"].is_object()
+                || data["model"].is_string() && data["response"].is_string())
+    }) {
+        (ollama_reply(events), |_| true)
     } else {
         return None;
     };
@@ -148,8 +166,15 @@ fn chat_completion(events: &[StreamEvent]) -> Option<Json> {
         overlay(&mut body, &event.data);
         let is_first = |own: &&Json| own["index"].as_u64().unwrap_or(0) == 0;
         let Some(own) = items(&event.data["choices"]).iter().find(is_first) else { continue };
-        overlay(&mut choice, own);
         let delta = own.get("delta").unwrap_or(&own["message"]);
+        // An agent goes on after its tools have answered, and what it said before them is no answer.
+        if choice.get("finish_reason").is_some_and(|ending| ending == "tool_calls")
+            && !text(&delta["content"]).is_empty()
+        {
+            choice.remove("finish_reason");
+            message["content"] = Json::Null;
+        }
+        overlay(&mut choice, own);
         append(&mut message["content"], &own["text"]);
         for key in ["content", "refusal", "reasoning_content", "reasoning"] {
             append(&mut message[key], &delta[key]);
@@ -263,14 +288,19 @@ fn gemini_content(events: &[StreamEvent]) -> Option<Json> {
     Some(body.into())
 }
 
-fn ollama_chat(events: &[StreamEvent]) -> Option<Json> {
+fn ollama_reply(events: &[StreamEvent]) -> Option<Json> {
     let mut message = json!({"role": "assistant"});
     for event in events {
         for key in ["content", "thinking", "tool_calls"] {
             append(&mut message[key], &event.data["message"][key]);
         }
+        append(&mut message["content"], &event.data["response"]);
+        append(&mut message["thinking"], &event.data["thinking"]);
     }
     let mut body = events.last().filter(|last| last.data["done"] == true)?.data.clone();
+    if body["response"].is_string() {
+        body["response"] = message["content"].clone();
+    }
     body["message"] = message;
     Some(body)
 }

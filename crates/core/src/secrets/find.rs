@@ -7,16 +7,33 @@ use serde_json::Value as Json;
 use super::SHORTEST_SECRET;
 
 /// A name has a secret if one of its words ends in one of these, with or without a plural or a number.
-const SECRET_WORDS: [&str; 8] =
-    ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIAL", "WEBHOOK", "AUTHORIZATION", "COOKIE"];
+const SECRET_WORDS: [&str; 9] = [
+    "TOKEN",
+    "SECRET",
+    "PASSWORD",
+    "PASSWD",
+    "CREDENTIAL",
+    "CREDS",
+    "WEBHOOK",
+    "AUTHORIZATION",
+    "COOKIE",
+];
 /// These mean something else inside a name, so they count only as its last word.
 const SECRET_ENDINGS: [&str; 7] = ["PASS", "PASSPHRASE", "PWD", "PAT", "AUTH", "SIG", "SIGNATURE"];
 /// With one of these in its name, a key is never a database's or a cache's.
 const KEY_QUALIFIERS: [&str; 7] =
     ["API", "ACCESS", "PRIVATE", "SUBSCRIPTION", "ACCOUNT", "MASTER", "ENCRYPTION"];
 /// A name that ends in one of these says where or what a secret is.
-const LOCATORS: [&str; 9] =
-    ["FILE", "PATH", "DIR", "NAME", "URL", "URI", "ENDPOINT", "TYPE", "ENV"];
+const LOCATORS: [&str; 20] = [
+    "FILE", "PATH", "DIR", "NAME", "URL", "URI", "ENDPOINT", "TYPE", "ENV", "VAULT", "POLICY",
+    "LIMIT", "BUDGET", "LENGTH", "SIZE", "TTL", "TIMEOUT", "REGION", "COLUMN", "FIELD",
+];
+/// A key that is named after one of these is a label, unless it looks generated.
+const LABELLED: [&str; 10] =
+    ["MODEL", "PROJECT", "S3", "OBJECT", "PARTITION", "SORT", "CACHE", "ROUTING", "ISSUE", "FLAG"];
+/// What people give to a server that checks no key.
+const PLACEHOLDERS: [&str; 5] =
+    ["not-needed", "not-used", "no-key-required", "sk-no-key-required", "lm-studio"];
 const KEY_PREFIXES: [&str; 12] = [
     "sk-",
     "sk_live_",
@@ -34,7 +51,7 @@ const KEY_PREFIXES: [&str; 12] = [
 const SCHEMES: [&str; 3] = ["Bearer", "Basic", "Token"];
 
 /// Azure Functions takes its key as `code`, and shorter codes are no keys.
-const SHORTEST_CODE: usize = 32;
+const SHORTEST_CODE: usize = 16;
 const LONGEST_WORD: usize = 15;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,10 +92,21 @@ pub(super) fn is_secret(name: &str, value: &str) -> bool {
     let is_count = value.parse::<u64>().is_ok() && name.to_ascii_uppercase().contains("TOKENS");
     let is_file = value.starts_with(['/', '.', '~'])
         && value.rsplit_once('.').is_some_and(|(_, extension)| (2..=4).contains(&extension.len()));
+    let is_folder = name == "PWD" && (value.starts_with('/') || value.get(1..3) == Some(":\\"));
+    let is_special_token = value.starts_with('<') && value.ends_with('>');
+    let is_label = name.to_ascii_uppercase().split('_').any(|word| LABELLED.contains(&word))
+        && value.split(['-', '_', '.', '/']).all(is_short_word);
     match classify(name) {
-        _ if name == "PWD" || is_count || is_file => false,
+        _ if is_folder
+            || is_count
+            || is_file
+            || is_special_token
+            || PLACEHOLDERS.contains(&value) =>
+        {
+            false
+        }
         Name::Secret => true,
-        Name::Key => !is_identifier(value),
+        Name::Key => !is_identifier(value) && !is_label,
         Name::Ordinary => {
             let has_prefix = KEY_PREFIXES.iter().any(|prefix| value.starts_with(prefix));
             has_prefix && value.len() >= 20 && !value.contains(' ') && !is_identifier(value)
@@ -100,6 +128,17 @@ fn is_identifier(value: &str) -> bool {
         && case_changes.count() * 4 <= value.len()
         && is_pronounceable(value)
         && !names_a_secret(value)
+}
+
+/// A word, a number, or one after the other, as in `gpt`, `4o` and `PROJ2024`.
+fn is_short_word(text: &str) -> bool {
+    let is_digit = |byte: &u8| byte.is_ascii_digit();
+    let changes =
+        text.as_bytes().windows(2).filter(|pair| is_digit(&pair[0]) != is_digit(&pair[1]));
+    text.len() <= LONGEST_WORD
+        && changes.count() <= 1
+        && is_pronounceable(text)
+        && !names_a_secret(text)
 }
 
 /// Whether an answer may well hold this by chance: it is short, in lower case, and can be pronounced.
@@ -167,13 +206,33 @@ fn is_random(value: &str) -> bool {
 pub fn secrets_in(text: &str) -> Vec<Range<usize>> {
     let mut places = Vec::from_iter(logins(text).into_iter().map(|(_, password)| password));
     let is_name = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
-    for name in text.split(|c| !is_name(c)).filter(|name| name.len() >= 3) {
-        let end = name.as_ptr().addr() - text.as_ptr().addr() + name.len();
-        if name == "code" || is_secret_name(name) {
+    for name in text.split(|c| !is_name(c)).filter(|name| name.len() >= 2) {
+        let end = place_in(text, name).end;
+        if matches!(name, "-u" | "--user") {
+            places.extend(password_after(text, end));
+        } else if name == "code" || is_secret_name(name) {
             places.extend(value_after(text, name, end));
         }
     }
     places
+}
+
+fn place_in(text: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
+}
+
+/// The place of the password in curl's `-u user:password`, whose option ends at `end`.
+fn password_after(text: &str, end: usize) -> Option<Range<usize>> {
+    let is_between = |c: char| c.is_whitespace() || "\"'".contains(c);
+    let login = text[end..]
+        .trim_start_matches(|c| is_between(c) || ",=".contains(c))
+        .split(is_between)
+        .next()?;
+    let (user, password) = login.split_once(':')?;
+    // Python's `-u` may be followed by a script, and another program's by an address.
+    let is_password = !user.ends_with(".py") && !password.starts_with(['/', '\\', '$']);
+    (is_password && password.len() >= SHORTEST_SECRET).then(|| place_in(text, password))
 }
 
 /// The text with stars in place of each of [`secrets_in`]. Every offset stays as it was.
@@ -229,7 +288,7 @@ fn value_after(text: &str, name: &str, end: usize) -> Option<Range<usize>> {
         {
             false
         }
-        "code" => is_tight && value.len() >= SHORTEST_CODE,
+        "code" => is_tight && value.len() >= SHORTEST_CODE && !is_identifier(value),
         _ => {
             is_secret(name, value) && (may_be_words || value.contains(|c: char| c.is_ascii_digit()))
         }
@@ -250,19 +309,17 @@ pub(super) fn logins(text: &str) -> Vec<(Range<usize>, Range<usize>)> {
             (None, None) if word.contains("@tcp(") => (word, ':'),
             (None, None) => continue,
         };
-        let Some((user, password)) =
-            rest.rsplit_once('@').and_then(|(login, _)| login.split_once(separator))
-        else {
-            continue;
+        let Some((login, _)) = rest.rsplit_once('@') else { continue };
+        let (user, password) = match login.split_once(separator) {
+            Some(both) => both,
+            // Git hosts and Sentry take a token in the user's place.
+            None if login.len() >= SHORTEST_CODE && is_random(login) => (&login[..0], login),
+            None => continue,
         };
         // In `https://host:8080/@name`, the `@` is in the path.
         let is_port = password.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok());
         if !user.contains('/') && !is_port && !password.is_empty() && !password.contains("${") {
-            let place = |part: &str| {
-                let start = part.as_ptr().addr() - text.as_ptr().addr();
-                start..start + part.len()
-            };
-            found.push((place(user), place(password)));
+            found.push((place_in(text, user), place_in(text, password)));
         }
     }
     found

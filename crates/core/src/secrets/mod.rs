@@ -57,12 +57,22 @@ impl Secrets {
         }
     }
 
-    /// Adds a secret, with the ways in which JSON and URLs spell it. `source` names where it came from.
+    /// Adds a secret, with the ways in which JSON, Python and URLs spell it. `source` names where it came from.
     pub fn add(&self, source: &str, secret: &str) {
         let secret = secret.trim();
         let quoted = Json::from(secret).to_string();
         let encoded = utf8_percent_encode(secret, RESERVED).to_string();
-        for spelling in [secret, &quoted[1..quoted.len() - 1], &encoded, &decoded(secret)] {
+        let quoted = &quoted[1..quoted.len() - 1];
+        let in_ascii =
+            String::from_iter(quoted.encode_utf16().map(|unit| match u8::try_from(unit) {
+                Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+                _ => format!("\\u{unit:04x}"),
+            }));
+        let printed = secret.replace('\\', "\\\\");
+        let in_single_quotes = printed.replace('\'', "\\'");
+        for spelling in
+            [secret, quoted, &in_ascii, &printed, &in_single_quotes, &encoded, &decoded(secret)]
+        {
             self.insert(source, spelling);
         }
         for piece in find::pieces(secret).iter().filter(|piece| piece.len() >= SHORTEST_SECRET) {
@@ -233,21 +243,18 @@ mod tests {
             ("DB", "mongodb://a:§@one:27017,two:27017/?replicaSet=r"),
             ("DB", "a:§@tcp(db:3306)/shop"),
             ("COMMAND", "app --token § --verbose"),
-            ("URL", "https://f.test/api?code=§§"),
+            ("COMMAND", "curl -u bob:§ https://app.test"),
+            ("CONN", "DSN=x;UID=u;PWD=§"),
+            ("REPO", "https://§@git.test/a.git"),
+            ("MY_CREDS", "§"),
+            ("MODEL_KEY", "§"),
+            ("URL", "https://f.test/api?code=§"),
             ("SLACK_WEBHOOK", "https://hooks.test/services/§"),
             ("ANYTHING", "sk-§"),
         ] {
             let secrets = learnt(name, value);
-            let shown = format!(
-                "401 for {}",
-                if value.contains("§§") {
-                    KEY.repeat(2)
-                } else if value == "sk-§" {
-                    format!("sk-{KEY}")
-                } else {
-                    KEY.to_owned()
-                }
-            );
+            let prefix = if value == "sk-§" { "sk-" } else { "" };
+            let shown = format!("401 for {prefix}{KEY}");
             assert_eq!(secrets.redact_data(&shown), "401 for [secret removed]", "{name}={value}");
         }
     }
@@ -258,6 +265,12 @@ mod tests {
             ("PARTITION_KEY", "customerId", "customerId"),
             ("SORT_KEY", "created_at", "created_at"),
             ("CACHE_KEY", "shop.orders-by-day", "shop.orders-by-day"),
+            ("MODEL_KEY", "gpt-4o-mini", "gpt-4o-mini"),
+            ("S3_KEY", "reports/2024/q1.csv", "reports/2024/q1.csv"),
+            ("KEY_VAULT", "kv-prod-01", "kv-prod-01"),
+            ("TOKEN_LIMIT", "12800000", "12800000"),
+            ("EOS_TOKEN", "<|endoftext|>", "<|endoftext|>"),
+            ("OPENAI_API_KEY", "not-needed", "not-needed"),
             ("MAX_TOKENS", "12345678", "12345678"),
             ("TOKEN_URL", "https://id.test/oauth2/v2", "https://id.test/oauth2/v2"),
             ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/keys/app-1.json", "/etc/keys/app-1.json"),
@@ -268,6 +281,14 @@ mod tests {
             ("SLACK_WEBHOOK", "https://hooks.test/services/incoming/§", "services incoming"),
         ] {
             assert_eq!(learnt(name, value).redact_data(text), text, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_password_is_found_as_python_escapes_it() {
+        let secrets = learnt("DB_PASSWORD", r#"Pä\ss"w0rd'9931"#);
+        for spelling in [r#"P\u00e4\\ss\"w0rd'9931"#, r#"Pä\\ss"w0rd\'9931"#] {
+            assert_eq!(secrets.redact_data(spelling), Secrets::REMOVED);
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod dialects;
 mod read;
+mod schema;
 mod think;
 mod tools;
 mod write;

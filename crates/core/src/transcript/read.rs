@@ -96,6 +96,11 @@ impl Transcript {
         Some(each.collect::<Read<Vec<_>>>().map(Transcript::of))
     }
 
+    /// Whether a `finish_reason` says that the server gave up in the middle of its reply.
+    pub fn is_failed_ending(finish_reason: &str) -> bool {
+        matches!(finish_reason, "error" | "abort" | "insufficient_system_resource")
+    }
+
     /// A reply of one message.
     pub(super) fn of_reply(parts: Vec<Part>, is_cut_off: bool) -> Transcript {
         Transcript { is_cut_off, ..Transcript::of([Message::new(Speaker::Assistant, parts)]) }

@@ -2,8 +2,12 @@
 
 use super::Part;
 
-const TAGS: [(&str, &str); 3] =
-    [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]")];
+const TAGS: [(&str, &str); 4] = [
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("[THINK]", "[/THINK]"),
+    ("<|channel|>analysis<|message|>", "<|channel|>final<|message|>"),
+];
 
 /// The reasoning at the start of a text, and the answer after it. `None` if it has no reasoning.
 ///
@@ -12,8 +16,14 @@ pub fn split_reasoning(text: &str) -> Option<(&str, &str)> {
     let start = text.trim_start();
     for (open, close) in TAGS {
         if let Some(inside) = start.strip_prefix(open) {
-            let (reasoning, answer) = inside.split_once(close).unwrap_or((inside, ""));
-            return Some((reasoning.trim(), answer.trim_start()));
+            // One block may follow another.
+            let mut ends = inside
+                .match_indices(close)
+                .map(|(at, _)| (&inside[..at], inside[at + close.len()..].trim_start()));
+            let (reasoning, answer) =
+                ends.find(|(_, rest)| !rest.starts_with(open)).unwrap_or((inside, ""));
+            let reasoning = reasoning.trim_end_matches("<|end|><|start|>assistant");
+            return Some((reasoning.trim(), answer.trim_end_matches("<|return|>")));
         }
     }
     // Some chat templates write the opening tag themselves. A tag within a sentence is only mentioned.
@@ -48,6 +58,11 @@ mod tests {
         for (text, expected) in [
             ("<think>a</think>\n\nB", Some(("a", "B"))),
             ("\n<thinking>\na\n</thinking>B", Some(("a", "B"))),
+            ("<think>a</think><think>b</think>C", Some(("a</think><think>b", "C"))),
+            (
+                "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>B<|return|>",
+                Some(("a", "B")),
+            ),
             ("a\n</think>\nB", Some(("a", "B"))),
             ("<think>a and then", Some(("a and then", ""))),
             ("Close it with </think> as usual", None),

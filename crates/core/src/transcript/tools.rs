@@ -35,13 +35,15 @@ const OTHER_CALL_KEYS: [&str; 13] = [
     "result",
     "caller",
 ];
-const SCHEMA_KEYS: [&str; 6] = [
+const SCHEMA_KEYS: [&str; 8] = [
     "parameters",
     "input_schema",
     "inputSchema",
     "parametersJsonSchema",
     "parameters_json_schema",
     "args_schema",
+    "parameter_definitions",
+    "args",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -191,10 +193,12 @@ impl ToolDefinition {
         let name = name
             .ok_or_else(|| format!("a tool's definition needs a `name`; found {}", shown(value)))?;
         let schema = SCHEMA_KEYS.iter().map(|key| &value[key]).find(|own| !own.is_null());
-        let parameters = schema.map(|schema| match schema.as_str() {
-            Some(text) => serde_json::from_str(text).unwrap_or_else(|_| schema.clone()),
-            None => schema.clone(),
-        });
+        let parameters = schema
+            .map(|schema| match schema.as_str() {
+                Some(text) => serde_json::from_str(text).unwrap_or_else(|_| schema.clone()),
+                None => schema.clone(),
+            })
+            .map(super::schema::of_parameters);
         let mut entries = value.as_object().into_iter().flatten();
         if parameters.is_none()
             && let Some((key, _)) = entries.find(|(_, own)| own.get("properties").is_some())

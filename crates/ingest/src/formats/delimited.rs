@@ -143,6 +143,17 @@ impl Reader {
                 }
             };
             if raw.as_bytes().get(end) != Some(&self.separator) {
+                if self.line > record.line
+                    && self.separator == b'\t'
+                    && has_rows(&raw, record.len())
+                {
+                    let message = format!(
+                        "a quote opens a cell here and closes on line {}, yet each of these lines looks like a row. \
+                         Put each cell that has a quote in quotes, and double the quotes inside it",
+                        self.line
+                    );
+                    return Err(DataError::at(&self.file, record.line, message));
+                }
                 return Ok(Some(record));
             }
             if record.len() > MOST_CELLS {
@@ -196,6 +207,11 @@ impl Reader {
             }
         }
     }
+}
+
+/// Whether each line of a record has all its cells. Many programs write TSV without quoting.
+fn has_rows(raw: &str, cells: usize) -> bool {
+    cells > 1 && raw.lines().all(|line| line.split('\t').count() == cells)
 }
 
 impl Iterator for Reader {

@@ -45,39 +45,54 @@ pub(super) fn open_within(file: Arc<str>, text: Bytes, path: &str) -> Result<Job
     let invalid = |error: serde_json::Error| {
         DataError::at(&file, error.line() as u64, format!("invalid JSON: {error}"))
     };
-    let mut value: &RawValue = serde_json::from_slice(&document).map_err(invalid)?;
+    let mut values: Vec<&RawValue> = vec![serde_json::from_slice(&document).map_err(invalid)?];
     for step in path.trim_start_matches("$.").split('.') {
-        let fields =
-            serde_json::from_str::<BTreeMap<String, &RawValue>>(value.get()).unwrap_or_default();
-        let item = || {
-            serde_json::from_str::<Vec<&RawValue>>(value.get())
-                .ok()?
-                .get(step.parse::<usize>().ok()?)
-                .copied()
-        };
-        value = fields.get(step).copied().or_else(item).ok_or_else(|| {
-            let keys = Vec::from_iter(fields.keys().map(String::as_str)).join("`, `");
-            fault(format!(
-                "has no `{step}` for `rows = \"{path}\"`. The keys there are `{}`",
-                excerpt(&keys, 200)
-            ))
+        let within = values.iter().map(|value| {
+            children(value, step).map_err(|keys| {
+                fault(format!(
+                    "has no `{step}` for `rows = \"{path}\"`. The keys there are `{}`",
+                    excerpt(&keys, 200)
+                ))
+            })
+        });
+        values = within.collect::<Result<Vec<_>, _>>()?.concat();
+    }
+    // The lists become one, on the lines that they had.
+    let (mut rows, mut passed) = (b"[".to_vec(), 0);
+    for value in values {
+        let list = value.get().strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        let list = list.ok_or_else(|| {
+            fault(format!("`{path}` is not a list of rows; found `{}`", excerpt(value.get(), 40)))
         })?;
+        if list.trim().is_empty() {
+            continue;
+        }
+        let start = list.as_ptr().addr() - document.as_ptr().addr();
+        rows.extend((passed > 0).then_some(b','));
+        rows.extend(document[passed..start].iter().filter(|byte| **byte == b'\n'));
+        rows.extend(list.bytes());
+        passed = start + list.len();
     }
-    if !value.get().starts_with('[') {
-        return Err(fault(format!(
-            "`{path}` is not a list of rows; found `{}`",
-            excerpt(value.get(), 40)
-        )));
+    rows.push(b']');
+    Ok(read(
+        Splitter { file, text: Box::new(Cursor::new(rows)), line: 1, array: Array::NotSeen },
+        false,
+    ))
+}
+
+/// What one step of a path leads to: a field, an item, or with `*` every item. The error lists the keys.
+fn children<'d>(value: &'d RawValue, step: &str) -> Result<Vec<&'d RawValue>, String> {
+    if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(value.get()) {
+        return match step.parse::<usize>().ok().and_then(|position| items.get(position)) {
+            Some(item) => Ok(vec![item]),
+            None if step == "*" => Ok(items),
+            None => Err("*".to_owned()),
+        };
     }
-    let start = value.get().as_ptr().addr() - document.as_ptr().addr();
-    let (end, line) = (
-        start + value.get().len(),
-        1 + memchr::memchr_iter(b'\n', &document[..start]).count() as u64,
-    );
-    document.truncate(end);
-    let mut text = Cursor::new(document);
-    text.set_position(start as u64);
-    Ok(read(Splitter { file, text: Box::new(text), line, array: Array::NotSeen }, false))
+    let fields =
+        serde_json::from_str::<BTreeMap<String, &RawValue>>(value.get()).unwrap_or_default();
+    let keys = || Vec::from_iter(fields.keys().map(String::as_str)).join("`, `");
+    fields.get(step).map(|field| vec![*field]).ok_or_else(keys)
 }
 
 fn read(mut splitter: Splitter, one_a_line: bool) -> Jobs {

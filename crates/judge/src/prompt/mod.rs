@@ -95,7 +95,7 @@ impl Prompt {
     ///
     /// Where the row's query was a chat, its earlier messages go before the one that asks it.
     pub fn request_for(&self, row: &Row<'_>) -> Result<Request, String> {
-        let mut request = self.request_with(self.inputs_from(row), Purpose::Answer)?;
+        let mut request = self.request_with(self.0.variables.inputs(row), Purpose::Answer)?;
         let chat = row.chat().filter(|_| self.reads(Role::Query) && !self.reads(Role::Messages));
         let Some((chat, query)) = chat.and_then(|chat| Some((chat, chat.query()?))) else {
             return Ok(request);
@@ -179,9 +179,9 @@ impl Prompt {
         &self.0.judging
     }
 
-    fn inputs_from(&self, row: &Row<'_>) -> Inputs {
-        let present = |name: &String| Some((name.clone(), row.value(name)?));
-        self.all_variables().iter().filter_map(present).collect()
+    /// Its variables, with how it uses each.
+    pub fn usage(&self) -> &Variables {
+        &self.0.variables
     }
 
     /// Renders the prompt that judges a row with these inputs.

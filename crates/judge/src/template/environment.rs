@@ -89,7 +89,8 @@ fn tagged(value: &Value, tag: &str) -> Result<String, Error> {
     }
 }
 
-fn fromjson(text: &str) -> Result<Value, Error> {
+fn fromjson(value: &Value) -> Result<Value, Error> {
+    let Some(text) = value.as_str() else { return Ok(value.clone()) };
     Ok(Serde(serde_json::from_str::<Json>(text).map_err(invalid)?).into())
 }
 

@@ -122,6 +122,7 @@ impl Jinja {
                 && !is_global;
             self.variables.add(variable, needed);
         }
+        self.variables.uses.extend(survey.variables.uses);
         self.assigned.extend(survey.assigned);
         self.main.get_or_insert_with(|| name.to_owned());
         self.sources.insert(name.to_owned(), Source { text: text.to_owned(), lines_above });

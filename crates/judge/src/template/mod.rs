@@ -5,6 +5,7 @@ mod format;
 mod jinja;
 mod mustache;
 mod tagged;
+mod uses;
 mod variables;
 
 use std::ops::Range;
@@ -16,10 +17,9 @@ pub use environment::environment;
 pub(crate) use jinja::Jinja;
 pub use jinja::describe_error;
 pub(crate) use tagged::tagged;
-pub(crate) use variables::Variables;
-pub use variables::expression_variables;
+pub use variables::{Variables, expression_variables};
 
-pub(crate) type Inputs = Map<String, Json>;
+pub type Inputs = Map<String, Json>;
 
 /// About a second of work: far more than any prompt needs, and an end to runaway loops.
 const MAX_STEPS: usize = 5_000_000;

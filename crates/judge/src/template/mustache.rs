@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use super::environment::python_text;
+use super::uses::Use;
 use super::{Inputs, MAX_STEPS, Rendered, STEP_BYTES, SyntaxError, TOO_MUCH_WORK, Variables};
 
 const MAX_DEPTH: usize = 50;
@@ -81,6 +82,11 @@ impl Mustache {
                 if !root.is_empty() {
                     let printed = matches!(node, Node::Value { .. });
                     found.add(root, outermost && (printed || declared.contains(&root)));
+                    if !printed || root != name {
+                        found.uses.extend(
+                            [Use::List, Use::Condition].map(|usage| (root.to_owned(), usage)),
+                        );
+                    }
                 }
                 if let Node::Section { body, .. } = node {
                     collect(body, false, declared, found);

@@ -1,21 +1,54 @@
 //! Which variables a Jinja template reads, and which of them it cannot do without.
 
+use evalpipe_core::Row;
 use minijinja::machinery::ast::{BinOpKind, Call, CallArg, Expr, Macro, Stmt};
 use minijinja::machinery::parse_expr;
+use serde_json::Value as Json;
 
-use super::environment;
+use super::uses::{self, Use};
+use super::{Inputs, environment};
 
 /// Names that the engine itself supplies.
 const IMPLICIT: [&str; 6] = ["loop", "self", "super", "caller", "varargs", "kwargs"];
 
-/// Names in order of first use.
+/// The names that a template reads, in order of first use.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Variables {
+pub struct Variables {
     pub read: Vec<String>,
+    /// Those that it cannot do without.
     pub needed: Vec<String>,
+    /// Those that it uses as more than text.
+    pub(super) uses: Vec<(String, Use)>,
 }
 
 impl Variables {
+    /// The row's values for these names.
+    pub fn inputs(&self, row: &Row) -> Inputs {
+        self.read.iter().filter_map(|name| Some((name.clone(), self.value(name, row)?))).collect()
+    }
+
+    fn value(&self, name: &str, row: &Row) -> Option<Json> {
+        let value = row.value(name)?;
+        let mut uses = self.uses.iter().filter(|(used, _)| used == name);
+        let typed =
+            value.as_str().and_then(|text| uses.find_map(|(_, usage)| usage.read(name, text)));
+        typed.or(Some(value))
+    }
+
+    /// What a text stands for if the template uses it as a list or a dict, or tests an empty one.
+    pub fn structure(&self, name: &str, text: &str) -> Option<Json> {
+        let uses = self.uses.iter().filter(|(used, usage)| used == name && *usage != Use::Number);
+        uses.filter_map(|(_, usage)| usage.read(name, text))
+            .find(|value| value.is_array() || value.is_object())
+    }
+
+    pub fn extend(&mut self, other: &Variables) {
+        for name in &other.read {
+            self.add(name, other.needed.contains(name));
+        }
+        self.uses.extend_from_slice(&other.uses);
+    }
+
     pub fn add(&mut self, name: &str, needed: bool) {
         let lists = [Some(&mut self.read), needed.then_some(&mut self.needed)];
         for list in lists.into_iter().flatten() {
@@ -26,22 +59,21 @@ impl Variables {
     }
 }
 
-/// The variables of an expression, each with whether it is needed or only tested for.
+/// The variables of an expression whose value is a score or a condition.
 ///
 /// minijinja's own `undeclared_variables` misses some, such as the one in `response[:10]`.
-pub fn expression_variables(expression: &str) -> Result<Vec<(String, bool)>, minijinja::Error> {
+pub fn expression_variables(expression: &str) -> Result<Variables, minijinja::Error> {
     super::jinja::check_chains(&format!("{{{{ {expression} }}}}"), &Default::default())
         .map_err(|long| minijinja::Error::new(minijinja::ErrorKind::SyntaxError, long.message))?;
     let mut survey = Survey::default();
-    survey.expression(&parse_expr(expression)?, false);
-    let Variables { read, needed } = survey.variables;
-    let environment = environment();
-    let is_free = |name: &String| environment.globals().all(|(global, _)| global != name);
-    Ok(read
-        .into_iter()
-        .filter(is_free)
-        .map(|name| (name.clone(), needed.contains(&name)))
-        .collect())
+    let expression = parse_expr(expression)?;
+    survey.used(&expression, Use::Condition);
+    survey.expression(&expression, false);
+    let (mut variables, environment) = (survey.variables, environment());
+    for names in [&mut variables.read, &mut variables.needed] {
+        names.retain(|name| environment.globals().all(|(global, _)| global != name));
+    }
+    Ok(variables)
 }
 
 /// What a walk through a template's syntax tree finds.
@@ -55,6 +87,7 @@ pub(super) struct Survey {
     /// Every name that the template gives a value, in any scope.
     pub assigned: Vec<String>,
     locals: Vec<String>,
+    aliases: Vec<(String, String)>,
     /// Names that an enclosing `if` has tested.
     tested: Vec<String>,
     /// Every use so far, from which a test's names are cut.
@@ -72,7 +105,18 @@ impl Survey {
         self.locals.truncate(outer);
     }
 
+    fn used(&mut self, operand: &Expr, usage: Use) {
+        let Some(name) = uses::variable(operand) else { return };
+        // A name that was set to a variable stands for it.
+        let name =
+            self.aliases.iter().rfind(|(alias, _)| alias == name).map_or(name, |(_, name)| name);
+        if !self.variables.uses.iter().any(|known| known.0 == name && known.1 == usage) {
+            self.variables.uses.push((name.to_owned(), usage));
+        }
+    }
+
     fn guarded(&mut self, test: &Expr, walk: impl FnOnce(&mut Self)) {
+        self.used(test, Use::Condition);
         let (outer, first_use) = (self.tested.len(), self.uses.len());
         self.expression(test, true);
         self.tested.extend_from_slice(&self.uses[first_use..]);
@@ -85,6 +129,7 @@ impl Survey {
             Stmt::Template(template) => self.block(&template.children),
             Stmt::EmitExpr(emit) => self.expression(&emit.expr, false),
             Stmt::ForLoop(each) => {
+                self.used(&each.iter, Use::List);
                 self.expression(&each.iter, !each.else_body.is_empty());
                 self.scoped(|survey| {
                     survey.assign(&each.target);
@@ -105,6 +150,9 @@ impl Survey {
                 survey.block(&with.body);
             }),
             Stmt::Set(set) => {
+                if let (Expr::Var(alias), Some(name)) = (&set.target, uses::variable(&set.expr)) {
+                    self.aliases.push((alias.id.to_owned(), name.to_owned()));
+                }
                 self.expression(&set.expr, false);
                 self.assign(&set.target);
             }
@@ -193,11 +241,27 @@ impl Survey {
     }
 
     fn call(&mut self, call: &Call, optional: bool) {
-        self.expression(&call.expr, optional);
+        let (callee, usage) = match &call.expr {
+            Expr::GetAttr(method) if !uses::is_dict_method(method.name) => {
+                (&method.expr, (method.name == "join").then_some(Use::List))
+            }
+            Expr::Var(function) if function.id == "range" => (&call.expr, Some(Use::Number)),
+            Expr::Var(function) if function.id == "len" => (&call.expr, Some(Use::List)),
+            other => (other, None),
+        };
+        for argument in &call.args {
+            if let (CallArg::Pos(value), Some(usage)) = (argument, usage) {
+                self.used(value, usage);
+            }
+        }
+        self.expression(callee, optional);
         self.arguments(&call.args, optional);
     }
 
     fn expression(&mut self, expression: &Expr, optional: bool) {
+        for (operand, usage) in uses::operands(expression) {
+            self.used(operand, usage);
+        }
         match expression {
             Expr::Var(variable) => {
                 let among = |names: &[String]| names.iter().any(|name| name == variable.id);

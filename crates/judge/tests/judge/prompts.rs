@@ -31,7 +31,30 @@ fn only_untested_variables_without_defaults_are_needed() {
     assert_eq!(prompt.variables(), ["response", "query", "chunks"]);
     let found =
         expression_variables("response[:3] == (prefix | default('a')) * range(1)[0]").unwrap();
-    assert_eq!(found, [("response".to_owned(), true), ("prefix".to_owned(), false)]);
+    assert_eq!(found.read, ["response", "prefix"]);
+    assert_eq!(found.needed, ["response"]);
+}
+
+#[test]
+fn a_spreadsheets_text_is_what_the_template_uses_it_as() {
+    let cells = serde_json::json!({"n": "5", "m": "10", "zip": "007", "formal": "False", "choices": "['a', 'b']", "ground_truth": "False"});
+    let row = evalpipe_core::Row::from_object(cells.as_object().unwrap());
+    for (template, expected) in [
+        ("{{ n * 2 }} {{ n + m }} {{ zip }} {{ zip + '!' }}", "10 15 007 007!"),
+        ("{% if n > 9 %}big{% elif formal %}formal{% else %}neither{% endif %}", "neither"),
+        ("{% set k = n %}{{ 'big' if k > 9 else 'small' }} {{ 'same' if n == 5 }}", "small same"),
+        ("{{ choices[0] }}{% for c in choices %} {{ c }}{% endfor %}", "a a b"),
+        ("{{ ', '.join(choices) }}", "a, b"),
+        ("{% if ground_truth %}Reference: {{ ground_truth }}{% endif %}", "Reference: False"),
+        ("{{#choices}}{{.}}{{/choices}}{{#formal}}!{{/formal}}", "ab"),
+    ] {
+        let request = prompty(&format!("user:\n{template}")).request_for(&row).unwrap();
+        assert_eq!(
+            request.messages[0].content,
+            evalpipe_llm::Content::Text(expected.into()),
+            "{template}"
+        );
+    }
 }
 
 #[test]

@@ -88,7 +88,7 @@ fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
     let verdict = if ending == "content_filter" {
         let severities = filter_severities(&choice["content_filter_results"]);
         Verdict::Fault(RowFault::new(FaultKind::Filtered { severities }, "the reply was withheld"))
-    } else if !message.is_object() || matches!(ending, "error" | "abort") {
+    } else if !message.is_object() || evalpipe_core::Transcript::is_failed_ending(ending) {
         return Err(Failure::malformed("complete message", body));
     } else {
         let logprobs =

@@ -1,4 +1,7 @@
+use std::sync::LazyLock;
+
 use evalpipe_core::{Cell, OptionError, Role, excerpt, parse_options, schema_of};
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -122,17 +125,22 @@ fn reference(text: &str, reader: &Reader) -> Option<Number> {
 /// The number that the response answers with, or why it has none.
 fn answer(text: &str, pick: Pick, reader: &Reader) -> Result<Number, String> {
     let text = plain(text);
-    let delimited =
-        marked::delimited(&text).filter(|own| own.contains(|c: char| c.is_ascii_digit()));
+    let delimited = marked::delimited(&text).filter(|own| {
+        own.contains(|c: char| c.is_ascii_digit()) || (!own.is_empty() && text.contains("\\boxed"))
+    });
     let number = match (pick, delimited) {
         (Pick::Marked, Some(answer)) => {
             return only(answer, reader)
+                .filter(|_| !is_formula(result(answer)))
                 .ok_or_else(|| format!("the answer is not one number: `{}`", excerpt(answer, 60)));
         }
         (Pick::Marked, None) => {
+            let is_meant = |number: &Number| !number.is_aside;
             let announced =
-                marked::announced(&text).find_map(|own| reader.numbers(result(own)).next());
-            announced.or_else(|| reader.numbers(&text).last())
+                marked::announced(&text).find_map(|own| reader.numbers(result(own)).find(is_meant));
+            let is_denied = ["not ", "n't "].iter().any(|word| text.contains(word));
+            let aside = || reader.numbers(&text).last().filter(|_| !is_denied);
+            announced.or_else(|| reader.numbers(&text).filter(is_meant).last()).or_else(aside)
         }
         (Pick::First, _) => reader.numbers(&text).next(),
         (Pick::Last, _) => reader.numbers(&text).last(),
@@ -149,6 +157,15 @@ fn only(text: &str, reader: &Reader) -> Option<Number> {
     numbers.next().filter(|number| number.is_whole && numbers.next().is_none())
 }
 
+/// Whether a marked answer does something with its number, as `x+1`, `2x`, `\ln 2` and `5!` do.
+fn is_formula(answer: &str) -> bool {
+    static FORMULA: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"[<>≤≥≠±!]|\\(?:l[eno]|ge|ne|pm|sin|cos|tan|exp)|\b[a-z] *[-+*/] *[0-9]|[0-9] *[-+*/] *[a-z]$|[0-9][a-ceinxyz]\b";
+        Regex::new(pattern).expect("a fixed pattern")
+    });
+    FORMULA.is_match(&answer.replace("\\left", ""))
+}
+
 /// The right side of an equation such as `3 + 4 = 7`. A remark in parentheses is no part of it.
 fn result(text: &str) -> &str {
     let remark = text.find(" (").filter(|&start| {
@@ -162,4 +179,33 @@ fn result(text: &str) -> &str {
 fn shown(number: &Number) -> String {
     let scale = if number.scale > 0 { format!("e{}", number.scale) } else { String::new() };
     excerpt(&number.spelled, 60) + &scale
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_answer_is_the_number_that_is_meant() {
+        for (text, expected) in [
+            ("The answer is not 5, it is 7", Some(7.0)),
+            (r#"{"answer": 42, "confidence": 0.9}"#, Some(42.0)),
+            ("3 × 10⁸", Some(3e8)),
+            ("It is 42 [1]", Some(42.0)),
+            ("[42]", Some(42.0)),
+            ("25 cm2", Some(25.0)),
+            ("25 cm²", Some(25.0)),
+            (r"\boxed{x = -5m}", Some(-5.0)),
+            ("It is not 5", None),
+            (r"\boxed{x+1}", None),
+            (r"\boxed{\ln 2}", None),
+            (r"\boxed{2x}", None),
+            (r"\boxed{5!}", None),
+            (r"\boxed{x>5}", None),
+            (r"\boxed{\text{none}} after 3 steps", None),
+        ] {
+            let found = answer(text, Pick::Marked, &Reader::new(false));
+            assert_eq!(found.ok().map(|number| number.value()), expected, "{text}");
+        }
+    }
 }

@@ -10,6 +10,9 @@ const STOPS: &str = ".,;:!?…";
 /// These never are anything else.
 const OTHER_STOPS: &str = "。、，；：！？¿¡—―،؛؟।॥・";
 
+/// How far back a closing quote looks for its opening one.
+const LONGEST_QUOTATION: usize = 1000;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Hyphen {
     /// `e-mail` is `email`.
@@ -27,6 +30,7 @@ enum Token {
 }
 
 pub fn same_answer(a: &str, b: &str) -> bool {
+    let [a, b] = [a, b].map(without_point_zero);
     // Most answers that differ do so in their last letter, which no rule removes.
     let last = |text: &str| {
         text.chars().rfind(|c| c.is_alphanumeric() || !c.is_ascii()).filter(char::is_ascii)
@@ -42,6 +46,11 @@ pub fn same_answer(a: &str, b: &str) -> bool {
         left == right && (!left.is_empty() || a.split_whitespace().eq(b.split_whitespace()))
     };
     is_same(Hyphen::Joins) || ((a.contains('-') || b.contains('-')) && is_same(Hyphen::Parts))
+}
+
+/// pandas writes the whole numbers of a column with gaps as `42.0`.
+fn without_point_zero(text: &str) -> &str {
+    text.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()).unwrap_or(text)
 }
 
 fn tokens(text: &str, hyphen: Hyphen) -> Vec<Token> {
@@ -105,11 +114,19 @@ fn role(text: &[char], at: usize, hyphen: Hyphen) -> Role {
             || STOPS.contains(*next)
             || ")]".contains(*next)
     });
+    let is_prime = || {
+        let is_first =
+            !before.iter().rev().take(LONGEST_QUOTATION).any(|own| QUOTES.contains(*own));
+        let follows = |test: fn(char) -> bool| before.last().copied().is_some_and(test);
+        is_first
+            && (follows(char::is_numeric)
+                || (follows(char::is_alphabetic) && after.first() == Some(&'(')))
+    };
     match c {
         _ if OTHER_STOPS.contains(c) => Role::Pause,
         '\'' | '’' | '.' if in_word => Role::Dropped,
         // After a number, a quote is feet, inches or a derivative's prime.
-        _ if QUOTES.contains(c) && in_number => Role::Symbol,
+        _ if QUOTES.contains(c) && (in_number || is_prime()) => Role::Symbol,
         _ if QUOTES.contains(c) => Role::Space,
         ',' if in_number && after.iter().take(4).take_while(|c| c.is_numeric()).count() == 3 => {
             Role::Dropped
@@ -151,6 +168,8 @@ mod tests {
             ("well-known", "well known"),
             ("e-mail", "email"),
             ("1,000", "1000"),
+            ("42.0", "42"),
+            ("\"42\"", "42"),
             ("−8", "-8"),
             ("x+1", "x + 1"),
             (") ]", ")]"),
@@ -179,6 +198,8 @@ mod tests {
             ("<", ">="),
             ("!=", "="),
             ("x-y", "xy"),
+            ("f'(x)", "f(x)"),
+            ("5'", "5\""),
             ("3:30", "330"),
             ("50%", "50"),
             ("?", "."),

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 static ANSWER_PHRASE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i-u)\banswer\**(?: is\b|\s*:| =)[\s:*]*").expect("a fixed pattern")
+    Regex::new(r#"(?i-u)(?:\b|_)answer[*"']*(?: is\b|\s*:| =)[\s:*]*"#).expect("a fixed pattern")
 });
 
 /// An answer between delimiters: the last `\boxed{…}` or `<answer>…</answer>`, or GSM8K's `#### …`.

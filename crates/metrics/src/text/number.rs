@@ -18,6 +18,8 @@ const FRACTIONS: [(char, &str); 9] = [
     ('⅝', "5/8"),
 ];
 
+const RAISED: &str = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻";
+
 static LATEX_FRACTION: LazyLock<Regex> = LazyLock::new(|| {
     let term = r"(?:\{ *(-?[0-9][0-9,.]*) *\}|([0-9]))";
     Regex::new(&format!(r"([0-9] *)?\\[dtc]?frac *{term} *{term}")).expect("a fixed pattern")
@@ -34,6 +36,8 @@ pub struct Number {
     pub scale: i32,
     /// False where it is only part of a value, as in `2\pi`, `\sqrt{3}` or `3:30`.
     pub is_whole: bool,
+    /// Whether it is unlikely to be an answer: a citation as in `[1]`, part of a name or unit, or denied.
+    pub is_aside: bool,
 }
 
 pub struct Reader {
@@ -97,7 +101,11 @@ impl Reader {
                 || ["\\pi", "π", "\\sqrt", "√", "^", "\\frac"]
                     .iter()
                     .any(|start| after.trim_start().starts_with(start));
-            Some(Number { spelled, scale, is_whole: !is_in_formula })
+            let is_aside = (before.ends_with('[') && after.starts_with(']'))
+                || before.ends_with(|c: char| c.is_ascii_alphabetic())
+                || before.ends_with("not ")
+                || before.ends_with("n't ");
+            Some(Number { spelled, scale, is_whole: !is_in_formula, is_aside })
         })
     }
 
@@ -136,7 +144,17 @@ impl Reader {
 /// The text with ASCII digits and signs, and with LaTeX's ways to write a number undone.
 pub fn plain(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
+    let mut in_power = false;
     for c in text.chars() {
+        let raised = if c.is_ascii() { None } else { RAISED.chars().position(|own| own == c) };
+        if raised.is_some() && !in_power {
+            plain.push('^');
+        }
+        in_power = raised.is_some();
+        if let Some(position) = raised {
+            plain.push(char::from(b"0123456789-"[position]));
+            continue;
+        }
         match FRACTIONS.iter().find(|(fraction, _)| !c.is_ascii() && *fraction == c) {
             Some((_, spelled)) if plain.ends_with(|c: char| c.is_ascii_digit()) => {
                 plain.extend([" ", spelled])

@@ -5,7 +5,7 @@ mod operators;
 use std::sync::LazyLock;
 
 use evalpipe_core::{Cell, Row};
-use evalpipe_judge::describe_error;
+use evalpipe_judge::{Variables, describe_error};
 use minijinja::machinery::parse_expr;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value};
@@ -23,6 +23,7 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
 pub(crate) struct Expr {
     compiled: minijinja::Expression<'static, 'static>,
     pub variables: Vec<Variable>,
+    usage: Variables,
 }
 
 pub(crate) struct Variable {
@@ -38,12 +39,13 @@ impl Expr {
             false => format!("invalid expression: {}", describe_error(&error)),
         };
         // First, since it refuses a chain too long for the compiler's stack.
-        let mut names = evalpipe_judge::expression_variables(source).map_err(explain)?;
+        let usage = evalpipe_judge::expression_variables(source).map_err(explain)?;
         let rewritten = operators::rewritten(&parse_expr(source).map_err(explain)?);
         let compiled = ENVIRONMENT.compile_expression_owned(rewritten).map_err(explain)?;
-        names.retain(|(name, _)| name != "len" || !source.contains("len("));
-        let variables = names.into_iter().map(|(name, is_needed)| Variable { name, is_needed });
-        Ok(Expr { compiled, variables: variables.collect() })
+        let names = usage.read.iter().filter(|name| *name != "len" || !source.contains("len("));
+        let variables = names
+            .map(|name| Variable { name: name.clone(), is_needed: usage.needed.contains(name) });
+        Ok(Expr { compiled, variables: variables.collect(), usage })
     }
 
     pub fn has_inputs(&self, row: &Row) -> bool {
@@ -76,6 +78,11 @@ impl Expr {
                 {
                     text.as_ref().into()
                 }
+                (None, Some(Cell::Text(text)))
+                    if let Some(list) = self.usage.structure(name, text) =>
+                {
+                    Value::from(Serde(list))
+                }
                 (None, Some(_)) => Value::from(Serde(row.value(name))),
             };
             context.push((name.as_str(), value));
@@ -99,8 +106,7 @@ mod tests {
     use super::*;
 
     fn evaluate(source: &str) -> Result<String, String> {
-        let row =
-            json!({"level": "10", "code": "007", "ok": "FALSE", "answer": "7", "meta": {"n": 1}});
+        let row = json!({"level": "10", "code": "007", "ok": "FALSE", "answer": "7", "tags": "['mathematics', 'x']", "none_yet": "[]", "meta": {"n": 1}});
         let row = Row::from_object(row.as_object().unwrap());
         Expr::compile(source)?
             .evaluate(&row, |_| None)
@@ -119,7 +125,8 @@ mod tests {
             "level // 3 == 3",
             "level != -10 and level in [-1, 10]",
             "level == 1e1 and level == 1_0 and level in [0xA]",
-            "not ok",
+            "not ok and ok | int == 0",
+            "tags | length == 2 and len(tags) == 2 and 'math' not in tags and not none_yet",
             "level + answer == 17",
             "len(code) == 3",
             "level | default(0) > 2 and not (level | default(0) > 20)",

@@ -10,7 +10,8 @@ use minijinja::machinery::ast::{BinOpKind, CallArg, CompareOpKind, Expr, UnaryOp
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, ErrorKind, Value};
 
-const NUMBER_FILTERS: [&str; 7] = ["round", "abs", "sum", "min", "max", "sort", "bool"];
+const NUMBER_FILTERS: [&str; 9] =
+    ["int", "float", "round", "abs", "sum", "min", "max", "sort", "bool"];
 const NUMBER_TESTS: [&str; 9] =
     ["odd", "even", "divisibleby", "number", "integer", "float", "boolean", "true", "false"];
 const COMPARING_TESTS: [(&str, &str); 10] = [

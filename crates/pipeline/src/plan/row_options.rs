@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 use evalpipe_core::{
     Builtin, Cell, Description, Env, Input, OptionError, Options, Outcome, Row, digest,
 };
-use evalpipe_judge::{Prompt, describe_error};
+use evalpipe_judge::{Prompt, Variables, describe_error};
 use evalpipe_metrics::{Metric, Premise, Workspace};
 use foldhash::HashMap;
 use minijinja::value::Serde;
@@ -32,8 +32,7 @@ pub(crate) struct RowOptions {
     options: Options,
     /// The JSON Schema of the metric's options.
     schema: Json,
-    /// Every name that they read, and whether a row must have it.
-    variables: Vec<(String, bool)>,
+    variables: Variables,
 }
 
 impl RowOptions {
@@ -42,7 +41,7 @@ impl RowOptions {
         options: &Options,
         schema: impl FnOnce() -> Json,
     ) -> Result<Option<RowOptions>, OptionError> {
-        let (mut variables, mut has_template) = (Vec::new(), false);
+        let (mut variables, mut has_template) = (Variables::default(), false);
         for (key, value) in options {
             for text in templates(value) {
                 if FIXED_KEYS.contains(&key.as_str()) {
@@ -58,9 +57,7 @@ impl RowOptions {
                         .map_err(|error| {
                             OptionError::at(key, format!("{}. {remedy}", error.message))
                         })?;
-                let read = template.all_variables().iter();
-                variables
-                    .extend(read.map(|name| (name.clone(), template.variables().contains(name))));
+                variables.extend(template.usage());
                 has_template = true;
             }
         }
@@ -106,17 +103,12 @@ impl RowOptions {
     pub fn describe(&self, mut description: Description) -> Description {
         description.signature +=
             &format!("|row_options:{}", digest(json!(self.options).to_string().as_bytes()));
-        let needed = self.variables.iter().filter(|(_, is_needed)| *is_needed);
-        description.inputs.extend(needed.map(|(name, _)| Input::Column(name.clone())));
+        description.inputs.extend(self.variables.needed.iter().cloned().map(Input::Column));
         description
     }
 
     pub fn for_row(&self, row: &Row) -> Result<Options, String> {
-        let inputs = self
-            .variables
-            .iter()
-            .filter_map(|(name, _)| Some((name.as_str(), Value::from(Serde(row.value(name)?)))));
-        let inputs = Value::from_pairs(inputs);
+        let inputs = Value::from(Serde(self.variables.inputs(row)));
         let options = self.filled(|key, text, is_whole| {
             let rendered = match lone_expression(text) {
                 Some(inner) => TEXT

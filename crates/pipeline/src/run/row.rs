@@ -184,11 +184,7 @@ impl RowWork {
                                 && !has_response
                                 && given.response().is_none() =>
                         {
-                            let keys: Vec<_> = given.columns.keys().map(String::as_str).collect();
-                            StepResult::Crashed(format!(
-                                "the result has no `response`, only `{}`",
-                                keys.join("`, `")
-                            ))
+                            StepResult::Crashed(given.no_response())
                         }
                         Ok(given) => StepResult::Ok(given),
                         Err(Failure::Row(cause)) => StepResult::Crashed(cause),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use evalpipe_core::{
-    Cell, Description, Input, Name, Outcome, Role, Row, Score, Turn, Turns, Value, excerpt,
+    Cell, Description, Input, Name, Outcome, Role, Row, Score, Secrets, Turn, Turns, Value, excerpt,
 };
 use indexmap::IndexMap;
 
@@ -18,12 +18,14 @@ pub(crate) struct Subject<'a> {
     turns: Vec<Turn>,
     /// The columns that the variant should have given, and left out or empty.
     lacking: Vec<String>,
+    /// Whether it is a stored response from which a secret was removed.
+    has_lost_text: bool,
     pub ending: Option<Ending>,
 }
 
 impl<'a> Subject<'a> {
     fn new(row: Result<Row<'a>, String>) -> Subject<'a> {
-        Subject { row, turns: Vec::new(), lacking: Vec::new(), ending: None }
+        Subject { row, turns: Vec::new(), lacking: Vec::new(), has_lost_text: false, ending: None }
     }
 
     pub fn failed(cause: String) -> Subject<'a> {
@@ -48,7 +50,14 @@ impl<'a> Subject<'a> {
             (None, _) if has_responses => return Subject::failed(NO_RESPONSE.to_owned()),
             _ => Vec::new(),
         };
-        Subject { turns, ending: answer.as_ref().and_then(Ending::of), ..Subject::new(Ok(row)) }
+        let has_lost_text =
+            row.text(Role::Response).is_some_and(|text| text.contains(Secrets::REMOVED));
+        Subject {
+            turns,
+            has_lost_text,
+            ending: answer.as_ref().and_then(Ending::of),
+            ..Subject::new(Ok(row))
+        }
     }
 
     /// Adds one for each of the row's tries. `answers` is empty without a variant. `owed` are the
@@ -120,6 +129,15 @@ impl<'a> Subject<'a> {
     /// The try's outcome, from `score` on each unit that the metric applies to.
     pub fn score(&self, metric: &Metric, mut score: impl FnMut(&Row) -> Outcome) -> Outcome {
         let description = &metric.description;
+        // Judges are always shown the mark, and leak detectors look for it.
+        let reads_true_text =
+            !description.finds_secrets && !matches!(metric.paid(), Some(Paid::Judge(_)));
+        if self.has_lost_text && reads_true_text {
+            return Outcome::Failed(
+                "a secret was removed from this stored response, so its true text is gone"
+                    .to_owned(),
+            );
+        }
         let mut of_unit = |unit: &Row| {
             missing_input(metric, unit).unwrap_or_else(|| within_scale(score(unit), description))
         };

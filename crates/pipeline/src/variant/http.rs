@@ -95,12 +95,7 @@ impl Http {
 
     pub async fn call(&self, row: &Row<'_>) -> Result<Given, Failure> {
         let _slot = self.slots.acquire().await;
-        let inputs = self
-            .template
-            .reads
-            .iter()
-            .filter_map(|name| Some((name.as_str(), Value::from(Serde(row.value(name)?)))));
-        let inputs = Value::from_pairs(inputs);
+        let inputs = Value::from(Serde(self.template.variables.inputs(row)));
         let stop = |kind, cause: &str| {
             self.halt(Halt { message: format!("{}: {cause}", self.settings[0].1), kind })
         };

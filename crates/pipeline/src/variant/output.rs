@@ -53,7 +53,10 @@ impl Given {
             (Some(returned), _) => {
                 self.columns.shift_remove(Role::Messages.name());
                 let answer = Answer::of_steps(new_steps(&returned.messages, &chat).to_vec());
-                if answer.steps.iter().any(|step| step.speaker == Speaker::Assistant) {
+                let is_answered =
+                    returned.last_of(Speaker::Assistant) > returned.last_of(Speaker::User);
+                if is_answered && answer.steps.iter().any(|step| step.speaker == Speaker::Assistant)
+                {
                     self.columns
                         .entry(Role::Response.name())
                         .or_insert(answer.text.as_str().into());
@@ -110,6 +113,15 @@ impl Given {
 
     pub fn response(&self) -> Option<String> {
         Some(Cell::from_json(self.columns.get(Role::Response.name())?)?.as_str().to_owned())
+    }
+
+    /// The row error for a last step that gave no response.
+    pub fn no_response(&self) -> String {
+        if self.columns.contains_key(Role::Response.name()) {
+            return "the result's `response` is null".to_owned();
+        }
+        let keys = Vec::from_iter(self.columns.keys().map(String::as_str));
+        format!("the result has no `response`, only `{}`", keys.join("`, `"))
     }
 
     pub fn ending(&self) -> Option<Ending> {

@@ -42,7 +42,10 @@ impl Body<'_> {
             )))
         };
         let is = |kind: &str| self.content_type.contains(kind);
-        if is("event-stream") || (self.content_type.is_empty() && start.starts_with("data:")) {
+        let has_events = ["data:", "event:"].iter().any(|field| start.starts_with(field));
+        if is("event-stream")
+            || (has_events && (self.content_type.is_empty() || start.contains("data: {")))
+        {
             return read_stream(&StreamEvent::of_sse(self.text), config);
         }
         if start.is_empty() && (self.status != 200 || !is("text/")) {
@@ -78,6 +81,11 @@ impl Body<'_> {
     }
 
     fn read_json(&self, value: Json, config: &HttpConfig) -> Result<Reply, Unusable> {
+        // Gemini streams one JSON list unless it is asked for events.
+        let chunks = value.as_array().map(|chunks| StreamEvent::of_list(chunks));
+        if let Some(events) = chunks.filter(|events| assemble(events).is_some()) {
+            return Ok(Reply { first_output: None, ..read_stream(&events, config)? });
+        }
         let mut reply = Reply {
             columns: other_roles(std::slice::from_ref(&value), config),
             ..Default::default()
@@ -96,6 +104,12 @@ impl Body<'_> {
             value.get(Role::Messages.name()).filter(|own| Transcript::read_reply(own).is_some());
         reply.columns.extend(messages.map(|own| (Role::Messages.to_string(), own.clone())));
         match response {
+            Some(response) if response == "" && reported_error(&value["error"]).is_some() => {
+                return Err(Unusable::NoAnswer(format!(
+                    "the reply reports an error: {}",
+                    excerpt(self.text, 200)
+                )));
+            }
             Some(response) => drop(reply.columns.insert(Role::Response.to_string(), response)),
             None if messages.is_some() && config.response.is_none() => {}
             None if self.status == 202 => {
@@ -110,10 +124,15 @@ impl Body<'_> {
     }
 }
 
+/// The value of an `error` field, unless it says that there was none.
+pub(super) fn reported_error(error: &Json) -> Option<&Json> {
+    (!error.is_null() && *error != false && *error != "").then_some(error)
+}
+
 /// Whether an object is a provider's reply or a message, as opposed to outputs by name.
 pub(super) fn is_envelope(object: &Map<String, Json>) -> bool {
     let names = ["response", "answer", "messages", "conversation", "context", "contexts"];
-    let is_message = object.contains_key("role");
+    let is_message = object.contains_key("role") || object.contains_key("done");
     (is_message || names.iter().all(|name| !object.contains_key(*name)))
         && Transcript::read_reply(&object.clone().into()).is_some()
 }
@@ -148,8 +167,8 @@ fn joined(events: &[StreamEvent], config: &HttpConfig) -> Result<(Json, Option<u
         let found = events.iter().enumerate().filter(|(_, event)| !event.is_done());
         Vec::from_iter(found.filter_map(|(position, event)| Some((position, piece(event)?))))
     };
-    let pieces = match &config.response {
-        Some(path) => pieces_at(&|event| at(&event.data, path)),
+    let mut pieces = match &config.response {
+        Some(path) => pieces_at(&|event| at(&event.data, path).filter(|_| !is_aside(event))),
         None => {
             let named = |key: &&str| {
                 pieces_at(&|event| event.data.get(key).filter(|own| own.is_string()).cloned())
@@ -174,15 +193,19 @@ fn joined(events: &[StreamEvent], config: &HttpConfig) -> Result<(Json, Option<u
                 .unwrap_or(plain)
         }
     };
+    // What an agent says before it uses a tool is no part of its answer.
+    let last_piece = pieces.last().map_or(0, |(position, _)| *position);
+    let last_tool = events[..last_piece].iter().rposition(|event| event.kind().contains("tool"));
+    pieces.retain(|(position, _)| last_tool.is_none_or(|tool| *position > tool));
     let Some((_, last)) = pieces.last() else {
         return Err(match events.iter().find(|event| !event.is_done()) {
             Some(event) => no_answer(config, &event.data.to_string()),
             None => Unusable::Outage("the stream had no events".to_owned()),
         });
     };
-    if pieces.iter().any(|(_, piece)| piece.as_str().is_some_and(|text| text.starts_with("{\"")))
-        && !events[pieces[0].0].data.is_object()
-    {
+    let is_broken =
+        |event: &StreamEvent| event.data.as_str().is_some_and(|text| text.starts_with("{\""));
+    if events.iter().any(is_broken) {
         return Err(Unusable::Outage("the stream has broken JSON".to_owned()));
     }
     let first = pieces.iter().find(|(_, piece)| *piece != "").map(|(position, _)| *position);
@@ -198,6 +221,7 @@ fn joined(events: &[StreamEvent], config: &HttpConfig) -> Result<(Json, Option<u
         }
         [first, .., last]
             if last.len() > first.len()
+                && !last.bytes().all(|byte| byte.is_ascii_digit())
                 && texts.windows(2).all(|pair| pair[1].starts_with(pair[0])) =>
         {
             (*last).to_owned()
@@ -205,6 +229,11 @@ fn joined(events: &[StreamEvent], config: &HttpConfig) -> Result<(Json, Option<u
         _ => texts.concat(),
     };
     Ok((whole.into(), first))
+}
+
+/// Whether an event says that it is something other than the answer.
+fn is_aside(event: &StreamEvent) -> bool {
+    ["think", "thought", "reason", "status", "tool"].iter().any(|word| event.kind().contains(word))
 }
 
 /// The context and tool calls, each from the last of `values` that has it.

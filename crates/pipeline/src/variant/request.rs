@@ -1,6 +1,7 @@
 //! The request to an HTTP application, made from the pipeline's templates and a row.
 
 use evalpipe_core::{Env, OptionError, digest};
+use evalpipe_judge::Variables;
 use minijinja::{Environment, Value};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, Method, RequestBuilder};
@@ -9,9 +10,7 @@ use serde_json::{Value as Json, json};
 use crate::config::HttpConfig;
 
 pub(crate) struct RequestTemplate {
-    pub needs: Vec<String>,
-    /// Those too that it can do without.
-    pub reads: Vec<String>,
+    pub variables: Variables,
     /// With its default body.
     pub config: HttpConfig,
     method: Method,
@@ -47,16 +46,15 @@ impl RequestTemplate {
             .body
             .iter()
             .for_each(|body| strings(body, &mut |text| texts.push(("http.body", text))));
-        let (mut needs, mut reads) = (Vec::new(), Vec::new());
+        let mut variables = Variables::default();
         for (key, text) in texts.into_iter().filter(|(_, text)| is_template(text)) {
             let prompt =
                 evalpipe_judge::Prompt::from_source(text, "request.jinja2", "".as_ref(), env);
             let prompt = prompt.map_err(|error| OptionError::at(key, error.message))?;
-            needs.extend_from_slice(prompt.variables());
-            reads.extend_from_slice(prompt.all_variables());
+            variables.extend(prompt.usage());
         }
 
-        Ok(RequestTemplate { needs, reads, config, method, templates, url_templates })
+        Ok(RequestTemplate { variables, config, method, templates, url_templates })
     }
 
     /// Changes with what is asked, and with where the reply is read.

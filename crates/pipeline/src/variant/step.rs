@@ -1,11 +1,11 @@
 //! One step of a variant: a prompt, a function or program, or an HTTP call.
 
-use evalpipe_core::{REASONING, Role, Row};
+use evalpipe_core::{REASONING, Role, Row, excerpt};
 use evalpipe_judge::Prompt;
-use evalpipe_llm::{CallError, FaultKind, Finish, Meter, Model, Reply};
+use evalpipe_llm::{CallError, FaultKind, Finish, Meter, Model, Reply, StreamEvent, assemble};
 use serde_json::{Map, Value as Json};
 
-use super::reply::is_envelope;
+use super::reply::{is_envelope, reported_error};
 use super::{Ending, FINISH_REASON, GIVEN_ROLES, Given, Http};
 use crate::worker::{Failure, Pool};
 
@@ -28,7 +28,7 @@ impl Step {
         match &self.action {
             Action::Prompt(prompt, _) => prompt.variables(),
             Action::Worker(pool, _) => &pool.greeting.needs,
-            Action::Http(http) => &http.template.needs,
+            Action::Http(http) => &http.template.variables.needed,
         }
     }
 
@@ -57,7 +57,7 @@ impl Step {
         let names = match &self.action {
             Action::Prompt(prompt, _) => Some(prompt.all_variables()),
             Action::Worker(pool, _) => pool.greeting.reads.as_deref(),
-            Action::Http(http) => Some(http.template.reads.as_slice()),
+            Action::Http(http) => Some(http.template.variables.read.as_slice()),
         };
         names.is_none_or(|names| names.iter().any(|name| Role::named(name) == Some(role)))
     }
@@ -113,7 +113,7 @@ impl Step {
             Action::Worker(pool, _) => {
                 let (result, took) = pool.call(row).await?;
                 given.seconds = Some(took.as_secs_f64());
-                Some(result)
+                Some(joined(result)?)
             }
             Action::Http(http) => {
                 given = http.call(row).await?;
@@ -157,6 +157,23 @@ impl Step {
             (None, whole) => drop(columns.insert(Role::Response.to_string(), whole)),
         }
         Ok(())
+    }
+}
+
+/// What a function returned, with a provider's chunks put together. An error in place of an answer fails the row.
+fn joined(result: Json) -> Result<Json, Failure> {
+    let is_blank = |name: &&str| result.get(name).is_some_and(|own| own.is_null() || own == "");
+    if let Some(error) = reported_error(&result["error"])
+        && Role::Response.names().iter().any(is_blank)
+    {
+        return Err(Failure::Row(format!(
+            "it returned an error: {}",
+            excerpt(&error.to_string(), 200)
+        )));
+    }
+    match result.as_array().and_then(|chunks| assemble(&StreamEvent::of_list(chunks))) {
+        Some(whole) => Ok(whole.map_err(Failure::Unavailable)?.body),
+        None => Ok(result),
     }
 }
 

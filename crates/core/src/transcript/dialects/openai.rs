@@ -94,6 +94,12 @@ fn reply(value: &Json) -> Option<Read<Transcript>> {
             Some(Err(read::failed_request(body)))
         };
     }
+    // Hugging Face's text generation.
+    if let [only] = list(value)
+        && let Some(said) = only["generated_text"].as_str()
+    {
+        return Some(Ok(Transcript::of_reply(vec![Part::Text(said.into())], false)));
+    }
     if value.as_object()?.len() == 1 && value["error"]["message"].is_string() {
         return Some(Err(read::failed_request(value)));
     }
@@ -104,13 +110,21 @@ fn reply(value: &Json) -> Option<Read<Transcript>> {
     if ending == "content_filter" {
         return Some(Ok(Transcript::filtered()));
     }
-    let parts = match (&choice["message"], choice["text"].as_str()) {
-        (message @ Json::Object(_), _) => parts(Speaker::Assistant, message),
-        (_, Some(text)) if choice.get("finish_reason").is_some() => {
-            Ok(vec![Part::Text(text.into())])
+    let is_ollama = choice["done"].is_boolean() && choice["model"].is_string();
+    let parts = match (&choice["message"], choice["text"].as_str(), choice["response"].as_str()) {
+        (message @ Json::Object(_), ..) => parts(Speaker::Assistant, message),
+        (_, Some(said), _) if choice.get("finish_reason").is_some() => {
+            Ok(vec![Part::Text(said.into())])
+        }
+        (.., Some(said)) if is_ollama => {
+            let reasoning = text(choice, &REASONING_KEYS).map(|own| Part::Reasoning(own.into()));
+            Ok(reasoning.into_iter().chain([Part::Text(said.into())]).collect())
         }
         _ => return None,
     };
+    if Transcript::is_failed_ending(ending) || choice["done"] == false {
+        return Some(Err(format!("the reply broke off before its end: {}", read::shown(choice))));
+    }
     Some(
         parts.map(|parts| Transcript::of_reply(parts, matches!(ending, "length" | "model_length"))),
     )
