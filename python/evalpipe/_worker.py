@@ -295,7 +295,7 @@ class Server:
             return joined(result)
         if isinstance(result, bytes):
             return text_of(result)
-        if type(result).__repr__ is object.__repr__ and plain(result) == repr(result):
+        if not hasattr(result, "__dict__") and repr(result) == object.__repr__(result) == plain(result):
             raise UnusableError(
                 f"it returned an object of type `{type(result).__name__}`, which holds no value"
             )
