@@ -14,19 +14,19 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, Callable, cast
+from typing import IO, Any, cast
 
 from ._errors import EvalpipeError, IncompleteError, InputError
-from ._wording import in_python
 from ._worker import Function, Server
 
 NAME = "evalpipe.exe" if os.name == "nt" else "evalpipe"
-ERRORS: dict[int, type[EvalpipeError]] = {2: InputError, 3: IncompleteError}
-# With these the results were printed, whatever else is wrong.
-REPORTING_CODES = (0, 1, 3, 4)
+# By the `code` of the program's error.
+ERRORS: dict[str, type[EvalpipeError]] = {
+    "invalid_pipeline": InputError,
+    "bad_input": InputError,
+    "unreachable": IncompleteError,
+}
 STOPPED_CODES = (130, 143)
-# What the program prints from one of these on is for an exception to say.
-LAST_WORDS = ("error: ", "Stopped", "To redo only")
 STOPPED = "All that was paid for is kept; `resume=True` continues the run"
 
 
@@ -55,15 +55,12 @@ def environment() -> dict[str, str]:
 class Session(Server):
     """One run of the program. Its output holds requests for our functions, and then its results."""
 
-    def __init__(
-        self, process: subprocess.Popen[bytes], functions: dict[str, Function], reword: Callable[[str], str]
-    ) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], functions: dict[str, Function]) -> None:
         super().__init__(functions, cast(IO[bytes], process.stdout), cast(IO[bytes], process.stdin))
-        self.process, self.reword = process, reword
+        self.process = process
         self.pending: deque[bytes] = deque()
         self.unsent: deque[str] = deque()
         self.printed: list[bytes] = []
-        self.last_words: list[str] = []
         self.is_over = threading.Event()
         self.relay = threading.Thread(target=self.relay_log, daemon=True)
         self.relay.start()
@@ -101,11 +98,8 @@ class Session(Server):
     def relay_log(self) -> None:
         """Through `sys.stderr`, which is where a notebook or a test looks."""
         with cast(IO[bytes], self.process.stderr) as log:
-            for line in (raw.decode(errors="replace") for raw in log):
-                if self.last_words or line.startswith(LAST_WORDS):
-                    self.last_words.append(line)
-                else:
-                    show(self.reword(line) if line.startswith("warning: ") else line)
+            for line in log:
+                show(line.decode(errors="replace"))
 
     def wait(self) -> None:
         while not self.is_over.wait(0 if self.functions else 0.1):
@@ -139,7 +133,6 @@ def call(
     functions: dict[str, Function] | None = None,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
-    reword: Callable[[str], str] = in_python,
 ) -> Any:
     """What the command prints with `--json`. `order` is the first line of a `run --caller`."""
     first_line = None if order is None else json.dumps(order, allow_nan=False)
@@ -151,14 +144,14 @@ def call(
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=cwd,
-            env={**environment(), "NO_COLOR": "1", **(env or {})},
+            env={**environment(), "NO_COLOR": "1", "EVALPIPE_INTERFACE": "python", **(env or {})},
             # Ctrl-C is passed on from here, once, whether it came from a terminal or a notebook.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
     except OSError as error:
         raise EvalpipeError(f"cannot start {command[0]}: {error}") from None
-    with contextlib.closing(Session(process, functions or {}, reword)) as session:
+    with contextlib.closing(Session(process, functions or {})) as session:
         try:
             if first_line:
                 session.send(first_line)
@@ -170,14 +163,14 @@ def call(
                 process.terminate()
             session.wait()
             raise KeyboardInterrupt(STOPPED if first_line else "stopped") from None
-    last_words = reword("".join(session.last_words))
-    if process.returncode in REPORTING_CODES and session.printed:
-        show(last_words.partition("To redo only")[0])
-        return json.loads(b"".join(session.printed))
     if process.returncode in STOPPED_CODES:
         raise EvalpipeError(f"evalpipe was stopped by a signal. {STOPPED}")
-    message = last_words.removeprefix("error: ").strip() or f"evalpipe ended with code {process.returncode}"
-    raise ERRORS.get(process.returncode, EvalpipeError)(message)
+    if not session.printed:
+        raise EvalpipeError(f"evalpipe ended with code {process.returncode}")
+    result = json.loads(b"".join(session.printed))
+    if process.returncode != 0 and "code" in result:
+        raise ERRORS.get(result["code"], EvalpipeError)(result["error"])
+    return result
 
 
 def flags(**options: object) -> list[str]:

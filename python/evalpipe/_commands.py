@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, Union
 
 from ._binary import call, flags
-from ._data import as_path, plain
+from ._data import as_path, in_memory, plain
 from ._result import Result, checked
-from ._wording import SCRATCH_PREFIX
 
 StrPath = Union[str, "os.PathLike[str]"]
 #: A result, or a run reference as the command line takes it.
@@ -74,7 +73,9 @@ def run(
             scheduled=scheduled,
             quiet=quiet,
         )
-        report = call(["run", *options, "--", os.fspath(pipeline)], order=NO_FUNCTIONS)
+        report = call(
+            ["run", *options, "--", os.fspath(pipeline)], order=NO_FUNCTIONS, env=in_memory(data, path)
+        )
     return checked(report, allow_incomplete)
 
 
@@ -108,7 +109,7 @@ def compare(
 
 def prompt(file: StrPath, /, **inputs: Any) -> Any:
     """Runs a prompt file, and gives the reply's text, or its tool calls if it made any."""
-    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as folder:
+    with tempfile.TemporaryDirectory(prefix="evalpipe-") as folder:
         path = Path(folder, "inputs.json")
         path.write_text(json.dumps(inputs, default=plain), encoding="ascii")
         reply = call(["prompt", *flags(inputs=path), "--", os.fspath(file)])

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from ._errors import InputError
-from ._wording import SCRATCH_PREFIX
 
 KINDS = "a path, a list of dicts, or a pandas, Polars or Arrow table"
 
@@ -94,5 +93,11 @@ def as_path(data: Any) -> Iterator[str]:
             raise InputError(f"standard input cannot be read from Python. Give {KINDS}")
         yield os.path.expanduser(data)
         return
-    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as folder:
+    with tempfile.TemporaryDirectory(prefix="evalpipe-") as folder:
         yield str(write(data, Path(folder)))
+
+
+def in_memory(data: Any, path: str | None) -> dict[str, str]:
+    """Tells the program that `path` is no file of the user's, so that its messages do not name it."""
+    is_file = isinstance(data, (str, os.PathLike))
+    return {} if is_file or path is None else {"EVALPIPE_ROWS_IN_MEMORY": path}

@@ -12,13 +12,12 @@ from ._aggregates import aggregates
 from ._azure import AIClient
 from ._binary import call, flags, literal
 from ._commands import RunLike, StrPath, overrides, reference
-from ._data import as_path, plain
+from ._data import as_path, in_memory, plain
 from ._errors import InputError
 from ._evaluators import Bundle, Evaluator
 from ._models import model_table
 from ._pipeline import ROLES, Pipeline, name_of
 from ._result import Result, checked
-from ._wording import in_evaluate
 
 TASK_TYPES = (None, "qa", "chat")
 AZURE_KEYS = ("rows", "metrics", "studio_url")
@@ -48,6 +47,7 @@ def evaluate(
     resume: bool | str = False,
     no_cache: bool = False,
     quiet: bool = False,
+    version: str | None = None,
 ) -> Result:
     """Scores rows, stores the run, compares it with its baseline, decides its gates and tracks it.
 
@@ -110,10 +110,9 @@ def evaluate(
             "tracking": given({"uri": tracking_uri and literal(tracking_uri), "tags": tags}),
         }
         as_json = json.loads(json.dumps(given(tables), default=plain))
-        order = {"pipeline": as_json, "functions": pipeline.greetings()}
-        report = call(
-            ["run", *options], order=order, functions=pipeline.functions, env=pipeline.env, reword=in_evaluate
-        )
+        order = {"pipeline": as_json, "functions": pipeline.greetings(version)}
+        env = {**pipeline.env, "EVALPIPE_INTERFACE": "evaluate", **in_memory(data, path)}
+        report = call(["run", *options], order=order, functions=pipeline.functions, env=env)
     pipeline.remember_shapes(Path(report["folders"][0]), report["runs"][0]["status"] == "finished")
     report["target_columns"] = sorted(pipeline.target.columns) if pipeline.target else []
     report["score_names"], report["bundles"] = pipeline.score_names, pipeline.bundles

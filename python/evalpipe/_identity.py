@@ -1,24 +1,37 @@
 """Text that changes when a function's meaning does, so that runs know whose scores are comparable.
 
 It covers the code, the plain values that it captures, and the helpers that it calls in its own module.
+`evaluate` takes a `version` for anything else.
 """
 
 from __future__ import annotations
 
-import dis
+import ast
 import functools
 import hashlib
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any
 
 SCALARS = (str, bytes, int, float, bool, type(None))
-METHODS = "append|appendleft|extend|insert|add|update|setdefault|pop|popitem|remove|discard|clear"
-# In source, the name in `name[key] = value`, `name[key] += 1` and `name[key].append(value)`.
-FILLING = re.compile(rf"(\w+)\[[^=\n]*?\](?:\s*[-+*|]?=(?!=)|\.(?:{METHODS})\()")
+METHODS = [
+    "append",
+    "appendleft",
+    "extend",
+    "insert",
+    "add",
+    "update",
+    "setdefault",
+    "pop",
+    "popitem",
+    "remove",
+    "discard",
+    "clear",
+]
 
 
 def identity(function: Any, with_containers: bool = False) -> str:
@@ -37,10 +50,6 @@ def bodies(code: CodeType) -> Iterator[CodeType]:
             yield from bodies(constant)
 
 
-def instructions(function: FunctionType) -> list[dis.Instruction]:
-    return [step for code in bodies(function.__code__) for step in dis.get_instructions(code)]
-
-
 def constant(value: Any, with_containers: bool = False, within: tuple[int, ...] = ()) -> str | None:
     if isinstance(value, SCALARS):
         return repr(value)
@@ -54,30 +63,66 @@ def constant(value: Any, with_containers: bool = False, within: tuple[int, ...] 
     return None
 
 
-def code_of(function: FunctionType) -> str:
-    """The source if there is any, since it stays the same under another version of Python."""
-    if function.__name__ != "<lambda>":
-        try:
-            return inspect.getsource(function)
-        except (OSError, SyntaxError):
-            pass
-    return repr([(step.opname, constant(step.argval)) for step in instructions(function)])
+def source_of(code: CodeType) -> tuple[str, list[ast.AST]]:
+    """A function's text and syntax. Without source, as in `exec`, its compiled form stands in."""
+    try:
+        if code.co_name != "<lambda>":
+            text = inspect.getsource(code)
+            # A method is indented, and may hold a string that is not.
+            return text, list(ast.walk(ast.parse(f"if 1:\n{text}" if text[:1].isspace() else text)))
+        names = code.co_varnames[: code.co_argcount]
+        nodes = [
+            node
+            for node in ast.walk(ast.parse(textwrap.dedent("".join(inspect.findsource(code)[0]))))
+            if isinstance(node, ast.Lambda)
+            and node.lineno == code.co_firstlineno
+            and tuple(argument.arg for argument in node.args.args) == names
+        ]
+        if nodes:
+            text = repr([*map(ast.unparse, nodes), code.co_names, [constant(c) for c in code.co_consts]])
+            return text, [part for node in nodes for part in ast.walk(node)]
+    except (OSError, SyntaxError):
+        pass
+    return repr(
+        [(body.co_code, body.co_names, [*map(constant, body.co_consts)]) for body in bodies(code)]
+    ), []
+
+
+def name_of(node: ast.AST) -> str | None:
+    """The last name in `name`, `self.name` or `name[key]`."""
+    if isinstance(node, ast.Subscript):
+        return name_of(node.value)
+    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", None)
 
 
 def assigned(function: FunctionType) -> set[str]:
     """What it changes as it runs, such as a count of its calls, is no part of its meaning."""
-    stores = ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
-    return {step.argval for step in instructions(function) if step.opname in stores}
+    names = set()
+    for node in source_of(function.__code__)[1]:
+        if isinstance(node, (ast.Global, ast.Nonlocal)):
+            names.update(node.names)
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            names.add(node.attr)
+    return names
 
 
-def filled_by(function: FunctionType, code: str) -> set[str]:
-    steps, methods = instructions(function), METHODS.split("|")
-    called_on = {
-        str(name.argval)
-        for name, step in zip(steps, steps[1:])
-        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in methods
-    }
-    return called_on | set(FILLING.findall(code))
+def filled_by(function: FunctionType) -> set[str]:
+    """The names in `name[key] = value` and `name.append(value)`."""
+    holders = [
+        node.value
+        for node in source_of(function.__code__)[1]
+        if (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
+        or (isinstance(node, ast.Attribute) and node.attr in METHODS)
+    ]
+    return {name for name in map(name_of, holders) if name}
+
+
+def globals_of(function: FunctionType) -> list[str]:
+    names = [name for body in bodies(function.__code__) for name in body.co_names]
+    nodes = source_of(function.__code__)[1]
+    # The compiled names include attributes, which are no globals.
+    variables = {node.id for node in nodes if isinstance(node, ast.Name)}
+    return [name for name in names if name in variables or not nodes]
 
 
 @dataclass
@@ -121,8 +166,8 @@ class Walk:
                     yield from self.describe(own)
 
     def describe_function(self, function: FunctionType) -> Iterator[str]:
-        yield (code := code_of(function))
-        self.filled |= filled_by(function, code)
+        yield source_of(function.__code__)[0]
+        self.filled |= filled_by(function)
         positional = function.__defaults__ or ()
         parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
         defaults = [
@@ -130,7 +175,7 @@ class Walk:
             *(function.__kwdefaults__ or {}).items(),
         ]
         yield repr([str(self.plain(name, own)) for name, own in defaults])
-        names = [step.argval for step in instructions(function) if step.opname == "LOAD_GLOBAL"]
+        names = globals_of(function)
         captured = {name: function.__globals__[name] for name in names if name in function.__globals__}
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             try:

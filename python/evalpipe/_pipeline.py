@@ -206,12 +206,16 @@ class Pipeline:
             with contextlib.suppress(OSError):
                 file.write_text(json.dumps([self.score_names, {own.key: own.types for own in metrics}]))
 
-    def greetings(self) -> Row:
+    def greetings(self, version: str | None) -> Row:
         def greeting(own: Function) -> Row:
             code = identity(own.function)
             whole = identity(own.function, with_containers=True) if isinstance(own, Metric) else code
             captured = None if whole == code else whole[:16]
-            return {**own.greeting(), "code": code + repr(getattr(own, "roles", "")), "captured": captured}
+            return {
+                **own.greeting(),
+                "code": code + repr(getattr(own, "roles", "")) + (version or ""),
+                "captured": captured,
+            }
 
         return {name: greeting(own) for name, own in self.functions.items()}
 

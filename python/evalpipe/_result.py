@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import html
 import json
+import tempfile
 import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ._binary import call
 from ._errors import IncompleteError, InputError
-from ._wording import in_python
 
 HEADINGS = ("Metric", "Mean", "95% interval", "Rows", "Errors", "Skipped")
 
@@ -49,7 +50,7 @@ class Result:
 
     @property
     def folder(self) -> Path:
-        """Where the store has the run's files."""
+        """The run's folder in the store, with its summary and sources."""
         return Path(self.report["folders"][self.report["runs"].index(self.summary)])
 
     @cached_property
@@ -65,8 +66,10 @@ class Result:
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
         """The lines of `eval_results.jsonl`, read on first use."""
-        with (self.folder / "eval_results.jsonl").open("rb") as lines:
-            return [json.loads(line) for line in lines]
+        with tempfile.TemporaryDirectory() as out:
+            [folder] = call(["export", str(self.folder), f"--out={out}"])["folders"]
+            with Path(folder, "eval_results.jsonl").open("rb") as lines:
+                return [json.loads(line) for line in lines]
 
     def to_pandas(self) -> Any:
         """The rows as a DataFrame. Several variants are stacked, under a `variant` index level."""
@@ -91,8 +94,7 @@ class Result:
     def _faults(self) -> list[str]:
         variants = {run["id"]: f" of {run['variant']}" for run in self.report["runs"] if run["variant"]}
         gates = [
-            f"gate {gate['outcome']}: {gate['metric']}{variants.get(gate['run'], '')}: "
-            + in_python(gate["reason"])
+            f"gate {gate['outcome']}: {gate['metric']}{variants.get(gate['run'], '')}: " + gate["reason"]
             for gate in self.gates
             if gate["outcome"] != "passed"
         ]

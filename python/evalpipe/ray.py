@@ -20,13 +20,12 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 from ._binary import call, environment, find_binary, flags
 from ._commands import NO_FUNCTIONS, RunLike, StrPath, merge, overrides
 from ._errors import EvalpipeError, IncompleteError, InputError
 from ._result import Result
-from ._wording import in_python
 
 # Larger data belongs in object storage, which every node reads for itself.
 MOST_SHIPPED_BYTES = 1 << 30
@@ -69,7 +68,7 @@ def run(
         allow_incomplete: Return a run with too many failed rows, and do not raise.
     """
     job = Job(pipeline, shards, out, overrides(settings), root, env, resume)
-    with job.spread(address, cpus, retries, in_python) as folders:
+    with job.spread(address, cpus, retries, "python") as folders:
         return merge(
             *folders, out=out, baseline=baseline, pipeline=pipeline, allow_incomplete=allow_incomplete
         )
@@ -104,14 +103,16 @@ class Job:
 
     @contextmanager
     def spread(
-        self, address: str | None, cpus: float, retries: int, reword: Callable[[str], str] = str
+        self, address: str | None, cpus: float, retries: int, interface: str = ""
     ) -> Iterator[list[str]]:
-        """The finished shards' folders or URLs."""
+        """The finished shards' folders or URLs. `interface` is how their errors name options."""
         files = pack(Path(self.root), skips_results=True)
         with connected(address) as ray, tempfile.TemporaryDirectory(prefix="evalpipe-") as scratch:
             task = ray.remote(run_shard).options(num_cpus=cpus, max_retries=retries)
             shipped = ray.put(files)
-            waiting = {task.remote(self, index, shipped): index for index in range(1, self.shards + 1)}
+            waiting = {
+                task.remote(self, index, shipped, interface): index for index in range(1, self.shards + 1)
+            }
             try:
                 while waiting:
                     (done,), _ = ray.wait(list(waiting))
@@ -122,7 +123,7 @@ class Job:
                     except ray.exceptions.RayError as error:
                         raise IncompleteError(f"{title} was lost: {error}") from None
                     if isinstance(outcome, EvalpipeError):
-                        raise type(outcome)(f"{title}: {reword(str(outcome))}")
+                        raise type(outcome)(f"{title}: {outcome}")
                     unpack(outcome, Path(scratch, str(index)))
             finally:
                 for unfinished in waiting:
@@ -149,7 +150,7 @@ def connected(address: str | None) -> Iterator[Any]:
         ray.shutdown()
 
 
-def run_shard(job: Job, index: int, files: bytes) -> bytes | EvalpipeError:
+def run_shard(job: Job, index: int, files: bytes, interface: str) -> bytes | EvalpipeError:
     """On a node: the shard's results, or why there are none.
 
     The node's store outlives the task, so a retry on the same node pays for nothing twice.
@@ -168,14 +169,8 @@ def run_shard(job: Job, index: int, files: bytes) -> bytes | EvalpipeError:
     try:
         if is_retry:
             wait_for_earlier_attempt({"index": index, "count": job.shards}, env)
-        # The caller, which may be a command line, words the errors.
-        call(
-            ["run", *options, "--", job.pipeline],
-            order=NO_FUNCTIONS,
-            env=env,
-            cwd=folder / "project",
-            reword=str,
-        )
+        env["EVALPIPE_INTERFACE"] = interface
+        call(["run", *options, "--", job.pipeline], order=NO_FUNCTIONS, env=env, cwd=folder / "project")
         return pack(folder / "out", skips_results=False)
     except EvalpipeError as error:
         return error

@@ -1,20 +1,24 @@
 //! The process around a command: its runtime, logs, progress bar, signals and last words.
 
-use std::io::{self, IsTerminal, Write};
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::io;
+use std::io::{IsTerminal, Write};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use evalpipe_pipeline::{Ending, Error, Event, Problems, Result, Watch};
+use clap::error::ContextKind;
+use evalpipe_core::interface::Interface;
+use evalpipe_core::{Error, Event, ExitCode, Problem, Problems, Progress, Result, interface};
+use evalpipe_report::terminal::{BAD, WARY};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde_json::json;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
-
-use crate::render::{BAD, WARY};
 
 /// A command that ends sooner shows no progress at all.
 const QUIET_START: Duration = Duration::from_millis(300);
@@ -28,14 +32,14 @@ const SIGXFSZ: i32 = 25;
 /// Runs a command to its ending, and reports its error if it has one.
 pub fn session(
     verbosity: LevelFilter,
-    command: impl AsyncFnOnce(&Watch) -> Result<Ending>,
-) -> Ending {
+    command: impl AsyncFnOnce(&Progress) -> Result<ExitCode>,
+) -> ExitCode {
     std::panic::set_hook(Box::new(|panic| {
         if evalpipe_ingest::panic_is_contained() {
             return;
         }
         note(&format!("{BAD}error{BAD:#}: evalpipe itself failed. Please report this: {panic}"));
-        std::process::exit(Ending::Failure as i32);
+        std::process::exit(ExitCode::Failure as i32);
     }));
     let bar = ProgressBar::hidden();
     let targets = tracing_subscriber::filter::Targets::new().with_target("evalpipe", verbosity);
@@ -44,16 +48,16 @@ pub fn session(
         .event_format(Plain)
         .with_writer(move || AboveBar(log.clone()));
     tracing_subscriber::registry().with(lines).with(targets).init();
-    let watch = if verbosity >= LevelFilter::INFO {
-        Watch::new(progress(bar.clone()))
+    let progress = if verbosity >= LevelFilter::INFO {
+        Progress::new(progress_listener(bar.clone()))
     } else {
-        Watch::default()
+        Progress::default()
     };
 
     // Calls cost little CPU, and each further thread costs wake-ups.
     let threads =
         std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
-    let signal = Arc::new(AtomicU8::new(Ending::Interrupted as u8));
+    let signal = Arc::new(AtomicU8::new(ExitCode::Interrupted as u8));
     let result = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
         .enable_all()
@@ -61,21 +65,54 @@ pub fn session(
         .map_err(Error::from);
     let result = result.and_then(|runtime| {
         runtime.block_on(async {
-            tokio::spawn(stop_on_signal(watch.clone(), signal.clone()));
-            command(&watch).await
+            tokio::spawn(stop_on_signal(progress.clone(), signal.clone()));
+            command(&progress).await
         })
     });
     bar.finish_and_clear();
-    let ending = result.unwrap_or_else(|error| {
-        note(&explain(&error));
-        error.ending()
-    });
-    match ending {
-        Ending::Interrupted if signal.load(Relaxed) == Ending::Terminated as u8 => {
-            Ending::Terminated
+    let exit_code = result.unwrap_or_else(|error| fail(&error));
+    match exit_code {
+        ExitCode::Interrupted if signal.load(Relaxed) == ExitCode::Terminated as u8 => {
+            ExitCode::Terminated
         }
-        ending => ending,
+        exit_code => exit_code,
     }
+}
+
+/// Reports the error that ends a command. With `--json` it is the result too, with its code.
+fn fail(error: &Error) -> ExitCode {
+    let is_for_python = Interface::current() != Interface::CommandLine;
+    if !is_for_python {
+        note(&explain(error));
+    }
+    if is_for_python || std::env::args_os().any(|word| word == "--json") {
+        // Standard output may be what failed.
+        let _ = print_json_line(&json!({"error": error.to_string(), "code": error.code()}));
+    }
+    error.exit_code()
+}
+
+/// Prints the help or the mistake, and in Python's terms where Python passed the arguments.
+pub fn refuse_arguments(mistake: &clap::Error) -> ExitCode {
+    let text = |kind| mistake.get(kind).map(ToString::to_string);
+    let argument = |kind| {
+        Some(interface::option(text(kind)?.trim_start_matches('-').split([' ', '[']).next()?))
+    };
+    let Some(invalid) = argument(ContextKind::InvalidArg)
+        .filter(|_| Interface::current() != Interface::CommandLine)
+    else {
+        mistake.exit()
+    };
+    let message = match (
+        text(ContextKind::InvalidValue),
+        std::error::Error::source(mistake),
+        argument(ContextKind::PriorArg),
+    ) {
+        (Some(value), Some(cause), _) => format!("invalid value '{value}' for {invalid}: {cause}"),
+        (_, _, Some(other)) => format!("{invalid} cannot be used with {other}"),
+        _ => format!("{invalid}: {}", mistake.kind()),
+    };
+    fail(&Error::Input(message))
 }
 
 /// Writes results to standard output. A reader that has had enough, such as `head`, is no error.
@@ -106,7 +143,8 @@ fn print_escaped(json: serde_json::Result<String>) -> Result<()> {
 
 /// Writes a line to standard error.
 pub fn note(text: &str) {
-    let _nowhere_left_to_say_so = writeln!(anstream::stderr(), "{text}");
+    // There is nowhere left to report a failure.
+    let _ = writeln!(anstream::stderr(), "{text}");
 }
 
 /// This process's command line, changed to continue a run.
@@ -123,7 +161,7 @@ pub fn resume_command(id: &str) -> String {
         let is_its_value =
             std::mem::replace(&mut after_resume, word == "--resume") && !word.starts_with('-');
         if !is_its_value && !word.starts_with("--resume") && word != "--caller" {
-            words.push(quote(evalpipe_pipeline::config::mask_setting(&word)));
+            words.push(quote(evalpipe_config::mask_setting(&word)));
         }
     }
     format!("{} --resume {id}", words.join(" "))
@@ -142,7 +180,7 @@ pub fn explain(error: &Error) -> String {
 }
 
 fn point_at(problems: &Problems) -> String {
-    let one = |problem: &evalpipe_pipeline::Problem| {
+    let one = |problem: &Problem| {
         let description = problems.describe(problem);
         let Some(span) = problem.span.clone() else {
             return format!("{BAD}error{BAD:#}: {description}");
@@ -156,7 +194,7 @@ fn point_at(problems: &Problems) -> String {
 }
 
 /// The first signal asks the command to stop, and a second ends it.
-async fn stop_on_signal(watch: Watch, code: Arc<AtomicU8>) -> io::Result<()> {
+async fn stop_on_signal(progress: Progress, code: Arc<AtomicU8>) -> io::Result<()> {
     #[cfg(unix)]
     let mut next = {
         use tokio::signal::unix::{SignalKind, signal};
@@ -166,22 +204,23 @@ async fn stop_on_signal(watch: Watch, code: Arc<AtomicU8>) -> io::Result<()> {
         drop(signal(SignalKind::from_raw(SIGXFSZ))?);
         async move || {
             tokio::select! {
-                _ = interrupts.recv() => Ending::Interrupted,
-                _ = terminations.recv() => Ending::Terminated,
+                _ = interrupts.recv() => ExitCode::Interrupted,
+                _ = terminations.recv() => ExitCode::Terminated,
             }
         }
     };
     #[cfg(not(unix))]
-    let mut next =
-        async || tokio::signal::ctrl_c().await.map_or(Ending::Failure, |()| Ending::Interrupted);
+    let mut next = async || {
+        tokio::signal::ctrl_c().await.map_or(ExitCode::Failure, |()| ExitCode::Interrupted)
+    };
     code.store(next().await as u8, Relaxed);
-    watch.stop.cancel();
-    let ending = next().await;
+    progress.stop.cancel();
+    let exit_code = next().await;
     note("Stopped at once. `--resume` continues any run that had begun.");
-    std::process::exit(ending as i32)
+    std::process::exit(exit_code as i32)
 }
 
-fn progress(bar: ProgressBar) -> impl Fn(Event) + Send + Sync {
+fn progress_listener(bar: ProgressBar) -> impl Fn(Event) + Send + Sync {
     let (started, is_terminal) = (Instant::now(), io::stderr().is_terminal());
     let last_logged = Mutex::new(started);
     move |event| {
@@ -245,7 +284,8 @@ struct AboveBar(ProgressBar);
 
 impl Write for AboveBar {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let _a_closed_log_stops_no_run = self.0.suspend(|| anstream::stderr().write_all(line));
+        // A closed log stops no run.
+        let _ = self.0.suspend(|| anstream::stderr().write_all(line));
         Ok(line.len())
     }
 

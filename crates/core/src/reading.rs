@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use crate::transcript::split_reasoning;
-use crate::{Cell, Message, Part, Role, Row, Speaker, ToolCall, Transcript, Turn, excerpt};
+use crate::{
+    Cell, Message, Part, Role, Row, Speaker, ToolCall, Transcript, Turn, excerpt, interface,
+};
 
 /// The column that holds a response's reasoning, unless the data has one of that name.
 pub const REASONING: &str = "reasoning";
@@ -335,7 +337,8 @@ impl<'a> Row<'a> {
         }
         let remedy = match path_to_text(&value, role) {
             Some((path, _)) => format!(
-                "Name the text within it: `columns = {{ {role} = \"{column}{path}\" }}` under [data], or `--set data.columns.{role}={column}{path}`"
+                "Name the text within it: {}",
+                interface::column_setting(role, &format!("{column}{path}"))
             ),
             None => {
                 "It holds no text, so it needs a metric that reads values, such as `json_equal`"

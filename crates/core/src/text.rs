@@ -34,11 +34,6 @@ pub fn excerpt(text: &str, limit: usize) -> String {
     shown
 }
 
-/// Sixteen hexadecimal digits that identify some content.
-pub fn digest(content: &[u8]) -> String {
-    blake3::hash(content).to_hex()[..16].to_owned()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

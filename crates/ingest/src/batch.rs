@@ -8,9 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::builder::StringBuilder;
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, StringArray, UInt32Array};
-use evalpipe_core::{Cell, Secrets, same_name};
+use arrow_array::{Array, StringArray};
+use evalpipe_core::{Cell, Row, Secrets, same_name};
 use foldhash::HashMap;
 use serde_json::Value as Json;
 
@@ -99,13 +98,31 @@ impl Batch {
         }
     }
 
+    /// Each row with the cells that it has, as its line of JSON would read.
+    pub fn owned_rows(&self) -> impl Iterator<Item = Row<'static>> {
+        (0..self.len()).map(|row| {
+            let present = self.columns.iter().filter(|column| column.values.is_valid(row));
+            Row::new(
+                present
+                    .map(|column| {
+                        (column.name.clone().into(), column.cell(row).map(Cell::into_owned))
+                    })
+                    .collect(),
+            )
+        })
+    }
+
     /// The given rows, in the given order.
     pub fn take(&self, rows: &[u32]) -> Batch {
-        let indices = UInt32Array::from(rows.to_vec());
         let take = |column: &Column| {
-            let taken = arrow_select::take::take(&column.values, &indices, None);
-            let values = taken.expect("the rows are within the batch").as_string().clone();
-            Column { name: column.name.clone(), is_json: column.is_json, values }
+            let value = |&row: &u32| {
+                column.values.is_valid(row as usize).then(|| column.values.value(row as usize))
+            };
+            Column {
+                name: column.name.clone(),
+                is_json: column.is_json,
+                values: rows.iter().map(value).collect(),
+            }
         };
         Batch {
             file: self.file.clone(),

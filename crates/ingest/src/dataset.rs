@@ -1,6 +1,7 @@
 //! A checked copy of the input, which any number of passes can read.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 
@@ -102,6 +103,33 @@ impl Dataset {
         }
         let digest = hasher.finalize().to_hex()[..32].to_owned();
         Ok(Dataset { spool, parts, columns, digest, empty_is_text: Vec::new(), hidden: Vec::new() })
+    }
+
+    /// Rows that evalpipe already holds. It has no digest.
+    pub fn of_batches<E: From<io::Error>>(
+        scratch: &Path,
+        batches: impl Iterator<Item = Result<Batch, E>>,
+    ) -> Result<Dataset, E> {
+        let (mut spool, mut parts, mut columns) =
+            (Spool::new(scratch)?, Vec::<Part>::new(), Columns::default());
+        for batch in batches {
+            let (batch, first) = (batch?, parts.last().map_or(0, |part| part.rows.end));
+            spool.push(&Spool::encode(&batch)?)?;
+            columns.merge(Columns::of(&batch));
+            parts.push(Part {
+                stored_at: parts.len(),
+                rows: first..first + batch.len(),
+                chosen: None,
+            });
+        }
+        Ok(Dataset {
+            spool,
+            parts,
+            columns,
+            digest: String::new(),
+            empty_is_text: Vec::new(),
+            hidden: Vec::new(),
+        })
     }
 
     pub fn columns(&self) -> &Columns {

@@ -1,5 +1,7 @@
 use std::{fmt, io};
 
+use evalpipe_core::interface;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -49,9 +51,25 @@ impl DataError {
 
 impl fmt::Display for DataError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (file, word) = (interface::shown_path(&self.file), interface::line_word(&self.file));
         match self.line {
-            Some(line) => write!(f, "{}, line {line}: {}", self.file, self.message),
-            None => write!(f, "{}: {}", self.file, self.message),
+            Some(line) => write!(f, "{file}, {word} {line}: {}", self.message),
+            None => write!(f, "{file}: {}", self.message),
+        }
+    }
+}
+
+impl From<DataError> for evalpipe_core::Error {
+    fn from(error: DataError) -> Self {
+        Self::Input(error.to_string())
+    }
+}
+
+impl From<Error> for evalpipe_core::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Data(error) => error.into(),
+            Error::Io(cause) => cause.into(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use evalpipe_core::{Cell, Role, Row, nearest, same_name};
+use evalpipe_core::{Cell, Role, Row, interface, nearest, same_name};
 
 use crate::{Batch, Columns, Dataset, Error};
 
@@ -33,8 +33,8 @@ pub struct RoleError {
 impl RoleError {
     fn competing(role: Role, first: &str, second: &str) -> RoleError {
         let message = format!(
-            "both `{first}` and `{second}` could be the {role}. Say which, as in \
-             `columns = {{ {role} = \"{first}\" }}` under [data], or `--set data.columns.{role}={first}`"
+            "both `{first}` and `{second}` could be the {role}. Say which, as in {}",
+            interface::column_setting(role, first)
         );
         RoleError { role, message }
     }
@@ -161,7 +161,8 @@ impl Roles {
                 let own = &self.places(*role)[0];
                 let message = format!(
                     "some rows have `{own}`, and others, such as line {line}, have `{rival}` in its place. \
-                     Use one name, or take either with `columns = {{ {role} = \"{own}+{rival}\" }}` under [data]"
+                     Use one name, or take either with {}",
+                    interface::column_setting(*role, &format!("{own}+{rival}"))
                 );
                 self.ambiguous.push(RoleError { role: *role, message });
             }

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io;
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -79,7 +80,12 @@ impl Spool {
     }
 
     pub fn get(&self, part: usize) -> io::Result<Batch> {
-        let decoded = StreamDecoder::new().decode(&mut Buffer::from_vec(self.bytes(part)?));
+        Spool::decode(self.bytes(part)?)
+    }
+
+    /// The reverse of [`Spool::encode`].
+    pub fn decode(bytes: Vec<u8>) -> io::Result<Batch> {
+        let decoded = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes));
         let record = decoded.map_err(io::Error::other)?.ok_or(io::ErrorKind::UnexpectedEof)?;
         let schema = record.schema_ref();
         let origin = |key: &str| schema.metadata().get(key).map_or("", String::as_str);

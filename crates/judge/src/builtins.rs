@@ -4,9 +4,10 @@ use std::path::Path;
 
 use evalpipe_core::Role::{Context, GroundTruth, Query, Response, ToolCalls};
 use evalpipe_core::{Builtin, Env, OptionError, Options};
+use evalpipe_prompt::Prompt;
 
+use crate::JudgeSpec;
 use crate::judge::builtin_options;
-use crate::{JudgeSpec, Prompt};
 
 const QUALITY: &str = "Judges: quality";
 const RETRIEVAL: &str = "Judges: retrieval";

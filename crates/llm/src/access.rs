@@ -1,11 +1,12 @@
 //! The headers that a model's requests carry.
 
 use evalpipe_core::{Env, OptionError, is_secret_name};
+use evalpipe_net::AzureToken;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::address::Address;
 use crate::failure::{Cause, Failure};
-use crate::{AzureToken, HaltKind, ModelSettings};
+use crate::{HaltKind, ModelSettings};
 
 #[derive(Default)]
 pub(crate) struct Access {

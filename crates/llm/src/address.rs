@@ -1,10 +1,10 @@
 //! Where a model is served, and which key may be sent there.
 
 use evalpipe_core::{Env, OptionError};
+use evalpipe_net::is_loopback;
 use reqwest::Url;
 
 use crate::ModelSettings;
-use crate::http::is_loopback;
 use crate::providers::Given;
 
 pub(crate) struct Address {

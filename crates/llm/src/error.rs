@@ -70,3 +70,16 @@ impl RowFault {
         RowFault { message: message.into(), kind }
     }
 }
+
+impl Halt {
+    /// Whether the user must mend the set-up, as opposed to waiting for a service or a budget.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.kind, HaltKind::Credentials | HaltKind::UnknownModel)
+    }
+}
+
+impl From<Halt> for evalpipe_core::Error {
+    fn from(halt: Halt) -> Self {
+        if halt.is_refusal() { Self::Input(halt.message) } else { Self::Unreachable(halt.message) }
+    }
+}

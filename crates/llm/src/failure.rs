@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use evalpipe_net::{parse_duration, retry_after};
 use reqwest::header::HeaderMap;
 use serde_json::Value as Json;
 
-use crate::settings::parse_duration;
 use crate::{FaultKind, HaltKind, Severities};
 
 /// A server that asks for a longer wait has run out of quota, or is down.
@@ -188,19 +188,6 @@ impl Rejection {
         let details = self.error["details"].as_array()?;
         parse_duration(details.iter().find_map(|detail| detail["retryDelay"].as_str())?)
     }
-}
-
-/// The wait that a response asks for, in any of the forms that servers use.
-pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name| headers.get(name)?.to_str().ok();
-    let millis = header("retry-after-ms").and_then(parse_duration).map(|seconds| seconds / 1000);
-    millis.or_else(|| {
-        let text = header("retry-after")?;
-        parse_duration(text).or_else(|| {
-            let date = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
-            date.duration_since(jiff::Timestamp::now()).try_into().ok()
-        })
-    })
 }
 
 /// Azure's four levels, each at the foot of its band on the scale from 0 to 7.

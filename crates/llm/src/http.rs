@@ -1,10 +1,8 @@
 //! HTTP clients, built on first use, and the reading of a response.
 
-use std::error::Error;
 use std::sync::OnceLock;
-use std::time::Duration;
 
-use reqwest::redirect::Policy;
+use evalpipe_net::{http_client_builder, is_loopback, root_cause};
 use reqwest::{Client, ClientBuilder, Response, Url};
 use serde_json::Value as Json;
 
@@ -12,36 +10,6 @@ use crate::failure::{Cause, Failure, Rejection};
 use crate::{FaultKind, HaltKind};
 
 pub(crate) const LARGEST_REPLY: usize = 32 << 20;
-
-/// A builder with TLS set up, which follows redirects only within one origin, so that no header
-/// carries a key to another host. Building reads the system's root certificates: do it lazily.
-pub fn http_client_builder() -> ClientBuilder {
-    // ring is deprecated only for lacking post-quantum key exchange. An error means that a
-    // provider is installed already.
-    #[allow(deprecated)]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let same_origin = Policy::custom(|attempt| {
-        let earlier = attempt.previous();
-        let stays = earlier.first().is_some_and(|first| first.origin() == attempt.url().origin());
-        if stays && earlier.len() <= 5 { attempt.follow() } else { attempt.stop() }
-    });
-    Client::builder()
-        .user_agent(concat!("evalpipe/", env!("CARGO_PKG_VERSION")))
-        .redirect(same_origin)
-        .referer(false)
-        .connect_timeout(Duration::from_secs(5))
-}
-
-/// The same for a client that talks to `url` alone. A proxy could not reach this machine's loopback.
-pub fn http_client_builder_for(url: &str) -> ClientBuilder {
-    let is_here = Url::parse(url).is_ok_and(|url| is_loopback(&url));
-    if is_here { http_client_builder().no_proxy() } else { http_client_builder() }
-}
-
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
-}
 
 pub(crate) fn join(base: &Url, segments: &[&str]) -> Url {
     let mut url = base.clone();
@@ -60,7 +28,7 @@ pub(crate) struct Http {
 
 impl Http {
     pub fn client(&self, url: &Url) -> Result<&Client, Failure> {
-        let build = |builder: ClientBuilder| builder.build().map_err(|error| causes(&error));
+        let build = |builder: ClientBuilder| builder.build().map_err(|error| root_cause(&error));
         let client = if url.scheme() == "http" && is_loopback(url) {
             self.local.get_or_init(|| build(http_client_builder().no_proxy().tls_certs_only([])))
         } else {
@@ -70,20 +38,14 @@ impl Http {
     }
 }
 
-/// The innermost cause, which says more than "error sending request" and holds no URL.
-fn causes(error: &(dyn Error + 'static)) -> String {
-    let innermost = std::iter::successors(error.source(), |&error| error.source()).last();
-    innermost.map_or_else(|| "the connection failed".to_owned(), ToString::to_string)
-}
-
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         if error.is_connect() {
-            Failure::new(Cause::Unreachable, format!("cannot connect: {}", causes(&error)))
+            Failure::new(Cause::Unreachable, format!("cannot connect: {}", root_cause(&error)))
         } else if error.is_timeout() {
             Failure::new(Cause::TimedOut, "no reply in time; raise `timeout` if the model is slow")
         } else {
-            Failure::new(Cause::Passing, causes(&error))
+            Failure::new(Cause::Passing, root_cause(&error))
         }
     }
 }

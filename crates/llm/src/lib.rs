@@ -11,7 +11,6 @@ mod chat;
 mod clients;
 mod embed;
 mod endpoint;
-mod entra;
 mod error;
 mod failure;
 mod flights;
@@ -36,17 +35,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use access::is_secret_header;
 pub use cache::{MemoryCache, ReplyCache};
 pub use clients::Clients;
-pub use entra::AzureToken;
 pub use error::{CallError, FaultKind, Halt, HaltKind, RowFault, Severities};
-pub use failure::retry_after;
 pub use forecast::Forecast;
-pub use http::{http_client_builder, http_client_builder_for};
 pub use ledger::Budget;
 pub use message::{Content, Finish, Image, Message, Part, Reply, Request, TokenLogprob};
 pub use meter::{Exchange, Meter};
 pub use model::Model;
 pub use providers::Provider;
 pub use settings::{ModelSettings, Timeout};
+pub use snapshots::Snapshots;
 pub use stream::{Assembled, StreamEvent, assemble};
 
 /// No lock here guards an invariant that a panic elsewhere could break.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use evalpipe_core::{Env, OptionError};
+use evalpipe_net::parse_duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
@@ -69,15 +70,6 @@ impl Timeout {
                 )
             },
         )
-    }
-}
-
-/// Reads `1.5`, `38s`, `250ms` or `6m0s`. A bare number is seconds.
-pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
-    let text = text.trim().to_ascii_lowercase();
-    match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.parse::<jiff::SignedDuration>().ok()?.try_into().ok(),
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 const RECENT_REPLIES: u64 = 64;
 
 #[derive(Default)]
-pub(crate) struct Snapshots {
+pub struct Snapshots {
     fresh_replies: u64,
     /// For each name, the number of the latest fresh reply that bore it.
     last_seen: HashMap<String, u64>,

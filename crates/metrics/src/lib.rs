@@ -14,7 +14,7 @@ mod workspace;
 
 use evalpipe_core::{Builtin, Pooling};
 
-pub use metric::{Metric, Premise};
+pub use metric::{Metric, Premise, response};
 pub use text::{sentences, words};
 pub use workspace::Workspace;
 

@@ -107,7 +107,7 @@ pub(crate) fn verdict(fault: Option<String>) -> Scored {
     Ok(fault.map_or_else(|| Score::new(true), |fault| Score::new(false).because(fault)).into())
 }
 
-pub(crate) fn response<'r>(row: &'r Row) -> &'r str {
+pub fn response<'r>(row: &'r Row) -> &'r str {
     row.text(Role::Response).unwrap_or_default()
 }
 

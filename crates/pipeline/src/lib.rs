@@ -1,48 +1,18 @@
-//! From a pipeline file to stored, compared and gated runs. `docs/architecture.md` has the map.
+//! The commands that make and keep runs: the order in which the engine, analysis, store and tracker are chained.
 
 mod baseline;
-pub mod calibrate;
-pub mod catalog;
-pub mod compare;
-pub mod config;
-mod data;
-pub mod draft;
-mod error;
-mod events;
-mod expr;
-mod format;
-mod gates;
 mod git;
-mod ids;
-mod lookup;
+mod improve;
 mod merge;
-pub mod monitor;
-mod notify;
-mod plan;
+mod notifier;
+pub mod playground;
 mod project;
 mod prompt;
-mod prune;
-mod remote;
-pub mod review;
 mod run;
-mod saved;
 pub mod schedule;
-mod score;
-mod simulate;
-mod variant;
-mod worker;
 
-pub use config::{Pipeline, Problem, Problems};
-pub use error::{Ending, Error, Result};
-pub use events::{Event, Watch};
-pub use format::{count, interval, number, round, signed};
+pub use improve::improve;
 pub use merge::{MergeOptions, merge};
-pub use project::{Project, Synced};
+pub use project::{Project, Pruned, SentLabels, Synced};
 pub use prompt::PromptCall;
-pub use prune::Pruned;
-pub use run::{Forecast, Render, Report, RunOptions, dry_run, run};
-pub use simulate::{
-    Discarded, SimulateOptions, Simulated, SimulatedDataset, SkippedDocument, dry_simulate,
-    simulate,
-};
-pub use worker::Caller;
+pub use run::{RunOptions, dry_run, run};

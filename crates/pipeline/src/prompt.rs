@@ -3,15 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use evalpipe_core::Env;
-use evalpipe_judge::Prompt;
-use evalpipe_llm::{
-    Budget, CallError, Clients, HaltKind, MemoryCache, Meter, ModelSettings, Reply, Request,
-};
-use evalpipe_tracker::{Settings, Tracker};
+use evalpipe_config::{load_env, registered_prompt};
+use evalpipe_core::{Env, Error, Result, interface};
+use evalpipe_llm::{Budget, CallError, Clients, MemoryCache, Meter, ModelSettings, Reply, Request};
+use evalpipe_prompt::Prompt;
+use evalpipe_tracker::Settings;
 use serde_json::{Map, Value as Json};
-
-use crate::{Error, Result, config};
 
 pub struct PromptCall {
     request: Request,
@@ -31,12 +28,12 @@ impl PromptCall {
     ) -> Result<PromptCall> {
         let uri = file.to_str().filter(|name| name.starts_with("prompts:/"));
         let folder = file.parent().filter(|_| uri.is_none()).unwrap_or(Path::new(""));
-        let env = config::load_env(folder)?;
+        let env = load_env(folder)?;
         let prompt = match uri {
             Some(uri) => {
                 let settings = Settings { uri: tracking_uri.map(Into::into), ..Default::default() };
                 let tracker = crate::project::tracker(&settings, &env)?;
-                from_registry(tracker.as_ref(), uri, folder, &env).await?
+                registered_prompt(tracker.as_ref(), uri, folder, &env).await?
             }
             None => Prompt::load(file, &env).map_err(|error| Error::Input(error.to_string()))?,
         };
@@ -68,8 +65,9 @@ impl PromptCall {
     pub async fn send(&self, model: Option<&str>) -> Result<Reply> {
         if let Some(name) = self.missing.first() {
             return Err(Error::Input(format!(
-                "{} needs `{name}`. Give it with `--input {name}=VALUE`",
-                self.prompt.name()
+                "{} needs `{name}`. Give it with {}",
+                self.prompt.name(),
+                interface::option_with("input", &format!("{name}=VALUE"))
             )));
         }
         let clients = Clients::new(
@@ -99,36 +97,10 @@ impl PromptCall {
             reply
         };
         found?.generate(&self.request, &Meter::default()).await.map(redacted).map_err(|error| {
-            match &error {
-                CallError::Halt(halt)
-                    if matches!(halt.kind, HaltKind::Credentials | HaltKind::UnknownModel) =>
-                {
-                    Error::Input(error.to_string())
-                }
+            match error {
+                CallError::Halt(halt) => halt.into(),
                 _ => Error::Unreachable(error.to_string()),
             }
         })
-    }
-}
-
-/// A prompt from the tracking server, named `prompts:/NAME/VERSION` whichever alias led to it.
-pub(crate) async fn from_registry(
-    tracker: Option<&Tracker>,
-    uri: &str,
-    folder: &Path,
-    env: &Env,
-) -> Result<Prompt> {
-    let unset = "a registered prompt needs a tracking server. Set MLFLOW_TRACKING_URI, or in a \
-                 pipeline `uri` under [tracking]";
-    let found = tracker.ok_or(Error::Input(unset.to_owned()))?.load_prompt(uri).await?;
-    let name = format!("prompts:/{}/{}", found.name, found.version);
-    let prompt = Prompt::from_source(&found.text, &name, folder, env)
-        .map_err(|error| Error::Input(error.to_string()))?;
-    match prompt.files().first() {
-        Some(file) => Err(Error::Input(format!(
-            "{name} refers to the local file {}, which a registered prompt may not",
-            file.display()
-        ))),
-        None => Ok(prompt),
     }
 }

@@ -6,17 +6,18 @@ use std::time::{Duration, Instant};
 
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule};
-use evalpipe_core::OptionError;
+use evalpipe_config::{Pipeline, ScheduleConfig};
+use evalpipe_core::{Error, OptionError, Progress, Result, count};
+use evalpipe_engine::{Executor, Plan, PlanSpec};
+use evalpipe_report::Report;
+use evalpipe_store::Saved;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 
-use crate::config::ScheduleConfig;
-use crate::notify::Herald;
-use crate::plan::{Plan, PlanOptions};
+use crate::notifier::Notifier;
 use crate::run::run_unannounced;
-use crate::saved::Saved;
-use crate::{Error, Pipeline, Project, Render, Report, Result, RunOptions, Watch, count};
+use crate::{Project, RunOptions};
 
 /// Sleeps are short, since they do not count the time for which the machine is suspended.
 const LONGEST_SLEEP: Duration = Duration::from_secs(15);
@@ -30,11 +31,11 @@ pub struct Timetable {
 }
 
 pub struct Schedule {
-    jobs: Vec<Job>,
+    entries: Vec<Entry>,
     settings: Vec<String>,
 }
 
-struct Job {
+struct Entry {
     file: PathBuf,
     /// As it last loaded, which knows whom to tell if it no longer does.
     pipeline: Pipeline,
@@ -88,63 +89,64 @@ impl Timetable {
 impl Schedule {
     /// Each of `settings` is a `KEY=VALUE` that overrides every file.
     pub fn load(files: &[PathBuf], settings: Vec<String>) -> Result<Schedule> {
-        let job = |file: &PathBuf| {
+        let entry = |file: &PathBuf| {
             let pipeline = Pipeline::load(file, &settings)?;
             let mut checker = pipeline.checker();
             let timetable =
                 checker.accept(&["schedule"], Timetable::new(&pipeline.config.schedule));
             match timetable.filter(|_| checker.is_clean()) {
-                Some(timetable) => Ok(Job { file: file.clone(), pipeline, timetable }),
+                Some(timetable) => Ok(Entry { file: file.clone(), pipeline, timetable }),
                 None => Err(checker.into_error(&pipeline.env)),
             }
         };
-        Ok(Schedule { jobs: files.iter().map(job).collect::<Result<_>>()?, settings })
+        Ok(Schedule { entries: files.iter().map(entry).collect::<Result<_>>()?, settings })
     }
 
     pub fn timetables(&self) -> impl Iterator<Item = (&Path, &Timetable)> {
-        self.jobs.iter().map(|job| (job.file.as_path(), &job.timetable))
+        self.entries.iter().map(|entry| (entry.file.as_path(), &entry.timetable))
     }
 
     /// Hands each run's result to `each`. Ends with [`Error::Stopped`], or when no time is left.
     pub async fn serve(
         mut self,
-        render: Render,
-        watch: &Watch,
+        progress: &Progress,
         mut each: impl FnMut(&Path, &Result<Report>),
     ) -> Result<()> {
         let mut states = Vec::new();
-        for job in &self.jobs {
-            states.push(watch.unless_stopped(job.open(watch)).await??);
+        for entry in &self.entries {
+            states.push(progress.unless_stopped(entry.open(progress)).await??);
         }
         let mut next_sync = Some(Instant::now());
         loop {
-            let due = self.jobs.iter().zip(&states).enumerate().filter_map(|(at, (job, state))| {
-                Some((job.timetable.after(state.memory.served?)?.timestamp(), at))
-            });
+            let due =
+                self.entries.iter().zip(&states).enumerate().filter_map(|(at, (entry, state))| {
+                    Some((entry.timetable.after(state.memory.served?)?.timestamp(), at))
+                });
             let Some((due, at)) = due.min() else { return Ok(()) };
             match Duration::try_from(due.duration_since(Timestamp::now())) {
                 Ok(_) if next_sync.is_some_and(|time| time <= Instant::now()) => {
-                    next_sync = watch.unless_stopped(sync(&states)).await?
+                    next_sync = progress.unless_stopped(sync(&states)).await?
                 }
                 Ok(wait) => {
-                    watch.unless_stopped(tokio::time::sleep(wait.min(LONGEST_SLEEP))).await?
+                    progress.unless_stopped(tokio::time::sleep(wait.min(LONGEST_SLEEP))).await?
                 }
-                Err(_is_past) => {
-                    let (job, state) = (&mut self.jobs[at], &mut states[at]);
-                    let result = job.run(due, state, &self.settings, render, watch).await;
+                // It is past.
+                Err(_) => {
+                    let (entry, state) = (&mut self.entries[at], &mut states[at]);
+                    let result = entry.run(due, state, &self.settings, progress).await;
                     if let Err(error) = state.saved.save(&state.memory) {
                         tracing::warn!("{error}");
                     }
                     if matches!(result, Err(Error::Stopped(_))) {
                         return result.map(drop);
                     }
-                    each(&job.file, &result);
+                    each(&entry.file, &result);
                     let is_tracking = result.is_ok_and(|report| report.tracking_error.is_none());
                     next_sync = match is_tracking {
-                        true => watch.unless_stopped(sync(&states)).await?,
+                        true => progress.unless_stopped(sync(&states)).await?,
                         false => Some(Instant::now() + SYNC_EVERY),
                     };
-                    job.say_when(&states[at].memory);
+                    entry.say_when(&states[at].memory);
                 }
             }
         }
@@ -158,11 +160,14 @@ struct State {
     _lock: File,
 }
 
-impl Job {
+impl Entry {
     /// Plans the pipeline too, so that a missing key is found now and not at night.
-    async fn open(&self, watch: &Watch) -> Result<State> {
-        let options = PlanOptions { variants: Some(&[]), ..Default::default() };
-        let project = Plan::new(self.pipeline.clone(), options, watch).await?.project;
+    async fn open(&self, progress: &Progress) -> Result<State> {
+        let executor = Executor::new(self.pipeline.clone(), Default::default(), progress)?;
+        let variants = self.pipeline.variants.clone();
+        Plan::new(&executor, PlanSpec { variants, ..PlanSpec::for_scoring(&self.pipeline)? })
+            .await?;
+        let project = Project::of(&executor);
         let identity = (self.pipeline.experiment(), self.file.file_name());
         let saved = Saved::new(&project.store, "schedules", &identity)?;
         let _lock = saved.lock(&format!("the schedule of {}", self.file.display()))?;
@@ -188,10 +193,9 @@ impl Job {
         due: Timestamp,
         state: &mut State,
         settings: &[String],
-        render: Render,
-        watch: &Watch,
+        progress: &Progress,
     ) -> Result<Report> {
-        let options = RunOptions { scheduled: true, render: Some(render), ..Default::default() };
+        let options = RunOptions { scheduled: true, ..Default::default() };
         // Once a later run is due, the responses that the interrupted one got are stale.
         let is_latest = |(_, at): &(String, Timestamp)| {
             self.timetable.after(*at).is_none_or(|next| next.timestamp() > Timestamp::now())
@@ -201,15 +205,17 @@ impl Job {
             self.pipeline = Pipeline::load(&self.file, settings)?;
             if let Some(id) = interrupted {
                 let resumed = RunOptions { resume: Some(Some(id)), ..options.clone() };
-                match run_unannounced(self.pipeline.clone(), &resumed, watch).await {
+                match run_unannounced(self.pipeline.clone(), &resumed, progress).await {
                     Err(Error::Input(cause)) => tracing::info!("starting afresh: {cause}"),
                     result => return result,
                 }
             }
-            run_unannounced(self.pipeline.clone(), &options, watch).await
+            run_unannounced(self.pipeline.clone(), &options, progress).await
         };
         let result = result.await;
-        Herald::new(&self.pipeline, &options).announce(&result, watch).await;
+        if let Some(notifier) = Notifier::new(&self.pipeline, true) {
+            notifier.announce(&result, progress).await;
+        }
         match &result {
             Err(Error::Stopped(id)) => {
                 state.memory.interrupted = id.clone().map(|id| (id, Timestamp::now()))
@@ -230,7 +236,7 @@ async fn sync(states: &[State]) -> Option<Instant> {
             continue;
         }
         stores.push(project.store.root());
-        let synced = project.sync(Vec::new(), None).await;
+        let synced = project.sync(Vec::new(), false).await;
         let error = match &synced {
             Ok(runs) => runs.iter().find_map(|run| run.error.clone()),
             Err(error) => Some(error.to_string()),

@@ -90,16 +90,46 @@ pub struct Example {
     pub scores: IndexMap<String, [f64; 2]>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    /// The text of the variant's prompts.
+    Prompt,
+    #[default]
+    Setting,
+    /// The model that a provider serves under one name.
+    ServedModel,
+    Data,
+    Commit,
+    Metric,
+    References,
+}
+
+/// One difference in how two runs were made.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
-    /// A setting's name, `data`, or `prompt`.
+    #[serde(default)]
+    pub kind: ChangeKind,
+    /// What to call it, such as a setting's name.
     pub what: String,
     pub baseline: Option<String>,
     pub candidate: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GateKind {
+    #[default]
+    Min,
+    Max,
+    MaxDrop,
+}
+
+/// What one gate decided about one run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GateResult {
+    #[serde(default)]
+    pub kind: GateKind,
     pub run: String,
     pub metric: String,
     pub outcome: GateOutcome,
@@ -117,10 +147,14 @@ pub struct GateResult {
     pub tries: Option<usize>,
 }
 
-impl GateResult {
-    /// Whether it is a `max_drop` gate, and not a bound.
-    pub fn is_about_drop(&self) -> bool {
-        self.rule.split(' ').next() == Some("max_drop")
+impl GateKind {
+    /// Its key in the pipeline.
+    pub fn key(self) -> &'static str {
+        match self {
+            GateKind::Min => "min",
+            GateKind::Max => "max",
+            GateKind::MaxDrop => "max_drop",
+        }
     }
 }
 

@@ -31,3 +31,12 @@ pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         other => other.map(Some),
     }
 }
+
+impl From<Error> for evalpipe_core::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Write { .. } => Self::Internal(error.to_string()),
+            _ => Self::Input(error.to_string()),
+        }
+    }
+}

@@ -1,13 +1,15 @@
 //! What was paid for in one run, written as it arrives: model replies and the results of users' code.
 
 use std::borrow::Cow;
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 
 use evalpipe_core::{Secrets, Usage};
-use rusqlite::{OptionalExtension, params};
+use rusqlite::{Connection, OpenFlags, params};
 
 use crate::database::Database;
+use crate::error::if_present;
 use crate::{Error, Result};
 
 /// Entries are only appended, and the latest for a row and step counts. Usage adds up over all.
@@ -50,19 +52,7 @@ impl Journal {
         if let Cow::Owned(sealed) = self.1.seal(&entry.result) {
             entry.result = sealed;
         }
-        self.0.write(move |connection| {
-            let Entry { row, step, result, usage, exchanges } = entry;
-            let [requests, cached, input, output] =
-                [usage.requests, usage.cached, usage.input_tokens, usage.output_tokens]
-                    .map(|count| count as i64);
-            let values = params![
-                row as i64, step, requests, cached, input, output, usage.cost, result, exchanges
-            ];
-            connection
-                .prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?
-                .execute(values)?;
-            Ok(())
-        })
+        self.0.write(move |connection| insert(connection, entry))
     }
 
     /// Ends when all that was appended is committed.
@@ -105,15 +95,6 @@ impl Journal {
             Ok(())
         };
         read().map_err(Error::reading(self.0.path()))
-    }
-
-    /// The prompts and replies behind a row's latest result for a step.
-    pub fn exchanges(&self, row: usize, step: &str) -> Result<Option<String>> {
-        let query =
-            "SELECT exchanges FROM entries WHERE row = ? AND step = ? ORDER BY rowid DESC LIMIT 1";
-        let found =
-            self.0.reader().query_row(query, params![row as i64, step], |entry| entry.get(0));
-        found.optional().map(Option::flatten).map_err(Error::reading(self.0.path()))
     }
 
     /// Calls `each` with the row, number of entries and latest result of each of a variant's steps
@@ -178,4 +159,76 @@ impl Journal {
         };
         self.0.reader().query_row(query, [], read).map_err(Error::reading(self.0.path()))
     }
+}
+
+fn insert(connection: &Connection, entry: Entry) -> rusqlite::Result<()> {
+    let Entry { row, step, result, usage, exchanges } = entry;
+    let [requests, cached, input, output] =
+        [usage.requests, usage.cached, usage.input_tokens, usage.output_tokens]
+            .map(|count| count as i64);
+    let values =
+        params![row as i64, step, requests, cached, input, output, usage.cost, result, exchanges];
+    connection
+        .prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+        .execute(values)?;
+    Ok(())
+}
+
+/// Calls `each` with these rows' entries as they are stored, a row's oldest first.
+pub(crate) fn each_entry(
+    path: &Path,
+    rows: Range<usize>,
+    mut each: impl FnMut(Entry) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut read = || -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let connection = Connection::open_with_flags(
+            path,
+            OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE,
+        )?;
+        let mut statement = connection
+            .prepare("SELECT * FROM entries WHERE row >= ? AND row < ? ORDER BY row, rowid")?;
+        let mut found = statement.query([rows.start as i64, rows.end as i64])?;
+        while let Some(entry) = found.next()? {
+            let count = |column| entry.get::<_, i64>(column).map(|count| count as u64);
+            let usage = Usage {
+                requests: count(2)?,
+                cached: count(3)?,
+                input_tokens: count(4)?,
+                output_tokens: count(5)?,
+                cost: entry.get(6)?,
+            };
+            each(Entry {
+                row: count(0)? as usize,
+                step: entry.get(1)?,
+                result: entry.get(7)?,
+                usage,
+                exchanges: entry.get(8)?,
+            })?;
+        }
+        Ok(())
+    };
+    read().map_err(io::Error::other)
+}
+
+/// Makes a journal that has these entries.
+pub(crate) fn create_with(
+    path: &Path,
+    batches: impl Iterator<Item = Result<Vec<Entry>>>,
+) -> Result<()> {
+    let failed = Error::writing(path);
+    let connection = Connection::open(path).map_err(&failed)?;
+    connection.execute_batch(&format!("{SCHEMA} BEGIN;")).map_err(&failed)?;
+    for entries in batches {
+        entries?.into_iter().try_for_each(|entry| insert(&connection, entry)).map_err(&failed)?;
+    }
+    connection.execute_batch("COMMIT").map_err(&failed)
+}
+
+/// Removes the database, and then SQLite's files beside it.
+pub(crate) fn remove(path: &Path) -> Result<()> {
+    for ending in ["db", "db-wal", "db-shm"] {
+        if_present(std::fs::remove_file(path.with_extension(ending)))
+            .map_err(Error::writing(path))?;
+    }
+    Ok(())
 }

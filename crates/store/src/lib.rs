@@ -3,43 +3,55 @@
 mod baseline;
 mod cache;
 mod comparison;
-mod counts;
 mod database;
 mod error;
+mod experiment;
+mod export;
 mod files;
+mod fingerprint;
+mod format_1;
+mod index;
 mod journal;
 mod labels;
+mod objects;
+mod packed_journal;
 mod prune;
 mod reference;
+mod results;
 mod run;
-mod score_column;
+mod saved;
 mod scores;
-mod scores_file;
 mod simulation;
 mod store;
-mod stored_column;
 mod summary;
 
 pub use baseline::BaselineRecord;
 pub use cache::Cache;
-pub use comparison::{Change, Comparison, Difference, Example, GateOutcome, GateResult, Verdict};
+pub use comparison::{
+    Change, ChangeKind, Comparison, Difference, Example, GateKind, GateOutcome, GateResult, Verdict,
+};
 pub use error::{Error, Result};
+pub use experiment::{Arm, Experiment, Rank};
 pub use files::write_atomically;
+pub use fingerprint::Fingerprint;
+pub use index::Listed;
 pub use journal::{Entry, Journal};
 pub use labels::{Form, Label, Labels, Order, Queue};
 pub use prune::{Size, bytes_in};
 pub use reference::{Reference, Scope, Target, in_folder};
+pub use results::{EncodedPart, PartEncoder, Results, ResultsWriter};
 pub use run::{
     OUTPUT_FILES, REPORT, RESULTS_JSONL, RESULTS_PARQUET, Run, RunLock, SCORES, SHARD, SOURCES,
     SUMMARY,
 };
-pub use score_column::{ScoreColumn, State};
-pub use scores::{Categories, ScoreTable};
-pub use scores_file::ScoreWriter;
+pub use saved::Saved;
+pub use scores::{
+    Categories, RowText, ScoreColumn, ScoreTable, ScoreWriter, State, StoredColumn, is_whole,
+    partners,
+};
 pub use simulation::Simulation;
 pub use store::{Listing, Store, new_id};
-pub use stored_column::StoredColumn;
 pub use summary::{
-    Data, FORMAT, Figures, Git, Group, MetricSummary, Origin, Shard, Slice, Status, Summary,
-    Tracking,
+    DataRecord, FORMAT, Figures, Git, Group, MetricSummary, Origin, RESPONSES_SETTING, Shard,
+    Shortfall, Slice, Status, Summary, Tracking,
 };

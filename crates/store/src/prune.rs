@@ -1,5 +1,6 @@
 //! The store's size, and making it smaller.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
@@ -7,7 +8,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::error::if_present;
-use crate::{Error, Result, Run, Store};
+use crate::objects::Objects;
+use crate::results::Manifest;
+use crate::{Error, Result, Run, Store, objects};
 
 /// Bytes on disk, by what they hold.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -30,7 +33,12 @@ impl Store {
     pub fn size(&self) -> Result<Size> {
         let of = |name| bytes_in(&self.root().join(name));
         let runs = self.groups()?.iter().map(Vec::len).sum();
-        Ok(Size { runs, run_bytes: of("runs"), cache_bytes: of("cache"), total_bytes: of("") })
+        Ok(Size {
+            runs,
+            run_bytes: of("runs") + of(objects::FOLDER),
+            cache_bytes: of("cache"),
+            total_bytes: of(""),
+        })
     }
 
     /// The run leaves the list in one step, so that a crash never leaves half of it there.
@@ -38,6 +46,19 @@ impl Store {
         let doomed = self.folder("trash")?.join(&run.summary.id);
         fs::rename(&run.folder, doomed).map_err(Error::writing(&run.folder))?;
         self.remove_folder("trash")
+    }
+
+    /// Removes the objects that no run refers to, and gives their size. With `is_dry` it removes
+    /// nothing, and takes the runs with the ids in `gone` to have been removed.
+    pub fn remove_unused_objects(&self, gone: &[String], is_dry: bool) -> Result<u64> {
+        let wanted = || {
+            let mut wanted = HashSet::new();
+            for run in self.groups()?.iter().flatten().filter(|run| !gone.contains(&run.id)) {
+                wanted.extend(Manifest::read(&run.folder)?.into_iter().flat_map(Manifest::objects));
+            }
+            Ok(wanted)
+        };
+        Objects::within(self.root()).sweep(wanted, is_dry)
     }
 
     /// Removes the runs that were downloaded from a tracking server, which still has them.

@@ -3,6 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use evalpipe_core::interface;
+
+use crate::index::Listed;
+use crate::summary::Summary;
 use crate::{Error, Result, Run, SUMMARY, Store};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,7 +64,8 @@ impl Reference {
             _ => {
                 return Err(Error::Reference(format!(
                     "`{text}` names no run. Give an id from `evalpipe runs`, `latest`, `latest~1`, `baseline`, `last-passed`, \
-                     `pinned`, `mlflow:RUN_ID`, or a folder that `--out` wrote"
+                     `pinned`, `mlflow:RUN_ID`, or a folder that {} wrote",
+                    interface::option("out")
                 )));
             }
         };
@@ -87,23 +92,27 @@ impl Store {
     /// The runs that a reference names here: one, or one for each variant. It is empty when no run
     /// is yet the latest, passed or pinned. The caller looks up `baseline` and `mlflow:` ids.
     pub fn resolve(&self, reference: &Reference, scope: Scope) -> Result<Vec<Run>> {
-        let in_scope = |runs: &Vec<Run>| {
-            let summary = &runs[0].summary;
+        let in_scope = |summary: &Summary| {
             scope.experiment.is_none_or(|name| name == summary.experiment)
                 && scope.except != Some(&summary.group.id)
         };
         let newest = |fits: &dyn Fn(&Run) -> bool| -> Result<Vec<Run>> {
-            let wanted =
-                |run: &Run| reference.variant.is_none() || run.summary.variant == reference.variant;
-            let groups = self.history()?.filter(in_scope);
-            let mut fitting = groups
-                .map(|runs| runs.into_iter().filter(|run| wanted(run) && fits(run)).collect());
-            Ok(fitting.find(|runs: &Vec<Run>| !runs.is_empty()).unwrap_or_default())
+            let is_wanted = |run: &&Listed| {
+                in_scope(&run.summary)
+                    && (reference.variant.is_none() || run.summary.variant == reference.variant)
+                    && fits(run)
+            };
+            let groups = self.index()?;
+            let group = groups.iter().find(|runs| runs.iter().any(|run| is_wanted(&run)));
+            group.into_iter().flatten().filter(is_wanted).map(Listed::open).collect()
         };
         match &reference.target {
-            Target::Latest(steps) => {
-                reference.pick(self.history()?.filter(in_scope).nth(*steps).unwrap_or_default())
-            }
+            Target::Latest(steps) => reference.pick(
+                self.history()?
+                    .filter(|runs| in_scope(&runs[0].summary))
+                    .nth(*steps)
+                    .unwrap_or_default(),
+            ),
             Target::LastPassed => {
                 newest(&|run| run.summary.passed() && run.summary.is_on_branch(scope.branch))
             }
@@ -154,8 +163,9 @@ pub fn in_folder(folder: &Path) -> Result<Vec<Run>> {
         runs.iter().max_by_key(|run| run.summary.started).map(|run| run.summary.group.id.clone())
     else {
         return Err(Error::Reference(format!(
-            "{} has no {SUMMARY}. Name a folder that `--out` wrote",
-            folder.display()
+            "{} has no {SUMMARY}. Name a folder that {} wrote",
+            folder.display(),
+            interface::option("out")
         )));
     };
     runs.retain(|run| run.summary.group.id == newest);

@@ -1,16 +1,22 @@
 //! One run's folder: in the store, written by `--out`, or fetched from a tracking server.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
+use std::fs::{File, TryLockError};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use evalpipe_core::{Cell, Role, Row};
-use rayon::prelude::*;
+use evalpipe_core::{Cell, Role, Row, interface};
 
 use crate::error::if_present;
-use crate::files::Draft;
-use crate::{Error, FORMAT, Journal, Result, ScoreTable, Status, Summary, write_atomically};
+use crate::journal::Entry;
+use crate::objects::Objects;
+use crate::results::{Manifest, Results};
+use crate::scores::RowText;
+use crate::{
+    Error, FORMAT, Journal, Result, ScoreTable, Status, Summary, journal, packed_journal,
+    write_atomically,
+};
 
 pub const RESULTS_JSONL: &str = "eval_results.jsonl";
 pub const RESULTS_PARQUET: &str = "results.parquet";
@@ -58,6 +64,9 @@ impl Run {
                 summary.status = Status::Interrupted;
             }
         }
+        if summary.format == 1 {
+            crate::format_1::upgrade(&mut summary);
+        }
         Ok(Run { folder: folder.to_owned(), summary })
     }
 
@@ -101,24 +110,78 @@ impl Run {
 
     /// Opens the journal, making it if needed. Hold the run's lock to write to it.
     pub fn journal(&self) -> Result<Journal> {
-        Journal::open(&self.folder.join(JOURNAL))
+        let path = self.folder.join(JOURNAL);
+        if !path.exists()
+            && self.has_journal()
+            && let Some(results) = self.results()?
+        {
+            packed_journal::unpack(&path, &results)?;
+        }
+        Journal::open(&path)
     }
 
     pub fn has_journal(&self) -> bool {
-        self.folder.join(JOURNAL).exists()
+        [JOURNAL, packed_journal::FOLDER].iter().any(|name| self.folder.join(name).exists())
     }
 
-    /// A run that was interrupted or is still running has none.
+    /// One row's entries in the journal, oldest first. Secrets in their results stay sealed.
+    pub fn journal_entries(&self, row: usize) -> Result<Vec<Entry>> {
+        let (path, mut entries) = (self.folder.join(JOURNAL), Vec::new());
+        if path.exists() {
+            let keep = |entry| {
+                entries.push(entry);
+                Ok(())
+            };
+            journal::each_entry(&path, row..row + 1, keep).map_err(Error::reading(&path))?;
+        } else if self.has_journal()
+            && let Some(results) = self.results()?
+        {
+            let packed = self.folder.join(packed_journal::FOLDER);
+            entries = packed_journal::entries(&packed, &results, results.part_of(row), |entry| {
+                entry == row
+            })?;
+        }
+        Ok(entries)
+    }
+
+    /// Shrinks a run that needs no resume: packs its journal, and removes its side folders. Hold its lock.
+    pub fn compact(&self) -> Result<()> {
+        let journal = self.folder.join(JOURNAL);
+        if journal.exists()
+            && let Some(results) = self.results()?
+        {
+            packed_journal::pack(&journal, &results)?;
+        }
+        let folders = fs::read_dir(&self.folder)
+            .map_err(Error::reading(&self.folder))?
+            .flatten()
+            .map(|entry| entry.path());
+        for side in folders.filter(|folder| Manifest::is_in(folder)) {
+            fs::remove_dir_all(&side).map_err(Error::writing(&side))?;
+        }
+        Ok(())
+    }
+
     pub fn has_results(&self) -> bool {
-        !matches!(self.summary.status, Status::Running | Status::Interrupted)
+        self.summary.has_results()
+    }
+
+    /// Whether a resume has anything to do. The application's own failures stand.
+    pub fn is_resumable(&self) -> bool {
+        let summary = &self.summary;
+        let errors =
+            summary.metrics.values().map(|metric| metric.figures.errors).max().unwrap_or(0);
+        let has_only_crashes = summary.crashed_rows > 0 && errors <= summary.crashed_rows;
+        summary.status == Status::Interrupted
+            || (summary.status == Status::Incomplete && self.has_journal() && !has_only_crashes)
     }
 
     pub fn require_results(&self) -> Result<()> {
         let Summary { id, status, .. } = &self.summary;
         let remedy = if *status == Status::Running {
-            "Wait for it"
+            "Wait for it".to_owned()
         } else {
-            "Finish it with `run --resume`"
+            format!("Finish it with {}", interface::run_with(&[("resume", None)]))
         };
         let missing =
             || Error::Reference(format!("run {id} is {status} and has no results yet. {remedy}"));
@@ -127,7 +190,8 @@ impl Run {
 
     pub fn scores(&self) -> Result<ScoreTable> {
         self.require_results()?;
-        ScoreTable::read(&self.folder.join(SCORES))
+        self.results()?
+            .map_or_else(|| ScoreTable::read(&self.folder.join(SCORES)), Results::into_table)
     }
 
     /// Some rows of the results, with their scores, reasons and roles.
@@ -136,33 +200,34 @@ impl Run {
         table: &ScoreTable,
         rows: impl IntoIterator<Item = usize>,
     ) -> Result<Vec<Row<'static>>> {
-        let path = self.folder.join(RESULTS_JSONL);
-        let mut file = File::open(&path).map_err(Error::reading(&path))?;
-        let read = |row: usize| {
-            let start = row.checked_sub(1).map_or(0, |above| table.line_ends[above]);
-            let mut line = String::new();
-            file.seek(SeekFrom::Start(start))
-                .and_then(|_| {
-                    (&mut file)
-                        .take(table.line_ends[row].saturating_sub(start))
-                        .read_to_string(&mut line)
-                })
-                .map_err(Error::reading(&path))?;
-            self.parse_row(&line)
-                .map_err(|_| Error::reading(&path)("it was changed after the run wrote it"))
+        let rows = Vec::from_iter(rows);
+        let mut found = match &table.text {
+            RowText::Objects(results) => results.rows(&rows)?,
+            RowText::Lines(_) => self.lines(table, &rows)?,
         };
-        rows.into_iter().map(read).collect()
+        for row in &mut found {
+            let place =
+                |(role, path): (&Role, &String)| (*role, row.path(path).map(Cell::into_owned));
+            for (role, cell) in Vec::from_iter(self.summary.data.roles.iter().map(place)) {
+                row.set_role(role, cell);
+            }
+        }
+        Ok(found)
     }
 
-    /// One line of `eval_results.jsonl`.
-    pub fn parse_row(&self, line: &str) -> Result<Row<'static>, String> {
-        let cells = evalpipe_ingest::parse_json_row(line)?;
-        let mut row = Row::new(cells.into_iter().map(|(name, cell)| (name.into(), cell)).collect());
-        let place = |(role, path): (&Role, &String)| (*role, row.path(path).map(Cell::into_owned));
-        for (role, cell) in self.summary.data.roles.iter().map(place).collect::<Vec<_>>() {
-            row.set_role(role, cell);
-        }
-        Ok(row)
+    fn lines(&self, table: &ScoreTable, rows: &[usize]) -> Result<Vec<Row<'static>>> {
+        let path = self.folder.join(RESULTS_JSONL);
+        let mut file = File::open(&path).map_err(Error::reading(&path))?;
+        let read = |&row: &usize| {
+            let (span, mut line) = (table.span(row..row + 1), String::new());
+            file.seek(SeekFrom::Start(span.start))
+                .and_then(|_| (&mut file).take(span.end - span.start).read_to_string(&mut line))
+                .map_err(Error::reading(&path))?;
+            let cells = evalpipe_ingest::parse_json_row(&line)
+                .map_err(|_| Error::reading(&path)("it was changed after the run wrote it"))?;
+            Ok(Row::new(cells.into_iter().map(|(name, cell)| (name.into(), cell)).collect()))
+        };
+        rows.iter().map(read).collect()
     }
 
     pub fn is_pinned(&self) -> bool {
@@ -179,41 +244,21 @@ impl Run {
         changed.map_err(Error::writing(&path))
     }
 
-    /// What `--out` gets. The summary is last.
-    pub fn output_files(&self) -> Vec<&'static str> {
-        self.summary.data.shard.map(|_| SHARD).into_iter().chain(OUTPUT_FILES).collect()
+    /// Whether its rows are in the store's objects, as opposed to files in its own folder.
+    pub fn has_objects(&self) -> bool {
+        Manifest::is_in(&self.folder)
     }
 
-    /// Where `--out` puts this run's files.
-    pub fn out_folder(&self, out: &Path) -> PathBuf {
-        self.summary.variant.as_ref().map_or_else(|| out.to_owned(), |variant| out.join(variant))
+    /// The folder of the store that lists it.
+    pub(crate) fn store_root(&self) -> Option<&Path> {
+        self.folder.parent().filter(|runs| runs.ends_with("runs"))?.parent()
     }
 
-    /// Copies each run's output files under `out`. Nothing there changes until all are copied.
-    pub fn export(runs: &[Run], out: &Path) -> Result<()> {
-        let mut made = Vec::new();
-        let mut copy = || {
-            let mut drafts = Vec::new();
-            for run in runs {
-                let folder = run.out_folder(out);
-                let missing = folder.ancestors().take_while(|path| !path.exists());
-                made.splice(0..0, missing.map(Path::to_owned).collect::<Vec<_>>());
-                fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
-                let names = run.output_files();
-                let own: Vec<_> =
-                    names.iter().map(|name| Draft::beside(&folder.join(name))).collect();
-                let copy = |(name, draft): (&&str, &Draft)| {
-                    fs::copy(run.folder.join(name), &draft.path)
-                        .map(drop)
-                        .map_err(Error::writing(&draft.destination))
-                };
-                names.par_iter().zip(&own).try_for_each(copy)?;
-                drafts.extend(own);
-            }
-            drafts
-                .iter()
-                .try_for_each(|draft| draft.publish().map_err(Error::writing(&draft.destination)))
-        };
-        copy().inspect_err(|_| made.iter().for_each(|folder| drop(fs::remove_dir(folder))))
+    pub(crate) fn objects(&self) -> Objects {
+        Objects::within(self.store_root().unwrap_or(&self.folder))
+    }
+
+    fn results(&self) -> Result<Option<Results>> {
+        Ok(Manifest::read(&self.folder)?.map(|manifest| Results::new(self.objects(), manifest)))
     }
 }

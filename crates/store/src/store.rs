@@ -50,6 +50,19 @@ impl Store {
         }
     }
 
+    /// The store of the working directory.
+    pub fn here(env: &Env) -> Result<Store> {
+        let folder = std::env::current_dir().map_err(|cause| {
+            Error::Reference(format!("cannot use the working directory: {cause}"))
+        })?;
+        Store::find(&folder, env)
+    }
+
+    /// A store of its own in one of this store's folders.
+    pub fn nested(&self, name: &str) -> Result<Store> {
+        Ok(Store { root: self.folder(name)? })
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -58,7 +71,11 @@ impl Store {
     pub fn folder(&self, name: &str) -> Result<PathBuf> {
         let folder = self.root.join(name);
         fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
-        if !self.root.join("format").exists() {
+        // An older evalpipe must refuse the store once this one has written to it.
+        if fs::read_to_string(self.root.join("format"))
+            .ok()
+            .is_none_or(|format| format.trim() != FORMAT.to_string())
+        {
             // Results hold users' data, which should not reach a repository by accident.
             if !self.root.join(".gitignore").exists() {
                 write_atomically(&self.root.join(".gitignore"), b"*\n")?;

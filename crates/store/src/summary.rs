@@ -9,10 +9,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use crate::fingerprint::Fingerprint;
 use crate::{Comparison, GateOutcome, GateResult};
 
 /// The version of the store's layout and of each run's files.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
+/// The setting that names the run whose responses were scored again.
+pub const RESPONSES_SETTING: &str = "variant.responses";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -24,7 +27,10 @@ pub struct Summary {
     pub metrics: IndexMap<String, MetricSummary>,
     pub usage: Usage,
     pub tracking: Option<Tracking>,
-    /// Why the run is not `finished`.
+    /// What kept it from being `finished`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shortfall: Option<Shortfall>,
+    /// The same in words.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<String>,
     /// What the user should know, though nothing failed.
@@ -54,7 +60,7 @@ pub struct Summary {
     pub group: Group,
     pub started: Timestamp,
     pub ended: Option<Timestamp>,
-    pub data: Data,
+    pub data: DataRecord,
     pub origin: Origin,
     pub format: u32,
 }
@@ -68,6 +74,21 @@ pub enum Status {
     Incomplete,
     Interrupted,
     StoppedEarly,
+}
+
+/// Why a run is incomplete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shortfall {
+    /// Every row was tried, and more failed than `max_error_rate` allows.
+    RowErrors,
+    /// An outage, a budget or an error ended its calls.
+    Halted,
+    BatchPending,
+    /// Its baseline could not be scored again.
+    Baseline,
+    /// A gate needed further tries, which failed.
+    FurtherTries,
 }
 
 /// The runs that one command made, one for each variant.
@@ -152,8 +173,9 @@ pub struct Slice {
     pub metrics: IndexMap<String, Figures>,
 }
 
+/// The data that a run was made on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Data {
+pub struct DataRecord {
     /// The path, glob or URL, as the pipeline gave it.
     pub path: String,
     pub digest: String,
@@ -192,6 +214,12 @@ pub struct Origin {
     pub git: Option<Git>,
     /// Models, prompt digests and other settings that a comparison names when they differ.
     pub settings: BTreeMap<String, String>,
+    /// The columns and roles that the variant was given. `None` where that is not known, or is all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reads: Option<BTreeSet<String>>,
+    /// What the variant takes from each list of its table, such as `prompt` and `model`.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub axes: IndexMap<String, String>,
     /// The text of the variant's prompts, by file name or registry URI.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub prompts: BTreeMap<String, String>,
@@ -201,7 +229,7 @@ pub struct Origin {
     /// The pipeline's `max_error_rate`, `[compare]` and `[gates]`, so that merged shards can be judged.
     pub rules: Json,
     /// Digests of what `--resume` and `merge` need to be unchanged.
-    pub fingerprints: BTreeMap<String, String>,
+    pub fingerprints: BTreeMap<Fingerprint, String>,
     /// Whether it was made with `--scheduled`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_scheduled: bool,
@@ -226,6 +254,17 @@ impl Summary {
         self.variant
             .as_ref()
             .map_or_else(|| self.id.clone(), |variant| format!("{} ({variant})", self.id))
+    }
+
+    /// A run that was interrupted or is still running has none.
+    pub fn has_results(&self) -> bool {
+        !matches!(self.status, Status::Running | Status::Interrupted)
+    }
+
+    /// Makes it incomplete, for a reason that `words` explain.
+    pub fn fall_short(&mut self, shortfall: Shortfall, words: String) {
+        (self.status, self.shortfall) = (Status::Incomplete, Some(shortfall));
+        self.problems.push(words);
     }
 
     /// The names of the judges behind a column. Format 1 has them by model, not by column.

@@ -15,7 +15,7 @@ const PAGE: usize = 100;
 #[serde(default)]
 pub(crate) struct RemoteRun {
     pub info: Info,
-    pub data: Data,
+    pub data: DataRecord,
     pub inputs: Inputs,
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct Info {
 /// A run's values, as read from the server or to be sent to it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Data {
+pub(crate) struct DataRecord {
     pub metrics: Vec<Metric>,
     pub params: Vec<Pair>,
     pub tags: Vec<Pair>,

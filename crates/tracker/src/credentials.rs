@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use evalpipe_core::{Env, ini_section};
-use evalpipe_llm::AzureToken;
+use evalpipe_core::Env;
+use evalpipe_net::{AzureToken, ini_section};
 
 use crate::{Error, Result};
 

@@ -28,3 +28,13 @@ pub(crate) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
         other => other.map(Some),
     }
 }
+
+impl From<Error> for evalpipe_core::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Store(error) => error.into(),
+            _ if error.is_unreachable() => Self::Unreachable(error.to_string()),
+            _ => Self::Input(error.to_string()),
+        }
+    }
+}

@@ -26,7 +26,7 @@ mod traces;
 
 use std::sync::Arc;
 
-use evalpipe_core::{Env, OptionError};
+use evalpipe_core::{Env, OptionError, StableHash, interface};
 
 use crate::client::Client;
 use crate::server::Server;
@@ -67,9 +67,19 @@ impl Tracker {
 /// 32 hexadecimal digits that depend on the parts alone, so that a repeated request names the
 /// same thing.
 fn stable_id(parts: &[&str]) -> String {
-    let mut hasher = blake3::Hasher::new();
-    for part in parts {
-        hasher.update(&(part.len() as u64).to_le_bytes()).update(part.as_bytes());
-    }
-    hasher.finalize().to_hex()[..32].to_owned()
+    let counted = parts
+        .iter()
+        .flat_map(|part| (part.len() as u64).to_le_bytes().into_iter().chain(part.bytes()));
+    StableHash::of_bytes(&Vec::from_iter(counted)).hex(32)
+}
+
+/// The server, for a command that cannot do without one.
+pub fn required(tracker: Option<&Tracker>) -> evalpipe_core::Result<&Tracker> {
+    let unset = || {
+        format!(
+            "no tracking server is configured. Set MLFLOW_TRACKING_URI, or give {}",
+            interface::option("tracking-uri")
+        )
+    };
+    tracker.ok_or_else(|| evalpipe_core::Error::Input(unset()))
 }

@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
 
 use crate::Result;
-use crate::api::{Data, Metric, Pair};
+use crate::api::{DataRecord, Metric, Pair};
 use crate::client::Client;
 use crate::server::Kind;
 
@@ -23,17 +23,22 @@ impl Metric {
 
 impl Client {
     /// The last tag goes in the last batch.
-    pub async fn log(&self, run_id: &str, data: &Data, timestamp: i64) -> Result<()> {
+    pub async fn log(&self, run_id: &str, data: &DataRecord, timestamp: i64) -> Result<()> {
         let points = data.metrics.iter().map(|metric| metric.at(timestamp, 0)).collect();
         self.log_points(run_id, points, data).await
     }
 
     pub async fn set_tags(&self, run_id: &str, tags: Vec<Pair>) -> Result<()> {
-        self.log(run_id, &Data { tags, ..Default::default() }, 0).await
+        self.log(run_id, &DataRecord { tags, ..Default::default() }, 0).await
     }
 
     /// As [`Client::log`], with `points` in place of the data's metrics.
-    pub async fn log_points(&self, run_id: &str, points: Vec<Json>, data: &Data) -> Result<()> {
+    pub async fn log_points(
+        &self,
+        run_id: &str,
+        points: Vec<Json>,
+        data: &DataRecord,
+    ) -> Result<()> {
         let is_azure = self.server.kind == Kind::AzureMl;
         let most_metrics = if is_azure { MOST_METRICS_ON_AZURE } else { MOST_METRICS };
         for mut batch in batches(points, data, most_metrics) {
@@ -45,7 +50,7 @@ impl Client {
 }
 
 /// Filled from the end, so that the last holds the last tag.
-fn batches(points: Vec<Json>, data: &Data, most_metrics: usize) -> Vec<Json> {
+fn batches(points: Vec<Json>, data: &DataRecord, most_metrics: usize) -> Vec<Json> {
     let values = |pairs: &[Pair]| pairs.iter().map(|pair| json!(pair)).collect::<Vec<_>>();
     let mut kinds = [
         ("tags", values(&data.tags), MOST_PAIRS),
@@ -78,7 +83,7 @@ mod tests {
     #[test]
     fn batches_keep_every_limit_and_end_with_the_last_tag() {
         let pairs: Vec<_> = (0..150).map(|n| Pair::new(n.to_string(), "語".repeat(5000))).collect();
-        let data = Data { params: pairs.clone(), tags: pairs, ..Default::default() };
+        let data = DataRecord { params: pairs.clone(), tags: pairs, ..Default::default() };
         let batches = batches(vec![json!({"key": "m"}); 2000], &data, MOST_METRICS);
         assert!(batches.iter().all(|batch| batch.to_string().len() < 1_000_000));
         for (kind, most, all) in [("metrics", 800, 2000), ("params", 100, 150), ("tags", 100, 150)]

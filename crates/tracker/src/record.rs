@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use evalpipe_store::{Figures, GateOutcome, Run, Status, Summary};
 use serde_json::{Map, Value as Json, json};
 
-use crate::api::{Data, Metric, Pair};
+use crate::api::{DataRecord, Metric, Pair};
 use crate::names::{Limits, keys, shortened};
 use crate::prompts::registry_version;
 use crate::table::TABLE;
@@ -39,7 +39,7 @@ pub(crate) mod tag {
 }
 
 pub(crate) struct Record {
-    pub data: Data,
+    pub data: DataRecord,
     /// What was shortened or left out, by kind and name.
     pub whole_values: Map<String, Json>,
 }
@@ -78,11 +78,11 @@ impl Record {
         };
         let params = fit("params", &params(summary), limits.params, limits.param_length);
         let tags = fit("tags", &tags, limits.tags, limits.tag_length);
-        Record { data: Data { metrics, params, tags }, whole_values }
+        Record { data: DataRecord { metrics, params, tags }, whole_values }
     }
 
     /// What the server's copy lacks. A param cannot change, so a new value becomes a tag.
-    pub fn missing_from(&self, held: &Data, limits: Limits) -> Data {
+    pub fn missing_from(&self, held: &DataRecord, limits: Limits) -> DataRecord {
         let by_key = |pairs: &[Pair]| -> HashMap<String, String> {
             pairs.iter().map(|pair| (pair.key.clone(), pair.value.clone())).collect()
         };

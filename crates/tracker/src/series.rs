@@ -3,7 +3,7 @@
 use evalpipe_store::Tracking;
 use jiff::Timestamp;
 
-use crate::api::{Data, Pair, RemoteRun};
+use crate::api::{DataRecord, Pair, RemoteRun};
 use crate::names::Limits;
 use crate::record::{fit_metrics, fit_pairs, tag};
 use crate::{Result, Tracker, stable_id};
@@ -58,7 +58,7 @@ impl Series {
                 metrics.iter().map(|metric| metric.at(at.as_millisecond(), *number as i64)),
             );
         }
-        client.log_points(&self.run.info.run_id, points, &Data::default()).await
+        client.log_points(&self.run.info.run_id, points, &DataRecord::default()).await
     }
 
     /// Shows the run as finished until it is opened again.

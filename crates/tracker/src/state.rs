@@ -1,7 +1,8 @@
 //! `tracking.json`: which server a run is owed to, and how far the copy has got.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
+use std::fs;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -148,7 +149,7 @@ fn open_lock(path: &Path) -> Result<File> {
 /// Changes whenever the run's results do.
 pub(crate) fn revision(summary: &Summary) -> String {
     let summary = Summary { tracking: None, ..summary.clone() };
-    stable_id(&[&serde_json::to_string(&summary).unwrap_or_default()])
+    stable_id(&[&summary.in_own_format().to_string()])
 }
 
 /// Changes whenever anything does that the server should have.
@@ -164,7 +165,7 @@ pub(crate) struct StoredFile {
     pub size: u64,
 }
 
-/// The files of the run's folder that become artifacts.
+/// The files that become artifacts. Those that the store has yet to write have no size.
 pub(crate) fn files(run: &Run) -> Vec<StoredFile> {
     let sources = fs::read_dir(run.folder.join(SOURCES)).into_iter().flatten().flatten();
     let mut sources: Vec<_> = sources

@@ -1,8 +1,10 @@
 //! Bringing the server's copy of runs up to date.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use evalpipe_store::{Run, ScoreTable, Status, Summary, Tracking};
+use evalpipe_store::{
+    RESULTS_JSONL, RESULTS_PARQUET, Run, SCORES, ScoreTable, Status, Summary, Tracking,
+};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
@@ -13,11 +15,21 @@ use crate::artifacts::{Artifacts, Content};
 use crate::names::{Limits, WHOLE_VALUES};
 use crate::place::Place;
 use crate::record::{PROBLEMS, Record, fit_pairs, mlflow_status, tag};
-use crate::state::{self, Held, Sent};
-use crate::table::{self, TABLE};
-use crate::{Error, Result, Tracker};
+use crate::state::{Held, Sent, StoredFile};
+use crate::table::TABLE;
+use crate::{Error, Result, Tracker, state, table};
 
 const UPLOADS_AT_ONCE: usize = 4;
+
+/// Where a run's output files lie while they are sent.
+struct Outbox(PathBuf);
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        // There is none for a run that has the files itself.
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
+}
 
 impl Tracker {
     /// Shows a group of live runs as running. A failure is left for [`Tracker::sync`] to report.
@@ -158,10 +170,18 @@ impl Tracker {
         if !run.has_results() {
             return self.send_files(run, None, remote, record, held).await;
         }
-        let scores = run.scores()?;
         self.send_dataset(&run.summary, remote).await?;
-        self.send_files(run, Some(&scores), remote, record, held).await?;
-        self.send_traces(run, &scores, remote, held).await
+        let outbox = Outbox(run.folder.join("outbox"));
+        let is_unsent = |name: &str| !held.state.sent.files.contains_key(name);
+        let mut with_files = run.clone();
+        if [RESULTS_JSONL, RESULTS_PARQUET, SCORES, TABLE].into_iter().any(is_unsent) {
+            let folder = outbox.0.clone();
+            let written = tokio::task::spawn_blocking(move || with_files.with_files(&folder)).await;
+            with_files = written.map_err(evalpipe_store::Error::writing(&outbox.0))??;
+        }
+        let scores = with_files.scores()?;
+        self.send_files(run, Some((&with_files, &scores)), remote, record, held).await?;
+        self.send_traces(&with_files, &scores, remote, held).await
     }
 
     async fn send_dataset(&self, summary: &Summary, remote: &RemoteRun) -> Result<()> {
@@ -192,18 +212,26 @@ impl Tracker {
     async fn send_files(
         &self,
         run: &Run,
-        scores: Option<&ScoreTable>,
+        results: Option<(&Run, &ScoreTable)>,
         remote: &RemoteRun,
         record: &Record,
         held: &mut Held,
     ) -> Result<()> {
         let sent = &held.state.sent.files;
-        let stored = state::files(run).into_iter();
+        // A file that the store has not written out is one that the server has already.
+        let written = |mut file: StoredFile| {
+            if !file.path.exists() {
+                file.path = results?.0.folder.join(&file.name);
+                file.size = file.path.metadata().ok()?.len();
+            }
+            Some(file)
+        };
+        let stored = state::files(run).into_iter().filter_map(written);
         let mut missing: Vec<_> = stored
             .filter(|file| sent.get(&file.name) != Some(&file.size))
             .map(|file| (file.name, Content::File { path: file.path, size: file.size }))
             .collect();
-        if let Some(scores) = scores.filter(|_| !sent.contains_key(TABLE)) {
+        if let Some((run, scores)) = results.filter(|_| !sent.contains_key(TABLE)) {
             missing.push((TABLE.into(), Content::Bytes(table::build(run, scores)?)));
         }
         if !record.whole_values.is_empty() && !sent.contains_key(WHOLE_VALUES) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BinaryHeap, HashMap};
 
-use evalpipe_core::Cell;
+use evalpipe_core::{Cell, StableHash};
 use evalpipe_store::{Run, ScoreTable};
 use serde_json::Value as Json;
 
@@ -18,10 +18,7 @@ const ROWS_A_READ: usize = 64;
 /// The `count` rows whose ids have the lowest hashes, lowest first. Runs over the same data
 /// choose the same rows, and a larger count only adds to them.
 pub(crate) fn sample(scores: &ScoreTable, count: usize) -> Vec<usize> {
-    let rank = |row| {
-        let hash = blake3::hash(scores.ids.value(row).as_bytes());
-        (hash.as_bytes().first_chunk().copied().map(u64::from_be_bytes), row)
-    };
+    let rank = |row| (StableHash::of_bytes(scores.ids.value(row).as_bytes()).number(), row);
     let mut lowest = BinaryHeap::new();
     for ranked in (0..scores.rows()).map(rank) {
         if lowest.len() < count {
@@ -40,8 +37,8 @@ pub(crate) fn build(run: &Run, scores: &ScoreTable) -> Result<Vec<u8>> {
     let padding = run.summary.data.columns.len() * "null,".len();
     let mut bytes = 0;
     chosen.retain(|&row| {
-        let start = row.checked_sub(1).map_or(0, |above| scores.line_ends[above]);
-        let size = padding + scores.line_ends[row].saturating_sub(start) as usize;
+        let line = scores.span(row..row + 1);
+        let size = padding + (line.end - line.start) as usize;
         let fits = bytes + size <= MOST_BYTES;
         bytes += if fits { size } else { 0 };
         fits

@@ -1,12 +1,8 @@
-//! The HTML report and the web UI, on shared templates. `docs/web.md` describes the pages.
+//! The web UI, on the report's views and templates. `docs/web.md` describes the pages.
 //!
-//! [`view`] turns runs into what templates show, [`report`] puts that in one file, and [`Server`]
-//! serves it. Users' text reaches a page only through a template's escaping.
+//! Users' text reaches a page only through a template's escaping.
 
-mod report;
 mod server;
 mod templates;
-mod view;
 
-pub use report::report;
 pub use server::Server;

@@ -1,5 +1,5 @@
 use clap::Args;
-use evalpipe_pipeline::{Ending, Result};
+use evalpipe_core::{ExitCode, Result};
 use serde_json::json;
 
 use super::Server;
@@ -19,7 +19,7 @@ pub struct Accept {
 }
 
 impl Accept {
-    pub async fn run(self) -> Result<Ending> {
+    pub async fn run(self) -> Result<ExitCode> {
         let project = self.server.project()?;
         let runs = project.resolve(&self.run, Default::default()).await?;
         project.accept(&runs).await?;

@@ -1,13 +1,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use evalpipe_pipeline::calibrate::{People, calibrate, improve};
-use evalpipe_pipeline::compare::Side;
-use evalpipe_pipeline::{Result, Watch};
+use evalpipe_analysis::ScoredRun;
+use evalpipe_analysis::calibrate::{People, calibrate};
+use evalpipe_core::{Progress, Result};
+use evalpipe_pipeline::improve;
 use serde_json::json;
 
 use super::Server;
-use crate::render;
 use crate::terminal::{print, print_json};
 
 #[derive(Args)]
@@ -38,11 +38,11 @@ pub struct Calibrate {
 }
 
 impl Calibrate {
-    pub async fn run(self, watch: &Watch) -> Result<()> {
+    pub async fn run(self, progress: &Progress) -> Result<()> {
         let (project, metric) = (self.server.project()?, &self.metric);
         let run =
-            watch.unless_stopped(project.resolve_one(&self.run, Default::default())).await??;
-        let side = Side::load(run)?;
+            progress.unless_stopped(project.resolve_one(&self.run, Default::default())).await??;
+        let side = ScoredRun::load(run)?;
         let people = if self.labels.is_empty() {
             People::from_store(&project.store, &side, metric)?
         } else {
@@ -51,13 +51,14 @@ impl Calibrate {
         let found = calibrate(&side, metric, &people, self.rows)?;
         let improved = match self.improve {
             true => Some(
-                improve(&side, metric, &people, self.out.as_deref(), &project.store, watch).await?,
+                improve(&side, metric, &people, self.out.as_deref(), &project.store, progress)
+                    .await?,
             ),
             false => None,
         };
-        watch.done();
+        progress.done();
         if !self.json {
-            return print(&render::calibration(&found, improved.as_ref()));
+            return print(&evalpipe_report::terminal::calibration(&found, improved.as_ref()));
         }
         let mut object = json!(found);
         if let Some(improved) = improved {

@@ -1,6 +1,7 @@
 use clap::Args;
-use evalpipe_pipeline::compare::{CompareOptions, DEFAULT_ALPHA};
-use evalpipe_pipeline::{Report, Result};
+use evalpipe_analysis::{CompareOptions, DEFAULT_ALPHA};
+use evalpipe_core::Result;
+use evalpipe_report::Report;
 
 use super::{Formats, Server};
 

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use evalpipe_pipeline::{Error, Result};
+use evalpipe_core::{Error, Result};
 
 use crate::terminal::{print, print_json};
 
@@ -21,7 +21,7 @@ pub struct Init {
 impl Init {
     pub fn run(self) -> Result<()> {
         let pipeline = PIPELINE.replace("../docs/pipeline.schema.json", SCHEMA_FILE);
-        let schema = evalpipe_pipeline::config::json_schema().to_string();
+        let schema = evalpipe_config::json_schema().to_string();
         let files = [
             ("pipeline.toml", pipeline.as_str()),
             ("data/support.jsonl", DATA),

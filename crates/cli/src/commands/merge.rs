@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use evalpipe_pipeline::{Ending, MergeOptions, Result, Watch};
+use evalpipe_core::{ExitCode, Progress, Result};
+use evalpipe_pipeline::MergeOptions;
 
 use super::Formats;
 
@@ -30,14 +31,12 @@ pub struct Merge {
 }
 
 impl Merge {
-    pub async fn run(self, watch: &Watch) -> Result<Ending> {
+    pub async fn run(self, progress: &Progress) -> Result<ExitCode> {
         self.formats.check()?;
         let Merge { shards, out, baseline, scheduled, pipeline, tracking_uri, formats } = self;
-        let render = Some(evalpipe_web::report as _);
-        let options =
-            MergeOptions { render, shards, out, baseline, scheduled, tracking_uri, pipeline };
-        let report = evalpipe_pipeline::merge(&options, watch).await?;
-        watch.done();
+        let options = MergeOptions { shards, out, baseline, scheduled, tracking_uri, pipeline };
+        let report = evalpipe_pipeline::merge(&options, progress).await?;
+        progress.done();
         formats.emit(&report, &report)?;
         Ok(super::run::conclude(&report))
     }

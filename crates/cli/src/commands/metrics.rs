@@ -1,8 +1,9 @@
 use clap::Args;
-use evalpipe_pipeline::catalog::{self, Entry};
-use evalpipe_pipeline::{Error, Result};
+use evalpipe_config::catalog;
+use evalpipe_config::catalog::Entry;
+use evalpipe_core::{Error, Result};
+use evalpipe_report::terminal::{BOLD, Page};
 
-use crate::render::{BOLD, Page};
 use crate::terminal::{print, print_json};
 
 #[derive(Args)]

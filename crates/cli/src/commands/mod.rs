@@ -3,6 +3,7 @@
 mod accept;
 mod calibrate;
 mod compare;
+mod export;
 mod init;
 mod merge;
 mod metrics;
@@ -21,7 +22,9 @@ mod tracking;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use evalpipe_pipeline::{Ending, Project, Result, Watch};
+use evalpipe_core::{ExitCode, Progress, Result};
+use evalpipe_pipeline::Project;
+use evalpipe_report::{Report, junit, markdown};
 use tracing::level_filters::LevelFilter;
 
 use crate::terminal::{print, print_json};
@@ -52,6 +55,8 @@ pub enum Command {
     Runs(runs::Runs),
     /// Show one run and its worst rows
     Show(show::Show),
+    /// Write a stored run's rows as JSON Lines and Parquet, as `run --out` does
+    Export(export::Export),
     /// Compare two runs row by row
     Compare(compare::Compare),
     /// Make a run the baseline, as after a drop that you meant
@@ -59,7 +64,7 @@ pub enum Command {
     /// Join the shards of a run; compare, gate and track it
     Merge(merge::Merge),
     /// Write runs, and their differences, as one HTML file
-    Report(report::Report),
+    Report(report::Html),
     /// Browse runs, try prompts and label rows in a browser
     Serve(serve::Serve),
     /// Check a judge against people's labels, and improve its prompt
@@ -97,29 +102,30 @@ impl Cli {
 }
 
 impl Command {
-    pub async fn run(self, watch: &Watch) -> Result<Ending> {
-        let done = |()| Ending::Success;
+    pub async fn run(self, progress: &Progress) -> Result<ExitCode> {
+        let done = |()| ExitCode::Success;
         match self {
-            Command::Run(command) => command.run(watch).await,
-            Command::Merge(command) => command.run(watch).await,
-            Command::Simulate(command) => command.run(watch).await,
+            Command::Run(command) => command.run(progress).await,
+            Command::Merge(command) => command.run(progress).await,
+            Command::Simulate(command) => command.run(progress).await,
             Command::Init(command) => command.run().map(done),
             Command::Metrics(command) => command.run().map(done),
-            Command::Runs(command) => watch.unless_stopped(command.run()).await?.map(done),
-            Command::Show(command) => watch.unless_stopped(command.run()).await?.map(done),
-            Command::Compare(command) => watch.unless_stopped(command.run()).await?.map(done),
-            Command::Report(command) => watch.unless_stopped(command.run()).await?.map(done),
-            Command::Serve(command) => command.run(watch).await.map(done),
-            Command::Calibrate(command) => command.run(watch).await.map(done),
-            Command::Prompt(command) => watch.unless_stopped(command.run()).await?.map(done),
-            Command::Schedule(command) => command.run(watch).await,
-            Command::Monitor(command) => command.run(watch).await,
-            Command::Sync(command) => watch.unless_stopped(command.run()).await?,
-            Command::Accept(command) => watch.unless_stopped(command.run()).await?,
-            Command::Pin(command) => watch.unless_stopped(command.run()).await?,
-            Command::Register(command) => watch.unless_stopped(command.run()).await?.map(done),
+            Command::Runs(command) => progress.unless_stopped(command.run()).await?.map(done),
+            Command::Show(command) => progress.unless_stopped(command.run()).await?.map(done),
+            Command::Compare(command) => progress.unless_stopped(command.run()).await?.map(done),
+            Command::Report(command) => progress.unless_stopped(command.run()).await?.map(done),
+            Command::Export(command) => command.run(progress).await.map(done),
+            Command::Serve(command) => command.run(progress).await.map(done),
+            Command::Calibrate(command) => command.run(progress).await.map(done),
+            Command::Prompt(command) => progress.unless_stopped(command.run()).await?.map(done),
+            Command::Schedule(command) => command.run(progress).await,
+            Command::Monitor(command) => command.run(progress).await,
+            Command::Sync(command) => progress.unless_stopped(command.run()).await?,
+            Command::Accept(command) => progress.unless_stopped(command.run()).await?,
+            Command::Pin(command) => progress.unless_stopped(command.run()).await?,
+            Command::Register(command) => progress.unless_stopped(command.run()).await?.map(done),
             Command::Store(command) => command.run().map(done),
-            Command::Schema => print_json(&evalpipe_pipeline::config::json_schema()).map(done),
+            Command::Schema => print_json(&evalpipe_config::json_schema()).map(done),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "evalpipe", &mut script);
@@ -178,7 +184,7 @@ impl Formats {
             } else {
                 continue;
             };
-            return Err(evalpipe_pipeline::Error::Input(format!(
+            return Err(evalpipe_core::Error::Input(format!(
                 "{flag} will not write {}: {fault}",
                 file.display()
             )));
@@ -187,8 +193,8 @@ impl Formats {
     }
 
     /// `json` is what `--json` prints. The other forms are made from `report`.
-    fn emit(&self, report: &evalpipe_pipeline::Report, json: &impl serde::Serialize) -> Result<()> {
-        use crate::render::{junit, markdown, report as tables};
+    fn emit(&self, report: &Report, json: &impl serde::Serialize) -> Result<()> {
+        use evalpipe_report::terminal::report as tables;
         let mut has_printed = self.json;
         if self.json {
             print_json(json)?;

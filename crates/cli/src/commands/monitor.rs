@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use evalpipe_pipeline::monitor::{MonitorOptions, Window, monitor};
-use evalpipe_pipeline::{Ending, Result, Watch};
+use evalpipe_core::{ExitCode, Progress, Result};
+use evalpipe_monitor::{MonitorOptions, Window, monitor};
+use evalpipe_report::terminal::WARY;
 
 use super::run::PipelineArgs;
-use crate::render::{self, WARY};
+use crate::render;
 use crate::terminal::{note, print, print_json, print_json_line};
 
 #[derive(Args)]
@@ -33,7 +34,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub async fn run(self, watch: &Watch) -> Result<Ending> {
+    pub async fn run(self, progress: &Progress) -> Result<ExitCode> {
         let Monitor { pipeline, data, experiment, export, once, new_reference, json } = self;
         let options = MonitorOptions { data, experiment, export, once, new_reference };
         let show = |window: &Window| {
@@ -43,16 +44,16 @@ impl Monitor {
                 _ => print(&render::window(window)),
             };
         };
-        let standing = monitor(pipeline.load()?, &options, watch, show).await?;
-        watch.done();
+        let standing = monitor(pipeline.load()?, &options, progress, show).await?;
+        progress.done();
         match (json, once) {
             (true, true) => print_json(&standing)?,
             (true, false) => print_json_line(&standing)?,
             _ => print(&render::standing(&standing))?,
         }
-        if watch.stop.is_cancelled() {
+        if progress.stop.is_cancelled() {
             note("Stopped. The same command continues from here.");
-            return Ok(Ending::Interrupted);
+            return Ok(ExitCode::Interrupted);
         }
         standing
             .problems
@@ -61,6 +62,6 @@ impl Monitor {
         if standing.tracking_error.is_some() {
             note(&format!("{WARY}not tracked{WARY:#}: the same command sends the windows later"));
         }
-        Ok(standing.ending())
+        Ok(standing.exit_code())
     }
 }

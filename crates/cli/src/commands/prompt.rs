@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use evalpipe_pipeline::{Error, PromptCall, Result};
+use evalpipe_core::{Error, Result};
+use evalpipe_pipeline::PromptCall;
 use serde_json::{Map, Value as Json, json};
 
 use super::Server;

@@ -1,17 +1,17 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use evalpipe_pipeline::{Error, Result};
+use evalpipe_core::{Error, Result};
 use serde_json::json;
 
 use super::{Server, is_other_file};
 use crate::terminal::{print, print_json};
 
 #[derive(Args)]
-pub struct Report {
+pub struct Html {
     /// Run references. The first run is the baseline of the others
     #[arg(value_name = "RUN", default_value = "latest")]
-    runs: Vec<String>,
+    pub(crate) runs: Vec<String>,
     /// The HTML file to write
     #[arg(long, value_name = "FILE", default_value = "report.html")]
     out: PathBuf,
@@ -22,7 +22,7 @@ pub struct Report {
     server: Server,
 }
 
-impl Report {
+impl Html {
     pub async fn run(self) -> Result<()> {
         if self.out.is_dir() {
             let folder = self.out.display();
@@ -43,7 +43,7 @@ impl Report {
                 }
             }
         }
-        let page = evalpipe_web::report(&runs, &project.env)?;
+        let page = evalpipe_report::html::report(&runs, &project.env)?;
         if let Some(folder) = self.out.parent() {
             std::fs::create_dir_all(folder).map_err(evalpipe_store::Error::writing(folder))?;
         }

@@ -1,12 +1,18 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use evalpipe_pipeline::{Caller, Ending, Error, Pipeline, Report, Result, RunOptions, Watch};
-use evalpipe_store::{GateOutcome, Shard, Status};
+use evalpipe_config::Pipeline;
+use evalpipe_core::interface::Interface;
+use evalpipe_core::{Error, ExitCode, Progress, Result};
+use evalpipe_engine::Caller;
+use evalpipe_pipeline::RunOptions;
+use evalpipe_report::Report;
+use evalpipe_report::terminal::{BAD, WARY};
+use evalpipe_store::{GateKind, GateOutcome, Shard, Status};
 use serde_json::json;
 
 use super::Formats;
-use crate::render::{self, BAD, WARY};
+use crate::render;
 use crate::terminal::{note, print, print_json, resume_command};
 
 #[derive(Args)]
@@ -71,14 +77,13 @@ pub(super) struct PipelineArgs {
 }
 
 impl PipelineArgs {
-    fn load_for_caller(&self, watch: &Watch) -> Result<Pipeline> {
-        let (caller, own) = Caller::connect(std::io::stdin(), std::io::stdout(), watch)?;
-        let mut pipeline = match own {
+    fn load_for_caller(&self, progress: &Progress) -> Result<(Pipeline, Option<Caller>)> {
+        let (caller, sent) = Caller::connect(std::io::stdin(), std::io::stdout(), progress)?;
+        let pipeline = match sent {
             Some(value) => Pipeline::from_value(value, Path::new(""), &self.settings)?,
             None => self.load()?,
         };
-        pipeline.caller = Some(caller);
-        Ok(pipeline)
+        Ok((pipeline, Some(caller)))
     }
 
     pub fn load(&self) -> Result<Pipeline> {
@@ -140,9 +145,15 @@ fn shard(text: &str) -> Result<Shard, &'static str> {
 }
 
 impl Run {
-    pub async fn run(self, watch: &Watch) -> Result<Ending> {
+    pub async fn run(self, progress: &Progress) -> Result<ExitCode> {
         self.formats.check()?;
+        let (pipeline, caller) = if self.caller {
+            self.pipeline.load_for_caller(progress)?
+        } else {
+            (self.pipeline.load()?, None)
+        };
         let options = RunOptions {
+            caller,
             data: self.data,
             out: self.out,
             limit: self.limit.map(|limit| limit as usize),
@@ -154,32 +165,26 @@ impl Run {
             early_stop: self.early_stop,
             scheduled: self.scheduled,
             shard: self.shard,
-            render: Some(evalpipe_web::report),
-        };
-        let pipeline = if self.caller {
-            self.pipeline.load_for_caller(watch)?
-        } else {
-            self.pipeline.load()?
         };
         if self.dry_run {
-            let forecast = evalpipe_pipeline::dry_run(pipeline, &options, watch).await?;
-            watch.done();
+            let forecast = evalpipe_pipeline::dry_run(pipeline, &options, progress).await?;
+            progress.done();
             let printed = if self.formats.json {
                 print_json(&forecast)
             } else {
                 print(&render::forecast(&forecast))
             };
-            return printed.map(|()| Ending::Success);
+            return printed.map(|()| ExitCode::Success);
         }
-        let report = evalpipe_pipeline::run(pipeline, &options, watch).await?;
-        watch.done();
+        let report = evalpipe_pipeline::run(pipeline, &options, progress).await?;
+        progress.done();
         self.formats.emit(&report, &report)?;
         Ok(conclude(&report))
     }
 }
 
 /// Says on standard error why the exit code is not 0.
-pub(super) fn conclude(report: &Report) -> Ending {
+pub(super) fn conclude(report: &Report) -> ExitCode {
     for gate in report.gates.iter().filter(|gate| gate.outcome != GateOutcome::Passed) {
         let style = if gate.outcome == GateOutcome::Failed { BAD } else { WARY };
         note(&format!("{style}gate {}{style:#}: {} ({})", gate.outcome, gate.metric, gate.rule));
@@ -189,7 +194,7 @@ pub(super) fn conclude(report: &Report) -> Ending {
             && run
                 .gates
                 .iter()
-                .any(|gate| gate.is_about_drop() && gate.outcome == GateOutcome::Failed)
+                .any(|gate| gate.kind == GateKind::MaxDrop && gate.outcome == GateOutcome::Failed)
     };
     for run in report.runs.iter().filter(has_fallen).filter(|run| run.status == Status::Finished) {
         let id = run
@@ -203,7 +208,11 @@ pub(super) fn conclude(report: &Report) -> Ending {
     let mut problems: Vec<_> = report.runs.iter().flat_map(|run| &run.problems).collect();
     problems.dedup();
     problems.iter().for_each(|problem| note(&format!("{WARY}incomplete{WARY:#}: {problem}")));
-    if let Some(run) = report.runs.first().filter(|_| report.is_resumable) {
+    if let Some(run) = report
+        .runs
+        .first()
+        .filter(|_| report.is_resumable && Interface::current() == Interface::CommandLine)
+    {
         note(&format!("To redo only what has no score:\n  {}", resume_command(&run.id)));
     }
     if let Some(error) = &report.tracking_error {
@@ -211,5 +220,5 @@ pub(super) fn conclude(report: &Report) -> Ending {
             "{WARY}not tracked{WARY:#}: {error}\nThe run is safe in the store. `evalpipe sync` sends it later."
         ));
     }
-    report.ending()
+    report.exit_code()
 }

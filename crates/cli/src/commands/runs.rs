@@ -1,8 +1,7 @@
 use clap::Args;
-use evalpipe_pipeline::Result;
+use evalpipe_core::Result;
 
 use super::Server;
-use crate::render;
 use crate::terminal::{print, print_json};
 
 #[derive(Args)]
@@ -31,19 +30,21 @@ impl Runs {
             return if self.json {
                 print_json(&serde_json::json!({"runs": runs}))
             } else {
-                print(&render::server_history(&runs))
+                print(&evalpipe_report::terminal::server_history(&runs))
             };
         }
         let is_wanted = |run: &evalpipe_store::Run| {
             self.experiment.as_ref().is_none_or(|name| *name == run.summary.experiment)
         };
-        let runs: Vec<_> =
-            project.store.history()?.flatten().filter(is_wanted).take(self.limit).collect();
+        let listed = project.store.index()?;
+        let listed =
+            Vec::from_iter(listed.iter().flatten().filter(|run| is_wanted(run)).take(self.limit));
         if self.json {
+            let runs = listed.iter().map(|run| run.open()).collect::<Result<Vec<_>, _>>()?;
             return print_json(
                 &serde_json::json!({"runs": runs.iter().map(|run| &run.summary).collect::<Vec<_>>()}),
             );
         }
-        print(&render::history(&runs))
+        print(&evalpipe_report::terminal::history(&listed))
     }
 }

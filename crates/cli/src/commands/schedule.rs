@@ -1,11 +1,11 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use evalpipe_pipeline::{Ending, Error, Report, Result, Watch};
+use evalpipe_core::{Error, ExitCode, Progress, Result};
+use evalpipe_report::Report;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::render;
 use crate::terminal::{explain, note, print, print_json, print_json_line};
 
 #[derive(Args)]
@@ -31,7 +31,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub async fn run(self, watch: &Watch) -> Result<Ending> {
+    pub async fn run(self, progress: &Progress) -> Result<ExitCode> {
         let mut settings = self.settings;
         for (key, value) in [("cron", self.cron), ("timezone", self.timezone)] {
             settings.extend(value.map(|value| format!("schedule.{key}={}", json!(value))));
@@ -53,19 +53,19 @@ impl Schedule {
                     .map(|(time, file)| format!("{}  {file}\n", time.strftime("%a %F %T %Z")));
                 print(&lines.collect::<String>())
             };
-            return printed.map(|()| Ending::Success);
+            return printed.map(|()| ExitCode::Success);
         }
         let show = |file: &Path, result: &Result<Report>| {
-            watch.done();
+            progress.done();
             show(file, result, self.json).unwrap_or_else(|error| note(&explain(&error)));
         };
-        match schedule.serve(evalpipe_web::report, watch, show).await {
+        match schedule.serve(progress, show).await {
             Err(Error::Stopped(run)) => {
                 let resumes = run.map(|id| format!(" The same command resumes run {id}."));
                 note(&format!("Stopped.{}", resumes.unwrap_or_default()));
-                Ok(Ending::Interrupted)
+                Ok(ExitCode::Interrupted)
             }
-            served => served.map(|()| Ending::Success),
+            served => served.map(|()| ExitCode::Success),
         }
     }
 }
@@ -74,13 +74,13 @@ fn show(file: &Path, result: &Result<Report>, as_json: bool) -> Result<()> {
     let (mut line, ending) = match result {
         Ok(report) => {
             if !as_json {
-                print(&render::report(report))?;
+                print(&evalpipe_report::terminal::report(report))?;
             }
             (json!(report), super::run::conclude(report))
         }
         Err(error) => {
             note(&explain(error));
-            (json!({"error": error.to_string()}), error.ending())
+            (json!({"error": error.to_string(), "code": error.code()}), error.exit_code())
         }
     };
     line["pipeline"] = file.display().to_string().into();

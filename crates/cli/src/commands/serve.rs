@@ -1,7 +1,7 @@
 use std::net::IpAddr;
 
 use clap::Args;
-use evalpipe_pipeline::{Result, Watch};
+use evalpipe_core::{Progress, Result};
 use serde_json::json;
 
 use super::Server;
@@ -28,13 +28,13 @@ fn address(text: &str) -> Result<IpAddr, &'static str> {
 }
 
 impl Serve {
-    pub async fn run(self, watch: &Watch) -> Result<()> {
+    pub async fn run(self, progress: &Progress) -> Result<()> {
         let address = (self.host, self.port).into();
         let server = evalpipe_web::Server::bind(self.server.project()?, address).await?;
         let url = server.url();
         let line =
             if self.json { json!({"url": url}).to_string() } else { format!("Serving {url}") };
         print(&(line + "\n"))?;
-        server.run(watch).await
+        server.run(progress).await
     }
 }

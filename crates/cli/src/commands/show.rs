@@ -1,10 +1,10 @@
 use clap::Args;
-use evalpipe_pipeline::compare::Side;
-use evalpipe_pipeline::{Report, Result};
+use evalpipe_analysis::ScoredRun;
+use evalpipe_core::Result;
+use evalpipe_report::Report;
 use serde::Serialize;
 
 use super::Server;
-use crate::render;
 use crate::terminal::{print, print_json};
 
 #[derive(Args)]
@@ -29,14 +29,14 @@ pub struct Show {
 struct Shown<'a> {
     #[serde(flatten)]
     summary: &'a evalpipe_store::Summary,
-    worst: &'a [evalpipe_pipeline::compare::WorstRow],
+    worst: &'a [evalpipe_analysis::WorstRow],
 }
 
 impl Show {
     pub async fn run(self) -> Result<()> {
         let runs = self.server.project()?.resolve(&self.run, Default::default()).await?;
         let worst = |run: &evalpipe_store::Run| match run.has_results() {
-            true => Side::load(run.clone())?.worst_rows(self.metric.as_deref(), self.rows),
+            true => ScoredRun::load(run.clone())?.worst_rows(self.metric.as_deref(), self.rows),
             false => Ok(Vec::new()),
         };
         let worst = runs.iter().map(worst).collect::<Result<Vec<_>>>()?;
@@ -49,9 +49,11 @@ impl Show {
             [only] if self.json => print_json(only),
             several if self.json => print_json(&serde_json::json!({"runs": several})),
             _ => {
-                let rows: String =
-                    shown.iter().map(|run| render::worst_rows(run.summary, run.worst)).collect();
-                print(&(render::report(&Report::of(&runs)) + &rows))
+                let rows: String = shown
+                    .iter()
+                    .map(|run| evalpipe_report::terminal::worst_rows(run.summary, run.worst))
+                    .collect();
+                print(&(evalpipe_report::terminal::report(&Report::of(&runs)) + &rows))
             }
         }
     }

@@ -1,9 +1,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use evalpipe_pipeline::{Ending, Pipeline, Result, SimulateOptions, Watch};
+use evalpipe_config::Pipeline;
+use evalpipe_core::{ExitCode, Progress, Result};
+use evalpipe_report::terminal::WARY;
+use evalpipe_simulate::{SimulateOptions, dry_simulate, simulate};
 
-use crate::render::{self, WARY};
+use crate::render;
 use crate::terminal::{note, print, print_json, resume_command};
 
 #[derive(Args)]
@@ -35,22 +38,22 @@ pub struct Simulate {
 }
 
 impl Simulate {
-    pub async fn run(self, watch: &Watch) -> Result<Ending> {
+    pub async fn run(self, progress: &Progress) -> Result<ExitCode> {
         let Simulate { pipeline, out, variants, settings, resume, no_cache, dry_run, json } = self;
         let options = SimulateOptions { out, variants, resume, no_cache };
         let pipeline = Pipeline::load(&pipeline, &settings)?;
         if dry_run {
-            let forecast = evalpipe_pipeline::dry_simulate(pipeline, &options, watch).await?;
-            watch.done();
+            let forecast = dry_simulate(pipeline, &options, progress).await?;
+            progress.done();
             if json {
                 print_json(&forecast)?
             } else {
                 print(&render::forecast(&forecast))?
             }
-            return Ok(Ending::Success);
+            return Ok(ExitCode::Success);
         }
-        let made = evalpipe_pipeline::simulate(pipeline, &options, watch).await?;
-        watch.done();
+        let made = simulate(pipeline, &options, progress).await?;
+        progress.done();
         if json {
             print_json(&made)?
         } else {
@@ -62,6 +65,6 @@ impl Simulate {
         if made.is_resumable {
             note(&format!("To redo only what is missing:\n  {}", resume_command(&made.id)));
         }
-        Ok(made.ending())
+        Ok(made.exit_code())
     }
 }

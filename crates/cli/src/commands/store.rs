@@ -1,5 +1,6 @@
 use clap::{Args, Subcommand};
-use evalpipe_pipeline::{Project, Result, count};
+use evalpipe_core::{Result, count};
+use evalpipe_pipeline::Project;
 use indicatif::DecimalBytes;
 use jiff::{SignedDuration, Timestamp};
 

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use evalpipe_pipeline::{Ending, Error, Project, Result, Synced, count};
+use evalpipe_core::{Error, ExitCode, Result, count};
+use evalpipe_pipeline::{Project, Synced};
+use evalpipe_report::terminal::WARY;
 use evalpipe_store::Run;
 use serde_json::json;
 
 use super::Server;
-use crate::render::WARY;
 use crate::terminal::{note, print, print_json};
 
 #[derive(Args)]
@@ -54,7 +55,7 @@ pub struct Register {
 }
 
 impl Sync {
-    pub async fn run(self) -> Result<Ending> {
+    pub async fn run(self) -> Result<ExitCode> {
         let project = self.server.project()?;
         let mut chosen = Vec::new();
         for reference in &self.runs {
@@ -68,10 +69,10 @@ impl Sync {
             Vec::new()
         };
         if !stranded.is_empty() {
-            synced = project.sync(stranded, Some(evalpipe_web::report)).await?;
+            synced = project.sync(stranded, true).await?;
         }
         if synced.iter().all(|run| run.error.is_none()) {
-            synced.extend(project.sync(chosen, Some(evalpipe_web::report)).await?);
+            synced.extend(project.sync(chosen, true).await?);
         }
         let labels = project.send_labels(&Default::default()).await?;
         let sent: Vec<_> = synced
@@ -98,17 +99,17 @@ impl Sync {
         if labels.sent > 0 && !self.json {
             print(&format!("Sent {}.\n", count(labels.sent, "label")))?;
         }
-        let ending = ending(&synced);
-        let Some(error) = labels.error else { return Ok(ending) };
+        let code = exit_code(&synced);
+        let Some(error) = labels.error else { return Ok(code) };
         note(&format!(
             "{WARY}not tracked{WARY:#}: {error}\nThe server still lacks labels. `evalpipe sync` tries again."
         ));
-        Ok(Ending::NotTracked)
+        Ok(ExitCode::NotTracked)
     }
 }
 
 impl Pin {
-    pub async fn run(self) -> Result<Ending> {
+    pub async fn run(self) -> Result<ExitCode> {
         let project = self.server.project()?;
         let runs = project.resolve(&self.run, Default::default()).await?;
         project.pin(&runs, !self.remove)?;
@@ -126,19 +127,19 @@ impl Pin {
 }
 
 /// Tells the tracking servers what a command has changed about these runs.
-pub(super) async fn send_changes(project: &Project, runs: Vec<Run>) -> Result<Ending> {
-    let mut synced = project.sync(Vec::new(), None).await?;
+pub(super) async fn send_changes(project: &Project, runs: Vec<Run>) -> Result<ExitCode> {
+    let mut synced = project.sync(Vec::new(), false).await?;
     // A fetched run is no part of the store's history, so it is sent by name.
     if runs.iter().any(|run| run.folder.starts_with(project.store.root().join("fetched"))) {
-        synced.extend(project.sync(vec![runs], None).await?);
+        synced.extend(project.sync(vec![runs], false).await?);
     }
-    Ok(ending(&synced))
+    Ok(exit_code(&synced))
 }
 
 impl Register {
     pub async fn run(self) -> Result<()> {
         let project = self.server.project()?;
-        let prompt = evalpipe_judge::Prompt::load(&self.file, &project.env)
+        let prompt = evalpipe_prompt::Prompt::load(&self.file, &project.env)
             .map_err(|error| Error::Input(error.to_string()))?;
         if let Some(other) = prompt.files().get(1) {
             let (file, other) = (self.file.display(), other.display());
@@ -162,10 +163,10 @@ impl Register {
     }
 }
 
-fn ending(synced: &[Synced]) -> Ending {
+fn exit_code(synced: &[Synced]) -> ExitCode {
     let mut errors: Vec<_> = synced.iter().filter_map(|run| run.error.as_deref()).collect();
     if errors.is_empty() {
-        return Ending::Success;
+        return ExitCode::Success;
     }
     let lacking = count(errors.len(), "run");
     errors.dedup();
@@ -173,5 +174,5 @@ fn ending(synced: &[Synced]) -> Ending {
         "{WARY}not tracked{WARY:#}: {}\nThe server still lacks {lacking}. `evalpipe sync` tries again.",
         errors.join("\n")
     ));
-    Ending::NotTracked
+    ExitCode::NotTracked
 }

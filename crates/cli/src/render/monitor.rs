@@ -1,8 +1,10 @@
 //! A monitor's windows, and where it stands.
 
-use evalpipe_pipeline::monitor::{DriftStatus, Figures, Standing, Totals, Window};
-
-use super::{Page, Table, number};
+use evalpipe_core::number;
+use evalpipe_monitor::{Figures, Standing, Totals, Window};
+use evalpipe_report::terminal::Page;
+use evalpipe_report::view::Table;
+use evalpipe_stats::DriftStatus;
 
 pub fn window(window: &Window) -> String {
     let figure = |(name, figures): (&String, &Figures)| {

@@ -1,9 +1,9 @@
 //! What a simulation made.
 
-use evalpipe_core::excerpt;
-use evalpipe_pipeline::{Simulated, SimulatedDataset, count};
-
-use super::{Page, Table};
+use evalpipe_core::{count, excerpt};
+use evalpipe_report::terminal::Page;
+use evalpipe_report::view::Table;
+use evalpipe_simulate::{Simulated, SimulatedDataset};
 
 pub fn simulation(made: &Simulated) -> String {
     let mut page = Page::default();
@@ -33,6 +33,6 @@ pub fn simulation(made: &Simulated) -> String {
         page.line("Run each dataset with --data, then compare the injected run with its twin.");
     }
     made.notes.iter().for_each(|note| page.wrapped("note: ", &excerpt(note, 1000)));
-    super::run::usage(made.usage).iter().for_each(|usage| page.wrapped("", usage));
+    evalpipe_report::view::usage(made.usage).iter().for_each(|usage| page.wrapped("", usage));
     page.finish()
 }

@@ -1,17 +1,20 @@
 //! Requests to the hub.
 
-use std::error::Error;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use evalpipe_core::Env;
+use evalpipe_net::{Retry, RetryPolicy, root_cause};
 use reqwest::header::{CONTENT_LENGTH, ETAG, LOCATION, RANGE};
 use reqwest::{Method, Response, StatusCode, Url, redirect};
 
-const ATTEMPTS: u32 = 4;
 /// A server that asks for a longer pause is not waited for.
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+pub(super) const RETRIES: RetryPolicy = RetryPolicy {
+    attempts: 4,
+    first_pause: Duration::from_millis(200),
+    longest_pause: Duration::from_secs(300),
+};
 const MOST_REDIRECTS: usize = 10;
 
 pub(super) struct Client {
@@ -77,20 +80,16 @@ impl Client {
         let revision = revision.replace('/', "%2F");
         let url = Url::parse(&format!("{}/{name}/resolve/{revision}/{file}", self.endpoint))
             .map_err(|error| Failure::Network(format!("HF_ENDPOINT is not a URL: {error}")))?;
-        let mut attempt = 1;
-        let response = loop {
-            // After a timeout, more of them would only keep a cached model waiting.
+        // After a timeout, more of them would only keep a cached model waiting.
+        let attempt = || async {
             let started = Instant::now();
-            match self.send(Method::HEAD, &url, 0).await {
-                Err(failure)
-                    if started.elapsed() < self.answer_timeout
-                        && failure.outwait(attempt).await =>
-                {
-                    attempt += 1
-                }
-                result => break result?,
-            }
+            let sent = self.send(Method::HEAD, &url, 0).await;
+            sent.map_err(|failure| (failure, started.elapsed() >= self.answer_timeout))
         };
+        let decide = |(failure, timed_out): &(Failure, bool), _| {
+            if *timed_out { Retry::No } else { failure.retry() }
+        };
+        let response = RETRIES.run(attempt, decide).await.map_err(|(failure, _)| failure)?;
         let header = |name: &str| response.headers().get(name)?.to_str().ok();
         let tag = header("x-linked-etag").or(header(ETAG.as_str()));
         let own_size = header(CONTENT_LENGTH.as_str()).filter(|_| response.status().is_success());
@@ -133,7 +132,7 @@ impl Client {
                 None if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                     return Err(Failure::Busy(
                         status,
-                        evalpipe_llm::retry_after(response.headers()),
+                        evalpipe_net::retry_after(response.headers()),
                     ));
                 }
                 None => return Err(Failure::Refused(status)),
@@ -180,12 +179,12 @@ impl Client {
 
     fn http(&self) -> Result<&reqwest::Client, Failure> {
         let build = || {
-            evalpipe_llm::http_client_builder()
+            evalpipe_net::http_client_builder()
                 .redirect(redirect::Policy::none())
                 .connect_timeout(self.answer_timeout)
                 .read_timeout(self.read_timeout)
                 .build()
-                .map_err(root_cause)
+                .map_err(|error| root_cause(&error))
         };
         self.http.get_or_init(build).as_ref().map_err(|cause| Failure::Network(cause.clone()))
     }
@@ -193,15 +192,8 @@ impl Client {
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        Failure::Network(root_cause(error))
+        Failure::Network(root_cause(&error))
     }
-}
-
-/// Without the URL, which may be signed.
-fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
 fn is_described(response: &Response) -> bool {
@@ -209,17 +201,12 @@ fn is_described(response: &Response) -> bool {
 }
 
 impl Failure {
-    /// Pauses before another attempt. `false`, at once, if none is worth making.
-    pub async fn outwait(&self, attempts: u32) -> bool {
-        let pause = match self {
-            Failure::Busy(_, Some(asked)) => *asked,
-            Failure::Busy(..) | Failure::Network(_) => Duration::from_millis(100 << attempts),
-            _ => return false,
-        };
-        let is_worthwhile = attempts < ATTEMPTS && pause <= LONGEST_PAUSE;
-        if is_worthwhile {
-            tokio::time::sleep(pause).await;
+    pub fn retry(&self) -> Retry {
+        match self {
+            Failure::Busy(_, Some(asked)) if *asked > RETRIES.longest_pause => Retry::No,
+            Failure::Busy(_, asked) => Retry::Yes(*asked),
+            Failure::Network(_) => Retry::Yes(None),
+            _ => Retry::No,
         }
-        is_worthwhile
     }
 }

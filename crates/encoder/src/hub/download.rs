@@ -1,14 +1,16 @@
 //! Fetching one file: resumed where it broke off, and checked before it enters the cache.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read};
+use std::fs::{File, OpenOptions};
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
+use evalpipe_net::Retry;
 use reqwest::{Method, StatusCode};
 use ring::digest::{Context, SHA256};
 use tokio::io::AsyncWriteExt;
 
-use super::client::{Client, Failure, Remote};
+use super::client::{Client, Failure, RETRIES, Remote};
 use super::{make_parent, unwritable};
 use crate::models::blocking;
 
@@ -59,16 +61,16 @@ async fn transfer(
     partial: &Path,
     report: Report<'_>,
 ) -> Result<(), Stop> {
-    let (mut failures, mut furthest) = (0, length(partial));
+    // The attempts start afresh whenever one has got further.
     loop {
-        let stop = match append(client, remote, partial, report).await {
-            Ok(()) => return Ok(()),
-            Err(stop) => stop,
-        };
-        failures = if length(partial) > furthest { 0 } else { failures + 1 };
-        furthest = furthest.max(length(partial));
-        if !matches!(&stop, Stop::Hub(failure) if failure.outwait(failures).await) {
-            return Err(stop);
+        let before = length(partial);
+        let retry =
+            |stop: &Stop| if let Stop::Hub(failure) = stop { failure.retry() } else { Retry::No };
+        let decide =
+            |stop: &Stop, _| if length(partial) > before { Retry::No } else { retry(stop) };
+        match RETRIES.run(|| append(client, remote, partial, report), decide).await {
+            Err(stop) if length(partial) > before && retry(&stop) != Retry::No => {}
+            result => return result,
         }
     }
 }

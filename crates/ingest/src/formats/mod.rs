@@ -1,6 +1,7 @@
 //! One file per format. Each turns a source into jobs, and each job makes one batch.
 
 mod archive;
+mod arrow_json;
 mod delimited;
 mod json;
 mod json_row;
@@ -9,14 +10,15 @@ mod table;
 mod workbook;
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io;
+use std::io::Seek;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use json_row::{parse_json_row, parse_json_rows};
-
 use crate::source::{Bytes, decode, peek};
 use crate::{Batch, DataError, Error, Layout, ReadOptions, Source};
+
+pub use json_row::{parse_json_row, parse_json_rows};
 
 /// A batch ends at either size. Small enough for the cache, large enough to hide its overheads.
 const BATCH_BYTES: usize = 1 << 20;

@@ -1,11 +1,10 @@
-//! Parquet files. Anything but text goes through Arrow's JSON spelling of it.
+//! Parquet files. Anything but text goes through its JSON spelling.
 
 use std::fs::File;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch, make_array};
-use arrow_json::writer::{EncoderOptions, make_encoder};
 use arrow_schema::DataType;
 use evalpipe_core::{Cell, MAX_NESTING};
 use parquet::arrow::arrow_reader::{
@@ -16,7 +15,7 @@ use parquet::arrow::{ArrowBinaryType, ArrowStringType};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::{BATCH_BYTES, BATCH_ROWS, Job, Jobs, jobs, json_row};
+use super::{BATCH_BYTES, BATCH_ROWS, Job, Jobs, arrow_json, jobs, json_row};
 use crate::batch::too_many_columns;
 use crate::contain::contain;
 use crate::expansion::Expansion;
@@ -144,23 +143,19 @@ fn batch_rows(file: &str, metadata: &ParquetMetaData, size: u64) -> Result<usize
 }
 
 fn convert(record: &RecordBatch, file: &Arc<str>, first_line: u64) -> Result<Batch, DataError> {
-    let options = EncoderOptions::default().with_explicit_nulls(true);
     let mut columns = Vec::new();
     for (field, array) in record.schema_ref().fields().iter().zip(record.columns()) {
-        let encoder = make_encoder(field, array, &options).map_err(|error| {
-            DataError::unreadable(file, format!("column `{}`: {error}", field.name()))
-        })?;
         let holds_json = field.extension_type_name() == Some("arrow.json");
-        columns.push((field.name(), array.as_string_view_opt(), holds_json, encoder));
+        columns.push((field.name(), array.as_string_view_opt(), holds_json, array));
     }
     let (mut builder, mut spelled) = (BatchBuilder::default(), Vec::new());
     for (row, line) in (0..record.num_rows()).zip(first_line..) {
         let fault = |message| DataError::at(file, line, message);
         let bytes_before = builder.bytes();
         builder.start_row(line);
-        for (name, texts, holds_json, encoder) in &mut columns {
+        for (name, texts, holds_json, array) in &columns {
             let cell = match texts {
-                _ if encoder.is_null(row) => Cell::Json("null".into()),
+                _ if array.is_null(row) => Cell::Json("null".into()),
                 Some(texts) => {
                     let text = texts.value(row);
                     if text.len() > MAX_ROW_BYTES {
@@ -172,7 +167,8 @@ fn convert(record: &RecordBatch, file: &Arc<str>, first_line: u64) -> Result<Bat
                 }
                 None => {
                     spelled.clear();
-                    encoder.encode(row, &mut spelled);
+                    arrow_json::write(array, row, &mut spelled)
+                        .map_err(|cause| fault(format!("column `{name}`: {cause}")))?;
                     json_row::cell(
                         str::from_utf8(&spelled).map_err(|_| DataError::not_utf8(file, line))?,
                     )

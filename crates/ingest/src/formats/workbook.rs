@@ -6,9 +6,10 @@ use std::io::BufReader;
 use std::sync::{Arc, mpsc};
 
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
+use evalpipe_core::interface;
 
-use super::table::{self, Layout, Record, SAMPLE_RECORDS};
-use super::{Jobs, archive};
+use super::table::{Layout, Record, SAMPLE_RECORDS};
+use super::{Jobs, archive, table};
 use crate::contain::contain;
 use crate::expansion::Expansion;
 use crate::{DataError, MAX_COLUMNS, MAX_ROW_BYTES, ReadOptions};
@@ -96,8 +97,14 @@ fn choose_sheet(workbook: &mut Workbook, options: ReadOptions) -> Result<String,
         0 => Err(fault("has no rows of data".into())),
         1 => Ok(names.remove(0)),
         _ => Err(fault(format!(
-            "several sheets look like data: {}. Name one with `sheet` under [data], or `--set data.sheet=NAME`",
-            listed(&names)
+            "several sheets look like data: {}. Name one with {}{}",
+            listed(&names),
+            if interface::Interface::current() == interface::Interface::Evaluate {
+                ""
+            } else {
+                "`sheet` under [data], or "
+            },
+            interface::option_with("set", "data.sheet=NAME")
         ))),
     }
 }

@@ -1,10 +1,10 @@
 //! What a prompt asks its judge to reply with.
 
 use evalpipe_core::{Scale, Value};
+use evalpipe_prompt::Prompt;
+use evalpipe_prompt::fields::{Field, closed_object, response_format};
 use serde_json::{Value as Json, json};
 
-use crate::Prompt;
-use crate::prompt::fields::{Field, closed_object, response_format};
 use crate::reply::{Aspect, Expected, is_reason, is_score};
 
 /// Words that stand for a number in an example such as `{"relevance": score}`.

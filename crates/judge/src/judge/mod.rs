@@ -15,22 +15,22 @@ use evalpipe_core::{
     Description, Name, OptionError, Options, Outcome, Role, Row, Scale, same_name,
 };
 use evalpipe_llm::{CallError, Meter, Model, Request};
+use evalpipe_prompt::{Inputs, tagged};
 use futures::future::join_all;
 use serde_json::Value as Json;
 use tokio::sync::OnceCell;
 
-pub use ask::Stop;
+use crate::reply::{is_score, read, verdicts};
 use ask::{Question, add_user_text, row_fault, settle};
 use combine::{Scores, combine, usable};
 use options::Method;
+use subject::Subject;
+
+pub use ask::Stop;
 pub(crate) use options::builtin_options;
 pub use options::custom_options;
 pub use pairwise::BASELINE_RESPONSE;
 pub use spec::JudgeSpec;
-use subject::Subject;
-
-use crate::reply::{is_score, read, verdicts};
-use crate::template::{Inputs, tagged};
 
 /// A judge with its models.
 pub struct Judge {
@@ -53,7 +53,7 @@ impl Judge {
         &self.description
     }
 
-    pub fn prompt(&self) -> &crate::Prompt {
+    pub fn prompt(&self) -> &evalpipe_prompt::Prompt {
         &self.spec.prompt
     }
 

@@ -4,13 +4,12 @@ use evalpipe_core::{
     Description, Input, OptionError, Options, Role, Scale, Shape, Turns, parse_options, signature,
 };
 use evalpipe_llm::Model;
+use evalpipe_prompt::{Inputs, Prompt};
 use serde_json::{Value as Json, json};
 
 use super::options::{CRITERIA, JudgeOptions, Judging, Method};
 use super::{Judge, expectation};
-use crate::Prompt;
 use crate::reply::{Aspect, Expected};
-use crate::template::Inputs;
 
 /// Raise it whenever the same replies would give other scores.
 const REVISION: u32 = 1;

@@ -2,10 +2,10 @@
 
 use evalpipe_core::{Chat, Media, Message, Role, Row, ToolCall, ToolDefinition};
 use evalpipe_llm::{Meter, Part};
+use evalpipe_prompt::Inputs;
 use serde_json::Value as Json;
 
 use super::JudgeSpec;
-use crate::template::Inputs;
 
 pub(super) struct Subject<'a> {
     pub row: &'a Row<'a>,

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use evalpipe_core::{Env, Input, Role, Row, Scale, Turns, Usage};
-use evalpipe_judge::{JudgeSpec, Prompt, Stop};
+use evalpipe_judge::{JudgeSpec, Stop};
 use evalpipe_llm::{Budget, Clients, Meter, ModelSettings};
+use evalpipe_prompt::Prompt;
 use serde_json::{Value as Json, json};
 
 use crate::server::{Server, ends, last_text, says};

@@ -10,7 +10,7 @@ mod server;
 use std::path::{Path, PathBuf};
 
 use evalpipe_core::{Env, Name, Outcome};
-use evalpipe_judge::Prompt;
+use evalpipe_prompt::Prompt;
 use serde_json::{Map, Value as Json, json};
 
 /// A file of third-party material beside the repository, if it is there.

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use evalpipe_core::{Env, Row};
-use evalpipe_judge::{Prompt, expression_variables};
 use evalpipe_llm::Provider;
+use evalpipe_prompt::{Prompt, expression_variables};
 use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 

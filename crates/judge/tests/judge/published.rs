@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use evalpipe_core::Env;
-use evalpipe_judge::Prompt;
+use evalpipe_prompt::Prompt;
 use serde_json::{Value as Json, json};
 
 use crate::{prompty, shared};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use evalpipe_net::{Retry, RetryPolicy};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::multipart::{Form, Part};
 use reqwest::{Method, RequestBuilder, Response};
@@ -15,7 +16,11 @@ use crate::model::Inner;
 use crate::providers::{BatchApi, items, text};
 use crate::{Halt, HaltKind};
 
-const ATTEMPTS: u32 = 6;
+const RETRIES: RetryPolicy = RetryPolicy {
+    attempts: 6,
+    first_pause: Duration::from_millis(250),
+    longest_pause: Duration::from_secs(300),
+};
 const DEADLINE: Duration = Duration::from_secs(60);
 /// For up to 200 MB.
 const TRANSFER: Duration = Duration::from_secs(1800);
@@ -50,26 +55,21 @@ impl Inner {
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        let mut failures = 0;
-        loop {
-            let failure = match attempt(failures).await {
-                Ok(done) => return Ok(done),
-                Err(failure) => failure,
-            };
-            failures += 1;
+        let mut attempts = 0..;
+        let decide = |failure: &Failure, _| match failure.cause {
+            Cause::Halt(_) | Cause::Fault(_) => Retry::No,
+            _ => Retry::Yes(failure.wait),
+        };
+        let result = RETRIES.run(|| attempt(attempts.next().unwrap_or_default()), decide).await;
+        result.map_err(|failure| {
             let kind = match failure.cause {
                 Cause::Halt(kind) => kind,
                 Cause::Fault(_) => HaltKind::UnknownModel,
-                Cause::Throttled if failures == ATTEMPTS => HaltKind::Quota,
-                _ if failures == ATTEMPTS => HaltKind::EndpointDown,
-                _ => {
-                    tokio::time::sleep(failure.wait.unwrap_or_default().max(backoff(failures)))
-                        .await;
-                    continue;
-                }
+                Cause::Throttled => HaltKind::Quota,
+                _ => HaltKind::EndpointDown,
             };
-            return Err(self.halt(kind, &format!("batch API: {}", failure.message)));
-        }
+            self.halt(kind, &format!("batch API: {}", failure.message))
+        })
     }
 
     pub(super) async fn get(&self, path: &[&str]) -> Result<Json, Failure> {

@@ -6,7 +6,9 @@ pub(crate) mod tool_schema;
 
 use std::borrow::Cow;
 
-use evalpipe_core::{Answer, Cell, Description, Input, Role, Row, ToolCall, Turns, excerpt};
+use evalpipe_core::{
+    Answer, Cell, Description, Input, Role, Row, ToolCall, Turns, excerpt, interface,
+};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
@@ -30,9 +32,11 @@ fn has_calls() -> Option<Premise> {
             || row.role(Role::ToolCalls).or(row.role(Role::Messages)).is_some()
             || row.role(Role::Response).and_then(Answer::read).is_some_and(|answer| answer.is_ok())
     };
-    let otherwise = "there is no `tool_calls` column and no chat. Name the column with \
-                     `columns = { tool_calls = \"NAME\" }` under [data]";
-    Some(Premise { role: Role::ToolCalls, holds: Box::new(holds), otherwise: otherwise.to_owned() })
+    let otherwise = format!(
+        "there is no `tool_calls` column and no chat. Name the column with {}",
+        interface::column_setting(Role::ToolCalls, "NAME")
+    );
+    Some(Premise { role: Role::ToolCalls, holds: Box::new(holds), otherwise })
 }
 
 /// The calls in a cell, such as the expected ones.

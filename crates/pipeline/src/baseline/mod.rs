@@ -6,19 +6,20 @@
 mod search;
 mod update;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::StringArray;
-use evalpipe_core::Usage;
-use evalpipe_store::{BaselineRecord, Reference, Run, Scope, Summary, Target};
+use evalpipe_analysis::{Member, StoredBaseline, nothing_in_common};
+use evalpipe_config::Rules;
+use evalpipe_core::{Error, Progress, Result, Usage};
+use evalpipe_engine::Opponent;
+use evalpipe_store::{Reference, Scope, Summary, Target};
 
 use self::search::History;
+use crate::Project;
+
 pub(crate) use self::update::update;
-use crate::compare::{Pairing, Side, nothing_in_common};
-use crate::config::{GateConfig, Rules};
-use crate::{Error, Project, Result, Watch};
 
 /// The reference that compares with no stored run.
 const NO_BASELINE: &str = "none";
@@ -35,32 +36,6 @@ pub(crate) enum Baseline {
     /// This is the first variant: the others' baseline, and exempt from the gates.
     IsFirst,
     FirstVariant,
-}
-
-/// One or more stored runs, whose scores are tries of the same rows.
-#[derive(Clone)]
-pub(crate) struct StoredBaseline {
-    /// The anchor first.
-    pub members: Vec<Member>,
-    /// `None` for a run that the user named.
-    pub record: Option<BaselineRecord>,
-    /// The branch that it comes from, if that is neither this run's nor the default one.
-    pub foreign_branch: Option<String>,
-    /// What scoring its runs again took.
-    pub usage: Usage,
-    /// Whether a paid metric had to score it again, as it will in each run until a new one joins.
-    pub was_paid_for: bool,
-    /// Why scoring it again could not be finished.
-    pub problem: Option<String>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Member {
-    pub side: Arc<Side>,
-    /// For each of the candidate's rows, this run's.
-    pub partners: Arc<[Option<u32>]>,
-    /// The keys of the metrics whose scores here are out of date.
-    pub stale: BTreeSet<String>,
 }
 
 /// A variant's baseline, with how its run may change it.
@@ -112,6 +87,17 @@ impl Baseline {
         self.stored().map(|stored| stored.usage).unwrap_or_default()
     }
 
+    /// Whose responses a pairwise judge holds the variant's against.
+    pub fn as_opponent(&self) -> Opponent {
+        match self.clone() {
+            Baseline::FirstVariant => Opponent::FirstVariant,
+            Baseline::Stored(stored) => Opponent::Stored(Arc::new(move |row| {
+                stored.members.iter().find_map(|member| member.response(row))
+            })),
+            _ => Opponent::Nobody,
+        }
+    }
+
     /// A variant's baseline among the others of its command.
     pub fn among_variants(position: usize, variants: usize) -> Baseline {
         match (position, variants) {
@@ -134,105 +120,24 @@ impl Choice {
     }
 }
 
-impl StoredBaseline {
-    fn new(members: Vec<Member>, record: Option<BaselineRecord>) -> StoredBaseline {
-        StoredBaseline {
-            members,
-            record,
-            foreign_branch: None,
-            usage: Usage::default(),
-            was_paid_for: false,
-            problem: None,
-        }
+impl Candidate<'_> {
+    /// A shard may hold none of the baseline's rows.
+    fn shares_rows(&self, member: &Member) -> bool {
+        member.partners.iter().any(Option::is_some) || self.summary.data.shard.is_some()
     }
 
-    /// The run that comparisons show: the first whose scores are all up to date.
-    pub fn shown(&self) -> &Member {
-        let is_former = |member: &Member| {
-            self.record.iter().any(|record| record.former.iter().any(|id| id == member.id()))
-        };
-        self.members
-            .iter()
-            .find(|member| member.stale.is_empty() && !is_former(member))
-            .unwrap_or(&self.members[0])
-    }
-
-    /// The runs that a gate is held to, oldest first.
-    pub fn pool(&self, column: &str, gate: &GateConfig) -> Vec<&Member> {
-        let pool = self.record.as_ref().and_then(|record| record.pools.get(&gate.subject(column)));
-        let members = self.named(pool.map_or(&[], |pool| &pool.runs));
-        if members.is_empty() { vec![&self.members[0]] } else { members }
-    }
-
-    /// The pool, and after it each former baseline with only the rows that no run before it has.
-    pub fn tries(&self, column: &str, gate: &GateConfig) -> Vec<Member> {
-        let mut tries: Vec<_> = self.pool(column, gate).into_iter().cloned().collect();
-        for former in self.named(self.record.as_ref().map_or(&[], |record| &record.former)) {
-            let is_known = |row: usize| tries.iter().any(|member| member.partners[row].is_some());
-            let partners = former
-                .partners
-                .iter()
-                .enumerate()
-                .map(|(row, partner)| partner.filter(|_| !is_known(row)));
-            tries.push(Member { partners: partners.collect(), ..former.clone() });
-        }
-        tries
-    }
-
-    fn named(&self, ids: &[String]) -> Vec<&Member> {
-        ids.iter().filter_map(|id| self.members.iter().find(|member| member.id() == id)).collect()
-    }
-}
-
-impl Member {
-    fn load(run: Run, candidate: &Candidate) -> Result<Member> {
-        let side = Side::load(run)?;
-        let partners = Pairing::partners(&side.table.ids, &candidate.ids).into();
-        Ok(Member { side: Arc::new(side), partners, stale: BTreeSet::new() })
-    }
-
-    pub fn id(&self) -> &str {
-        &self.side.run.summary.id
-    }
-
-    /// Whether it has this column, as the `candidate` would score it.
-    pub fn is_current(&self, column: &str, candidate: &Summary) -> bool {
-        let both = self.side.run.summary.metrics.get(column).zip(candidate.metrics.get(column));
-        both.is_some_and(|(old, new)| {
-            old.description.signature == new.description.signature
-                && new.metric.as_ref().is_none_or(|key| !self.stale.contains(key))
-        })
-    }
-
-    /// For each of these runs, how many of the candidate's rows it has and no run before it does.
-    pub fn rows_brought(members: &[&Member]) -> Vec<usize> {
-        let mut brought = vec![0; members.len()];
-        for row in 0..members.first().map_or(0, |first| first.partners.len()) {
-            if let Some(first) = members.iter().position(|member| member.partners[row].is_some()) {
-                brought[first] += 1;
-            }
-        }
-        brought
-    }
-
-    /// Whether it has rows that the candidate lacks.
-    fn has_other_rows(&self) -> bool {
-        self.partners.iter().flatten().count() < self.side.table.rows()
-    }
-
-    /// A shard may hold none of its rows.
-    fn shares_rows(&self, candidate: &Candidate) -> bool {
-        self.partners.iter().any(Option::is_some) || candidate.summary.data.shard.is_some()
-    }
-
-    fn why_no_rows(&self, candidate: &Candidate) -> String {
-        nothing_in_common(&self.side, &candidate.ids, &candidate.summary.data)
+    fn why_no_rows(&self, member: &Member) -> String {
+        nothing_in_common(&member.side, &self.ids, &self.summary.data)
     }
 }
 
 impl Request<'_> {
     /// One for each candidate.
-    pub async fn choose(&self, candidates: &[Candidate<'_>], watch: &Watch) -> Result<Vec<Choice>> {
+    pub async fn choose(
+        &self,
+        candidates: &[Candidate<'_>],
+        progress: &Progress,
+    ) -> Result<Vec<Choice>> {
         let among_variants = || {
             let of_position =
                 |position| Choice::fixed(Baseline::among_variants(position, candidates.len()));
@@ -258,16 +163,16 @@ impl Request<'_> {
         let is_default = self.given.is_none() && self.rules.compare.baseline.is_none();
         let reference = match is_default {
             true => Reference { target: Target::Baseline, variant: None },
-            false => watch.unless_stopped(self.project.reference(text, base)).await??,
+            false => progress.unless_stopped(self.project.reference(text, base)).await??,
         };
         let is_earned = matches!(reference.target, Target::Baseline | Target::LastPassed);
         let mut choices = Vec::new();
         if is_earned {
-            let history = watch.unless_stopped(History::read(self, candidates)).await?;
+            let history = progress.unless_stopped(History::read(self, candidates)).await?;
             for (position, candidate) in candidates.iter().enumerate() {
                 let found = match &history {
                     Ok(history) => {
-                        watch
+                        progress
                             .unless_stopped(history.choose(candidate, reference.variant.as_ref()))
                             .await?
                     }
@@ -285,7 +190,8 @@ impl Request<'_> {
             }
         } else {
             for candidate in candidates {
-                let named = watch.unless_stopped(self.named(text, &reference, candidate)).await??;
+                let named =
+                    progress.unless_stopped(self.named(text, &reference, candidate)).await??;
                 choices.push(Choice::fixed(named));
             }
         }
@@ -332,9 +238,9 @@ impl Request<'_> {
                 )));
             }
         };
-        let member = Member::load(runs.swap_remove(position), candidate)?;
-        if !member.shares_rows(candidate) {
-            return Err(Error::Input(member.why_no_rows(candidate)));
+        let member = Member::load(runs.swap_remove(position), &candidate.ids)?;
+        if !candidate.shares_rows(&member) {
+            return Err(Error::Input(candidate.why_no_rows(&member)));
         }
         Ok(Baseline::Stored(Arc::new(StoredBaseline::new(vec![member], None))))
     }

@@ -6,16 +6,18 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use evalpipe_analysis::{Member, StoredBaseline};
+use evalpipe_config::Rules;
+use evalpipe_core::Result;
 use evalpipe_stats::MAX_MISSING;
-use evalpipe_store::{BaselineRecord, GateOutcome, Git, Run, Status, Summary};
+use evalpipe_store::{
+    BaselineRecord, GateKind, GateOutcome, Git, RESPONSES_SETTING, Run, Status, Summary,
+};
 use evalpipe_tracker::FinishedRun;
-use futures::future::try_join_all;
 use jiff::Timestamp;
 
-use super::{Baseline, Candidate, Choice, Member, Request, Standing, StoredBaseline};
-use crate::config::Rules;
-use crate::variant::RESPONSES_SETTING;
-use crate::{Project, Result};
+use super::{Baseline, Candidate, Choice, Request, Standing};
+use crate::Project;
 
 /// The branch of a checkout that names none, or that git could not read.
 const UNKNOWN_BRANCH: &str = "(detached)";
@@ -81,37 +83,6 @@ fn trunk(rules: &Rules, git: Option<&Git>) -> Option<String> {
     rules.compare.branch.clone().filter(|name| git.is_some_and(|git| *name != git.default_branch))
 }
 
-impl Project {
-    /// The experiment's records, brought up to date from the tracking server.
-    pub(crate) async fn baseline_records(&self, experiment: &str) -> Result<Vec<BaselineRecord>> {
-        let known = self.store.baselines(Some(experiment))?;
-        let Some(server) = &self.tracker else { return Ok(known) };
-        for record in server.newer_baselines(&self.store, experiment, &known).await? {
-            self.store.set_baseline(&record, record.sequence, None)?;
-        }
-        Ok(self.store.baselines(Some(experiment))?)
-    }
-
-    /// The runs with these ids, from the store or the tracking server. Any that is gone is left out.
-    pub(crate) async fn runs_with_ids<'i>(
-        &self,
-        experiment: &str,
-        ids: impl IntoIterator<Item = &'i String>,
-    ) -> Result<Vec<Run>> {
-        let listings = self.store.groups()?;
-        let find = async |id: &String| -> Result<Option<Run>> {
-            match (listings.iter().flatten().find(|listing| listing.id == *id), &self.tracker) {
-                (Some(listing), _) => {
-                    Ok(Some(Run::open(&listing.folder)?).filter(Run::has_results))
-                }
-                (None, Some(server)) => Ok(server.run_with_id(&self.store, experiment, id).await?),
-                (None, None) => Ok(None),
-            }
-        };
-        Ok(try_join_all(ids.into_iter().map(find)).await?.into_iter().flatten().collect())
-    }
-}
-
 impl<'a> History<'a> {
     pub async fn read(
         request: &'a Request<'a>,
@@ -161,17 +132,17 @@ impl<'a> History<'a> {
                 (BaselineRecord { anchor: runs[0].summary.id.clone(), ..Default::default() }, runs)
             }
         };
-        let members = runs.into_iter().map(|run| Member::load(run, candidate));
+        let members = runs.into_iter().map(|run| Member::load(run, &candidate.ids));
         let mut members = members.collect::<Result<Vec<_>>>()?;
-        members.sort_by_key(|member| !member.shares_rows(candidate));
-        let baseline = if members.first().is_none_or(|first| !first.shares_rows(candidate)) {
+        members.sort_by_key(|member| !candidate.shares_rows(member));
+        let baseline = if members.first().is_none_or(|first| !candidate.shares_rows(first)) {
             let gone = || {
                 format!(
                     "the baseline, run {}, is in neither the store nor a tracking server",
                     record.anchor
                 )
             };
-            let cause = members.first().map_or_else(gone, |member| member.why_no_rows(candidate));
+            let cause = members.first().map_or_else(gone, |member| candidate.why_no_rows(member));
             Baseline::Unavailable(format!(
                 "{cause}. To start afresh from this run, `evalpipe accept` it"
             ))
@@ -319,12 +290,14 @@ impl<'a> History<'a> {
     fn proof(&self, run: &Summary) -> Option<Proof> {
         let has_passed = run.gates.iter().all(|gate| gate.outcome == GateOutcome::Passed);
         if run.status == Status::Finished && has_passed {
-            return Some(self.proof_of_pass(run.gates.iter().any(|gate| gate.is_about_drop())));
+            return Some(
+                self.proof_of_pass(run.gates.iter().any(|gate| gate.kind == GateKind::MaxDrop)),
+            );
         }
         let has_fallen = run
             .gates
             .iter()
-            .any(|gate| gate.is_about_drop() && gate.outcome != GateOutcome::Passed);
+            .any(|gate| gate.kind == GateKind::MaxDrop && gate.outcome != GateOutcome::Passed);
         let has_scores = run
             .metrics
             .values()

@@ -2,22 +2,28 @@
 
 use std::collections::BTreeMap;
 
+use evalpipe_analysis::{Member, ScoredRun, StoredBaseline, gates};
+use evalpipe_config::{GateConfig, Rules};
+use evalpipe_core::{Error, Result};
 use evalpipe_stats::Pool;
 use evalpipe_store::{BaselineRecord, Run, Status, Summary, Verdict};
 use indexmap::IndexSet;
 
 use super::search::branch_of;
-use super::{Baseline, Choice, Member, StoredBaseline};
-use crate::compare::Side;
-use crate::config::{GateConfig, Rules};
-use crate::{Error, Project, Result, gates};
+use super::{Baseline, Choice};
+use crate::Project;
 
 /// A pool also takes runs that bring new rows, up to this many runs in all.
 const MOST_MEMBERS: usize = 16;
 const MOST_FORMER: usize = 4;
 
 /// Records what a finished run has shown about its baseline.
-pub(crate) fn update(project: &Project, rules: &Rules, choice: &Choice, side: &Side) -> Result<()> {
+pub(crate) fn update(
+    project: &Project,
+    rules: &Rules,
+    choice: &Choice,
+    side: &ScoredRun,
+) -> Result<()> {
     let summary = &side.run.summary;
     let Some(standing) = choice.standing.as_ref().filter(|standing| standing.may_update) else {
         return Ok(());
@@ -59,7 +65,7 @@ fn after_pass(
     rules: &Rules,
     stored: &StoredBaseline,
     mut record: BaselineRecord,
-    side: &Side,
+    side: &ScoredRun,
 ) -> Result<BaselineRecord> {
     let summary = &side.run.summary;
     let (mut has_moved, mut former) = (false, IndexSet::new());
@@ -95,7 +101,7 @@ fn advance(
     stored: &StoredBaseline,
     column: &str,
     gate: &GateConfig,
-    side: &Side,
+    side: &ScoredRun,
 ) -> Result<bool> {
     let summary = &side.run.summary;
     let members = stored.pool(column, gate);

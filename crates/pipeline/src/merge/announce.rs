@@ -2,23 +2,28 @@
 
 use std::path::Path;
 
+use evalpipe_config::Pipeline;
+use evalpipe_core::interface;
+use evalpipe_tracker::Tracker;
 use reqwest::Url;
 use serde_json::{Value as Json, json};
 
+use super::MergeOptions;
 use super::shards::Named;
-use super::{Manifest, MergeOptions};
-use crate::notify::Herald;
-use crate::{Pipeline, RunOptions};
+use crate::notifier::Notifier;
+use crate::run::Manifest;
 
 /// Made from any one shard, so that a set which lacks others, or has unfinished ones, is news too.
-pub(super) fn herald(options: &MergeOptions, found: &[Named]) -> Option<Herald> {
+pub(super) fn notifier(options: &MergeOptions, found: &[Named]) -> Option<Notifier> {
     let shard = found.iter().find_map(|(_, runs)| Some((&runs[0], Manifest::read(&runs[0]).ok()?)));
     let scheduled =
         options.scheduled || shard.as_ref().is_some_and(|(run, _)| run.summary.origin.is_scheduled);
-    let as_run = RunOptions { baseline: options.baseline.clone(), scheduled, ..Default::default() };
+    if options.baseline.is_some() && !scheduled {
+        return None;
+    }
     let load = |file: &Path| Pipeline::load(file, &[]).ok();
     let Some((run, manifest)) = shard else {
-        return Some(Herald::new(&load(options.pipeline.as_ref()?)?, &as_run));
+        return Notifier::new(&load(options.pipeline.as_ref()?)?, scheduled);
     };
     if !manifest.whole.is_complete {
         // The shards were someone's trial on part of the rows.
@@ -26,19 +31,23 @@ pub(super) fn herald(options: &MergeOptions, found: &[Named]) -> Option<Herald> 
     }
     let file = options.pipeline_file(run);
     let is_theirs = |own: &Pipeline| options.pipeline.is_some() || manifest.is_of(own);
-    let mut pipeline = file.as_deref().and_then(load).filter(is_theirs).or_else(|| {
+    let pipeline = file.as_deref().and_then(load).filter(is_theirs).or_else(|| {
         let tables: Json = toml::from_str(manifest.sources.values().next()?).ok()?;
         let folder = file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
         Pipeline::from_value(json!({"notify": tables.get("notify")?}), folder, &[]).ok()
     })?;
-    pipeline.config.name = Some(run.summary.experiment.clone());
-    pipeline.config.tracking = options.tracking(&manifest);
     if pipeline.config.notify.given().any(|url| url.contains("***") || Url::parse(url).is_err()) {
         tracing::warn!(
             "no notification is sent, since a webhook's URL is not known here. Set its variable, \
-             or give the shards' pipeline file as `--pipeline`"
+             or give the shards' pipeline file as {}",
+            interface::option("pipeline")
         );
         return None;
     }
-    Some(Herald::new(&pipeline, &as_run))
+    let tracker = Tracker::new(&options.tracking(&manifest), &pipeline.env).ok().flatten();
+    Some(Notifier {
+        experiment: run.summary.experiment.clone(),
+        tracker,
+        ..Notifier::new(&pipeline, scheduled)?
+    })
 }

@@ -2,28 +2,27 @@
 //! is the run that one machine would have made.
 
 mod announce;
-mod manifest;
 mod rows;
 mod shards;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use evalpipe_analysis::{ScoredRun, summarise};
+use evalpipe_config::{Pipeline, Rules, load_env};
+use evalpipe_core::{Error, Progress, Result, interface};
+use evalpipe_engine::{Data, Executor, Metric, Plan, PlanSpec};
+use evalpipe_report::Report;
 use evalpipe_stats::Look;
-use evalpipe_store::{Data, Git, Run, RunLock, SUMMARY, Status, Summary};
+use evalpipe_store::{DataRecord, FORMAT, Git, Run, RunLock, SUMMARY, Summary};
 use tokio::task::block_in_place;
 
-pub(crate) use self::manifest::Manifest;
 use self::rows::Interleaved;
 use self::shards::{Named, Part};
+use crate::Project;
 use crate::baseline::{Baseline, Candidate, Choice, Request};
-use crate::compare::Side;
-use crate::config::Rules;
-use crate::plan::{Plan, PlanOptions};
 use crate::run::conclude::Verdicts;
-use crate::run::{finish, origin, publish, rescore};
-use crate::score::summarise;
-use crate::{Error, Pipeline, Project, Report, Result, RunOptions, Watch};
+use crate::run::{Gated, Manifest, origin, publish, rescore};
 
 #[derive(Clone, Debug, Default)]
 pub struct MergeOptions {
@@ -33,7 +32,6 @@ pub struct MergeOptions {
     pub baseline: Option<String>,
     /// Applies the scheduled rules even if the shards were made without them.
     pub scheduled: bool,
-    pub render: Option<crate::Render>,
     /// In place of the one that the shards' pipeline names.
     pub tracking_uri: Option<String>,
     /// Where the pipeline file is on this machine, if not where the shards had it.
@@ -54,15 +52,15 @@ impl MergeOptions {
 }
 
 /// Needs a multi-threaded runtime, as [`crate::run`] does.
-pub async fn merge(options: &MergeOptions, watch: &Watch) -> Result<Report> {
-    let local = Project::new(crate::config::load_env(Path::new(""))?, None)?;
+pub async fn merge(options: &MergeOptions, progress: &Progress) -> Result<Report> {
+    let local = Project::local()?;
     let scratch = tempfile::tempdir_in(local.store.scratch()?)?;
-    watch.stage("Reading", None);
+    progress.stage("Reading", None);
     let (mut found, mut refusal) = (Vec::new(), None);
     for (position, name) in options.shards.iter().enumerate() {
         let copy = scratch.path().join(position.to_string());
         let finding = shards::find(&local, name, options.out.as_deref(), &copy);
-        match watch.unless_stopped(finding).await? {
+        match progress.unless_stopped(finding).await? {
             Ok(more) => found.extend(more),
             Err(error) => refusal = refusal.or(Some(error)),
         }
@@ -72,13 +70,13 @@ pub async fn merge(options: &MergeOptions, watch: &Watch) -> Result<Report> {
             break;
         }
     }
-    let herald = announce::herald(options, &found);
+    let notifier = announce::notifier(options, &found);
     let result = match refusal {
         Some(error) => Err(error),
-        None => join(local, found, options, watch).await,
+        None => join(local, found, options, progress).await,
     };
-    if let Some(herald) = herald {
-        herald.announce(&result, watch).await;
+    if let Some(notifier) = notifier {
+        notifier.announce(&result, progress).await;
     }
     result
 }
@@ -87,7 +85,7 @@ async fn join(
     local: Project,
     found: Vec<Named>,
     options: &MergeOptions,
-    watch: &Watch,
+    progress: &Progress,
 ) -> Result<Report> {
     let variants = shards::open(found)?;
     let Part { run: first, manifest, title, .. } = &variants[0][0];
@@ -96,7 +94,7 @@ async fn join(
 
     let file = options.pipeline_file(first);
     let folder = file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-    let (env, tracking) = (crate::config::load_env(folder)?, options.tracking(manifest));
+    let (env, tracking) = (load_env(folder)?, options.tracking(manifest));
     let project = Project { tracker: crate::project::tracker(&tracking, &env)?, env, ..local };
     if let Some(out) = &options.out {
         let names = variants.iter().map(|parts| parts[0].run.summary.variant.as_deref());
@@ -122,15 +120,13 @@ async fn join(
     };
     let candidates =
         summaries.iter().zip(&rows).map(|(summary, rows)| Candidate { summary, ids: rows.ids() });
-    let mut choices = request.choose(&Vec::from_iter(candidates), watch).await?;
+    let mut choices = request.choose(&Vec::from_iter(candidates), progress).await?;
     let is_stale = choices.iter().any(|choice| is_stale(&choice.baseline, manifest));
     let has_edits = |baseline: &Baseline| {
         let mut members = baseline.stored().into_iter().flat_map(|stored| &stored.members);
-        members.any(|member| {
-            rescore::may_have_new_references(&member.side.run.summary.data, &first.summary.data)
-        })
+        members.any(|member| rescore::may_have_edits(&member.side.run.summary, &first.summary.data))
     };
-    let plan = plan_of_shards(file.as_deref(), manifest, watch);
+    let plan = plan_of_shards(file.as_deref(), manifest, progress);
     let has_other_judge = |(choice, parts): (&Choice, &Vec<Part>)| {
         let (own, theirs) = (
             &parts[0].run.summary,
@@ -151,7 +147,8 @@ async fn join(
     if is_stale && plan.is_none() {
         tracing::warn!(
             "a metric is new or has changed since the baseline, and is left out of the comparison. \
-             With the shards' pipeline file as `--pipeline`, the baseline is scored again"
+             With the shards' pipeline file as {}, the baseline is scored again",
+            interface::option("pipeline")
         );
     }
 
@@ -160,20 +157,20 @@ async fn join(
         summaries.into_iter().zip(&variants).zip(&rows).zip(&choices)
     {
         let summary = Summary { held_to: choice.held_to(), ..summary };
-        let (side, lock) = block_in_place(|| write(&project, summary, parts, rows, &rules, watch))?;
+        let (side, lock) =
+            block_in_place(|| write(&project, summary, parts, rows, &rules, progress))?;
         sides.push(side);
         locks.push(lock);
     }
     if let Some(plan) = &plan {
         plan.open_cache(&sides[0].run.summary.group.id, true)?;
         for (choice, side) in choices.iter_mut().zip(&mut sides) {
-            let rows =
-                || crate::data::Data::of_run(plan, &side.run, Default::default(), None, watch);
+            let rows = || Data::of_run(plan, &side.run, Default::default(), None);
             let rows = has_edits(&choice.baseline)
                 .then(|| block_in_place(rows))
                 .transpose()?
                 .map(|own| own.0);
-            let of_metric = |metric: &crate::plan::Metric| {
+            let of_metric = |metric: &Metric| {
                 let mut columns = side.run.summary.metrics.values();
                 columns
                     .find(|column| column.metric.as_ref() == Some(&metric.key))
@@ -182,14 +179,13 @@ async fn join(
             };
             let snapshots = &Vec::from_iter(plan.metrics.iter().map(of_metric));
             let rescoring =
-                rescore::Rescoring { plan, run: &side.run, data: rows.as_ref(), snapshots, watch };
+                rescore::Rescoring { plan, run: &side.run, data: rows.as_ref(), snapshots };
             choice.baseline = rescoring.baseline(&choice.baseline).await?;
             side.run.summary.usage += choice.baseline.usage();
         }
     }
-    watch.stage("Comparing", None);
-    let options =
-        RunOptions { out: options.out.clone(), render: options.render, ..Default::default() };
+    progress.stage("Comparing", None);
+
     let tries = sides.into_iter().map(|side| vec![side]).collect();
     let verdicts = Verdicts { rules: &rules, choices: &choices, tries, shares_alpha: false };
     let (sides, ranking) = block_in_place(|| {
@@ -202,10 +198,9 @@ async fn join(
     if let Some(tracker) = &project.tracker {
         sides.iter().try_for_each(|side| tracker.claim(&side.run))?;
     }
-    let mut runs = finish(&project, &rules, &choices, sides)?;
-    drop(locks);
-    let tracking_error = publish::publish(&project, &mut runs, &options, watch).await?;
-    Ok(Report { ranking, tracking_error, ..Report::of(&runs) })
+    Gated { runs: sides, choices, ranking, locks }
+        .finish(&project, &rules, options.out.as_deref(), progress)
+        .await
 }
 
 /// One variant's summary, as it is before anything is scored.
@@ -216,9 +211,13 @@ fn whole(parts: &[Part], git: &Option<Git>) -> Summary {
         rows: manifest.whole.rows,
         experiment: first.experiment.clone(),
         group: first.group.clone(),
-        data: Data { shard: None, is_whole: manifest.whole.is_complete, ..first.data.clone() },
+        data: DataRecord {
+            shard: None,
+            is_whole: manifest.whole.is_complete,
+            ..first.data.clone()
+        },
         origin: first.origin.clone(),
-        format: first.format,
+        format: FORMAT,
         ..Default::default()
     };
     summary.origin.git.clone_from(git);
@@ -240,24 +239,23 @@ fn write(
     parts: &[Part],
     rows: &Interleaved,
     rules: &Rules,
-    watch: &Watch,
-) -> Result<(Side, RunLock)> {
+    progress: &Progress,
+) -> Result<(ScoredRun, RunLock)> {
     let (manifest, (mut run, lock)) = (&parts[0].manifest, project.store.create_run(summary)?);
     for (name, text) in &manifest.sources {
         if Path::new(name).file_name().is_some_and(|own| own == name.as_str()) {
             run.save_source(name, text.as_bytes())?;
         }
     }
-    let (table, _) = manifest.writer.write(rows, &project.store.scratch()?, &mut run, watch)?;
+    let (table, _) = manifest.writer.write(rows, &project.store.scratch()?, &mut run, progress)?;
     run.summary.cut_off_rows = parts.iter().map(|part| part.run.summary.cut_off_rows).sum();
     run.summary.refused_rows = parts.iter().map(|part| part.run.summary.refused_rows).sum();
     summarise(&mut run.summary, &table, rules.max_error_rate)?;
     for (name, metric) in &mut run.summary.metrics {
         metric.judged_by = parts.iter().flat_map(|part| part.run.summary.judged_by(name)).collect();
     }
-    run.summary.status =
-        if run.summary.problems.is_empty() { Status::Finished } else { Status::Incomplete };
-    Ok((Side { run, table }, lock))
+
+    Ok((ScoredRun { run, table }, lock))
 }
 
 fn is_stale(baseline: &Baseline, manifest: &Manifest) -> bool {
@@ -275,17 +273,15 @@ fn is_stale(baseline: &Baseline, manifest: &Manifest) -> bool {
 async fn plan_of_shards(
     file: Option<&Path>,
     manifest: &Manifest,
-    watch: &Watch,
+    progress: &Progress,
 ) -> Result<Option<Arc<Plan>>> {
-    let is_same = |pipeline: &Pipeline| manifest.is_of(pipeline);
-    let mut plan = None;
-    if let Some(pipeline) = file.map(|file| Pipeline::load(file, &[])).transpose()?.filter(is_same)
-    {
-        plan =
-            Some(watch.unless_stopped(Plan::new(pipeline, PlanOptions::default(), watch)).await??);
-    }
-    let wanted = || manifest.writer.scorers.iter().map(|own| &own.description.signature);
-    let plan =
-        plan.filter(|plan| plan.metrics.iter().map(|own| &own.description.signature).eq(wanted()));
-    Ok(plan.map(Arc::new))
+    let pipeline = file.map(|file| Pipeline::load(file, &[])).transpose()?;
+    let Some(pipeline) = pipeline.filter(|pipeline| manifest.is_of(pipeline)) else {
+        return Ok(None);
+    };
+    let spec = PlanSpec::for_scoring(&pipeline)?;
+    let plan = Plan::new(&Executor::new(pipeline, Default::default(), progress)?, spec).await?;
+    let wanted = manifest.writer.scorers.iter().map(|scorer| &scorer.description.signature);
+    let is_same = plan.metrics.iter().map(|metric| &metric.description.signature).eq(wanted);
+    Ok(is_same.then(|| Arc::new(plan)))
 }

@@ -6,13 +6,12 @@ use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use arrow_array::{Array, StringArray};
-use evalpipe_core::{Cell, Outcome, Score, Value};
+use evalpipe_core::{Cell, Error, Outcome, Result, Score, Value};
+use evalpipe_engine::{Rows, Scored};
 use evalpipe_ingest::{Batch, BatchBuilder, Column, parse_json_rows};
-use evalpipe_store::{Categories, RESULTS_JSONL, ScoreColumn, ScoreTable, State};
+use evalpipe_store::{Categories, RESULTS_JSONL, RowText, ScoreColumn, ScoreTable, State};
 
 use super::shards::Part;
-use crate::score::{Rows, Scored};
-use crate::{Error, Result};
 
 /// A batch ends at either size. Each reads from every shard, so they are larger than a run's.
 const BATCH_BYTES: u64 = 4 << 20;
@@ -49,7 +48,7 @@ impl<'a> Interleaved<'a> {
         }
         let (mut parts, mut start, mut bytes) = (Vec::new(), 0, 0);
         for (end, &(shard, row)) in (1..).zip(&order) {
-            let line = span(&shards[shard as usize].table, row as usize..row as usize + 1);
+            let line = shards[shard as usize].table.span(row as usize..row as usize + 1);
             bytes += line.end - line.start;
             if bytes >= BATCH_BYTES || end - start == BATCH_ROWS || end == found {
                 parts.push(start..end);
@@ -79,15 +78,9 @@ impl<'a> Interleaved<'a> {
     }
 }
 
-/// The bytes of these rows in `eval_results.jsonl`.
-fn span(table: &ScoreTable, rows: Range<usize>) -> Range<u64> {
-    let start_of = |row: usize| row.checked_sub(1).map_or(0, |above| table.line_ends[above]);
-    start_of(rows.start)..start_of(rows.end).max(start_of(rows.start))
-}
-
 impl Piece {
     fn read(shard: &Part, rows: Range<usize>) -> Result<Piece> {
-        let (bytes, mut text) = (span(&shard.table, rows.clone()), String::new());
+        let (bytes, mut text) = (shard.table.span(rows.clone()), String::new());
         let damaged = |why: String| {
             Error::Input(format!("{} is damaged: {RESULTS_JSONL}: {why}", shard.title))
         };
@@ -242,7 +235,7 @@ impl Rows for Interleaved<'_> {
         ScoreTable {
             ids: self.ids(),
             positions: all().map(|(table, row)| table.positions[row]).collect(),
-            line_ends: Vec::new(),
+            text: RowText::Lines(Vec::new()),
             clusters: model
                 .clusters
                 .as_ref()

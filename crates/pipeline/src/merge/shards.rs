@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use evalpipe_store::{OUTPUT_FILES, RESULTS_JSONL, Run, ScoreTable, Shard, Status, in_folder};
+use evalpipe_core::{Error, Result, interface};
+use evalpipe_store::{
+    Fingerprint, OUTPUT_FILES, RESULTS_JSONL, Run, ScoreTable, Shard, Shortfall, Status, in_folder,
+};
 
-use super::Manifest;
-use crate::score::is_about_error_rate;
-use crate::{Error, Project, Result, remote};
+use crate::Project;
+use crate::project::remote;
+use crate::run::Manifest;
 
 /// How many missing shards a message lists.
 const MOST_LISTED: usize = 20;
@@ -25,7 +28,7 @@ pub(super) struct Part {
 /// What may be a shard: its name in messages, and its run of each variant.
 pub(super) type Named = (String, Vec<Run>);
 
-/// What one argument stands for. A remote one is copied to `copy`.
+/// What one argument stands for. A remote or stored one is copied to `copy`.
 pub(super) async fn find(
     project: &Project,
     name: &str,
@@ -33,7 +36,7 @@ pub(super) async fn find(
     copy: &Path,
 ) -> Result<Vec<Named>> {
     let path = Path::new(name);
-    if evalpipe_objects::is_object_url(name) {
+    if evalpipe_net::objects::is_object_url(name) {
         remote::download(name, copy, &project.env).await?;
         in_or_below(copy, name)
     } else if path.is_dir() {
@@ -47,7 +50,12 @@ pub(super) async fn find(
     } else if path.is_file() && OUTPUT_FILES.iter().any(|file| path.ends_with(file)) {
         Ok(Vec::new())
     } else {
-        Ok(vec![(name.to_owned(), project.resolve(name, Default::default()).await?)])
+        let runs = project.resolve(name, Default::default()).await?;
+        // One that has no results is refused later, with the remedy.
+        let with_files = |run: &Run| {
+            if run.has_results() { run.with_files(&run.out_folder(copy)) } else { Ok(run.clone()) }
+        };
+        Ok(vec![(name.to_owned(), runs.iter().map(with_files).collect::<Result<_, _>>()?)])
     }
 }
 
@@ -87,19 +95,23 @@ impl Part {
         let summary = &run.summary;
         let Some(shard) = summary.data.shard else {
             return Err(Error::Input(format!(
-                "{name} is not a shard. `merge` takes what `run --shard I/N` wrote"
+                "{name} is not a shard. `merge` takes what {} wrote",
+                interface::run_with(&[("shard", Some("I/N"))])
             )));
         };
         let title = format!("shard {}/{} ({name})", shard.index, shard.count);
         // Whether too many rows failed is decided over all of them.
-        let has_only_errors = summary.status == Status::Incomplete
-            && !summary.problems.is_empty()
-            && summary.problems.iter().all(|problem| is_about_error_rate(problem));
+        let has_only_errors =
+            summary.status == Status::Incomplete && summary.shortfall == Some(Shortfall::RowErrors);
         if summary.status != Status::Finished && !has_only_errors {
             let why: String = summary.problems.iter().map(|own| format!(": {own}")).collect();
             return Err(Error::Input(format!(
-                "{title} is unfinished ({}{why}). Finish it with `run --shard {}/{} --resume`",
-                summary.status, shard.index, shard.count
+                "{title} is unfinished ({}{why}). Finish it with {}",
+                summary.status,
+                interface::run_with(&[
+                    ("shard", Some(&format!("{}/{}", shard.index, shard.count))),
+                    ("resume", None)
+                ])
             )));
         }
         let damaged =
@@ -110,7 +122,7 @@ impl Part {
         let length = run.folder.join(RESULTS_JSONL).metadata().map(|about| about.len());
         let scores = &manifest.placement.scores;
         let is_consistent = manifest.id == summary.id
-            && length.ok() == Some(table.line_ends.last().copied().unwrap_or(0))
+            && length.ok() == Some(table.span(0..table.rows()).end)
             && table.rows() == summary.rows
             && (table.rows() == 0 || table.columns.len() == scores.len())
             && scores.iter().all(|own| own.metric <= manifest.writer.scorers.len());
@@ -124,7 +136,7 @@ impl Part {
     fn difference(&self, other: &Part) -> Option<String> {
         let (own, theirs) = (&self.run.summary, &other.run.summary);
         let (mine, others) = (&own.origin.fingerprints, &theirs.origin.fingerprints);
-        if mine.get("data") != others.get("data") {
+        if mine.get(&Fingerprint::Data) != others.get(&Fingerprint::Data) {
             return Some("is from another dataset".to_owned());
         }
         let sliced_by = |part: &Part| part.run.summary.slices.keys().cloned().collect::<Vec<_>>();
@@ -140,14 +152,15 @@ impl Part {
                 sliced_by(self) != sliced_by(other)
                     || own.data.cluster_by != theirs.data.cluster_by,
             ),
-            ("`--limit`", self.manifest.whole != other.manifest.whole),
+            (&interface::option("limit"), self.manifest.whole != other.manifest.whole),
             ("the version of evalpipe", own.origin.version != theirs.origin.version),
         ];
         let changed =
             mine.keys().chain(others.keys()).find(|key| mine.get(*key) != others.get(*key));
-        let what = changed.map(|key| format!("the {key}")).or_else(|| {
-            settings.iter().find(|(_, differs)| *differs).map(|(what, _)| (*what).to_owned())
-        })?;
+        let what =
+            changed.map(|key| format!("the {}", String::from(key.clone()))).or_else(|| {
+                settings.iter().find(|(_, differs)| *differs).map(|(what, _)| (*what).to_owned())
+            })?;
         Some(format!("is from another pipeline (they differ in {what})"))
     }
 }
@@ -165,7 +178,8 @@ fn check(shards: &mut [Vec<Part>]) -> Result<()> {
         };
         if parts.len() != run.summary.group.size {
             return refuse(format!(
-                "{title} lacks some of its variants. Name the folder that `--out` was given"
+                "{title} lacks some of its variants. Name the folder that {} was given",
+                interface::option("out")
             ));
         }
         if variants(parts) != variants(first) {
@@ -190,7 +204,10 @@ fn check(shards: &mut [Vec<Part>]) -> Result<()> {
         missing.take(MOST_LISTED).map(|index| format!("{index}/{count}")).collect();
     match (listed.as_slice(), count as usize - seen.len().min(count as usize)) {
         ([], _) => Ok(()),
-        ([one], _) => refuse(format!("shard {one} is missing. Make it with `run --shard {one}`")),
+        ([one], _) => refuse(format!(
+            "shard {one} is missing. Make it with {}",
+            interface::run_with(&[("shard", Some(one))])
+        )),
         (_, all) => refuse(format!(
             "{all} shards are missing: {}{}",
             listed.join(", "),

@@ -3,46 +3,39 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use evalpipe_llm::HaltKind;
-use evalpipe_store::{Run, RunLock, Status, Summary};
+use evalpipe_analysis::{ScoredRun, summarise};
+use evalpipe_config::Rules;
+use evalpipe_core::{Error, Result, count, interface};
+use evalpipe_engine::{
+    Metric, PassEnd, Plan, Unreached, VariantRun, Workload, Written, crashed_rows, write_results,
+};
+use evalpipe_store::{Run, RunLock, Shortfall, Status, Summary};
 use tokio::task::block_in_place;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::conclude::Verdicts;
-use super::crashes::crashed_rows;
 use super::early_stop::EarlyStop;
-use super::lane::Lane;
-use super::paid::{self, Ended};
+use super::finish::Gated;
+use super::manifest::Manifest;
 use super::rescore::Rescoring;
 use super::{RunOptions, judges, tries};
 use crate::baseline::{Baseline, Choice};
-use crate::compare::{Rank, Side};
-use crate::plan::Plan;
-use crate::score::{Job, Paid, score_run, summarise};
-use crate::{Error, Result, Watch, count};
+use crate::project::Project;
 
 /// A run that ends sooner than this is never shown as running, which saves its requests.
 const SHOW_RUNNING_AFTER: Duration = Duration::from_secs(1);
 /// How long a stopped run tries to tell the tracking server.
 const LAST_SYNC: Duration = Duration::from_secs(2);
 
+/// One go at a command's runs. A scheduled run that fails a gate has a second.
 #[derive(Clone, Copy)]
-pub(super) struct Attempt<'a> {
+pub(crate) struct Attempt<'a> {
+    pub project: &'a Project,
     pub plan: &'a Arc<Plan>,
-    pub jobs: &'a [Job],
+    pub workloads: &'a [Workload],
+    pub rules: &'a Rules,
     pub choices: &'a [Choice],
     pub options: &'a RunOptions,
-    pub watch: &'a Watch,
-}
-
-pub(super) struct Done {
-    /// Scored and gated, but not yet saved.
-    pub sides: Vec<Side>,
-    /// With their baselines as they were scored again.
-    pub choices: Vec<Choice>,
-    /// The runs show as running until these are dropped.
-    pub locks: Vec<RunLock>,
-    pub ranking: Vec<Rank>,
 }
 
 impl Attempt<'_> {
@@ -52,14 +45,14 @@ impl Attempt<'_> {
         summaries: Vec<Summary>,
         unfinished: Vec<Run>,
         reuse_cache: bool,
-    ) -> Result<Done> {
+    ) -> Result<Gated> {
         let early_stop =
             self.options.early_stop.then(|| EarlyStop::new(self)).transpose()?.flatten();
         let (mut runs, locks) = self.open(summaries, unfinished)?;
-        let tracker = self.plan.project.tracker.clone().filter(|_| self.options.shard.is_none());
-        tracker
-            .iter()
-            .try_for_each(|tracker| runs.iter().try_for_each(|run| tracker.claim(run)))?;
+        let tracker = self.project.tracker.clone().filter(|_| self.options.shard.is_none());
+        if let Some(tracker) = &tracker {
+            runs.iter().try_for_each(|run| tracker.claim(run))?;
+        }
         let showing = tracker.clone().map(|tracker| {
             let runs = runs.clone();
             AbortOnDropHandle::new(tokio::spawn(async move {
@@ -69,22 +62,24 @@ impl Attempt<'_> {
         });
         self.plan.open_cache(&runs[0].summary.group.id, reuse_cache)?;
         let result = self.work(&runs, early_stop).await;
-        self.plan.cache.set(None);
+        self.plan.executor.close_cache();
         drop(showing);
 
         let error = match result {
-            Ok(done) => return Ok(Done { locks, ..done }),
+            Ok(done) => return Ok(Gated { locks, ..done }),
             Err(error) => error,
         };
         for run in &mut runs {
             run.summary.status = Status::Interrupted;
-            run.summary.problems = vec![error.to_string()];
-            let _a_released_lock_says_the_same = run.save();
+            (run.summary.shortfall, run.summary.problems) =
+                (Some(Shortfall::Halted), vec![error.to_string()]);
+            // Where this fails, the released lock says the same.
+            let _ = run.save();
         }
         drop(locks);
         if let Some(tracker) = tracker {
-            let _sync_catches_up_later =
-                tokio::time::timeout(LAST_SYNC, tracker.sync(&mut runs)).await;
+            // A later `sync` catches up.
+            let _ = tokio::time::timeout(LAST_SYNC, tracker.sync(&mut runs)).await;
         }
         Err(if matches!(error, Error::Stopped(_)) {
             Error::Stopped(Some(runs[0].summary.id.clone()))
@@ -105,7 +100,7 @@ impl Attempt<'_> {
         let open = |(mut summary, choice): (Summary, &Choice)| {
             summary.held_to = choice.held_to();
             let (run, lock) = match unfinished.next() {
-                None => self.plan.project.store.create_run(summary)?,
+                None => self.plan.executor.store.create_run(summary)?,
                 Some(mut run) => {
                     let lock = run.lock()?;
                     let Summary { id, group, started, tracking, origin, .. } = run.summary;
@@ -115,14 +110,10 @@ impl Attempt<'_> {
                     (run, lock)
                 }
             };
-            let name = self
-                .plan
-                .pipeline
-                .file
-                .as_ref()
-                .and_then(|file| file.file_name()?.to_str())
-                .unwrap_or("pipeline.toml");
-            run.save_source(name, self.plan.pipeline.source().as_bytes())?;
+            run.save_source(
+                self.plan.pipeline().file_name(),
+                self.plan.pipeline().source().as_bytes(),
+            )?;
             self.plan
                 .sources
                 .iter()
@@ -132,93 +123,89 @@ impl Attempt<'_> {
         summaries.into_iter().zip(self.choices).map(open).collect()
     }
 
-    async fn work(self, runs: &[Run], mut early_stop: Option<EarlyStop>) -> Result<Done> {
-        let Attempt { plan, watch, .. } = self;
+    async fn work(self, runs: &[Run], mut early_stop: Option<EarlyStop>) -> Result<Gated> {
+        let Attempt { plan, rules, .. } = self;
         let mut choices = self.choices.to_vec();
-        let lane = |((position, job), run): ((usize, &Job), &Run)| {
+        let variant_run = |((position, workload), run): ((usize, &Workload), &Run)| {
             let opponent = match self.options.scheduled
                 && self.options.baseline.is_none()
-                && plan.pipeline.rules.compare.baseline.is_none()
+                && self.rules.compare.baseline.is_none()
             {
                 true if runs.len() > 1 => Baseline::among_variants(position, runs.len()),
                 _ => choices[position].baseline.clone(),
             };
-            let is_active = |metric: &crate::plan::Metric| {
-                !(metric.is_pairwise() && matches!(opponent, Baseline::IsFirst))
-            };
-            Lane::new(
+            let is_active =
+                |metric: &Metric| !(metric.is_pairwise() && matches!(opponent, Baseline::IsFirst));
+            VariantRun::new(
                 plan,
-                Job { active: plan.metrics.iter().map(is_active).collect(), ..job.clone() },
-                opponent,
+                Workload {
+                    active: plan.metrics.iter().map(is_active).collect(),
+                    ..workload.clone()
+                },
+                opponent.as_opponent(),
                 run,
             )
         };
-        let lanes: Arc<[Lane]> =
-            self.jobs.iter().enumerate().zip(runs).map(lane).collect::<Result<_>>()?;
+        let variant_runs: Arc<[VariantRun]> =
+            self.workloads.iter().enumerate().zip(runs).map(variant_run).collect::<Result<_>>()?;
         if let Some(stop) = &mut early_stop {
-            stop.use_baselines(plan, &self.rescored(&choices, &lanes, runs).await?)?;
+            stop.use_baselines(plan, &self.rescored(&choices, &variant_runs, runs).await?)?;
         }
-        let mut ended = paid::pay(plan, &lanes, early_stop.as_mut(), false, watch).await?;
+        let mut ended = plan.run(&variant_runs, early_stop.as_mut().map(|stop| stop as _)).await?;
         let stopped =
             |position: usize| early_stop.as_ref()?.failure(position, &runs[position].summary.id);
         let stopped: Vec<_> = (0..runs.len()).map(stopped).collect();
         if ended.is_complete() && stopped.iter().all(Option::is_none) {
-            ended = judges::align(plan, &lanes, &choices, watch).await?.unwrap_or(ended);
+            ended = judges::align(plan, &variant_runs, &choices).await?.unwrap_or(ended);
         }
-        if let Some(halt) = ended
-            .halt
-            .as_ref()
-            .filter(|halt| matches!(halt.kind, HaltKind::Credentials | HaltKind::UnknownModel))
-        {
-            return Err(Error::Input(halt.message.clone()));
+        if let Some(halt) = ended.halt.as_ref().filter(|halt| halt.is_refusal()) {
+            return Err(halt.clone().into());
         }
-        choices = self.rescored(&choices, &lanes, runs).await?;
+
+        choices = self.rescored(&choices, &variant_runs, runs).await?;
 
         let mut scored = Vec::new();
-        for (position, (lane, run)) in lanes.iter().zip(runs).enumerate() {
+        for (position, (variant_run, run)) in variant_runs.iter().zip(runs).enumerate() {
             let reached = early_stop.as_ref().and_then(|stop| stop.reached(position));
-            let mut side = block_in_place(|| self.score(lane, run.clone(), &ended, reached))?;
+            let mut side =
+                block_in_place(|| self.score(variant_run, run.clone(), &ended, reached))?;
             let (summary, baseline) = (&mut side.run.summary, &choices[position].baseline);
             summary.usage += baseline.usage();
             if let Some(cause) = baseline.stored().and_then(|stored| stored.problem.as_ref())
                 && summary.status == Status::Finished
             {
-                summary.problems.push(format!("the baseline could not be scored again: {cause}"));
-                summary.status = Status::Incomplete;
+                summary.fall_short(
+                    Shortfall::Baseline,
+                    format!("the baseline could not be scored again: {cause}"),
+                );
             }
             scored.push(vec![side]);
         }
-        watch.stage("Comparing", None);
-        let rules = &plan.pipeline.rules;
+        plan.executor.progress.stage("Comparing", None);
         let mut verdicts = Verdicts {
             rules,
             choices: &choices,
             tries: scored,
             shares_alpha: early_stop.is_some(),
         };
-        let gates = tries::decide(plan, &lanes, &mut verdicts, stopped, watch).await?;
-        let (sides, ranking) = block_in_place(|| verdicts.conclude(gates))?;
-        Ok(Done { sides, choices, ranking, locks: Vec::new() })
+        let gates = tries::decide(plan, &variant_runs, &mut verdicts, stopped).await?;
+        let (runs, ranking) = block_in_place(|| verdicts.conclude(gates))?;
+        Ok(Gated { runs, choices, ranking, locks: Vec::new() })
     }
 
-    /// The baselines, made comparable with what the lanes have scored so far.
+    /// The baselines, made comparable with what the variants have scored so far.
     async fn rescored(
         self,
         choices: &[Choice],
-        lanes: &[Lane],
+        variant_runs: &[VariantRun],
         runs: &[Run],
     ) -> Result<Vec<Choice>> {
         let mut choices = choices.to_vec();
         if self.options.shard.is_none() {
-            for ((choice, lane), run) in choices.iter_mut().zip(lanes).zip(runs) {
-                let (plan, snapshots) = (self.plan, &lane.snapshots(self.plan));
-                let rescoring = Rescoring {
-                    plan,
-                    run,
-                    data: Some(&lane.job.data),
-                    snapshots,
-                    watch: self.watch,
-                };
+            for ((choice, variant_run), run) in choices.iter_mut().zip(variant_runs).zip(runs) {
+                let (plan, snapshots) = (self.plan, &variant_run.snapshots(self.plan));
+                let rescoring =
+                    Rescoring { plan, run, data: Some(&variant_run.workload.data), snapshots };
                 choice.baseline = rescoring.baseline(&choice.baseline).await?;
             }
         }
@@ -228,40 +215,45 @@ impl Attempt<'_> {
     /// Writes one variant's results, and fills in its summary up to the gates.
     fn score(
         self,
-        lane: &Lane,
+        variant_run: &VariantRun,
         mut run: Run,
-        ended: &Ended,
+        ended: &PassEnd,
         reached: Option<Vec<bool>>,
-    ) -> Result<Side> {
+    ) -> Result<ScoredRun> {
         let plan = self.plan;
-        let paid = Paid { cause: ended.row_error(lane), reached };
-        let table = score_run(plan, &lane.job, &paid, &mut run, self.watch)?;
+        let unreached = Unreached { cause: ended.row_error(variant_run), reached };
+        let Written { table, writer, placement } =
+            write_results(plan, &variant_run.workload, &unreached, &mut run)?;
+        if let Some(whole) = variant_run.workload.data.whole {
+            Manifest::new(plan, &run, whole, writer, placement).save(&run)?;
+        }
         let summary = &mut run.summary;
-        summarise(summary, &table, plan.pipeline.rules.max_error_rate)?;
+        summarise(summary, &table, self.rules.max_error_rate)?;
         let has_errors = summary.metrics.values().any(|metric| metric.figures.errors > 0);
         // One cause explains all the rows that it left without a score.
-        if let Some(cause) = ended.cause(lane).filter(|_| has_errors) {
-            summary.problems = vec![cause];
+        if let Some(cause) = ended.cause(variant_run).filter(|_| has_errors) {
+            summary.problems.clear();
+            summary.fall_short(ended.shortfall(variant_run), cause);
         }
-        if let Some(journal) = lane.job.journal.as_ref().filter(|_| !summary.problems.is_empty()) {
+        if let Some(journal) =
+            variant_run.workload.journal.as_ref().filter(|_| !summary.problems.is_empty())
+        {
             summary.crashed_rows = crashed_rows(journal, summary.rows)?.len();
         }
         if summary.crashed_rows > 0 {
             summary.notes.push(format!(
-                "the application itself failed on {}, which `--resume` does not ask again. Mend it and start a new run",
-                count(summary.crashed_rows, "row")
+                "the application itself failed on {}, which {} does not ask again. Mend it and start a new run", count(summary.crashed_rows, "row"), interface::option("resume")
             ));
         }
-        summary.usage = lane.job.usage()?;
-        lane.note_judges(plan, summary);
-        summary.notes.extend(plan.clients.notices());
-        summary.status =
-            if summary.problems.is_empty() { Status::Finished } else { Status::Incomplete };
-        if let Some(reached) = &paid.reached {
+        summary.usage = variant_run.workload.usage()?;
+        variant_run.note_judges(plan, summary);
+        summary.notes.extend(plan.executor.clients.notices());
+
+        if let Some(reached) = &unreached.reached {
             summary.notes.push(savings(reached, summary.usage.requests));
             summary.status = Status::StoppedEarly;
         }
-        Ok(Side { run, table })
+        Ok(ScoredRun { run, table })
     }
 }
 

@@ -1,21 +1,21 @@
 //! Comparing scored runs with their baselines, and deciding their gates.
 
+use evalpipe_analysis::gates::{Against, Checked, hold_back};
+use evalpipe_analysis::{CompareOptions, DEFAULT_ALPHA, ScoredRun, compare, gates, rank};
+use evalpipe_config::{Figure, Rules};
+use evalpipe_core::Result;
 use evalpipe_stats::{Look, Policy, Pool};
-use evalpipe_store::{GateOutcome, GateResult, Run, Status};
+use evalpipe_store::{GateKind, GateOutcome, GateResult, Rank, Run, Status};
 use jiff::Timestamp;
 
-use crate::Result;
 use crate::baseline::{Baseline, Choice};
-use crate::compare::{CompareOptions, DEFAULT_ALPHA, Rank, Side, compare, rank};
-use crate::config::{Figure, Rules};
-use crate::gates::{self, Against, Checked, hold_back};
 
 /// The scored runs of one command, on their way to a verdict.
 pub(crate) struct Verdicts<'a> {
     pub rules: &'a Rules,
     pub choices: &'a [Choice],
     /// For each variant, its run and then any further tries of the same rows.
-    pub tries: Vec<Vec<Side>>,
+    pub tries: Vec<Vec<ScoredRun>>,
     /// Whether an early stop has had half of alpha.
     pub shares_alpha: bool,
 }
@@ -67,7 +67,7 @@ impl Verdicts<'_> {
     }
 
     /// Completes each run's summary with its `gates`, and ranks three or more.
-    pub fn conclude(self, gates: Vec<Vec<GateResult>>) -> Result<(Vec<Side>, Vec<Rank>)> {
+    pub fn conclude(self, gates: Vec<Vec<GateResult>>) -> Result<(Vec<ScoredRun>, Vec<Rank>)> {
         let alpha = self.rules.compare.alpha.unwrap_or(DEFAULT_ALPHA);
         let mut sides: Vec<_> =
             self.tries.into_iter().filter_map(|tries| tries.into_iter().next()).collect();
@@ -84,7 +84,7 @@ impl Verdicts<'_> {
             let mut comparison = other.map(|other| compare(other, side, options)).transpose()?;
             if let Some(comparison) = &mut comparison {
                 // A gate's own figure is the one that decides a run.
-                let drops = gates.iter().filter(|gate| gate.is_about_drop());
+                let drops = gates.iter().filter(|gate| gate.kind == GateKind::MaxDrop);
                 for ((column, config), gate) in self.rules.drop_gates().zip(drops) {
                     let is_plain = config.slice.is_empty()
                         && config.of.is_none_or(|figure| figure == Figure::Mean);
@@ -100,7 +100,7 @@ impl Verdicts<'_> {
             let mut notes = Vec::new();
             if let Some(other) = other {
                 hold_back_for_judges(
-                    gates.iter_mut().filter(|gate| gate.is_about_drop()),
+                    gates.iter_mut().filter(|gate| gate.kind == GateKind::MaxDrop),
                     &other.run,
                     &side.run,
                 );
@@ -112,7 +112,7 @@ impl Verdicts<'_> {
                 let why = format!(
                     "But the only baseline is from {branch}. If this branch is right, `evalpipe accept` the run"
                 );
-                hold_back(gates.iter_mut().filter(|gate| gate.is_about_drop()), &why);
+                hold_back(gates.iter_mut().filter(|gate| gate.kind == GateKind::MaxDrop), &why);
             }
             let summary = &mut sides[position].run.summary;
             if summary.origin.is_scheduled && summary.status == Status::Incomplete {
@@ -142,7 +142,7 @@ impl Verdicts<'_> {
 pub(super) fn shared_policy(rules: &Rules, choices: &[Choice], is_scheduled: bool) -> Policy {
     let is_tested =
         |choice: &&Choice| matches!(choice.baseline, Baseline::Stored(_) | Baseline::FirstVariant);
-    rules.policy(is_scheduled).split(choices.iter().filter(is_tested).count())
+    gates::policy(rules, is_scheduled).split(choices.iter().filter(is_tested).count())
 }
 
 /// A score says nothing about the application when another snapshot of the judge gave the `earlier` one.
@@ -176,8 +176,9 @@ fn changed_models(baseline: &Run, run: &Run) -> Vec<String> {
 }
 
 /// The scheduled rule: a gate fails only if it failed in both the run and its rerun.
-pub(super) fn confirm(first: &mut [Side], rerun: &mut [Side]) -> Result<()> {
-    for (Side { run: first, .. }, Side { run: rerun, .. }) in first.iter_mut().zip(rerun) {
+pub(super) fn confirm(first: &mut [ScoredRun], rerun: &mut [ScoredRun]) -> Result<()> {
+    for (ScoredRun { run: first, .. }, ScoredRun { run: rerun, .. }) in first.iter_mut().zip(rerun)
+    {
         for gate in
             rerun.summary.gates.iter_mut().filter(|gate| gate.outcome == GateOutcome::Failed)
         {
@@ -194,7 +195,9 @@ pub(super) fn confirm(first: &mut [Side], rerun: &mut [Side]) -> Result<()> {
         );
         let calls = match first.summary.usage.requests {
             0 => String::new(),
-            calls => format!(" after {} of its own", crate::count(calls as usize, "model call")),
+            calls => {
+                format!(" after {} of its own", evalpipe_core::count(calls as usize, "model call"))
+            }
         };
         rerun.summary.notes.push(format!(
             "this run repeated run {}, in which a gate failed{calls}",

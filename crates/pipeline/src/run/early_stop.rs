@@ -2,34 +2,32 @@
 
 use std::collections::HashMap;
 
-use evalpipe_core::{Name, Outcome, Value};
+use evalpipe_analysis::{leading_figure, scale};
+use evalpipe_config::{Figure, GateConfig};
+use evalpipe_core::{Error, Outcome, Result, interface, round};
+use evalpipe_engine::{Plan, Steering};
 use evalpipe_stats as stats;
-use evalpipe_store::{GateOutcome, GateResult};
+use evalpipe_store::{GateKind, GateOutcome, GateResult};
 
 use super::attempt::Attempt;
 use super::conclude::shared_policy;
-use super::lane::Lane;
 use crate::baseline::{Baseline, Choice};
-use crate::compare::leading_figure;
-use crate::config::{Figure, GateConfig};
-use crate::plan::Plan;
-use crate::{Error, Result, round};
 
 /// A row's score in the baseline and in the candidate.
 type Pair = (Option<f64>, Option<f64>);
 
 pub(crate) struct EarlyStop {
     /// The rows in the order in which they start. A cluster's are together.
-    pub order: Vec<usize>,
+    order: Vec<usize>,
     /// For each place in `order`, whether a cluster ends there.
     ends_unit: Vec<bool>,
-    lanes: Vec<LaneTests>,
-    /// Results that came before their turn: each lane's score for each of its tests.
+    variant_runs: Vec<VariantTests>,
+    /// Results that came before their turn: each variant's score for each of its tests.
     early: HashMap<usize, Vec<Vec<Pair>>>,
     consumed: usize,
 }
 
-struct LaneTests {
+struct VariantTests {
     baseline: Baseline,
     tests: Vec<Test>,
     reached: Vec<bool>,
@@ -41,8 +39,8 @@ struct LaneTests {
 struct Test {
     metric: usize,
     column: String,
-    /// Whether the column is the metric's key, and not one of its named scores.
-    is_key: bool,
+    /// The metric's key.
+    key: String,
     gate: GateConfig,
     rule: String,
     test: stats::EarlyStop,
@@ -55,17 +53,19 @@ struct Test {
 impl EarlyStop {
     /// `None` when there is nothing to save or to compare with.
     pub(super) fn new(attempt: Attempt) -> Result<Option<EarlyStop>> {
-        let Attempt { plan, jobs, choices, options, .. } = attempt;
+        let Attempt { plan, workloads, rules, choices, options, .. } = attempt;
         let baselines = Vec::from_iter(choices.iter().map(|choice| choice.baseline.clone()));
         let has_baseline =
             |baseline: &Baseline| matches!(baseline, Baseline::Stored(_) | Baseline::FirstVariant);
-        if !baselines.iter().any(has_baseline) || !jobs.iter().any(|job| Lane::pays(plan, job)) {
+        if !baselines.iter().any(has_baseline)
+            || !workloads.iter().any(|workload| workload.pays(plan))
+        {
             tracing::warn!(
-                "--early-stop does nothing here: it needs a baseline, and calls to save"
+                "{} does nothing here: it needs a baseline, and calls to save",
+                interface::option("early-stop")
             );
             return Ok(None);
         }
-        let rules = &plan.pipeline.rules;
         // Without gates, any drop in any metric stops it.
         let implied: Vec<_> = plan
             .metrics
@@ -82,8 +82,8 @@ impl EarlyStop {
             let description = &plan.metrics[metric].description;
             let is_mean = gate.slice.is_empty()
                 && gate.of.unwrap_or(leading_figure(description)) == Figure::Mean;
-            let scale = crate::score::scale(description)
-                .filter(|_| is_mean && !plan.metrics[metric].is_pairwise())?;
+            let scale =
+                scale(description).filter(|_| is_mean && !plan.metrics[metric].is_pairwise())?;
             Some((
                 metric,
                 column.clone(),
@@ -100,7 +100,8 @@ impl EarlyStop {
         if testable.is_empty() {
             let remedy = "Give a metric `scale = [low, high]`, and a `max_drop` gate on its mean";
             return Err(Error::Input(format!(
-                "--early-stop needs a metric with a scale to watch. {remedy}"
+                "{} needs a metric with a scale to watch. {remedy}",
+                interface::option("early-stop")
             )));
         }
         // The gates at the end of the run get the other half.
@@ -117,7 +118,7 @@ impl EarlyStop {
         )| {
             let test = stats::EarlyStop::new(scale, higher_is_better, max_drop, alpha)?;
             Some(Test {
-                is_key: plan.metrics[metric].key == column,
+                key: plan.metrics[metric].key.clone(),
                 metric,
                 column,
                 rule: format!("max_drop = {max_drop}{}", gate.qualifiers()),
@@ -129,7 +130,7 @@ impl EarlyStop {
         };
         let tests: Vec<_> = testable.into_iter().filter_map(test).collect();
 
-        let data = &jobs[0].data;
+        let data = &workloads[0].data;
         let unit = |row: usize| {
             data.clusters.as_ref().map_or(row, |clusters| clusters.codes[row] as usize)
         };
@@ -139,7 +140,7 @@ impl EarlyStop {
         let ends_unit = (0..order.len())
             .map(|at| order.get(at + 1).is_none_or(|&next| unit(next) != unit(order[at])))
             .collect();
-        let lane = |baseline: &Baseline| LaneTests {
+        let variant_run = |baseline: &Baseline| VariantTests {
             tests: if has_baseline(baseline) { tests.clone() } else { Vec::new() },
             baseline: baseline.clone(),
             reached: vec![false; data.rows()],
@@ -148,7 +149,7 @@ impl EarlyStop {
         Ok(Some(EarlyStop {
             order,
             ends_unit,
-            lanes: baselines.iter().map(lane).collect(),
+            variant_runs: baselines.iter().map(variant_run).collect(),
             early: HashMap::new(),
             consumed: 0,
         }))
@@ -156,9 +157,9 @@ impl EarlyStop {
 
     /// A stored baseline may have been scored again since the tests were set up.
     pub(super) fn use_baselines(&mut self, plan: &Plan, choices: &[Choice]) -> Result<()> {
-        for (lane, choice) in self.lanes.iter_mut().zip(choices) {
+        for (variant_run, choice) in self.variant_runs.iter_mut().zip(choices) {
             let Some(stored) = choice.baseline.stored() else { continue };
-            for test in &mut lane.tests {
+            for test in &mut variant_run.tests {
                 test.stored = vec![None; self.order.len()];
                 for member in stored.tries(&test.column, &test.gate) {
                     let is_stale = member.stale.contains(&plan.metrics[test.metric].key);
@@ -176,66 +177,23 @@ impl EarlyStop {
         Ok(())
     }
 
-    /// Whether the row at this place may start: something still runs, and it is not far ahead of the test.
-    pub fn allows(&self, place: usize, lead: usize) -> bool {
-        place < self.consumed + lead && (0..self.lanes.len()).any(|lane| self.is_running(lane))
+    /// Which rows a variant reached, if it was stopped before the last.
+    pub fn reached(&self, variant_run: usize) -> Option<Vec<bool>> {
+        Some(self.variant_runs[variant_run].reached.clone())
+            .filter(|reached| !self.is_running(variant_run) && reached.contains(&false))
     }
 
-    /// Whether the lane still takes rows. If so, it has now reached this one.
-    pub fn take(&mut self, lane: usize, row: usize) -> bool {
-        let is_running = self.is_running(lane);
-        self.lanes[lane].reached[row] = is_running;
-        is_running
-    }
-
-    /// Takes a row's outcomes by lane and metric. They are tested in their order, never as they come.
-    pub fn push(&mut self, place: usize, outcomes: Option<&[Option<Vec<Outcome>>]>) {
-        let row = self.order[place];
-        let scores = |(position, lane): (usize, &LaneTests)| {
-            let pair = |test: &Test| {
-                let of_lane = |lane: usize| test.score(&outcomes?[lane].as_ref()?[test.metric]);
-                match &lane.baseline {
-                    // A row that is new has no pair to miss.
-                    Baseline::Stored(_) => test.stored[row]
-                        .map_or((None, None), |before| (Some(before), of_lane(position))),
-                    _ => (of_lane(0), of_lane(position)),
-                }
-            };
-            lane.tests.iter().map(pair).collect()
-        };
-        self.early.insert(place, self.lanes.iter().enumerate().map(scores).collect());
-        while let Some(scores) = self.early.remove(&self.consumed) {
-            let ends_unit = self.ends_unit[self.consumed];
-            self.consumed += 1;
-            for (lane, pairs) in
-                self.lanes.iter_mut().zip(scores).filter(|(lane, _)| lane.stopped.is_none())
-            {
-                for (position, (test, pair)) in lane.tests.iter_mut().zip(pairs).enumerate() {
-                    test.unit.extend(Some(pair).filter(|pair| *pair != (None, None)));
-                    if ends_unit && test.end_unit() {
-                        lane.stopped.get_or_insert((position, self.consumed));
-                    }
-                }
-            }
-        }
-    }
-
-    /// Which rows a lane reached, if it was stopped before the last.
-    pub fn reached(&self, lane: usize) -> Option<Vec<bool>> {
-        Some(self.lanes[lane].reached.clone())
-            .filter(|reached| !self.is_running(lane) && reached.contains(&false))
-    }
-
-    /// The gate that stopped a lane.
-    pub fn failure(&self, lane: usize, run: &str) -> Option<GateResult> {
-        let (position, rows) = self.lanes[lane].stopped?;
-        let Test { column, rule, test, .. } = &self.lanes[lane].tests[position];
+    /// The gate that stopped a variant.
+    pub fn failure(&self, variant_run: usize, run: &str) -> Option<GateResult> {
+        let (position, rows) = self.variant_runs[variant_run].stopped?;
+        let Test { column, rule, test, .. } = &self.variant_runs[variant_run].tests[position];
         let reason = format!(
             "clearly worse after {rows} of {} rows (p = {}), so the run stopped early",
             self.order.len(),
             round(test.p())
         );
         Some(GateResult {
+            kind: GateKind::MaxDrop,
             run: run.to_owned(),
             metric: column.clone(),
             outcome: GateOutcome::Failed,
@@ -247,27 +205,73 @@ impl EarlyStop {
         })
     }
 
-    fn is_running(&self, lane: usize) -> bool {
-        match self.lanes[lane].baseline {
-            Baseline::IsFirst => (1..self.lanes.len()).any(|other| self.is_running(other)),
-            _ => self.lanes[lane].stopped.is_none(),
+    fn is_running(&self, variant_run: usize) -> bool {
+        match self.variant_runs[variant_run].baseline {
+            Baseline::IsFirst => (1..self.variant_runs.len()).any(|other| self.is_running(other)),
+            _ => self.variant_runs[variant_run].stopped.is_none(),
+        }
+    }
+}
+
+impl Steering for EarlyStop {
+    fn row_at(&self, place: usize) -> usize {
+        self.order[place]
+    }
+
+    /// Whether the row at this place may start: something still runs, and it is not far ahead of the test.
+    fn allows(&self, place: usize, lead: usize) -> bool {
+        place < self.consumed + lead
+            && (0..self.variant_runs.len()).any(|variant_run| self.is_running(variant_run))
+    }
+
+    /// Whether the variant still takes rows. If so, it has now reached this one.
+    fn take(&mut self, variant_run: usize, row: usize) -> bool {
+        let is_running = self.is_running(variant_run);
+        self.variant_runs[variant_run].reached[row] = is_running;
+        is_running
+    }
+
+    /// Takes a row's outcomes by variant and metric. They are tested in their order, never as they come.
+    fn push(&mut self, place: usize, outcomes: Option<&[Option<Vec<Outcome>>]>) {
+        let row = self.order[place];
+        let scores = |(position, variant_run): (usize, &VariantTests)| {
+            let pair = |test: &Test| {
+                let of_lane =
+                    |variant_run: usize| test.score(&outcomes?[variant_run].as_ref()?[test.metric]);
+                match &variant_run.baseline {
+                    // A row that is new has no pair to miss.
+                    Baseline::Stored(_) => test.stored[row]
+                        .map_or((None, None), |before| (Some(before), of_lane(position))),
+                    _ => (of_lane(0), of_lane(position)),
+                }
+            };
+            variant_run.tests.iter().map(pair).collect()
+        };
+        self.early.insert(place, self.variant_runs.iter().enumerate().map(scores).collect());
+        while let Some(scores) = self.early.remove(&self.consumed) {
+            let ends_unit = self.ends_unit[self.consumed];
+            self.consumed += 1;
+            for (variant_run, pairs) in self
+                .variant_runs
+                .iter_mut()
+                .zip(scores)
+                .filter(|(variant_run, _)| variant_run.stopped.is_none())
+            {
+                for (position, (test, pair)) in variant_run.tests.iter_mut().zip(pairs).enumerate()
+                {
+                    test.unit.extend(Some(pair).filter(|pair| *pair != (None, None)));
+                    if ends_unit && test.end_unit() {
+                        variant_run.stopped.get_or_insert((position, self.consumed));
+                    }
+                }
+            }
         }
     }
 }
 
 impl Test {
     fn score(&self, outcome: &Outcome) -> Option<f64> {
-        let is_named = |name: &Name| match name {
-            Name::Key => self.is_key,
-            Name::Own(own) => *own == self.column,
-            Name::Detail(_) => false,
-        };
-        outcome
-            .scores()
-            .iter()
-            .find(|score| is_named(&score.name))
-            .map(|score| &score.value)
-            .and_then(Value::number)
+        outcome.score_called(&self.key, &self.column)?.value.number()
     }
 
     /// Tests the cluster's means. Says whether that stops the run.

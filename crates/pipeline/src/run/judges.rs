@@ -3,31 +3,30 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use evalpipe_store::{GateOutcome, GateResult};
+use evalpipe_analysis::{Member, ScoredRun};
+use evalpipe_core::{Progress, Result};
+use evalpipe_engine::{PaidMetric, PassEnd, Plan, VariantRun};
+use evalpipe_store::{GateKind, GateOutcome, GateResult};
 
 use super::conclude::hold_back_for_judges;
-use super::lane::Lane;
-use super::paid::{self, Ended};
 use super::rescore::has_other_judges;
-use crate::baseline::{Candidate, Choice, Member, Request};
-use crate::compare::Side;
-use crate::plan::{Paid, Plan};
-use crate::{Result, Watch};
+use crate::baseline::{Candidate, Choice, Request};
 
 /// Judges again whatever came from the cache of a snapshot that may no longer answer, where that
 /// differs from another row's or from the baseline's. Gives how the pass ended, if one was needed.
 pub(super) async fn align(
     plan: &Arc<Plan>,
-    lanes: &Arc<[Lane]>,
+    variant_runs: &Arc<[VariantRun]>,
     choices: &[Choice],
-    watch: &Watch,
-) -> Result<Option<Ended>> {
+) -> Result<Option<PassEnd>> {
     let mut is_due = false;
     for (at, metric) in plan.metrics.iter().enumerate() {
-        let Some(Paid::Judge(judge)) = metric.paid() else { continue };
+        let Some(PaidMetric::Judge(judge)) = metric.paid() else { continue };
         let models = judge.models();
-        let names: BTreeSet<_> =
-            lanes.iter().flat_map(|lane| lane.snapshots(plan).swap_remove(at)).collect();
+        let names: BTreeSet<_> = variant_runs
+            .iter()
+            .flat_map(|variant_run| variant_run.snapshots(plan).swap_remove(at))
+            .collect();
         let mut baselines = choices.iter().filter_map(|choice| choice.baseline.stored());
         let differs_from_baseline = baselines.any(|stored| {
             stored.members.iter().all(|member| has_other_judges(&member.side.run, metric, &names))
@@ -41,8 +40,11 @@ pub(super) async fn align(
             model.require_current();
         }
         let is_current = |name: &String| models.iter().any(|model| model.is_current(name));
-        for lane in lanes.iter().filter(|lane| !lane.snapshots(plan)[at].iter().all(is_current)) {
-            lane.forget_judgements(&metric.key);
+        for variant_run in variant_runs
+            .iter()
+            .filter(|variant_run| !variant_run.snapshots(plan)[at].iter().all(is_current))
+        {
+            variant_run.forget_judgements(&metric.key);
             is_due = true;
         }
     }
@@ -52,18 +54,18 @@ pub(super) async fn align(
     tracing::info!(
         "a judge's snapshot has changed, so the replies of the old one are asked for again"
     );
-    paid::pay(plan, lanes, None, false, watch).await.map(Some)
+    plan.run(variant_runs, None).await.map(Some)
 }
 
 /// A bound that fails under a new snapshot of its judge may say nothing about the application.
 pub(super) async fn doubt_bounds(
     request: &Request<'_>,
     candidates: &[Candidate<'_>],
-    sides: &mut [Side],
-    watch: &Watch,
+    sides: &mut [ScoredRun],
+    progress: &Progress,
 ) -> Result<()> {
     let is_failed_bound =
-        |gate: &GateResult| gate.outcome == GateOutcome::Failed && !gate.is_about_drop();
+        |gate: &GateResult| gate.outcome == GateOutcome::Failed && gate.kind != GateKind::MaxDrop;
     for (candidate, side) in candidates.iter().zip(sides) {
         let summary = &side.run.summary;
         if !summary
@@ -74,7 +76,7 @@ pub(super) async fn doubt_bounds(
             continue;
         }
         let earned = Request { given: Some("baseline"), ..*request };
-        let choices = earned.choose(std::slice::from_ref(candidate), watch).await?;
+        let choices = earned.choose(std::slice::from_ref(candidate), progress).await?;
         let Some(stored) = choices[0].baseline.stored() else { continue };
         let is_earlier = |member: &&Member| member.id() != summary.id;
         if let Some(latest) = stored.members.iter().rev().find(is_earlier) {

@@ -3,33 +3,22 @@
 use std::collections::BTreeMap;
 
 use evalpipe_core::digest;
-use evalpipe_store::{FORMAT, Git, Group, Origin, Summary, new_id};
+use evalpipe_engine::{PaidMetric, Plan, Workload};
+use evalpipe_store::{FORMAT, Fingerprint, Git, Group, Origin, Summary, new_id};
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::plan::{Paid, Plan};
-use crate::score::Job;
-
-/// The fingerprint of an HTTP variant's headers, which runs of format 1 lack.
-pub(super) const HEADERS: &str = "headers";
-
-/// A summary for each job, as it is before anything is scored.
-pub(super) fn summaries(
+/// A summary for each workload, as it is before anything is scored.
+pub(crate) fn summaries(
     plan: &Plan,
-    jobs: &[Job],
+    workloads: &[Workload],
     git: Option<Git>,
     is_scheduled: bool,
 ) -> Vec<Summary> {
     let (mut shared, mut fingerprints) = (BTreeMap::new(), BTreeMap::new());
     for metric in &plan.metrics {
-        // What a function captures may be the very fault that was mended before a resume.
-        let settings = metric.description.signature.split('|');
-        let lasting = Vec::from_iter(
-            settings.filter(|own| !own.starts_with("captured:") && *own != "tries:each"),
-        )
-        .join("|");
-        fingerprints.insert(format!("metric `{}`", metric.key), digest(lasting.as_bytes()));
-        if let Some(Paid::Judge(judge)) = metric.paid() {
+        fingerprints.insert(Fingerprint::Metric(metric.key.clone()), metric.fingerprint.clone());
+        if let Some(PaidMetric::Judge(judge)) = metric.paid() {
             let models: Vec<_> = judge.models().iter().map(|model| model.identity()).collect();
             shared.insert(format!("judge.{}.model", metric.key), models.join(", "));
             let is_registered = plan.registered.contains_key(judge.prompt().name());
@@ -38,57 +27,59 @@ pub(super) fn summaries(
             shared.insert(format!("judge.{}.template", metric.key), prompt.to_owned());
         }
     }
-    let config = &plan.pipeline.config.data;
-    let summary = |(position, job): (usize, &Job)| {
+    let config = &plan.pipeline().config.data;
+    let summary = |(position, workload): (usize, &Workload)| {
         let (mut settings, mut fingerprints, mut prompts) =
             (shared.clone(), fingerprints.clone(), plan.registered.clone());
-        let own = job.variant.as_ref().map(|variant| variant.settings()).unwrap_or_default();
+        let own = workload.variant.as_ref().map(|variant| variant.settings()).unwrap_or_default();
         let data = json!([
-            job.data.about.digest,
-            job.data.roles.mapping(),
+            workload.data.about.digest,
+            workload.data.roles.mapping(),
             config.filter,
             config.sample,
             config.seed
         ]);
-        fingerprints.insert("data".to_owned(), digest(data.to_string().as_bytes()));
-        fingerprints.insert("variant".to_owned(), digest(json!(own).to_string().as_bytes()));
+        fingerprints.insert(Fingerprint::Data, digest(data.to_string().as_bytes()));
+        fingerprints.insert(Fingerprint::Variant, digest(json!(own).to_string().as_bytes()));
         settings.extend(own);
-        let headers = job.variant.as_ref().map(|variant| variant.headers_digest());
+        let headers = workload.variant.as_ref().map(|variant| variant.headers_digest());
         if let Some(headers) = headers.filter(|headers| !headers.is_empty()) {
             settings.insert("variant.headers".to_owned(), headers.clone());
-            fingerprints.insert(HEADERS.to_owned(), headers);
+            fingerprints.insert(Fingerprint::Headers, headers);
         }
         settings.extend(config.filter.clone().map(|filter| ("data.filter".to_owned(), filter)));
         settings.extend(config.sample.map(|rows| ("data.sample".to_owned(), rows.to_string())));
-        prompts.extend(job.variant.iter().flat_map(|variant| variant.prompts()));
+        prompts.extend(workload.variant.iter().flat_map(|variant| variant.prompts()));
         settings
             .values_mut()
             .chain(prompts.values_mut())
             .for_each(|text| *text = plan.env().redact(text).into_owned());
         let origin = Origin {
-            pipeline: plan.pipeline.file.as_ref().map(|file| file.display().to_string()),
+            pipeline: plan.pipeline().file.as_ref().map(|file| file.display().to_string()),
             git: git.clone(),
-            rules: json!(plan.pipeline.rules),
+            reads: workload.variant.as_ref().and_then(|variant| variant.reads()),
+            axes: workload.variant.as_ref().map(|variant| variant.axes.clone()).unwrap_or_default(),
+            rules: json!(plan.pipeline().rules),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             served_by: BTreeMap::new(),
-            tracking: json!(plan.pipeline.config.tracking.without_server(plan.env())),
+            tracking: json!(plan.pipeline().config.tracking.without_server(plan.env())),
             is_scheduled,
             settings,
             prompts,
             fingerprints,
         };
         Summary {
-            variant: job.variant.as_ref().and_then(|variant| variant.name.clone()),
-            rows: job.data.rows(),
-            experiment: plan.pipeline.experiment(),
-            group: Group { id: String::new(), position, size: jobs.len() },
-            data: job.data.about.clone(),
+            variant: workload.variant.as_ref().and_then(|variant| variant.name.clone()),
+            rows: workload.data.rows(),
+            experiment: plan.pipeline().experiment(),
+            group: Group { id: String::new(), position, size: workloads.len() },
+            data: workload.data.about.clone(),
             format: FORMAT,
             origin,
             ..Default::default()
         }
     };
-    renewed(jobs.iter().enumerate().map(summary).collect())
+    renewed(workloads.iter().enumerate().map(summary).collect())
 }
 
 /// The same runs under new ids, starting now.

@@ -2,21 +2,27 @@
 
 use std::path::Path;
 
-use evalpipe_core::Env;
-use evalpipe_objects::Location;
+use evalpipe_core::{Env, Error, Progress, Result, interface};
+use evalpipe_engine::{Plan, Workload};
+use evalpipe_net::objects::Location;
 use evalpipe_store::{OUTPUT_FILES, Run, SUMMARY};
-use tokio::task::block_in_place;
 
 use super::RunOptions;
-use crate::plan::Plan;
-use crate::score::Job;
-use crate::{Error, Project, Result, Watch, remote};
+use crate::Project;
+use crate::project::remote;
 
 /// Refuses, before anything is paid for, a folder that cannot take the results or holds the input.
-pub(super) fn check_out_folder(plan: &Plan, jobs: &[Job], options: &RunOptions) -> Result<()> {
+pub(super) fn check_out_folder(
+    plan: &Plan,
+    workloads: &[Workload],
+    options: &RunOptions,
+) -> Result<()> {
     let Some(out) = &options.out else { return Ok(()) };
-    let inputs = jobs.iter().flat_map(|job| &job.data.files).chain(&plan.pipeline.file);
-    let variants = jobs.iter().map(|job| job.variant.as_ref().and_then(|own| own.name.as_deref()));
+    let inputs =
+        workloads.iter().flat_map(|workload| &workload.data.files).chain(&plan.pipeline().file);
+    let variants = workloads
+        .iter()
+        .map(|workload| workload.variant.as_ref().and_then(|own| own.name.as_deref()));
     check_out(out, variants, inputs, plan.env())
 }
 
@@ -32,7 +38,8 @@ pub(crate) fn check_out<'a>(
     let existing = out.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
     if !existing.is_dir() {
         return Err(Error::Input(format!(
-            "--out needs a folder, and {} is a file",
+            "{} needs a folder, and {} is a file",
+            interface::option("out"),
             existing.display()
         )));
     }
@@ -45,7 +52,8 @@ pub(crate) fn check_out<'a>(
         };
         if let Some(file) = OUTPUT_FILES.iter().map(|name| folder.join(name)).find(is_input) {
             return Err(Error::Input(format!(
-                "--out would overwrite the input {}. Name another folder",
+                "{} would overwrite the input {}. Name another folder",
+                interface::option("out"),
                 file.display()
             )));
         }
@@ -57,24 +65,23 @@ pub(crate) fn check_out<'a>(
 pub(crate) async fn publish(
     project: &Project,
     runs: &mut [Run],
-    options: &RunOptions,
-    watch: &Watch,
+    out: Option<&Path>,
+    progress: &Progress,
 ) -> Result<Option<String>> {
-    let out = options.out.as_deref();
-    let mut exported = match (out, out.and_then(remote::url)) {
-        (_, Some(url)) => {
-            watch.stage("Uploading", None);
-            watch.unless_stopped(remote::upload(runs, url, Run::output_files, &project.env)).await?
-        }
-        (Some(out), None) => block_in_place(|| Run::export(runs, out)).map_err(Error::from),
-        (None, None) => Ok(()),
+    let mut exported = Ok(());
+    if let Some(out) = out {
+        exported = project.export(runs, out, progress).await;
+        progress.check()?;
+    }
+    let tracking_error = if runs[0].summary.data.shard.is_none() {
+        track(project, runs, progress).await?
+    } else {
+        None
     };
-    let tracking_error =
-        if options.shard.is_none() { track(project, runs, options, watch).await? } else { None };
     if let Some(out) = out.filter(|_| runs.iter().any(|run| run.summary.tracking.is_some()))
         && exported.is_ok()
     {
-        exported = watch.unless_stopped(export_summaries(runs, out, &project.env)).await?;
+        exported = progress.unless_stopped(export_summaries(runs, out, &project.env)).await?;
     }
     exported.map_err(|error| {
         let (id, folder) = (&runs[0].summary.id, runs[0].folder.display());
@@ -98,13 +105,14 @@ async fn export_summaries(runs: &[Run], out: &Path, env: &Env) -> Result<()> {
 pub(super) async fn track(
     project: &Project,
     runs: &mut [Run],
-    options: &RunOptions,
-    watch: &Watch,
+    progress: &Progress,
 ) -> Result<Option<String>> {
     let Some(tracker) = &project.tracker else { return Ok(None) };
-    watch.stage("Tracking", None);
-    runs.iter().for_each(|run| project.add_report(run, options.render));
-    let synced = watch.unless_stopped(tracker.sync(runs)).await;
+    progress.stage("Tracking", None);
+    for run in runs.iter() {
+        project.add_report(run);
+    }
+    let synced = progress.unless_stopped(tracker.sync(runs)).await;
     let synced =
         synced.inspect_err(|_| tracing::warn!("the run is stored; `evalpipe sync` tracks it"))?;
     Ok(synced.err().map(|error| error.to_string()))

@@ -2,14 +2,13 @@
 //! turn, so calling them again would score the last turn alone.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+
+use evalpipe_config::{Pipeline, dataset_at, labelled};
+use evalpipe_core::{Error, Result, interface};
+use evalpipe_engine::{Data, Plan, Selection, Source, Variant};
 
 use super::RunOptions;
-use crate::data::{Data, Selection};
-use crate::plan::{Plan, variant_names};
-use crate::simulate::{dataset_at, labelled};
-use crate::variant::{Source, Variant};
-use crate::{Error, Pipeline, Result, Watch, remote};
+use crate::project::remote;
 
 pub(super) fn applies(pipeline: &Pipeline) -> bool {
     let config = &pipeline.config;
@@ -21,19 +20,12 @@ pub(super) fn load(
     plan: &Plan,
     options: &RunOptions,
     selection: Selection,
-    watch: &Watch,
-) -> Result<Vec<(Data, Arc<Variant>)>> {
-    let Pipeline { config, folder, .. } = &plan.pipeline;
-    let (all, wanted) = (variant_names(config), &options.variants);
-    if let Some(name) =
-        wanted.iter().find(|own| all.iter().all(|(key, name)| *own != key && *own != name))
-    {
-        return Err(Error::Input(format!("there is no variant `{name}`")));
-    }
-    let is_chosen = |(key, name): &&(String, String)| {
-        wanted.is_empty() || wanted.contains(key) || wanted.contains(name)
-    };
-    let chosen: Vec<_> = all.iter().filter(is_chosen).map(|(_, name)| name).collect();
+) -> Result<Vec<(Data, Variant)>> {
+    let Pipeline { config, folder, .. } = plan.pipeline();
+    let all = Vec::from_iter(plan.pipeline().variants.iter().map(|variant| &variant.name));
+    let specs = plan.pipeline().variants_called(&options.variants)?;
+    let chosen = Vec::from_iter(specs.iter().map(|variant| &variant.name));
+
     let out = config.simulate.as_ref().and_then(|own| own.out.as_deref());
     let base = match (&options.data, &config.data.path) {
         (Some(path), _) => PathBuf::from(path),
@@ -46,8 +38,8 @@ pub(super) fn load(
     let is_named_for = |name: &String| {
         base.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(&format!(".{name}")))
     };
-    if let Some((_, other)) =
-        all.iter().find(|(_, name)| is_exact && is_named_for(name) && !chosen.contains(&name))
+    if let Some(other) =
+        all.iter().find(|name| is_exact && is_named_for(name) && !chosen.contains(name))
     {
         return Err(Error::Input(format!(
             "{} holds the replies of the variant `{other}`",
@@ -65,19 +57,26 @@ pub(super) fn load(
     };
     let load = |name: Option<&String>| {
         let path = name.filter(|_| !is_exact).map_or(base.clone(), |name| labelled(&base, name));
-        let data = Data::load(plan, Some(&path.to_string_lossy()), selection, watch);
+        let data = Data::load(plan, Some(&path.to_string_lossy()), selection);
         let data = data.map_err(|error| match path.exists() || remote::url(&path).is_some() {
             true => error,
             false => Error::Input(format!("{error}. `evalpipe simulate` writes it")),
         })?;
-        let variant = Variant { name: name.cloned(), repeats: 1, source: Source::Recorded };
-        Ok((data, Arc::new(variant)))
+        let axes = specs
+            .iter()
+            .find(|spec| Some(&spec.name) == name)
+            .map(|spec| spec.axes.clone())
+            .unwrap_or_default();
+        let variant = Variant { name: name.cloned(), axes, repeats: 1, source: Source::Recorded };
+        Ok((data, variant))
     };
     let loaded = names.into_iter().map(load).collect::<Result<Vec<_>>>()?;
     if let Some((other, _)) = loaded.iter().find(|(data, _)| data.ids != loaded[0].0.ids) {
         return Err(Error::Input(format!(
-            "{} and {} hold different conversations. Simulate them together, or run one with `--variant`",
-            loaded[0].0.about.path, other.about.path
+            "{} and {} hold different conversations. Simulate them together, or run one with {}",
+            loaded[0].0.about.path,
+            other.about.path,
+            interface::option("variant")
         )));
     }
     tracing::info!(

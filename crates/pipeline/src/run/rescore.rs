@@ -1,25 +1,20 @@
 //! Making a stored baseline comparable after a metric, a reference or a judge's snapshot has changed.
 //! Else the edit would read as a change in the application.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use evalpipe_core::{Description, Role, Usage, same_name};
+use evalpipe_analysis::{Member, StoredBaseline};
+use evalpipe_core::{Description, Error, Result, Role, Usage, count, same_name};
+use evalpipe_engine::{
+    Data, Edited, Edits, Metric, PaidMetric, Plan, Selection, Variant, VariantRun, Workload,
+};
 use evalpipe_llm::Model;
-use evalpipe_store::Run;
+use evalpipe_store::{DataRecord, Run, Summary};
 use tokio::task::block_in_place;
 
-use super::lane::Lane;
 use super::side_run::SideRun;
-use super::{paid, stored_variant};
-use crate::baseline::{Baseline, Member, StoredBaseline};
-use crate::data::{Data, Edits, Selection};
-use crate::plan::{Metric, Paid, Plan};
-use crate::score::Job;
-use crate::{Error, Result, Watch, count};
-
-/// For each of a plan's metrics, the names that its judges reported.
-pub(crate) type Snapshots = Vec<BTreeSet<String>>;
+use crate::baseline::Baseline;
 
 /// Whether the run has no scores by this metric as it is now.
 pub(crate) fn lacks(run: &Run, key: &str, description: &Description) -> bool {
@@ -28,15 +23,14 @@ pub(crate) fn lacks(run: &Run, key: &str, description: &Description) -> bool {
     !own.any(|column| column.description.signature == description.signature)
 }
 
-/// Whether a row may ask what it did in the baseline, and have another reference now.
-pub(crate) fn may_have_new_references(
-    old: &evalpipe_store::Data,
-    new: &evalpipe_store::Data,
-) -> bool {
-    old.digest != new.digest
-        && new.references.is_some()
-        && old.references != new.references
-        && old.roles.contains_key(&Role::GroundTruth)
+/// Whether the present data may have other values for what the run's metrics read and its variant did not.
+pub(crate) fn may_have_edits(run: &Summary, present: &DataRecord) -> bool {
+    let old = &run.data;
+    // A file of recorded responses changes with every run, so there only its references count.
+    let has_new_references = present.references.is_some()
+        && old.references != present.references
+        && old.roles.contains_key(&Role::GroundTruth);
+    old.digest != present.digest && (run.origin.reads.is_some() || has_new_references)
 }
 
 /// Whether other snapshots than these judged the run.
@@ -50,6 +44,9 @@ pub(super) fn has_other_judges(run: &Run, metric: &Metric, snapshots: &BTreeSet<
     !theirs.is_empty() && !snapshots.is_empty() && theirs != *snapshots
 }
 
+/// For each column of the data, how many of a baseline's rows have another value now.
+type EditedColumns = BTreeMap<String, usize>;
+
 /// The run whose baseline is scored again.
 pub(crate) struct Rescoring<'a> {
     pub plan: &'a Arc<Plan>,
@@ -58,7 +55,6 @@ pub(crate) struct Rescoring<'a> {
     pub data: Option<&'a Data>,
     /// Empty while they are not known.
     pub snapshots: &'a [BTreeSet<String>],
-    pub watch: &'a Watch,
 }
 
 impl Rescoring<'_> {
@@ -66,21 +62,27 @@ impl Rescoring<'_> {
     pub async fn baseline(&self, baseline: &Baseline) -> Result<Baseline> {
         let Some(mut stored) = baseline.stored().cloned() else { return Ok(baseline.clone()) };
         // Pooled runs mostly share their data, so each version of it is read once.
-        let mut edits_by_version = HashMap::new();
-        let mut stale = Vec::new();
+        let (mut by_version, mut edits) = (HashMap::new(), Vec::new());
         for member in &mut stored.members {
-            let version = member.side.run.summary.data.digest.clone();
-            let edited = match edits_by_version.get(&version) {
-                Some(&edited) => edited,
-                None => self.edited_references(member)?,
-            };
-            edits_by_version.insert(version, edited);
-            stale.push(self.stale_metrics(member, edited));
+            let Summary { data, origin, .. } = &member.side.run.summary;
+            let version = (data.digest.clone(), origin.reads.clone());
+            if !by_version.contains_key(&version) {
+                by_version.insert(version.clone(), self.edited_columns(member)?);
+            }
+            edits.push(by_version[&version].clone());
         }
+        let stale = Vec::from_iter(
+            stored
+                .members
+                .iter()
+                .zip(&edits)
+                .map(|(member, edited)| self.stale_metrics(member, edited)),
+        );
         let (essential, has_fresh_run) =
             (self.essential(&stored), self.has_fresh_run(&stored, &stale));
-        for ((member, stale), is_essential) in stored.members.iter_mut().zip(stale).zip(essential) {
-            let edited = edits_by_version[&member.side.run.summary.data.digest];
+        for (((member, stale), is_essential), edited) in
+            stored.members.iter_mut().zip(stale).zip(essential).zip(&edits)
+        {
             let is_due = |at: usize| {
                 is_essential && stale[at] && !(has_fresh_run[at] && self.plan.is_paid(at))
             };
@@ -109,7 +111,7 @@ impl Rescoring<'_> {
     /// For each member: whether it is the anchor, or the first of a pool to have some row.
     fn essential(&self, stored: &StoredBaseline) -> Vec<bool> {
         let mut ids = BTreeSet::from([stored.members[0].id().to_owned()]);
-        for (column, gate) in self.plan.pipeline.rules.drop_gates() {
+        for (column, gate) in self.plan.pipeline().rules.drop_gates() {
             let tries = stored.tries(column, gate);
             let brought = tries.iter().zip(Member::rows_brought(&Vec::from_iter(&tries)));
             ids.extend(
@@ -122,7 +124,7 @@ impl Rescoring<'_> {
     /// For each metric: whether every pool has a run whose scores by it are up to date.
     fn has_fresh_run(&self, stored: &StoredBaseline, stale: &[Vec<bool>]) -> Vec<bool> {
         let pools = Vec::from_iter(
-            self.plan.pipeline.rules.drop_gates().map(|(column, gate)| stored.pool(column, gate)),
+            self.plan.pipeline().rules.drop_gates().map(|(column, gate)| stored.pool(column, gate)),
         );
         let is_fresh = |member: &Member, at: usize| {
             stored
@@ -138,13 +140,13 @@ impl Rescoring<'_> {
         (0..self.plan.metrics.len()).map(in_all).collect()
     }
 
-    fn stale_metrics(&self, member: &Member, edited: usize) -> Vec<bool> {
+    fn stale_metrics(&self, member: &Member, edited: &EditedColumns) -> Vec<bool> {
         let old = &member.side.run;
         let is_stale = |(at, metric): (usize, &Metric)| {
             !metric.is_pairwise()
                 && (lacks(old, &metric.key, &metric.description)
                     || member.stale.contains(&metric.key)
-                    || (edited > 0 && reads_references(metric, old))
+                    || edited.keys().any(|column| reads_column(metric, old, column))
                     || self
                         .snapshots
                         .get(at)
@@ -154,17 +156,13 @@ impl Rescoring<'_> {
     }
 
     fn edits(&self, old: &Run) -> Option<Edits<'_>> {
-        let is_read = self.plan.metrics.iter().any(|metric| reads_references(metric, old));
-        self.data
-            .filter(|data| is_read && may_have_new_references(&old.summary.data, &data.about))
-            .map(Edits::References)
+        self.data.filter(|data| may_have_edits(&old.summary, &data.about)).map(Edits::Unasked)
     }
 
     /// `None`, after a warning, if the present pipeline cannot read the run's rows.
-    fn rows(&self, old: &Run) -> Result<Option<(Data, crate::data::Edited)>> {
-        match block_in_place(|| {
-            Data::of_run(self.plan, old, Selection::default(), self.edits(old), self.watch)
-        }) {
+    fn rows(&self, old: &Run) -> Result<Option<(Data, Edited)>> {
+        match block_in_place(|| Data::of_run(self.plan, old, Selection::default(), self.edits(old)))
+        {
             Err(error @ Error::Pipeline(_)) => {
                 tracing::warn!("the baseline cannot be scored again: {error}");
                 Ok(None)
@@ -173,23 +171,27 @@ impl Rescoring<'_> {
         }
     }
 
-    /// How many of the member's rows have another reference now.
-    fn edited_references(&self, member: &mut Member) -> Result<usize> {
+    fn edited_columns(&self, member: &mut Member) -> Result<EditedColumns> {
         let old = &member.side.run;
         let edited = match self.edits(old) {
             Some(_) => self.rows(old)?.map(|(_, edited)| edited).unwrap_or_default(),
             None => Default::default(),
         };
-        if edited.doubtful > 0 {
+        if edited.asked_otherwise > 0 {
             tracing::warn!(
-                "in {} the reference differs from the baseline's, but so does another column, or the query repeats \
+                "in {} the reference differs from the baseline's, but so does what the row asks, or the query repeats \
                  without an `id`. The baseline keeps its own scores there; `evalpipe accept` starts afresh",
-                count(edited.doubtful, "row")
+                count(edited.asked_otherwise, "row")
             );
-        } else if edited.new_references == 0 {
+        } else if !self
+            .plan
+            .metrics
+            .iter()
+            .any(|metric| edited.columns.keys().any(|column| reads_column(metric, old, column)))
+        {
             self.agree_on_references(member);
         }
-        Ok(edited.new_references)
+        Ok(edited.columns)
     }
 
     /// A comparison warns of references that differ.
@@ -209,16 +211,18 @@ impl Rescoring<'_> {
         &self,
         member: &mut Member,
         active: Vec<bool>,
-        edited: usize,
+        edited: &EditedColumns,
     ) -> Result<Option<(Usage, Option<String>)>> {
         let (plan, old) = (self.plan, &member.side.run);
         let Some((data, edits)) = self.rows(old)? else { return Ok(None) };
         let keys = Vec::from_iter(
             plan.metrics.iter().zip(&active).filter(|own| *own.1).map(|own| &*own.0.key),
         );
-        let cause = match edited {
-            0 => "this is new or has changed".to_owned(),
-            rows => format!("the reference has changed in {}", count(rows, "row")),
+        let is_read =
+            |column: &str| self.plan.metrics.iter().any(|metric| reads_column(metric, old, column));
+        let cause = match edited.iter().find(|(column, _)| is_read(column)) {
+            None => "this is new or has changed".to_owned(),
+            Some((column, &rows)) => format!("`{column}` has changed in {}", count(rows, "row")),
         };
         tracing::info!(
             "scoring the baseline {} again, since {cause}: {}",
@@ -226,7 +230,7 @@ impl Rescoring<'_> {
             keys.join(", ")
         );
         for (metric, names) in plan.metrics.iter().zip(self.snapshots) {
-            if let Some(Paid::Judge(judge)) = metric.paid()
+            if let Some(PaidMetric::Judge(judge)) = metric.paid()
                 && has_other_judges(old, metric, names)
             {
                 judge.models().iter().for_each(Model::require_current);
@@ -234,30 +238,42 @@ impl Rescoring<'_> {
         }
         let side_run =
             SideRun::new(self.run, &format!("baseline-{}", old.summary.id), &old.summary)?;
-        let job =
-            Job { data: Arc::new(data), variant: Some(stored_variant(old)), active, journal: None };
-        let lanes: Arc<[Lane]> = [side_run.lane(plan, job)?].into();
-        lanes[0].forget_other_judges(plan, self.snapshots);
-        let ended = paid::pay(plan, &lanes, None, false, self.watch).await?;
-        let again = side_run.score(plan, &lanes[0], &ended, self.watch)?;
+        let workload = Workload {
+            data: Arc::new(data),
+            variant: Some(Arc::new(Variant::stored(&old.summary))),
+            active,
+            journal: None,
+        };
+        let variant_runs: Arc<[VariantRun]> = [side_run.variant_run(plan, workload)?].into();
+        variant_runs[0].forget_other_judges(plan, self.snapshots);
+        let ended = plan.run(&variant_runs, None).await?;
+        let again = side_run.score(plan, &variant_runs[0], &ended)?;
 
         let side = Arc::make_mut(&mut member.side);
         side.table.columns.retain(|column| !again.run.summary.metrics.contains_key(&column.name));
         side.table.columns.extend(again.table.columns);
         side.run.summary.metrics.extend(again.run.summary.metrics);
-        if edits.doubtful == 0 {
+        if edits.asked_otherwise == 0 {
             self.agree_on_references(member);
         }
-        Ok(Some((lanes[0].job.usage()?, ended.cause(&lanes[0]))))
+        Ok(Some((variant_runs[0].workload.usage()?, ended.cause(&variant_runs[0]))))
     }
 }
 
-fn reads_references(metric: &Metric, run: &Run) -> bool {
-    let column = |path: &str| path.split('.').next().unwrap_or(path).to_owned();
-    let references = run.summary.data.roles.get(&Role::GroundTruth).map(|path| column(path));
-    let is_reference = |name: &str| {
-        Role::named(&column(name)) == Some(Role::GroundTruth)
-            || references.as_ref().is_some_and(|own| same_name(own, &column(name)))
+/// Whether the metric may read this column of the run, by its name or as a role.
+fn reads_column(metric: &Metric, run: &Run, column: &str) -> bool {
+    let is_column =
+        |path: &str| same_name(path.split('.').next().unwrap_or(path), column) || path == column;
+    let holds = |role: Role| {
+        run.summary
+            .data
+            .roles
+            .get(&role)
+            .map_or(Role::named(column) == Some(role), |path| is_column(path))
     };
-    !metric.is_pairwise() && metric.may_read(is_reference)
+    !metric.is_pairwise()
+        && metric.may_read(|name| {
+            is_column(name)
+                || Role::named(name.split('.').next().unwrap_or(name)).is_some_and(holds)
+        })
 }

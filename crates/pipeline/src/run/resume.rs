@@ -1,11 +1,11 @@
 //! Finding the run that `--resume` continues, and refusing one whose inputs have changed.
 
-use evalpipe_store::{Run, Scope, Status, Summary};
+use evalpipe_core::{Error, Progress, Result, interface};
+use evalpipe_engine::Plan;
+use evalpipe_store::{Fingerprint, Run, Scope, Summary};
 
 use super::RunOptions;
-use super::origin::HEADERS;
-use crate::plan::Plan;
-use crate::{Error, Result, Watch};
+use crate::project::Project;
 
 /// How far back a new run looks for an unfinished one to mention.
 const RECENT_GROUPS: usize = 50;
@@ -18,28 +18,20 @@ pub(super) struct Resumed {
     pub is_superseded: bool,
 }
 
-/// Whether a resume has anything to do. The application's own failures stand.
-pub(super) fn is_unfinished(run: &Run) -> bool {
-    let summary = &run.summary;
-    let errors = summary.metrics.values().map(|metric| metric.figures.errors).max().unwrap_or(0);
-    let has_only_crashes = summary.crashed_rows > 0 && errors <= summary.crashed_rows;
-    summary.status == Status::Interrupted
-        || (summary.status == Status::Incomplete && run.has_journal() && !has_only_crashes)
-}
-
 pub(super) async fn find(
+    project: &Project,
     plan: &Plan,
     wanted: &[Summary],
     options: &RunOptions,
-    watch: &Watch,
+    progress: &Progress,
 ) -> Result<Resumed> {
-    let store = &plan.project.store;
+    let store = &plan.executor.store;
     let own = &wanted[0];
     let is_ours = |runs: &Vec<Run>| {
         (&runs[0].summary.experiment, runs[0].summary.data.shard)
             == (&own.experiment, own.data.shard)
     };
-    let is_open = |runs: &[Run]| runs.iter().any(is_unfinished);
+    let is_open = |runs: &[Run]| runs.iter().any(Run::is_resumable);
     // A trial on a few rows, or of another variant, does not answer what the unfinished run asked.
     let supersedes = |runs: &[Run]| {
         let is_alike = |run: &Run| {
@@ -59,8 +51,9 @@ pub(super) async fn find(
                 latest.filter(|runs| is_open(runs) && refusal(plan, runs, wanted).is_none())
             {
                 tracing::warn!(
-                    "run {} is unfinished. This is a new run; `--resume` would continue that one",
-                    runs[0].summary.id
+                    "run {} is unfinished. This is a new run; {} would continue that one",
+                    runs[0].summary.id,
+                    interface::option("resume")
                 );
             }
             Ok(Resumed::default())
@@ -79,14 +72,14 @@ pub(super) async fn find(
         }
         Some(Some(text)) => {
             let scope = Scope { experiment: Some(&own.experiment), ..Default::default() };
-            let group = watch
-                .unless_stopped(plan.project.resolve(text, scope))
+            let group = progress
+                .unless_stopped(project.resolve(text, scope))
                 .await??
                 .remove(0)
                 .summary
                 .group
                 .id;
-            let runs = plan.project.resolve(&group, scope).await?;
+            let runs = project.resolve(&group, scope).await?;
             if let Some(refused) = refusal(plan, &runs, wanted) {
                 return Err(refused);
             }
@@ -108,7 +101,7 @@ pub(super) async fn find(
 fn refusal(plan: &Plan, runs: &[Run], wanted: &[Summary]) -> Option<Error> {
     // Their scores are not in the journal, so they are computed afresh anyway.
     let free = plan.metrics.iter().filter(|metric| metric.paid().is_none());
-    let free = Vec::from_iter(free.map(|metric| format!("metric `{}`", metric.key)));
+    let free = Vec::from_iter(free.map(|metric| Fingerprint::Metric(metric.key.clone())));
     let mut changed = Vec::new();
     if !runs
         .iter()
@@ -129,19 +122,23 @@ fn refusal(plan: &Plan, runs: &[Run], wanted: &[Summary]) -> Option<Error> {
                 .keys()
                 .chain(after.keys())
                 .filter(|name| before.get(*name) != after.get(*name) && !free.contains(name))
-                .filter(|name| *name != HEADERS || before.contains_key(HEADERS))
-                .map(|name| match name.as_str() {
-                    "variant" => format!(
+                .filter(|name| **name != Fingerprint::Headers || before.contains_key(*name))
+                .map(|name| match name {
+                    Fingerprint::Variant => format!(
                         "the prompt, model or code of variant `{}`",
                         new.variant.as_deref().unwrap_or_default()
                     ),
-                    _ => format!("the {name}"),
+                    _ => format!("the {}", String::from(name.clone())),
                 }),
         );
-        if before.get("data") == after.get("data")
+        if before.get(&Fingerprint::Data) == after.get(&Fingerprint::Data)
             && (old.rows, old.data.shard) != (new.rows, new.data.shard)
         {
-            changed.push("`--limit` or `--shard`".to_owned());
+            changed.push(format!(
+                "{} or {}",
+                interface::option("limit"),
+                interface::option("shard")
+            ));
         }
     }
     changed.sort();
@@ -149,8 +146,8 @@ fn refusal(plan: &Plan, runs: &[Run], wanted: &[Summary]) -> Option<Error> {
     let (id, changed) = (&runs[0].summary.id, changed.join("; "));
     (!changed.is_empty()).then(|| {
         Error::Input(format!(
-            "run {id} cannot be resumed, because this has changed: {changed}. Undo that, or leave out `--resume` to start a \
-             new run, which still reuses cached judge replies"
+            "run {id} cannot be resumed, because this has changed: {changed}. Undo that, or leave out {} to start a \
+             new run, which still reuses cached judge replies", interface::option("resume")
         ))
     })
 }

@@ -1,14 +1,9 @@
 //! Work that a run does only for its scores: a further try, or its baseline scored again.
 
-use evalpipe_store::{RESULTS_JSONL, RESULTS_PARQUET, Run, Summary};
-
-use super::lane::Lane;
-use super::paid::Ended;
-use crate::baseline::Baseline;
-use crate::compare::Side;
-use crate::plan::Plan;
-use crate::score::{Job, Paid, score_run, summarise};
-use crate::{Result, Watch};
+use evalpipe_analysis::{ScoredRun, summarise};
+use evalpipe_core::Result;
+use evalpipe_engine::{Opponent, PassEnd, Plan, Unreached, VariantRun, Workload, write_results};
+use evalpipe_store::{Run, Summary};
 
 /// It lies in the run's folder with a journal of its own, so that a resumed run pays for nothing twice.
 pub(super) struct SideRun(Run);
@@ -20,21 +15,24 @@ impl SideRun {
         Ok(SideRun(Run { folder, summary: Summary { problems: Vec::new(), ..summary.clone() } }))
     }
 
-    pub fn lane(&self, plan: &Plan, job: Job) -> Result<Lane> {
-        Lane::new(plan, job, Baseline::Nothing, &self.0)
+    pub fn variant_run(&self, plan: &Plan, workload: Workload) -> Result<VariantRun> {
+        VariantRun::new(plan, workload, Opponent::Nobody, &self.0)
     }
 
-    pub fn score(self, plan: &Plan, lane: &Lane, ended: &Ended, watch: &Watch) -> Result<Side> {
+    pub fn score(
+        self,
+        plan: &Plan,
+        variant_run: &VariantRun,
+        ended: &PassEnd,
+    ) -> Result<ScoredRun> {
         let SideRun(mut run) = self;
-        let paid = Paid { cause: ended.row_error(lane), reached: None };
+        let unreached = Unreached { cause: ended.row_error(variant_run), reached: None };
         let table = tokio::task::block_in_place(|| {
-            let table = score_run(plan, &lane.job, &paid, &mut run, watch)?;
-            summarise(&mut run.summary, &table, plan.pipeline.rules.max_error_rate).map(|()| table)
+            let table = write_results(plan, &variant_run.workload, &unreached, &mut run)?.table;
+            summarise(&mut run.summary, &table, plan.pipeline().rules.max_error_rate)
+                .map(|()| table)
         })?;
-        lane.note_judges(plan, &mut run.summary);
-        for name in [RESULTS_JSONL, RESULTS_PARQUET] {
-            std::fs::remove_file(run.folder.join(name))?;
-        }
-        Ok(Side { run, table })
+        variant_run.note_judges(plan, &mut run.summary);
+        Ok(ScoredRun { run, table })
     }
 }

@@ -5,19 +5,15 @@
 
 use std::sync::Arc;
 
-use evalpipe_core::Usage;
+use evalpipe_core::{Result, Usage};
+use evalpipe_engine::{Metric, Plan, VariantRun, Workload};
 use evalpipe_llm::HaltKind;
 use evalpipe_stats::Look;
-use evalpipe_store::{GateOutcome, GateResult, Status};
+use evalpipe_store::{GateOutcome, GateResult, Shortfall, Status};
 
 use super::conclude::Verdicts;
-use super::lane::Lane;
-use super::paid;
 use super::side_run::SideRun;
 use crate::baseline::Baseline;
-use crate::plan::Plan;
-use crate::score::Job;
-use crate::{Result, Watch};
 
 /// How a pass of further tries ended.
 enum Asked {
@@ -29,15 +25,14 @@ enum Asked {
 /// Each variant's gates. `stopped` has the failure of any that an early stop ended.
 pub(super) async fn decide(
     plan: &Arc<Plan>,
-    lanes: &[Lane],
+    variant_runs: &[VariantRun],
     verdicts: &mut Verdicts<'_>,
     stopped: Vec<Option<GateResult>>,
-    watch: &Watch,
 ) -> Result<Vec<Vec<GateResult>>> {
     // A batch may take a day, and the run has waited for one already.
-    let can_ask: Vec<_> = (lanes.iter().zip(&verdicts.tries))
-        .map(|(lane, tries)| {
-            lane.job.variant.as_ref().is_some_and(|variant| !variant.steps().is_empty())
+    let can_ask: Vec<_> = (variant_runs.iter().zip(&verdicts.tries))
+        .map(|(variant_run, tries)| {
+            variant_run.workload.variant.as_ref().is_some_and(|variant| !variant.steps().is_empty())
                 && tries[0].run.summary.status == Status::Finished
                 && !plan.models.iter().any(|model| model.is_batched())
         })
@@ -46,7 +41,7 @@ pub(super) async fn decide(
         tokio::task::block_in_place(|| verdicts.check(position, look))
     };
     let mut open: Vec<_> =
-        (0..lanes.len()).filter(|&position| stopped[position].is_none()).collect();
+        (0..variant_runs.len()).filter(|&position| stopped[position].is_none()).collect();
     let mut gates: Vec<Vec<_>> = stopped.into_iter().map(Vec::from_iter).collect();
     let mut look = Look::first(true);
     loop {
@@ -73,16 +68,16 @@ pub(super) async fn decide(
             "a gate sees a drop that may be chance, so each row gets {} tries",
             next.tries()
         );
-        match ask(plan, lanes, verdicts, &asked, next.tries(), watch).await? {
+        match ask(plan, variant_runs, verdicts, &asked, next.tries()).await? {
             Asked::Done => (open, look) = (wanting, next),
             ending => {
                 for position in wanting {
                     let summary = &mut verdicts.tries[position][0].run.summary;
                     if let Asked::Outage(cause) = &ending {
-                        summary
-                            .problems
-                            .push(format!("a gate needed more tries, which failed: {cause}"));
-                        summary.status = Status::Incomplete;
+                        summary.fall_short(
+                            Shortfall::FurtherTries,
+                            format!("a gate needed more tries, which failed: {cause}"),
+                        );
                     } else {
                         summary.notes.push(
                             "a gate could have used more tries, but the budget does not cover them"
@@ -100,13 +95,12 @@ pub(super) async fn decide(
 /// Brings each of the variants at `positions` up to `wanted` tries.
 async fn ask(
     plan: &Arc<Plan>,
-    lanes: &[Lane],
+    variant_runs: &[VariantRun],
     verdicts: &mut Verdicts<'_>,
     positions: &[usize],
     wanted: usize,
-    watch: &Watch,
 ) -> Result<Asked> {
-    let is_gated = |metric: &crate::plan::Metric| {
+    let is_gated = |metric: &Metric| {
         let summary = &verdicts.tries[positions[0]][0].run.summary;
         let key_of = |column| summary.metrics.get(column)?.metric.as_ref();
         verdicts.rules.drop_gates().any(|(column, _)| key_of(column) == Some(&metric.key))
@@ -114,7 +108,7 @@ async fn ask(
     let active = plan.with_metrics_read(plan.metrics.iter().map(is_gated).collect());
     let mut needed = Usage::default();
     for &position in positions {
-        let first = lanes[position].job.usage()?;
+        let first = variant_runs[position].workload.usage()?;
         // Judges are asked afresh, so what the first pass had from the cache is paid for now.
         let calls = first.requests + first.cached;
         let cost = first.cost.map(|cost| cost * calls as f64 / first.requests.max(1) as f64);
@@ -122,7 +116,7 @@ async fn ask(
             needed += Usage { requests: calls, cost, ..Usage::default() };
         }
     }
-    if !plan.clients.can_afford(needed) {
+    if !plan.executor.clients.can_afford(needed) {
         return Ok(Asked::OverBudget);
     }
     for number in 2..=wanted {
@@ -141,19 +135,20 @@ async fn ask(
         for &position in &due {
             let run = &verdicts.tries[position][0].run;
             let side_run = SideRun::new(run, &format!("try-{number}"), &run.summary)?;
-            fresh.push(
-                side_run
-                    .lane(plan, Job { active: active.clone(), ..lanes[position].job.clone() })?,
-            );
+            fresh.push(side_run.variant_run(
+                plan,
+                Workload { active: active.clone(), ..variant_runs[position].workload.clone() },
+            )?);
             runs.push(side_run);
         }
-        let fresh: Arc<[Lane]> = fresh.into();
-        let ended = paid::pay(plan, &fresh, None, false, watch).await?;
+        let fresh: Arc<[VariantRun]> = fresh.into();
+        let ended = plan.run(&fresh, None).await?;
         let mut outage = None;
-        for ((position, side_run), lane) in due.into_iter().zip(runs).zip(fresh.iter()) {
-            let side = side_run.score(plan, lane, &ended, watch)?;
-            verdicts.tries[position][0].run.summary.usage += lane.job.usage()?;
-            outage = outage.or(ended.cause(lane)).or(side.run.summary.problems.first().cloned());
+        for ((position, side_run), variant_run) in due.into_iter().zip(runs).zip(fresh.iter()) {
+            let side = side_run.score(plan, variant_run, &ended)?;
+            verdicts.tries[position][0].run.summary.usage += variant_run.workload.usage()?;
+            outage =
+                outage.or(ended.cause(variant_run)).or(side.run.summary.problems.first().cloned());
             verdicts.tries[position].push(side);
         }
         match (outage, &ended.halt) {

@@ -9,7 +9,7 @@ mod signed;
 use std::path::Path;
 
 use evalpipe_core::Env;
-use evalpipe_objects::{Error as ObjectError, Location, is_object_url};
+use evalpipe_net::objects::{Error as ObjectError, Location, is_object_url};
 use evalpipe_store::Error as StoreError;
 use reqwest::{Method, Url};
 use serde_json::Value as Json;
@@ -19,8 +19,9 @@ use crate::client::{Call, Client};
 use crate::server::{Kind, decoded, under};
 use crate::{Error, Result};
 use azure_ml::AzureRun;
-pub(crate) use content::Content;
 use folder::Folder;
+
+pub(crate) use content::Content;
 
 pub(crate) struct Artifacts<'a> {
     client: &'a Client,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use evalpipe_core::excerpt;
+use evalpipe_net::{Retry, RetryPolicy};
 use reqwest::{Response, Url};
 use serde_json::Value as Json;
 
@@ -10,7 +11,11 @@ use super::{Client, redirection};
 use crate::Error;
 
 const MOST_ERROR_BYTES: usize = 64 << 10;
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+pub(super) const RETRIES: RetryPolicy = RetryPolicy {
+    attempts: 6,
+    first_pause: Duration::from_millis(200),
+    longest_pause: Duration::from_secs(30),
+};
 
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -19,11 +24,11 @@ pub(crate) struct Failure {
     pub status: u16,
     /// MLflow's own name for the fault. It is empty when something else answered.
     pub code: String,
-    retry: Retry,
+    passing: Passing,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Retry {
+enum Passing {
     Never,
     /// The request did not reach the server.
     Unsent,
@@ -40,23 +45,24 @@ impl Failure {
             || matches!(self.code.as_str(), "ENDPOINT_NOT_FOUND" | "FEATURE_DISABLED")
     }
 
-    pub(super) fn pause_before_retry(&self, attempts: u32, repeatable: bool) -> Option<Duration> {
-        let growing = Duration::from_millis(100 << attempts);
-        let as_asked = |asked: Option<Duration>| {
-            Some(asked.unwrap_or(growing)).filter(|pause| *pause <= LONGEST_PAUSE)
-        };
-        match self.retry {
-            Retry::Unsent if attempts < 3 => Some(growing),
-            Retry::Uncertain(asked) if attempts < 4 && repeatable => as_asked(asked),
-            Retry::Throttled(asked) if attempts < 6 => as_asked(asked),
-            _ => None,
+    pub(super) fn retry(&self, failures: u32, is_repeatable: bool) -> Retry {
+        match self.passing {
+            Passing::Uncertain(Some(asked)) | Passing::Throttled(Some(asked))
+                if asked > RETRIES.longest_pause =>
+            {
+                Retry::No
+            }
+            Passing::Unsent if failures < 3 => Retry::Yes(None),
+            Passing::Uncertain(asked) if failures < 4 && is_repeatable => Retry::Yes(asked),
+            Passing::Throttled(asked) => Retry::Yes(asked),
+            _ => Retry::No,
         }
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Failure { error, status: 0, code: String::new(), retry: Retry::Never }
+        Failure { error, status: 0, code: String::new(), passing: Passing::Never }
     }
 }
 
@@ -69,7 +75,7 @@ impl From<Failure> for Error {
 impl Client {
     pub(super) async fn rejected(&self, mut response: Response) -> Failure {
         let (url, status) = (response.url().clone(), response.status());
-        let asked = evalpipe_llm::retry_after(response.headers());
+        let asked = evalpipe_net::retry_after(response.headers());
         let mut body = Vec::new();
         while let Ok(Some(chunk)) = self.next_chunk(&mut response).await {
             body.extend_from_slice(chunk.as_ref());
@@ -88,35 +94,35 @@ impl Client {
                 let remedy = "Give the final address, or credentials if that is a login page";
                 (
                     Error::Refused(format!("{message}. It points to {target}. {remedy}")),
-                    Retry::Never,
+                    Passing::Never,
                 )
             }
             403 if said.contains("Host header") => {
                 let remedy = "Add this host name to the server's MLFLOW_SERVER_ALLOWED_HOSTS";
-                (Error::Refused(format!("{message}. {remedy}")), Retry::Never)
+                (Error::Refused(format!("{message}. {remedy}")), Passing::Never)
             }
             401 | 403 if self.is_own(&url) => {
                 let remedy = self.server.credentials.remedy();
-                (Error::Refused(format!("{message}. {remedy}")), Retry::Never)
+                (Error::Refused(format!("{message}. {remedy}")), Passing::Never)
             }
             // A 404 page says that this is not the API, and nothing about what the server holds.
-            404 if json.is_object() => (Error::NotFound(message), Retry::Never),
+            404 if json.is_object() => (Error::NotFound(message), Passing::Never),
             404 if self.is_own(&url) => {
-                (Error::Refused(format!("{message}. Check the tracking URI")), Retry::Never)
+                (Error::Refused(format!("{message}. Check the tracking URI")), Passing::Never)
             }
-            _ if code == "RESOURCE_DOES_NOT_EXIST" => (Error::NotFound(message), Retry::Never),
-            429 => (Error::Unreachable(message), Retry::Throttled(asked)),
-            408 | 500 | 502..=599 => (Error::Unreachable(message), Retry::Uncertain(asked)),
-            _ => (Error::Refused(message), Retry::Never),
+            _ if code == "RESOURCE_DOES_NOT_EXIST" => (Error::NotFound(message), Passing::Never),
+            429 => (Error::Unreachable(message), Passing::Throttled(asked)),
+            408 | 500 | 502..=599 => (Error::Unreachable(message), Passing::Uncertain(asked)),
+            _ => (Error::Refused(message), Passing::Never),
         };
-        Failure { error, status: status.as_u16(), code, retry }
+        Failure { error, status: status.as_u16(), code, passing: retry }
     }
 
     pub(super) fn broken(&self, url: &Url, cause: reqwest::Error) -> Failure {
-        let retry = match (cause.is_timeout() || cause.is_builder(), cause.is_connect()) {
-            (true, _) => Retry::Never,
-            (false, true) => Retry::Unsent,
-            (false, false) => Retry::Uncertain(None),
+        let passing = match (cause.is_timeout() || cause.is_builder(), cause.is_connect()) {
+            (true, _) => Passing::Never,
+            (false, true) => Passing::Unsent,
+            (false, false) => Passing::Uncertain(None),
         };
         // A signed address is a secret.
         let cause = cause.without_url();
@@ -128,7 +134,7 @@ impl Client {
                           MLFLOW_TRACKING_CLIENT_CERT_PATH a client certificate";
             return Error::Refused(format!("{message}. {remedy}")).into();
         }
-        Failure { retry, ..Error::Unreachable(message).into() }
+        Failure { passing, ..Error::Unreachable(message).into() }
     }
 
     pub(super) fn silent(&self, url: &Url, wait: Duration) -> Failure {

@@ -16,10 +16,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use tokio::io::AsyncWriteExt;
 
+use self::failure::RETRIES;
 use crate::server::Server;
 use crate::{Error, Result};
-pub(crate) use failure::Failure;
 use tls::Tls;
+
+pub(crate) use failure::Failure;
 
 /// Until the server has answered once, silence more likely means that it is down than busy.
 const FIRST_WAIT: Duration = Duration::from_secs(10);
@@ -161,27 +163,24 @@ impl Client {
     }
 
     /// A successful response, whose body is still to be read.
-    pub async fn send(&self, mut call: Call<'_>) -> Result<Response, Failure> {
-        let (mut attempts, mut redirects) = (0, 0);
-        loop {
-            let failure = match self.attempt(&call).await {
-                Ok(response) if response.status().is_success() => return Ok(response),
-                Ok(response) => {
-                    // Only a GET is followed: a write that ended at a login page would look done.
-                    let may_follow = call.method == Method::GET && redirects < MOST_REDIRECTS;
-                    if let Some(next) = redirection(&response).filter(|_| may_follow) {
-                        (call.url, redirects) = (next, redirects + 1);
-                        continue;
-                    }
-                    self.rejected(response).await
-                }
-                Err(failure) => failure,
+    pub async fn send(&self, call: Call<'_>) -> Result<Response, Failure> {
+        let decide = |failure: &Failure, failures| failure.retry(failures, call.is_repeatable);
+        RETRIES.run(|| self.follow_redirects(&call), decide).await
+    }
+
+    /// Only a GET is followed: a write that ended at a login page would look done.
+    async fn follow_redirects(&self, call: &Call<'_>) -> Result<Response, Failure> {
+        let mut response = self.attempt(call).await?;
+        for _ in 0..MOST_REDIRECTS {
+            let Some(url) = redirection(&response).filter(|_| call.method == Method::GET) else {
+                break;
             };
-            attempts += 1;
-            match failure.pause_before_retry(attempts, call.is_repeatable) {
-                Some(pause) => tokio::time::sleep(pause).await,
-                None => return Err(failure),
-            }
+            response = self.attempt(&Call { url, method: Method::GET, ..*call }).await?;
+        }
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            Err(self.rejected(response).await)
         }
     }
 

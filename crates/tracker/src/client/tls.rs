@@ -34,8 +34,8 @@ impl Tls {
     pub fn client(&self, is_own: bool, url: &Url) -> Result<reqwest::Client, String> {
         // The other client is shared among hosts, so it keeps any proxy.
         let builder = match is_own {
-            true => evalpipe_llm::http_client_builder_for(url.as_str()),
-            false => evalpipe_llm::http_client_builder(),
+            true => evalpipe_net::http_client_builder_for(url.as_str()),
+            false => evalpipe_net::http_client_builder(),
         };
         let mut builder = builder
             .redirect(redirect::Policy::none())

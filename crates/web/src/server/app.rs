@@ -3,8 +3,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use axum::response::{Html, IntoResponse, Response};
-use evalpipe_pipeline::compare::Side;
-use evalpipe_pipeline::{Error, Project, Result, Watch};
+use evalpipe_analysis::ScoredRun;
+use evalpipe_core::{Error, Progress, Result};
+use evalpipe_pipeline::Project;
 use evalpipe_store::{Label, Labels, Reference, Run, Scope, Store, Target};
 use serde_json::{Value as Json, json};
 use tokio::sync::Notify;
@@ -28,15 +29,15 @@ pub struct App {
     pub labelled: Notify,
     labels: OnceLock<Labels>,
     /// Most recently used last.
-    loaded: Mutex<Vec<Arc<Side>>>,
+    loaded: Mutex<Vec<Arc<ScoredRun>>>,
 }
 
 impl App {
-    pub fn new(project: Project, watch: &Watch) -> Result<App> {
+    pub fn new(project: Project, progress: &Progress) -> Result<App> {
         Ok(App {
             project,
             files: Files::here()?,
-            jobs: Jobs::new(watch),
+            jobs: Jobs::new(progress),
             searches: Searches::default(),
             labelled: Notify::new(),
             labels: OnceLock::new(),
@@ -58,10 +59,10 @@ impl App {
     }
 
     /// A run with its scores.
-    pub fn side(&self, id: &str) -> Result<Arc<Side>> {
+    pub fn side(&self, id: &str) -> Result<Arc<ScoredRun>> {
         let run = self.run(id)?;
         let known = lock(&self.loaded).iter().find(|side| side.run.summary == run.summary).cloned();
-        let side = known.map_or_else(|| Side::load(run).map(Arc::new), Ok)?;
+        let side = known.map_or_else(|| ScoredRun::load(run).map(Arc::new), Ok)?;
         let mut loaded = lock(&self.loaded);
         loaded.retain(|own| own.run.summary.id != side.run.summary.id);
         loaded.push(side.clone());

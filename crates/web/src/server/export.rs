@@ -6,9 +6,8 @@ use std::io::{Read, Seek, Write};
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use evalpipe_core::{Cell, Env};
-use evalpipe_pipeline::compare::Side;
-use evalpipe_pipeline::{Error, Result};
+use evalpipe_analysis::ScoredRun;
+use evalpipe_core::{Cell, Env, Error, Result};
 use rust_xlsxwriter::{Format, Workbook};
 
 use super::app::App;
@@ -23,7 +22,7 @@ const MOST_DIGITS: usize = 15;
 const XLSX: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 
 struct Sheet<'a> {
-    side: &'a Side,
+    side: &'a ScoredRun,
     rows: Vec<usize>,
     columns: Vec<String>,
     env: &'a Env,
@@ -32,12 +31,15 @@ struct Sheet<'a> {
 pub fn export(app: &App, id: &str, selection: Selection) -> Result<Response> {
     let side = app.side(id)?;
     let rows = selection.rows(&side, &app.searches, 0..usize::MAX)?.1;
+    // Sorted rows are read one by one, which is quickest from a file of lines.
+    let scratch = app.project.store.scratch()?;
+    let folder = tempfile::tempdir_in(&scratch)?;
+    let side = ScoredRun::load(side.run.with_files(folder.path())?)?;
     // A line has no key for a cell that is absent, so the Parquet file is asked.
     let path = side.run.folder.join(evalpipe_store::RESULTS_PARQUET);
     let columns =
         evalpipe_ingest::parquet_columns(&path).map_err(evalpipe_store::Error::reading(&path))?;
     let sheet = Sheet { side: &side, rows, columns, env: &app.project.env };
-    let scratch = app.project.store.scratch()?;
     let mut file = tempfile::tempfile_in(&scratch)?;
     let kind = match selection.format.as_str() {
         "csv" => sheet.csv(&mut file).map(|()| "text/csv; charset=utf-8"),
@@ -135,7 +137,7 @@ fn fitted(text: &str) -> String {
         units += character.len_utf16();
         units <= LONGEST_CELL
     };
-    crate::view::shortened(text, text.chars().take_while(fits).count())
+    evalpipe_report::view::shortened(text, text.chars().take_while(fits).count())
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {

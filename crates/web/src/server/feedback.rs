@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use evalpipe_core::Cell;
-use evalpipe_pipeline::review::SentLabels;
-use evalpipe_pipeline::{Error, Result};
+use evalpipe_core::{Cell, Error, Result};
+use evalpipe_pipeline::SentLabels;
 use evalpipe_store::{Form, Label, new_id};
 use serde::Deserialize;
 use serde_json::Value as Json;

@@ -2,7 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use evalpipe_pipeline::{Error, Pipeline, Result};
+use evalpipe_config::Pipeline;
+use evalpipe_core::{Error, Result};
 
 const DEEPEST: usize = 4;
 const MOST_ENTRIES: usize = 20_000;

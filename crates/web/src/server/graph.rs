@@ -1,15 +1,14 @@
 //! A pipeline as a graph: the data, each variant's steps, the metrics and the gates.
 
 use axum::response::Response;
-use evalpipe_core::excerpt;
-use evalpipe_pipeline::{Result, count, number};
+use evalpipe_core::{Result, count, excerpt, number};
+use evalpipe_report::view::RunView;
 use evalpipe_store::Summary;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::Nothing;
 use super::app::App;
-use crate::view;
 
 const WIDTH: usize = 184;
 const HEIGHT: usize = 52;
@@ -43,7 +42,7 @@ pub fn of_run(app: &App, id: &str, _: Nothing) -> Result<Response> {
         graph.0.iter().map(|node| node.x + WIDTH).max(),
         graph.0.iter().map(|node| node.y + HEIGHT).max(),
     ];
-    let context = json!({"run": view::run(&run), "source": source, "nodes": graph.0, "size": size, "box": [WIDTH, HEIGHT]});
+    let context = json!({"run": RunView::of_stored(&run), "source": source, "nodes": graph.0, "size": size, "box": [WIDTH, HEIGHT]});
     app.page("graph.html", context)
 }
 

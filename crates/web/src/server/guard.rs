@@ -8,8 +8,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
-use evalpipe_core::Env;
-use evalpipe_pipeline::{Error, Result};
+use evalpipe_core::{Env, Error, Result};
 use serde::Deserialize;
 
 const VARIABLE: &str = "EVALPIPE_TOKEN";

@@ -1,14 +1,15 @@
 //! The experiments: their runs, each metric's trend, and what is running now.
 
 use axum::response::Response;
-use evalpipe_pipeline::Result;
-use evalpipe_store::{Run, Status};
+use evalpipe_core::Result;
+use evalpipe_report::view;
+use evalpipe_report::view::RunView;
+use evalpipe_store::{Listed, Run, Status};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::app::App;
-use crate::view;
 
 /// Of each experiment, beside the others and on its own.
 const FEW_RUNS: usize = 10;
@@ -23,7 +24,7 @@ pub struct Choice {
 
 pub fn home(app: &App, _: &str, Choice { experiment }: Choice) -> Result<Response> {
     let mut experiments = IndexMap::<_, Vec<_>>::new();
-    for run in app.project.store.history()?.flatten() {
+    for run in app.project.store.index()?.into_iter().flatten() {
         if experiment.as_ref().is_none_or(|name| *name == run.summary.experiment) {
             experiments.entry(run.summary.experiment.clone()).or_default().push(run);
         }
@@ -31,11 +32,11 @@ pub fn home(app: &App, _: &str, Choice { experiment }: Choice) -> Result<Respons
     let listed = if experiment.is_some() { MANY_RUNS } else { FEW_RUNS };
     let views = experiments.iter().map(|(name, runs)| {
         let newest = runs.iter().find(|run| run.has_results()).unwrap_or(&runs[0]);
-        let scores = Vec::from_iter(view::score_names(newest).take(MOST_SCORES));
+        let scores = Vec::from_iter(view::score_names(&newest.summary).take(MOST_SCORES));
         json!({
             "name": name,
             "size": runs.len(),
-            "runs": Vec::from_iter(runs.iter().take(listed).map(with_progress)),
+            "runs": Vec::from_iter(runs.iter().take(listed).map(|run| with_progress(run))),
             "trends": Vec::from_iter(scores.iter().filter_map(|score| trend(runs, score))),
             "scores": scores,
         })
@@ -51,17 +52,17 @@ pub fn home(app: &App, _: &str, Choice { experiment }: Choice) -> Result<Respons
 
 /// The journal tells how far a run has got, whichever process is making it.
 pub fn with_progress(run: &Run) -> Json {
-    let mut own = view::run(run);
+    let mut view = json!(RunView::of_stored(run));
     let journal = (!run.has_results() && run.has_journal()).then(|| run.journal().ok()).flatten();
     if let Some(journal) = journal {
-        own["rows_begun"] = json!(journal.rows_begun().ok());
-        own["usage"] = json!(journal.usage().unwrap_or_default());
+        view["rows_begun"] = json!(journal.rows_begun().ok());
+        view["usage"] = json!(journal.usage().unwrap_or_default());
     }
-    own
+    view
 }
 
 /// A line for each variant, over whole, finished runs in which the score means what it does now.
-fn trend(runs: &[Run], name: &str) -> Option<Json> {
+fn trend(runs: &[Listed], name: &str) -> Option<Json> {
     let whole = runs.iter().map(|run| &run.summary);
     let whole = whole.filter(|run| run.status == Status::Finished && run.data.is_whole);
     let mut scored = Vec::from_iter(whole.filter_map(|run| {

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use evalpipe_pipeline::{Error, Event, Result, RunOptions, Watch};
+use evalpipe_core::{Error, Event, Progress, Result};
+use evalpipe_pipeline::RunOptions;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
@@ -14,7 +15,7 @@ pub struct Jobs {
     /// The latest job of each pipeline.
     latest: Mutex<Vec<Arc<Mutex<Job>>>>,
     /// Stops with the server, and reports nothing.
-    pub quiet: Watch,
+    pub quiet: Progress,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -34,9 +35,9 @@ pub struct Start {
 }
 
 impl Jobs {
-    pub fn new(watch: &Watch) -> Jobs {
-        let mut quiet = Watch::default();
-        quiet.stop = watch.stop.clone();
+    pub fn new(progress: &Progress) -> Jobs {
+        let mut quiet = Progress::default();
+        quiet.stop = progress.stop.clone();
         Jobs { latest: Mutex::default(), quiet }
     }
 
@@ -65,7 +66,7 @@ pub fn start(app: &App, Start { pipeline: name }: Start) -> Result<Json> {
         latest.push(job.clone());
     }
     let own = job.clone();
-    let mut watch = Watch::new(move |event| {
+    let mut progress = Progress::new(move |event| {
         let mut job = lock(&own);
         match event {
             Event::Stage { name, total } => (job.stage, job.total, job.done) = (name, total, 0),
@@ -73,11 +74,11 @@ pub fn start(app: &App, Start { pipeline: name }: Start) -> Result<Json> {
             Event::Done => {}
         }
     });
-    watch.stop = app.jobs.quiet.stop.clone();
+    progress.stop = app.jobs.quiet.stop.clone();
     tokio::task::spawn_blocking(move || {
         let env = pipeline.env.clone();
-        let options = RunOptions { render: Some(crate::report), ..Default::default() };
-        let ended = wait(evalpipe_pipeline::run(pipeline, &options, &watch));
+        let options = RunOptions::default();
+        let ended = wait(evalpipe_pipeline::run(pipeline, &options, &progress));
         let mut job = lock(&job);
         job.has_ended = true;
         match ended {

@@ -23,14 +23,16 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router, middleware};
-use evalpipe_pipeline::{Error, Project, Result, Watch};
+use evalpipe_core::{Error, Progress, Result};
+use evalpipe_pipeline::Project;
+use evalpipe_report::html::STYLE;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use self::app::App;
 use self::guard::Guard;
-use crate::templates::{APP_SCRIPT, STYLE};
+use crate::templates::APP_SCRIPT;
 
 pub struct Server {
     listener: TcpListener,
@@ -60,16 +62,17 @@ impl Server {
     }
 
     /// Serves until it is asked to stop, and then lets the runs that it started stop resumably.
-    pub async fn run(self, watch: &Watch) -> Result<()> {
-        let app = Arc::new(App::new(self.project, watch)?);
+    pub async fn run(self, progress: &Progress) -> Result<()> {
+        let app = Arc::new(App::new(self.project, progress)?);
         let guard = middleware::from_fn_with_state(Arc::new(self.guard), guard::check);
         let service = routes().layer(guard).with_state(app.clone());
         let own = app.clone();
         let sending = tokio::task::spawn_blocking(move || {
             wait(own.jobs.quiet.unless_stopped(feedback::send_labels(&own)))
         });
-        let serving = watch.unless_stopped(axum::serve(self.listener, service).into_future()).await;
-        watch.stop.cancel();
+        let serving =
+            progress.unless_stopped(axum::serve(self.listener, service).into_future()).await;
+        progress.stop.cancel();
         let _ends_only_by_being_stopped = sending.await;
         app.jobs.finish().await;
         Ok(serving??)
@@ -82,7 +85,7 @@ fn routes() -> Router<Arc<App>> {
     };
     Router::new()
         .route("/style.css", asset("text/css; charset=utf-8", STYLE))
-        .route("/app.js", asset("text/javascript; charset=utf-8", APP_SCRIPT))
+        .route("/app.js", asset("text/javascript; charset=utf-8", &APP_SCRIPT))
         .route("/", page(home::home))
         .route("/runs/{id}", page(runs::overview))
         .route("/runs/{id}/rows", page(runs::rows))

@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use evalpipe_pipeline::compare::Side;
-use evalpipe_pipeline::{Error, Result};
-use evalpipe_store::{RESULTS_JSONL, ScoreColumn, State};
+use evalpipe_analysis::ScoredRun;
+use evalpipe_core::{Error, Result};
+use evalpipe_store::{RESULTS_JSONL, Results, RowText, ScoreColumn, State};
 use rayon::prelude::*;
 use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
@@ -44,7 +45,7 @@ impl Selection {
     /// How many rows match, and the numbers of those at these places in the order.
     pub fn rows(
         &self,
-        side: &Side,
+        side: &ScoredRun,
         searches: &Searches,
         places: Range<usize>,
     ) -> Result<(usize, Vec<usize>)> {
@@ -69,7 +70,7 @@ impl Selection {
         Ok((total, page.iter().map(|(_, row)| *row).collect()))
     }
 
-    fn matching(&self, side: &Side, searches: &Searches) -> Result<Vec<usize>> {
+    fn matching(&self, side: &ScoredRun, searches: &Searches) -> Result<Vec<usize>> {
         let mut rows = Vec::from_iter(0..side.table.rows());
         if !self.q.trim().is_empty() {
             let found = searches.find(side, self.q.trim())?;
@@ -94,7 +95,7 @@ impl Selection {
         };
         if min.or(max).is_some() || !states.is_empty() {
             let names = match self.metric.as_str() {
-                "" => Vec::from_iter(crate::view::score_names(&side.run)),
+                "" => Vec::from_iter(evalpipe_report::view::score_names(&side.run.summary)),
                 name => vec![name],
             };
             let meets = |column: &ScoreColumn, row: usize| {
@@ -121,7 +122,7 @@ fn bound(text: &str) -> Result<Option<f64>> {
 
 impl Searches {
     /// For each row, whether any of its values has the text, in any letter case.
-    fn find(&self, side: &Side, text: &str) -> Result<Arc<Vec<bool>>> {
+    fn find(&self, side: &ScoredRun, text: &str) -> Result<Arc<Vec<bool>>> {
         if text.chars().count() > LONGEST_SEARCH {
             return Err(Error::Input(format!("search for at most {LONGEST_SEARCH} characters")));
         }
@@ -129,29 +130,66 @@ impl Searches {
         if let Some((_, found)) = lock(&self.0).as_ref().filter(|(own, _)| *own == key) {
             return Ok(found.clone());
         }
-        let (pattern, ends) = (pattern(text)?, &side.table.line_ends);
-        let path = side.run.folder.join(RESULTS_JSONL);
-        let mut found = vec![false; ends.len()];
-        let parts =
-            found.par_chunks_mut(ROWS_AT_ONCE).zip(ends.par_chunks(ROWS_AT_ONCE)).enumerate();
-        let searched = parts.try_for_each_init(Vec::new, |lines, (part, (found, own_ends))| {
-            let start = (part * ROWS_AT_ONCE).checked_sub(1).map_or(0, |above| ends[above]);
-            lines.resize((own_ends[own_ends.len() - 1] - start) as usize, 0);
-            let mut file = File::open(&path)?;
-            file.seek(SeekFrom::Start(start))?;
-            file.read_exact(lines)?;
-            let mut from = 0;
-            while let Some(hit) = pattern.find_at(lines, from) {
-                let row = own_ends.partition_point(|end| end - start <= hit.start() as u64);
-                let line_end = (own_ends[row] - start) as usize;
-                found[row] = !is_in_key(lines.get(hit.end()..line_end).unwrap_or_default());
-                from = if found[row] { line_end } else { hit.end() };
-            }
-            Ok::<_, std::io::Error>(())
-        });
-        searched.map_err(evalpipe_store::Error::reading(&path))?;
+        let found = match &side.table.text {
+            RowText::Lines(ends) => search_lines(&side.run.folder.join(RESULTS_JSONL), ends, text)?,
+            RowText::Objects(results) => search_batches(results, text)?,
+        };
         Ok(lock(&self.0).insert((key, Arc::new(found))).1.clone())
     }
+}
+
+fn search_batches(results: &Results, text: &str) -> Result<Vec<bool>> {
+    let plain = Regex::new(&format!("(?i){}", regex::escape(text)))
+        .map_err(|error| Error::Input(error.to_string()))?;
+    let in_json = pattern(text)?;
+    let of_part = |part| {
+        let batch = results.texts(part)?;
+        let mut found = vec![false; batch.len()];
+        for column in &batch.columns {
+            let (bytes, ends) = (column.values.value_data(), &column.values.value_offsets()[1..]);
+            let mut from = 0;
+            while let Some(hit) =
+                if column.is_json { &in_json } else { &plain }.find_at(bytes, from)
+            {
+                let row = ends.partition_point(|&end| end as usize <= hit.start());
+                let Some(&end) = ends.get(row) else { break };
+                // A match may also run on into the next row's cell.
+                let rest = bytes.get(hit.end()..end as usize);
+                found[row] |= rest.is_some_and(|rest| !column.is_json || !is_in_key(rest));
+                from = if found[row] { end as usize } else { hit.start() + 1 };
+            }
+        }
+        Ok(found)
+    };
+    Ok((0..results.parts().len())
+        .into_par_iter()
+        .map(of_part)
+        .collect::<Result<Vec<_>>>()?
+        .concat())
+}
+
+/// `ends` has where each line of the file ends.
+fn search_lines(path: &Path, ends: &[u64], text: &str) -> Result<Vec<bool>> {
+    let pattern = pattern(text)?;
+    let mut found = vec![false; ends.len()];
+    let parts = found.par_chunks_mut(ROWS_AT_ONCE).zip(ends.par_chunks(ROWS_AT_ONCE)).enumerate();
+    let searched = parts.try_for_each_init(Vec::new, |lines, (part, (found, part_ends))| {
+        let start = (part * ROWS_AT_ONCE).checked_sub(1).map_or(0, |above| ends[above]);
+        lines.resize((part_ends[part_ends.len() - 1] - start) as usize, 0);
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(start))?;
+        file.read_exact(lines)?;
+        let mut from = 0;
+        while let Some(hit) = pattern.find_at(lines, from) {
+            let row = part_ends.partition_point(|end| end - start <= hit.start() as u64);
+            let line_end = (part_ends[row] - start) as usize;
+            found[row] = !is_in_key(lines.get(hit.end()..line_end).unwrap_or_default());
+            from = if found[row] { line_end } else { hit.end() };
+        }
+        Ok::<_, std::io::Error>(())
+    });
+    searched.map_err(evalpipe_store::Error::reading(path))?;
+    Ok(found)
 }
 
 /// Matches the text as JSON spells it. Inside a list that Python wrote, that is with `\u` escapes.

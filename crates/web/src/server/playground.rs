@@ -1,11 +1,11 @@
 //! Editing a variant's or a judge's prompt, and trying it on a few rows beside the saved one.
 
-use std::path::PathBuf;
-
 use axum::response::Response;
-use evalpipe_pipeline::compare::{Side, response};
-use evalpipe_pipeline::draft::{Editable, Trial, Tried};
-use evalpipe_pipeline::{Error, Result};
+use evalpipe_analysis::ScoredRun;
+use evalpipe_core::{Error, Result};
+use evalpipe_pipeline::playground::{Editable, Trial, prompt_files};
+use evalpipe_report::view;
+use evalpipe_report::view::RunView;
 use evalpipe_store::{Form, Label, Store, new_id};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -13,7 +13,6 @@ use serde_json::{Value as Json, json};
 use super::app::{App, stored_run};
 use super::wait;
 use crate::templates::render;
-use crate::view;
 
 const LONGEST_TEXT: usize = 20_000;
 
@@ -47,7 +46,7 @@ pub fn editor(app: &App, _: &str, Choice { prompt }: Choice) -> Result<Response>
     let (pipelines, mut prompts) = (app.files.pipelines(), Vec::new());
     for name in &pipelines {
         let Ok(pipeline) = app.files.pipeline(name) else { continue };
-        let files = pipeline.prompt_files().into_iter().enumerate();
+        let files = prompt_files(&pipeline).into_iter().enumerate();
         let files = files.filter(|(_, file)| app.files.holds(&pipeline.folder.join(&file.name)));
         prompts.extend(files.map(|(position, file)| {
             let models = Vec::from_iter(pipeline.config.models.keys());
@@ -69,31 +68,21 @@ pub fn editor(app: &App, _: &str, Choice { prompt }: Choice) -> Result<Response>
 pub fn try_out(app: &App, Try { prompt, trial }: Try) -> Result<Json> {
     let file = open(app, &prompt)?;
     file.check(&trial.text, |path| app.files.holds(path))?;
-    let Tried { runs, draft } = wait(file.try_out(&trial, &trials(app)?, &app.jobs.quiet))?;
-    let sides = runs.into_iter().map(Side::load).collect::<Result<Vec<_>>>()?;
+    let runs = wait(file.try_out(&trial, trials(app)?, &app.jobs.quiet))?;
+    let sides = runs.into_iter().map(ScoredRun::load).collect::<Result<Vec<_>>>()?;
     let [saved, edited] = &sides[..] else {
         return Err(Error::Internal("the trial's runs are gone".to_owned()));
     };
-    let all = |side: &Side| side.run.rows(&side.table, 0..side.table.rows());
+    let all = |side: &ScoredRun| side.run.rows(&side.table, 0..side.table.rows());
     let (before, after) = (all(saved)?, all(edited)?);
     let rows = before.iter().zip(&after).enumerate().map(|(at, (before, after))| {
         json!({
             "sides": [view::row(saved, at, before, LONGEST_TEXT), view::row(edited, at, after, LONGEST_TEXT)],
-            "texts": view::marked(response(before).as_deref(), response(after).as_deref()),
+            "texts": view::marked(before.exchange().1.as_deref(), after.exchange().1.as_deref()),
         })
     });
-    let mut context = json!({"runs": [view::run(&saved.run), view::run(&edited.run)], "rows": Vec::from_iter(rows)});
-    replace_within(&mut context, &draft, &format!("the edited {}", file.file.display()));
+    let context = json!({"runs": [RunView::of_stored(&saved.run), RunView::of_stored(&edited.run)], "rows": Vec::from_iter(rows)});
     Ok(json!({"html": render("trial.html", context, file.env())?}))
-}
-
-fn replace_within(value: &mut Json, from: &str, to: &str) {
-    match value {
-        Json::String(text) => *text = text.replace(from, to),
-        Json::Array(items) => items.iter_mut().for_each(|item| replace_within(item, from, to)),
-        Json::Object(table) => table.values_mut().for_each(|item| replace_within(item, from, to)),
-        _ => {}
-    }
 }
 
 pub fn save(app: &App, Save { prompt, text, version }: Save) -> Result<Json> {
@@ -104,9 +93,7 @@ pub fn save(app: &App, Save { prompt, text, version }: Save) -> Result<Json> {
 }
 
 pub fn mark(app: &App, Mark { run, at, is_good }: Mark) -> Result<Json> {
-    let mut env = app.project.env.clone();
-    env.set("EVALPIPE_STORE", ".");
-    let run = stored_run(&Store::find(&trials(app)?, &env)?, &run)?;
+    let run = stored_run(&trials(app)?, &run)?;
     let table = run.scores()?;
     let row = table
         .ids
@@ -132,12 +119,13 @@ pub fn mark(app: &App, Mark { run, at, is_good }: Mark) -> Result<Json> {
 /// `id` is `POSITION:PIPELINE`.
 fn open(app: &App, id: &str) -> Result<Editable> {
     let (position, pipeline) = id.split_once(':').unwrap_or_default();
-    let file = app.files.pipeline(pipeline)?.editable(position.parse().unwrap_or(usize::MAX))?;
+    let file =
+        Editable::open(app.files.pipeline(pipeline)?, position.parse().unwrap_or(usize::MAX))?;
     app.files.require(&file.file)?;
     Ok(file)
 }
 
 /// The store of the trials, so that none becomes `latest` or a baseline.
-fn trials(app: &App) -> Result<PathBuf> {
-    Ok(app.project.store.folder("playground")?)
+fn trials(app: &App) -> Result<Store> {
+    Ok(app.project.store.nested("playground")?)
 }

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 
 use axum::response::Response;
-use evalpipe_pipeline::calibrate::{People, calibrate};
-use evalpipe_pipeline::review::QueueOptions;
-use evalpipe_pipeline::{Error, Result};
+use evalpipe_analysis::QueueOptions;
+use evalpipe_analysis::calibrate::{People, calibrate};
+use evalpipe_core::{Error, Result};
+use evalpipe_report::view;
+use evalpipe_report::view::RunView;
 use evalpipe_store::{Label, Order, Queue, new_id};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::app::App;
 use super::{Nothing, runs};
-use crate::view;
 
 const MOST_DISAGREEMENTS: usize = 20;
 
@@ -62,7 +63,7 @@ pub fn queues(app: &App, _: &str, Choice { run }: Choice) -> Result<Response> {
     }
     app.page(
         "queues.html",
-        json!({"queues": queues, "runs": offered, "run": chosen.as_ref().map(view::run)}),
+        json!({"queues": queues, "runs": offered, "run": chosen.as_ref().map(RunView::of_stored)}),
     )
 }
 

@@ -1,17 +1,19 @@
 //! One run's pages, and the comparison of two.
 
 use axum::response::Response;
-use evalpipe_pipeline::compare::{CompareOptions, DEFAULT_ALPHA, compare};
-use evalpipe_pipeline::{Error, Result};
-use evalpipe_store::{Label, Run, Status};
+use evalpipe_analysis::{CompareOptions, DEFAULT_ALPHA, compare};
+use evalpipe_core::{Error, Result};
+use evalpipe_report::html::in_url;
+use evalpipe_report::view;
+use evalpipe_report::view::{ComparisonView, RunView};
+use evalpipe_store::{Label, Listed, Run, Status, Summary};
+use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::Nothing;
 use super::app::App;
 use super::paging::Selection;
-use crate::templates::in_url;
-use crate::view;
 
 const PAGE: usize = 50;
 /// In a table of rows, and on a row's own page.
@@ -34,7 +36,7 @@ pub struct Two {
 pub fn overview(app: &App, id: &str, _: Nothing) -> Result<Response> {
     let run = app.run(id)?;
     let view = match run.has_results() {
-        true => view::run_with_charts(&run, &app.side(id)?.table)?,
+        true => json!(RunView::with_charts(&run, &app.side(id)?.table)?),
         false => super::home::with_progress(&run),
     };
     let stored = run.summary.comparison.as_ref();
@@ -42,7 +44,7 @@ pub fn overview(app: &App, id: &str, _: Nothing) -> Result<Response> {
         "run_page.html",
         json!({
             "run": view,
-            "comparison": stored.map(view::comparison),
+            "comparison": stored.map(ComparisonView::new),
             "baseline": stored.map(|own| &own.baseline).filter(|id| app.run(id).is_ok()),
             "is_live": run.summary.status == Status::Running,
         }),
@@ -65,7 +67,7 @@ pub fn rows(app: &App, id: &str, selection: Selection) -> Result<Response> {
     app.page(
         "rows_page.html",
         json!({
-            "run": view::run(&side.run),
+            "run": RunView::of_stored(&side.run),
             "rows": Vec::from_iter(rows),
             "total": total,
             "page": page,
@@ -90,7 +92,7 @@ pub fn row(app: &App, id: &str, Place { at }: Place) -> Result<Response> {
     app.page(
         "row_page.html",
         json!({
-            "run": view::run(&side.run),
+            "run": RunView::of_stored(&side.run),
             "row": view::row(&side, at, &side.run.rows(&side.table, [at])?[0], LONGEST_ALONE),
             "calls": calls(&side.run, at)?,
             "current": Vec::from_iter(Label::current(&history).iter().map(|label| &label.id)),
@@ -101,17 +103,13 @@ pub fn row(app: &App, id: &str, Place { at }: Place) -> Result<Response> {
 
 /// The exact prompts and replies of each step.
 fn calls(run: &Run, row: usize) -> Result<Vec<Json>> {
-    if !run.has_journal() {
-        return Ok(Vec::new());
-    }
-    let (journal, mut steps, mut calls) = (run.journal()?, indexmap::IndexSet::new(), Vec::new());
-    journal.results(row..row + 1, |_, step, _| steps.extend([step.to_owned()]))?;
-    for step in steps {
-        let Some(text) = journal.exchanges(row, &step)? else { continue };
-        let exchanges: Json = serde_json::from_str(&text).unwrap_or_default();
-        calls.push(json!({"metric": Some(&step).filter(|own| !own.starts_with('@')), "exchanges": exchanges}));
-    }
-    Ok(calls)
+    let latest: IndexMap<_, _> =
+        run.journal_entries(row)?.into_iter().map(|entry| (entry.step, entry.exchanges)).collect();
+    let call = |(step, exchanges): (String, Option<String>)| {
+        let exchanges: Json = serde_json::from_str(&exchanges?).unwrap_or_default();
+        Some(json!({"metric": (!step.starts_with('@')).then_some(step), "exchanges": exchanges}))
+    };
+    Ok(latest.into_iter().filter_map(call).collect())
 }
 
 pub fn comparison(app: &App, _: &str, Two { baseline, candidate }: Two) -> Result<Response> {
@@ -125,7 +123,7 @@ pub fn comparison(app: &App, _: &str, Two { baseline, candidate }: Two) -> Resul
             ..Default::default()
         };
         match compare(&baseline, &candidate, options) {
-            Ok(found) => context["comparison"] = view::comparison(&found),
+            Ok(found) => context["comparison"] = json!(ComparisonView::new(&found)),
             Err(error) => context["problem"] = error.to_string().into(),
         }
     }
@@ -134,7 +132,17 @@ pub fn comparison(app: &App, _: &str, Two { baseline, candidate }: Two) -> Resul
 
 /// The newest runs with results, for a form to choose among.
 pub fn offered(app: &App) -> Result<Vec<Json>> {
-    let runs = app.project.store.history()?.flatten().filter(Run::has_results).take(MOST_OFFERED);
-    let brief = |Run { summary: own, .. }| json!({"id": own.id, "experiment": own.experiment, "variant": own.variant, "started": own.started});
+    let runs = app
+        .project
+        .store
+        .index()?
+        .into_iter()
+        .flatten()
+        .filter(|run| run.has_results())
+        .take(MOST_OFFERED);
+    let brief = |run: Listed| {
+        let Summary { id, experiment, variant, started, .. } = &run.summary;
+        json!({"id": id, "experiment": experiment, "variant": variant, "started": started})
+    };
     Ok(runs.map(brief).collect())
 }

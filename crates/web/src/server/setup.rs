@@ -5,9 +5,10 @@ use std::io::Write;
 use std::path::Path;
 
 use axum::response::Response;
-use evalpipe_core::{Role, excerpt};
+use evalpipe_config::{Pipeline, catalog};
+use evalpipe_core::{Error, Result, Role, excerpt};
 use evalpipe_ingest::{Dataset, ReadOptions, Roles, Source};
-use evalpipe_pipeline::{Error, Pipeline, Result, RunOptions, catalog, dry_run};
+use evalpipe_pipeline::{RunOptions, dry_run};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 

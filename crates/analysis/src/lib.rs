@@ -1,0 +1,19 @@
+//! From stored scores to summaries, comparisons, rankings, gates and agreement. It calls nothing.
+
+mod baseline;
+pub mod calibrate;
+mod compare;
+mod figure;
+pub mod gates;
+mod queue;
+mod ranking;
+mod scored_run;
+mod summarise;
+
+pub use baseline::{Member, StoredBaseline};
+pub use compare::{CompareOptions, DEFAULT_ALPHA, Pairing, WorstRow, compare, nothing_in_common};
+pub use figure::{leading_figure, passes, scale};
+pub use queue::QueueOptions;
+pub use ranking::rank;
+pub use scored_run::ScoredRun;
+pub use summarise::summarise;

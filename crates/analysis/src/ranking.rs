@@ -1,0 +1,108 @@
+//! Three or more runs in order.
+
+use evalpipe_core::Result;
+use evalpipe_stats::{DropGate, DropGates, DropReason, Look, Paired, Policy, Statistic};
+use evalpipe_store::Rank;
+use indexmap::IndexMap;
+
+use super::ScoredRun;
+use crate::compare::{Pairing, Series};
+use crate::figure::{leading_figure, read_column};
+use crate::summarise::figures;
+
+/// Orders runs by their average place over the metrics of quality that all of them share.
+pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
+    let Some(first) = sides.first() else { return Ok(Vec::new()) };
+    let pairings: Vec<_> = sides.iter().map(|side| Pairing::new(side, first)).collect();
+    let new = |side: &&ScoredRun| {
+        let summary = &side.run.summary;
+        Rank {
+            rank: 0,
+            run: summary.id.clone(),
+            variant: summary.variant.clone(),
+            metrics: IndexMap::new(),
+            behind_on: Vec::new(),
+        }
+    };
+    let (mut ranks, mut beaten_by): (Vec<_>, _) =
+        (sides.iter().map(new).collect(), vec![0; sides.len()]);
+    for (name, metric) in first
+        .run
+        .summary
+        .metrics
+        .iter()
+        .filter(|(_, metric)| metric.metric.is_some() && !metric.is_detail)
+    {
+        let mut shared: Vec<_> = (0..first.table.rows()).collect();
+        for pairing in &pairings {
+            let alike = pairing
+                .baseline
+                .metric(name)
+                .filter(|(own, _)| own.description.signature == metric.description.signature);
+            let column = alike.map(|(_, stored)| stored.scores()).transpose()?;
+            shared.retain(|&at| {
+                pairing.both(at).and_then(|(row, _)| column.as_ref()?.get(row)).is_some()
+            });
+        }
+        let value = |pairing: &Pairing| -> Result<_> {
+            let ScoredRun { run, table } = pairing.baseline;
+            let Some(stored) = table.column(name) else { return Ok(None) };
+            let (description, seed) = (&metric.description, run.summary.data.seed);
+            let column = read_column(leading_figure(description), stored)?;
+            let rows = Vec::from_iter(shared.iter().filter_map(|&at| pairing.rows(at).0));
+            Ok(figures(table, &column, description, &rows, seed).mean)
+        };
+        let Some(values) = pairings.iter().map(value).collect::<Result<Option<Vec<_>>>>()? else {
+            continue;
+        };
+        let sign = if metric.description.higher_is_better { 1.0 } else { -1.0 };
+        for (position, value) in values.iter().enumerate() {
+            ranks[position].metrics.insert(name.clone(), *value);
+            beaten_by[position] +=
+                values.iter().filter(|other| sign * (*other - value) > 1e-12).count();
+        }
+    }
+    let leader = (0..sides.len()).min_by_key(|&position| beaten_by[position]).unwrap_or(0);
+    for (position, rank) in ranks.iter_mut().enumerate() {
+        rank.rank = 1 + beaten_by.iter().filter(|&&others| others < beaten_by[position]).count();
+        if position == leader {
+            continue;
+        }
+        let pairing = Pairing::new(sides[leader], sides[position]);
+        let rows: Vec<_> = (0..pairing.len()).filter(|&at| pairing.both(at).is_some()).collect();
+        let groups = pairing.groups(&rows);
+        let (mut together, mut tested) =
+            (DropGates::new(groups.as_deref(), pairing.seed()), Vec::new());
+        for name in rank.metrics.keys() {
+            let Some(columns) = pairing.columns(name, None)? else { continue };
+            let Some(series) =
+                Series::new(&pairing, &columns, leading_figure(columns.description), &rows)
+            else {
+                continue;
+            };
+            let Paired { scores, higher_is_better, scale } = series.paired();
+            together.add(&DropGate {
+                baseline: &[scores.baseline],
+                candidate: &[scores.candidate],
+                statistic: scores.formula.map_or(Statistic::Mean, Statistic::Corpus),
+                included: Some(&Vec::from_iter((0..rows.len()).map(|row| {
+                    scores.baseline.score(row).and(scores.candidate.score(row)).is_some()
+                }))),
+                max_drop: 0.0,
+                higher_is_better,
+                scale,
+            });
+            tested.push(name.clone());
+        }
+        // The leader was picked by these very scores, so alpha is shared among all ordered pairs.
+        let policy = Policy::DEFAULT.with_alpha(alpha).split(sides.len() * (sides.len() - 1));
+        let results = together.decide(policy, Look::first(false));
+        let behind = tested
+            .into_iter()
+            .zip(results)
+            .filter(|(_, result)| result.reason == DropReason::Regression);
+        rank.behind_on = behind.map(|(name, _)| name).collect();
+    }
+    ranks.sort_by_key(|rank| rank.rank);
+    Ok(ranks)
+}

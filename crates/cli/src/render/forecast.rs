@@ -1,0 +1,53 @@
+//! What a dry run would send.
+
+use evalpipe_core::{count, number};
+use evalpipe_engine::Forecast;
+use evalpipe_report::terminal::{BOLD, Page};
+use evalpipe_report::view::Table;
+
+pub fn forecast(forecast: &Forecast) -> String {
+    let mut page = Page::default();
+    page.heading(&format!("Dry run: {}, and nothing was sent", count(forecast.rows, "row")));
+    if !forecast.metrics.is_empty() {
+        page.wrapped("metrics: ", &forecast.metrics.join(", "));
+    }
+    if !forecast.variants.is_empty() {
+        page.wrapped("variants: ", &forecast.variants.join(", "));
+    }
+    for name in &forecast.downloads {
+        page.wrapped("would download: ", name);
+    }
+    let mut table = Table::new(&["model", "calls", "input tokens, estimated", "input cost"]);
+    let row = |model: &evalpipe_llm::Forecast| {
+        vec![
+            model.model.clone(),
+            model.calls.to_string(),
+            model.input_tokens.to_string(),
+            number(model.cost),
+        ]
+    };
+    table.rows.extend(forecast.models.iter().map(row));
+    page.gap();
+    if table.rows.is_empty() {
+        page.line("It calls no model server.")
+    } else {
+        page.table(&table)
+    }
+    for (model, request) in forecast
+        .models
+        .iter()
+        .filter_map(|model| Some((&model.model, model.first_request.as_ref()?)))
+    {
+        page.heading(&format!("The first request to {model}"));
+        page.line(&messages(request));
+    }
+    page.finish()
+}
+
+pub fn messages(request: &evalpipe_llm::Request) -> String {
+    let plain = |text: &str| text.replace(|c: char| c.is_control() && !c.is_whitespace(), "");
+    let message = |message: &evalpipe_llm::Message| {
+        format!("{BOLD}{}:{BOLD:#}\n{}\n", message.role, plain(&message.content.text()))
+    };
+    request.messages.iter().map(message).collect::<Vec<_>>().join("\n")
+}

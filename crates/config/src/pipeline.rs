@@ -1,0 +1,136 @@
+//! A pipeline, from its text to its specs.
+
+use std::path::{Path, PathBuf};
+
+use evalpipe_core::{Env, Error, Problem, Result, nearest};
+use evalpipe_prompt::Prompt;
+use evalpipe_tracker::Tracker;
+use serde_json::Value as Json;
+
+use crate::file::{Checker, Config, Document, Rules, expand_all, learn_secrets, load_env};
+use crate::specs::{MetricSpec, PromptSource, VariantSpec, lower_metrics, lower_variants};
+
+/// A pipeline file, read and lowered. Its mistakes are kept, and reported with those that planning finds.
+#[derive(Clone)]
+pub struct Pipeline {
+    pub config: Config,
+    pub rules: Rules,
+    pub variants: Vec<VariantSpec>,
+    pub metrics: Vec<MetricSpec>,
+    /// The server that `[tracking]` or the environment names. Nothing has been sent to it.
+    pub tracker: Option<Tracker>,
+    /// With `.env` files, and knowing every secret that the pipeline uses.
+    pub env: Env,
+    /// What its paths are relative to.
+    pub folder: PathBuf,
+    pub file: Option<PathBuf>,
+    document: Document,
+    problems: Vec<Problem>,
+}
+
+impl Pipeline {
+    /// Reads a pipeline file. Each of `settings` is a `KEY=VALUE` that overrides it.
+    pub fn load(file: &Path, settings: &[String]) -> Result<Pipeline> {
+        let text = evalpipe_ingest::read_text(file).map_err(|cause| {
+            Error::Input(format!("cannot read the pipeline {}: {cause}", file.display()))
+        })?;
+        let folder = file.parent().unwrap_or(Path::new(""));
+        let pipeline =
+            Pipeline::new(Document::parse(&file.display().to_string(), &text)?, folder, settings)?;
+        Ok(Pipeline { file: Some(file.to_owned()), ..pipeline })
+    }
+
+    /// A pipeline from a value shaped like the file, as the command line and other programs make.
+    pub fn from_value(value: Json, folder: &Path, settings: &[String]) -> Result<Pipeline> {
+        Pipeline::new(Document::from_value(value), folder, settings)
+    }
+
+    fn new(mut document: Document, folder: &Path, settings: &[String]) -> Result<Pipeline> {
+        settings.iter().try_for_each(|setting| document.set(setting))?;
+        let env = load_env(folder)?;
+        for secret in &document.secrets {
+            env.secrets.add("pipeline", secret);
+        }
+
+        let mut checker = Checker::new(&document, Vec::new());
+        let mut root = document.root.clone();
+        expand_all(&mut root, &mut Vec::new(), &env, &mut checker);
+        learn_secrets("", &root, &env);
+        let Some(config) = checker.parse::<Config>(&[], root) else {
+            return Err(checker.into_error(&env));
+        };
+        config.notify.check(&env, &mut checker);
+        let rules = Rules::check(&config, &mut checker);
+        let (variants, metrics) =
+            (lower_variants(&config, &mut checker), lower_metrics(&config, &mut checker));
+        let tracker = checker.accept(&["tracking"], Tracker::new(&config.tracking, &env)).flatten();
+        let problems = checker.into_problems();
+        Ok(Pipeline {
+            config,
+            rules,
+            env,
+            folder: folder.to_owned(),
+            file: None,
+            variants,
+            metrics,
+            tracker,
+            document,
+            problems,
+        })
+    }
+
+    pub fn experiment(&self) -> String {
+        let file = self.file.as_deref().or(self.config.data.path.as_deref().map(Path::new));
+        let stem = file.and_then(Path::file_stem).map(|stem| stem.to_string_lossy().into_owned());
+        let usable = |stem: &String| stem != "-" && !stem.contains(['*', '?']);
+        self.config.name.clone().or(stem.filter(usable)).unwrap_or_else(|| "evalpipe".to_owned())
+    }
+
+    /// The file's text with its secrets masked, or the same for a pipeline that has no file.
+    pub fn source(&self) -> String {
+        self.env.redact(&self.document.source()).into_owned()
+    }
+
+    /// The variants with these names or keys, or all if none is given.
+    pub fn variants_called(&self, wanted: &[String]) -> Result<Vec<VariantSpec>> {
+        let mut checker = self.checker();
+        let names = Vec::from_iter(self.variants.iter().map(|variant| variant.name.as_str()));
+        if let Some(name) =
+            wanted.iter().find(|name| !self.variants.iter().any(|variant| variant.is_called(name)))
+        {
+            let hint = match nearest(name, names.iter().copied()) {
+                Some(meant) => format!("Did you mean `{meant}`?"),
+                None if names.is_empty() => "The pipeline has none".to_owned(),
+                None => format!("The variants are {}", names.join(", ")),
+            };
+            // A variant that has a mistake is not in the list.
+            if checker.is_clean() {
+                checker.report(&[], format!("there is no variant `{name}`. {hint}"));
+            }
+            return Err(checker.into_error(&self.env));
+        }
+        let is_wanted = |variant: &&VariantSpec| {
+            wanted.is_empty() || wanted.iter().any(|name| variant.is_called(name))
+        };
+        Ok(self.variants.iter().filter(is_wanted).cloned().collect())
+    }
+
+    pub async fn prompt(&self, source: &PromptSource) -> Result<Prompt> {
+        source.load(&self.folder, &self.env, self.tracker.as_ref()).await
+    }
+
+    /// The name under which a run keeps its text.
+    pub fn file_name(&self) -> &str {
+        self.file.as_ref().and_then(|file| file.file_name()?.to_str()).unwrap_or("pipeline.toml")
+    }
+
+    /// Whether `--set` gave this key.
+    pub fn is_overridden(&self, path: &[&str]) -> bool {
+        self.document.is_overridden(path)
+    }
+
+    /// Collects further mistakes, to be reported with those found so far.
+    pub fn checker(&self) -> Checker<'_> {
+        Checker::new(&self.document, self.problems.clone())
+    }
+}

@@ -1,0 +1,13 @@
+//! Variants and metrics as typed values. The engine builds from these, and so can any command.
+
+mod code;
+mod metric;
+mod prompt;
+mod variant;
+
+pub use self::code::{CodeSpec, Program};
+pub(crate) use self::metric::lower_metrics;
+pub use self::metric::{MetricSource, MetricSpec};
+pub use self::prompt::{PromptSource, registered_prompt};
+pub(crate) use self::variant::lower_variants;
+pub use self::variant::{HttpSpec, PromptSpec, StepKind, StepSpec, VariantSource, VariantSpec};

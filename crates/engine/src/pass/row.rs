@@ -1,0 +1,216 @@
+//! All that is paid for on one row: each variant's steps, then each judge and user's metric.
+
+use std::sync::Arc;
+
+use evalpipe_core::{Outcome, Result, Role, Row};
+use evalpipe_llm::{HaltKind, Meter};
+use futures::future::join_all;
+
+use super::variant_run::{Opponent, VariantRun};
+use crate::executor::{Unfinished, first_halt};
+use crate::plan::{Metric, PaidMetric, Plan};
+use crate::score::{Journalled, Subject, combine_tries, score_free, score_paid};
+use crate::variant::{Answers, Step, StepLog, StepResult, Variant};
+
+/// A row as one variant starts on it.
+pub(super) struct Input {
+    pub row: Row<'static>,
+    /// What earlier attempts left.
+    pub stored: Journalled,
+}
+
+pub(super) struct RowWork {
+    pub plan: Arc<Plan>,
+    pub variant_runs: Arc<[VariantRun]>,
+    pub row: usize,
+    /// Whether failures in the journal are tried again, as they are once after a resume.
+    pub retries: bool,
+    /// Whether the free metrics are wanted at once too, as early stopping needs.
+    pub wants_all: bool,
+}
+
+impl RowWork {
+    /// `inputs` has an entry for each variant that still takes rows. With `wants_all`, gives each one's outcomes by metric.
+    pub async fn run(
+        self,
+        inputs: Vec<Option<Input>>,
+    ) -> Result<Vec<Option<Vec<Outcome>>>, Unfinished> {
+        let variant_runs = || {
+            self.variant_runs
+                .iter()
+                .zip(&inputs)
+                .map(|(variant_run, input)| Some((variant_run, input.as_ref()?)))
+        };
+        let answers = join_all(variant_runs().map(async |variant_run| {
+            let Some((variant_run, input)) = variant_run else { return Ok(Ok(Vec::new())) };
+            self.answers(variant_run, input).await
+        }));
+        let answers = first_halt(answers.await)?;
+        let first_response = || match answers[0].as_deref().ok()? {
+            [first, ..] => first.response(),
+            [] => inputs[0].as_ref()?.row.exchange().1,
+        };
+        let outcomes =
+            join_all(variant_runs().zip(&answers).map(async |(variant_run, answers)| {
+                let Some((variant_run, input)) = variant_run
+                    .filter(|(variant_run, _)| variant_run.halt.get().is_none() || answers.is_ok())
+                else {
+                    return Ok(None);
+                };
+                let other = match &variant_run.opponent {
+                    _ if !self.plan.metrics.iter().any(Metric::is_pairwise) => None,
+                    Opponent::FirstVariant => first_response(),
+                    Opponent::Stored(response_at) => response_at(self.row),
+                    _ => None,
+                };
+                let (mut row, mut subjects) = (input.row.borrowed(), Vec::new());
+                if let Some(response) = other {
+                    row.set_column(evalpipe_judge::BASELINE_RESPONSE.into(), Some(response.into()));
+                }
+                Subject::push_tries(
+                    &mut subjects,
+                    row,
+                    answers,
+                    variant_run.workload.data.roles.has(Role::Response),
+                    &variant_run.owed,
+                );
+                let metrics = self.plan.metrics.iter().zip(&variant_run.workload.active);
+                let paid = metrics.map(async |(metric, &is_active)| {
+                    match metric.paid().filter(|_| is_active) {
+                        Some(paid) => {
+                            self.outcomes(variant_run, metric, paid, &subjects, &input.stored).await
+                        }
+                        None => Ok(Vec::new()),
+                    }
+                });
+                let by_metric = first_halt(join_all(paid).await)?;
+                if !self.wants_all {
+                    return Ok(None);
+                }
+                let of_try = |at: usize| {
+                    by_metric
+                        .iter()
+                        .map(move |tries| tries.get(at).cloned().unwrap_or(Outcome::Skipped))
+                };
+                let mut outcomes: Vec<_> = (0..subjects.len()).flat_map(of_try).collect();
+                tokio::task::block_in_place(|| {
+                    score_free(&self.plan, &variant_run.workload.active, &subjects, &mut outcomes)
+                });
+                Ok(Some(combine_tries(&self.plan, &mut outcomes).collect()))
+            }));
+        first_halt(outcomes.await)
+    }
+
+    async fn answers(
+        &self,
+        variant_run: &VariantRun,
+        input: &Input,
+    ) -> Result<Answers, Unfinished> {
+        let Some(variant) = &variant_run.workload.variant else { return Ok(Ok(Vec::new())) };
+        variant_run.warn_of_unread_history(variant, &input.row);
+        let repeats = (0..variant.repeats).map(async |repeat| {
+            let mut log = JournalLog { work: self, variant_run, input, repeat };
+            self.plan.executor.call(variant, &input.row, &mut log).await.map_err(Unfinished::Halt)
+        });
+        match first_halt(join_all(repeats).await) {
+            Ok(mut outputs) => Ok(variant.answers(&input.row, |repeat| {
+                std::mem::replace(&mut outputs[repeat], Err(String::new()))
+            })),
+            // A variant that cannot be reached must not cost the others their results.
+            Err(Unfinished::Halt(halt)) if halt.kind != HaltKind::Budget => {
+                let halt = variant_run.halt.get_or_init(|| halt);
+                let are_others_running =
+                    self.variant_runs.iter().any(|other| other.halt.get().is_none());
+                if are_others_running {
+                    Ok(Err(halt.message.clone()))
+                } else {
+                    Err(Unfinished::Halt(halt.clone()))
+                }
+            }
+            Err(unfinished) => Err(unfinished),
+        }
+    }
+
+    /// A paid metric's outcome for each try.
+    async fn outcomes(
+        &self,
+        variant_run: &VariantRun,
+        metric: &Metric,
+        paid: &PaidMetric,
+        subjects: &[Subject<'_>],
+        stored: &Journalled,
+    ) -> Result<Vec<Outcome>, Unfinished> {
+        if let Some(cause) = subjects[0].failure() {
+            return Ok(vec![Outcome::Failed(cause.to_owned())]);
+        }
+        let is_settled = |outcome: &Outcome| match outcome {
+            Outcome::Scored(_) | Outcome::Withheld => true,
+            Outcome::Skipped => !self.retries || !metric.is_pairwise(),
+            Outcome::Failed(_) => !self.retries,
+        };
+        let known = stored
+            .outcomes(&metric.key, subjects.len())
+            .filter(|_| !variant_run.has_forgotten(&metric.key));
+        if let Some(known) = known.as_ref().filter(|known| known.iter().all(is_settled)) {
+            return Ok(known.clone());
+        }
+        let meter = Meter::default();
+        let tries = subjects.iter().enumerate().map(async |(at, subject)| {
+            match known.as_ref().map(|known| &known[at]).filter(|outcome| is_settled(outcome)) {
+                Some(outcome) => Ok(outcome.clone()),
+                None => {
+                    score_paid(metric, paid, subject, &meter, self.plan.executor.options.is_dry)
+                        .await
+                }
+            }
+        });
+        let outcomes = first_halt(join_all(tries).await);
+        let model = if let PaidMetric::Judge(judge) = paid {
+            judge.models().first().filter(|_| judge.models().len() == 1)
+        } else {
+            None
+        };
+        match outcomes.as_deref() {
+            Ok([only]) => variant_run.record(self.row, &metric.key, only, &meter, model),
+            Ok(several) => variant_run.record(self.row, &metric.key, &several, &meter, model),
+            // The calls that it did make still count.
+            Err(_) if meter.usage().requests > 0 => {
+                variant_run.record(self.row, &metric.key, &(), &meter, model)
+            }
+            Err(_) => {}
+        }
+        outcomes
+    }
+}
+
+/// The journal's entries for one repeat of one row.
+struct JournalLog<'a> {
+    work: &'a RowWork,
+    variant_run: &'a VariantRun,
+    input: &'a Input,
+    repeat: usize,
+}
+
+impl StepLog for JournalLog<'_> {
+    fn recall(&mut self, position: usize, _: &Step) -> Option<StepResult> {
+        let is_due = self.work.retries && !self.variant_run.crashed.contains(&self.work.row);
+        let known = self.input.stored.get(&Variant::journal_key(self.repeat, position));
+        known.filter(|result| matches!(result, StepResult::Ok(_)) || !is_due)
+    }
+
+    async fn record(&mut self, position: usize, step: &Step, result: &StepResult, meter: &Meter) {
+        let key = Variant::journal_key(self.repeat, position);
+        self.variant_run.record(self.work.row, &key, result, meter, step.model());
+    }
+
+    fn label(&self, position: usize) -> String {
+        let name =
+            self.variant_run.workload.variant.as_ref().and_then(|variant| variant.name.as_deref());
+        format!(
+            "{} {} {}",
+            name.unwrap_or_default(),
+            self.work.row + 1,
+            Variant::journal_key(self.repeat, position)
+        )
+    }
+}

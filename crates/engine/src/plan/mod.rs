@@ -1,0 +1,128 @@
+//! Variants and metrics made ready to run: prompts compiled, workers started, keys found. No call is paid for here.
+
+mod derived;
+mod forecast;
+mod gates;
+mod local;
+mod metric;
+mod metrics;
+mod models;
+mod planner;
+mod row_options;
+mod variants;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use evalpipe_config::{GateConfig, MetricSpec, Pipeline, VariantSpec};
+use evalpipe_core::{Env, Result};
+use evalpipe_llm::Model;
+use evalpipe_prompt::Expr;
+use indexmap::IndexMap;
+
+use crate::executor::Executor;
+use crate::variant::Variant;
+use crate::worker::Caller;
+
+pub use self::forecast::Forecast;
+pub use self::metric::{Metric, MetricKind, PaidMetric};
+pub use self::models::Purpose;
+pub use self::planner::Planner;
+pub(crate) use self::row_options::row_fault;
+
+/// Rows in flight for each call that may be: enough to fill the slots of those that are backing off.
+const ROWS_PER_SLOT: usize = 4;
+/// Embedding requests hold many rows each.
+const FEWEST_ROWS: usize = 256;
+
+/// Some variants and a set of metrics, built on an executor.
+pub struct Plan {
+    pub executor: Arc<Executor>,
+    pub variants: Vec<Arc<Variant>>,
+    /// In the order of their specs.
+    pub metrics: Vec<Metric>,
+    /// The positions of the `expr` metrics, each after those that it reads.
+    pub expression_order: Vec<usize>,
+    pub filter: Option<Expr>,
+    pub models: Vec<Model>,
+    /// Copies of the files that it refers to, by file name.
+    pub sources: IndexMap<String, Vec<u8>>,
+    /// The text of the judges' prompts from the registry, by URI.
+    pub registered: BTreeMap<String, String>,
+}
+
+/// What a plan is to hold. It need not be what the pipeline file has.
+#[derive(Clone, Default)]
+pub struct PlanSpec {
+    pub variants: Vec<VariantSpec>,
+    pub metrics: Vec<MetricSpec>,
+    /// An expression that is true for the rows to keep.
+    pub filter: Option<String>,
+    /// Each is checked against the metrics.
+    pub gates: Vec<(String, GateConfig)>,
+    /// The program that started this one, if it serves functions.
+    pub caller: Option<Caller>,
+}
+
+impl PlanSpec {
+    /// The pipeline's metrics, filter and gates, with no variant.
+    pub fn for_scoring(pipeline: &Pipeline) -> Result<PlanSpec> {
+        let mut checker = pipeline.checker();
+        if pipeline.config.metrics.is_empty() && checker.is_clean() {
+            checker.report(
+                &["metrics"],
+                "there are no metrics. Add one under [metrics], such as `f1_score = {}`",
+            );
+            return Err(checker.into_error(&pipeline.env));
+        }
+        let (metrics, gates) = (pipeline.metrics.clone(), pipeline.rules.gates.clone());
+        Ok(PlanSpec {
+            metrics,
+            gates,
+            filter: pipeline.config.data.filter.clone(),
+            ..Default::default()
+        })
+    }
+}
+
+impl Plan {
+    pub async fn new(executor: &Arc<Executor>, spec: PlanSpec) -> Result<Plan> {
+        Planner::new(executor).finish(spec).await
+    }
+
+    pub fn pipeline(&self) -> &Pipeline {
+        &self.executor.pipeline
+    }
+
+    pub fn env(&self) -> &Env {
+        self.executor.env()
+    }
+
+    /// As [`Executor::open_cache`], unless no model is asked.
+    pub fn open_cache(&self, owner: &str, reuse: bool) -> Result<()> {
+        if self.models.is_empty() { Ok(()) } else { self.executor.open_cache(owner, reuse) }
+    }
+
+    /// How many calls may be in flight at once.
+    pub fn slots(&self) -> usize {
+        let steps = self.variants.iter().flat_map(|variant| variant.steps());
+        let of_steps =
+            steps.filter(|step| step.model().is_none()).map(|step| step.action.concurrency());
+        let of_metrics = self.metrics.iter().filter_map(|metric| match metric.paid()? {
+            PaidMetric::Worker { pool, .. } => Some(pool.concurrency),
+            _ => None,
+        });
+        self.models
+            .iter()
+            .map(Model::concurrency)
+            .chain(of_steps)
+            .chain(of_metrics)
+            .sum::<usize>()
+            .max(1)
+    }
+
+    /// How many rows to work on at once.
+    pub fn window(&self) -> usize {
+        (ROWS_PER_SLOT * self.slots()).max(FEWEST_ROWS)
+    }
+}

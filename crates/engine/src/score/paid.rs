@@ -1,0 +1,118 @@
+//! Scoring with the metrics that cost money: judges, hosted embeddings and users' code.
+
+use evalpipe_core::{Cell, Outcome, Result, Row};
+use evalpipe_llm::{HaltKind, Meter};
+use futures::{StreamExt, stream};
+use tokio::task::block_in_place;
+
+use super::score_free;
+use super::subject::{Subject, combine, missing_input, within_scale};
+use crate::executor::{Failure, Unfinished, first_halt};
+use crate::plan::{Metric, PaidMetric, Plan, row_fault};
+use crate::worker::outcome_of;
+
+/// Each turn's prompt holds the chat so far, so only this many of one chat are made at once.
+const TURNS_AT_ONCE: usize = 16;
+
+/// Outcomes, one for each subject and metric, a subject's together.
+pub struct Outcomes {
+    pub all: Vec<Outcome>,
+    /// How many subjects a spent budget kept from some metric.
+    pub over_budget: usize,
+}
+
+impl Plan {
+    /// Scores outputs with every metric, without a journal. Fails if an endpoint is down or refuses its key.
+    pub async fn score(&self, subjects: &[Subject<'_>], meter: &Meter) -> Result<Outcomes> {
+        let (executor, width) = (&self.executor, self.metrics.len());
+        let mut all = vec![Outcome::Skipped; subjects.len() * width];
+        let slots = (0..all.len()).filter_map(|at| Some((at, self.metrics[at % width].paid()?)));
+        let calls = slots.map(async |(at, paid)| {
+            let (metric, subject) = (&self.metrics[at % width], &subjects[at / width]);
+            let outcome = score_paid(metric, paid, subject, meter, executor.options.is_dry).await;
+            if let Err(Unfinished::Halt(halt)) = &outcome {
+                executor.halt(halt);
+            }
+            (at, outcome)
+        });
+        let mut is_short = vec![false; subjects.len()];
+        for (at, outcome) in executor.each(self.window() * width, calls, |_| Ok(())).await? {
+            match outcome {
+                Ok(outcome) => all[at] = outcome,
+                Err(Unfinished::Halt(halt)) if halt.kind != HaltKind::Budget => {
+                    return Err(halt.into());
+                }
+                Err(_) => is_short[at / width] = true,
+            }
+        }
+        block_in_place(|| score_free(self, &vec![true; width], subjects, &mut all));
+        for outcome in &mut all {
+            outcome.redact(&self.env().secrets);
+        }
+        Ok(Outcomes { all, over_budget: is_short.into_iter().filter(|&is_short| is_short).count() })
+    }
+}
+
+/// A judge's or a user's metric on one try of a row.
+pub async fn score_paid(
+    metric: &Metric,
+    paid: &PaidMetric,
+    subject: &Subject<'_>,
+    meter: &Meter,
+    is_dry: bool,
+) -> Result<Outcome, Unfinished> {
+    if let Some(cause) = subject.failure() {
+        return Ok(Outcome::Failed(cause.to_owned()));
+    }
+    let units = Vec::from_iter(subject.units(metric));
+    let calls = Vec::from_iter(units.iter().map(async |unit| match missing_input(metric, unit) {
+        Some(outcome) => Ok(outcome),
+        None => match call(metric, paid, unit, meter, is_dry).await {
+            Ok(outcome) => Ok(within_scale(outcome, &metric.description)),
+            Err(
+                Failure::Row(cause) | Failure::Disconnected(cause) | Failure::Unavailable(cause),
+            ) => Ok(Outcome::Failed(cause)),
+            Err(Failure::Halt(halt)) => Err(Unfinished::Halt(halt)),
+            Err(Failure::Deferred) => Err(Unfinished::Deferred),
+        },
+    }));
+    let outcomes = stream::iter(calls).buffered(TURNS_AT_ONCE).collect().await;
+    first_halt(outcomes).map(|outcomes| combine(outcomes, &metric.description))
+}
+
+async fn call(
+    metric: &Metric,
+    paid: &PaidMetric,
+    unit: &Row<'_>,
+    meter: &Meter,
+    is_dry: bool,
+) -> Result<Outcome, Failure> {
+    match paid {
+        PaidMetric::Judge(judge) => {
+            let own = match &metric.row_options {
+                Some(options) => {
+                    let options = options.for_row(unit).map_err(Failure::Row)?;
+                    Some(
+                        judge
+                            .with_options(&options)
+                            .map_err(|error| Failure::Row(row_fault(error)))?,
+                    )
+                }
+                None => None,
+            };
+            own.as_ref().unwrap_or(judge).score(unit, meter).await.map_err(|stop| match stop {
+                evalpipe_judge::Stop::Halt(halt) => Failure::Halt(halt),
+                evalpipe_judge::Stop::Deferred => Failure::Deferred,
+            })
+        }
+        PaidMetric::Embeddings(hosted) => Ok(hosted.score(unit, meter).await?),
+        PaidMetric::Worker { .. } if is_dry => Ok(Outcome::Skipped),
+        PaidMetric::Worker { pool, columns } => {
+            let mut mapped = unit.borrowed();
+            for (parameter, path) in columns {
+                mapped.set_column(parameter.as_str().into(), unit.path(path).map(Cell::into_owned));
+            }
+            Ok(outcome_of(&pool.call(&mapped).await?.0))
+        }
+    }
+}

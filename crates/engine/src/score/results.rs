@@ -1,0 +1,204 @@
+//! A workload's rows, scored from the journal and by the free metrics, on their way to the result files.
+
+use std::ops::Range;
+
+use evalpipe_core::{Cell, Name, Outcome, Result, Role, Score, Secrets};
+use evalpipe_ingest::{Batch, BatchBuilder};
+use evalpipe_store::{Run, ScoreTable};
+use serde_json::Value as Json;
+
+use super::journalled::Journalled;
+use super::workload::Workload;
+use super::write::{Placement, Rows, Scored, Scorer, Writer};
+use super::{Subject, combine_tries, score_free};
+use crate::data::Data;
+use crate::plan::{Metric, PaidMetric, Plan};
+use crate::variant::{
+    Answers, FinishReason, REPEATS_COLUMN, Source, VARIANT_SCORES, VariantOutput,
+};
+
+/// What the paid pass left undone.
+#[derive(Clone, Default)]
+pub struct Unreached {
+    /// The error of a row that has no entry in the journal.
+    pub cause: String,
+    /// After an early stop, which rows were reached. The others are skipped.
+    pub reached: Option<Vec<bool>>,
+}
+
+/// A run's scores, and how its files are laid out.
+pub struct Written {
+    pub table: ScoreTable,
+    pub writer: Writer,
+    pub placement: Placement,
+}
+
+/// Writes the run's result files, and fills in its summary's columns but not their figures.
+pub fn write_results(
+    plan: &Plan,
+    workload: &Workload,
+    unreached: &Unreached,
+    run: &mut Run,
+) -> Result<Written> {
+    let scorer = |(metric, &is_active): (&Metric, &bool)| Scorer {
+        key: metric.key.clone(),
+        description: metric.description.clone(),
+        is_judged: matches!(metric.paid(), Some(PaidMetric::Judge(_))),
+        is_active,
+    };
+    let writer = Writer {
+        scorers: plan.metrics.iter().zip(&workload.active).map(scorer).collect(),
+        input: workload.data.dataset.columns().clone(),
+        roles: workload.data.roles.mapping(),
+    };
+    let scratch = plan.executor.store.scratch()?;
+    let (table, placement) = writer.write(
+        &WorkloadRows { plan, workload, unreached },
+        &scratch,
+        run,
+        &plan.executor.progress,
+    )?;
+    Ok(Written { table, writer, placement })
+}
+
+struct WorkloadRows<'a> {
+    plan: &'a Plan,
+    workload: &'a Workload,
+    unreached: &'a Unreached,
+}
+
+impl Rows for WorkloadRows<'_> {
+    fn parts(&self) -> Vec<Range<usize>> {
+        self.workload.data.dataset.parts().collect()
+    }
+
+    fn input(&self, part: usize) -> Result<Batch> {
+        Ok(self.workload.data.dataset.batch(part)?)
+    }
+
+    fn score(&self, part: usize, rows: Range<usize>) -> Result<Scored> {
+        score_batch(self.plan, self.workload, self.unreached, &self.input(part)?, rows)
+    }
+
+    fn secrets(&self) -> Option<&Secrets> {
+        Some(&self.plan.env().secrets)
+    }
+
+    fn index(&self) -> ScoreTable {
+        let Data { ids, positions, clusters, slices, .. } = &*self.workload.data;
+        ScoreTable {
+            clusters: clusters.clone(),
+            slices: slices.clone(),
+            ..ScoreTable::new(ids.clone(), positions.clone())
+        }
+    }
+}
+
+fn score_batch(
+    plan: &Plan,
+    workload: &Workload,
+    unreached: &Unreached,
+    batch: &Batch,
+    rows: Range<usize>,
+) -> Result<Scored> {
+    let (row_at, width) = (workload.data.roles.rows(batch), plan.metrics.len());
+    let stored = Journalled::read(workload.journal.as_deref(), rows.clone())?;
+    let (has_responses, owed) = (workload.data.roles.has(Role::Response), workload.owed(plan));
+    let (mut subjects, mut outcomes, mut answers) =
+        (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len() * width), Vec::new());
+    for (place, stored) in stored.iter().enumerate() {
+        let (row, first) = (row_at(place), subjects.len());
+        let given = workload.variant.as_ref().map_or(Ok(Vec::new()), |variant| {
+            variant.answers(&row, |repeat| stored.output(variant, repeat, &unreached.cause))
+        });
+        Subject::push_tries(&mut subjects, row, &given, has_responses, &owed);
+        let tries = subjects.len() - first;
+        outcomes.resize(subjects.len() * width, Outcome::Skipped);
+        for (position, metric) in
+            plan.metrics.iter().enumerate().filter(|(_, metric)| metric.paid().is_some())
+        {
+            let failed = |cause: &str| vec![Outcome::Failed(cause.to_owned()); tries];
+            let known = match subjects[first].failure() {
+                None => {
+                    stored.outcomes(&metric.key, tries).unwrap_or_else(|| failed(&unreached.cause))
+                }
+                Some(cause) => failed(cause),
+            };
+            for (at, outcome) in (first..).zip(known) {
+                outcomes[at * width + position] = outcome;
+            }
+        }
+        answers.push((given, first..subjects.len()));
+    }
+    score_free(plan, &workload.active, &subjects, &mut outcomes);
+
+    let mut scored = Scored::new(width, &plan.env().secrets);
+    let gives = workload
+        .variant
+        .as_ref()
+        .is_some_and(|variant| !matches!(variant.source, Source::Stored(_) | Source::Recorded));
+    for (row, (answers, tries)) in rows.zip(&answers) {
+        let is_reached = unreached.reached.as_ref().is_none_or(|reached| reached[row]);
+        scored.start_row();
+        let has =
+            |ending| subjects[tries.clone()].iter().any(|subject| subject.ending == Some(ending));
+        scored.cut_off_rows += usize::from(has(FinishReason::CutOff));
+        scored.refused_rows += usize::from(has(FinishReason::Refused));
+        let combined = combine_tries(plan, &mut outcomes[tries.start * width..tries.end * width]);
+        for ((position, metric), outcome) in plan.metrics.iter().enumerate().zip(combined) {
+            let outcome =
+                if is_reached && workload.active[position] { outcome } else { Outcome::Skipped };
+            scored.push(position, &metric.key, outcome);
+        }
+        if gives {
+            scored.push(width, "", variant_scores(answers));
+            write_given(answers, &mut scored.given);
+        }
+    }
+    Ok(scored)
+}
+
+fn variant_scores(answers: &Answers) -> Outcome {
+    let Ok(answers) = answers else { return Outcome::Skipped };
+    let figures = |given: &VariantOutput| {
+        let usage = given.usage;
+        [
+            given.seconds,
+            given.first_token,
+            usage.map(|u| u.input_tokens as f64),
+            usage.map(|u| u.output_tokens as f64),
+            usage.and_then(|u| u.cost),
+        ]
+    };
+    let mean = |(position, name): (usize, &str)| {
+        let sum: f64 = answers.iter().map(|given| figures(given)[position]).sum::<Option<_>>()?;
+        Some(Score::new(sum / answers.len() as f64).named(Name::Own(name.to_owned())))
+    };
+    Outcome::Scored(VARIANT_SCORES.into_iter().enumerate().filter_map(mean).collect())
+}
+
+fn write_given(answers: &Answers, builder: &mut BatchBuilder) {
+    let mut write = |name: &str, value: &Json| {
+        let column = builder.column(name);
+        builder.set(column, &Cell::from_json(value).unwrap_or(Cell::Json("null".into())));
+    };
+    match answers.as_deref() {
+        Ok([first, others @ ..]) => {
+            first
+                .columns
+                .iter()
+                .filter(|(name, _)| *name != REPEATS_COLUMN)
+                .for_each(|(name, value)| write(name, value));
+            if !others.is_empty() {
+                write(
+                    REPEATS_COLUMN,
+                    &std::iter::once(first)
+                        .chain(others)
+                        .map(|given| given.columns.clone())
+                        .collect(),
+                );
+            }
+        }
+        _ => write(Role::Response.name(), &Json::Null),
+    }
+}

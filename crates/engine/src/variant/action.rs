@@ -1,0 +1,57 @@
+//! What a kind of step must provide. A new kind is a file like `prompt.rs`, and a line in `plan/variants.rs`.
+
+use evalpipe_core::{Role, Row};
+use evalpipe_llm::{Meter, Model};
+use evalpipe_prompt::Prompt;
+use futures::future::BoxFuture;
+use serde_json::Value as Json;
+
+use super::VariantOutput;
+use crate::executor::Failure;
+
+/// The call that a step makes.
+pub trait Action: Send + Sync {
+    /// The names that every row must supply.
+    fn needs(&self) -> &[String];
+
+    /// Every name that it may read. `None` if it gets the whole row.
+    fn reads(&self) -> Option<&[String]>;
+
+    /// Whether it may add this column beside its result. `role` is the one that goes by that name.
+    fn may_add(&self, name: &str, role: Option<Role>) -> bool;
+
+    /// Whether a result that is an object holds columns by name.
+    fn names_columns(&self) -> bool {
+        false
+    }
+
+    /// What a comparison names when it differs between runs.
+    fn settings(&self) -> Vec<(&'static str, String)>;
+
+    /// Changes with the headers that it sends, apart from keys.
+    fn headers_digest(&self) -> Option<String> {
+        None
+    }
+
+    /// Its prompt and model, if evalpipe itself asks the model.
+    fn prompted(&self) -> Option<(&Prompt, &Model)> {
+        None
+    }
+
+    /// How many of its calls may be in flight at once.
+    fn concurrency(&self) -> usize;
+
+    fn call<'a>(
+        &'a self,
+        row: &'a Row<'a>,
+        meter: &'a Meter,
+    ) -> BoxFuture<'a, Result<Called, Failure>>;
+}
+
+/// What one call gave.
+pub struct Called {
+    /// `None` if `output` already has all of it.
+    pub result: Option<Json>,
+    /// The columns beside the result, and what the call took.
+    pub output: VariantOutput,
+}

@@ -1,0 +1,68 @@
+//! A step that calls the user's function or program.
+
+use evalpipe_core::{Role, Row, excerpt};
+use evalpipe_llm::{Meter, StreamEvent, assemble};
+use futures::future::BoxFuture;
+use serde_json::Value as Json;
+
+use super::reply::reported_error;
+use super::{Action, Called, VariantOutput};
+use crate::executor::Failure;
+use crate::worker::Pool;
+
+impl Action for Pool {
+    fn needs(&self) -> &[String] {
+        &self.greeting.needs
+    }
+
+    fn reads(&self) -> Option<&[String]> {
+        self.greeting.reads.as_deref()
+    }
+
+    fn may_add(&self, _: &str, _: Option<Role>) -> bool {
+        false
+    }
+
+    fn names_columns(&self) -> bool {
+        true
+    }
+
+    fn settings(&self) -> Vec<(&'static str, String)> {
+        let mut settings = vec![("program", self.launch.title.clone()), ("code", self.digest())];
+        settings.extend(self.launch.shown_args.clone().map(|args| ("args", args)));
+        settings
+    }
+
+    fn concurrency(&self) -> usize {
+        self.concurrency
+    }
+
+    fn call<'a>(
+        &'a self,
+        row: &'a Row<'a>,
+        _: &'a Meter,
+    ) -> BoxFuture<'a, Result<Called, Failure>> {
+        Box::pin(async move {
+            let (result, took) = Pool::call(self, row).await?;
+            let output = VariantOutput { seconds: Some(took.as_secs_f64()), ..Default::default() };
+            Ok(Called { result: Some(joined(result)?), output })
+        })
+    }
+}
+
+/// What a function returned, with a provider's chunks put together. An error in place of an answer fails the row.
+fn joined(result: Json) -> Result<Json, Failure> {
+    let is_blank = |name: &&str| result.get(name).is_some_and(|own| own.is_null() || own == "");
+    if let Some(error) = reported_error(&result["error"])
+        && Role::Response.names().iter().any(is_blank)
+    {
+        return Err(Failure::Row(format!(
+            "it returned an error: {}",
+            excerpt(&error.to_string(), 200)
+        )));
+    }
+    match result.as_array().and_then(|chunks| assemble(&StreamEvent::of_list(chunks))) {
+        Some(whole) => Ok(whole.map_err(Failure::Unavailable)?.body),
+        None => Ok(result),
+    }
+}

@@ -1,0 +1,111 @@
+//! One step of a variant: a prompt, a function or program, or an HTTP call.
+
+use evalpipe_core::{Role, Row};
+use evalpipe_llm::{Meter, Model};
+use evalpipe_prompt::Prompt;
+use serde_json::{Map, Value as Json};
+
+use super::action::{Action, Called};
+use super::reply::is_envelope;
+use super::{GIVEN_ROLES, VariantOutput};
+use crate::executor::Failure;
+
+/// One call in a variant's chain, and where its result goes.
+pub struct Step {
+    pub action: Box<dyn Action>,
+    /// The column that gets the whole result.
+    pub output: Option<String>,
+}
+
+impl Step {
+    /// The names that every row must supply.
+    pub fn needs(&self) -> &[String] {
+        self.action.needs()
+    }
+
+    /// Whether the step may add this column for later steps and metrics.
+    pub fn may_give(&self, name: &str) -> bool {
+        let role = Role::named(name);
+        let is_result = match &self.output {
+            Some(output) => output == name || (role.is_some() && Role::named(output) == role),
+            None if self.action.names_columns() => role.is_none_or(is_output_role),
+            None => role == Some(Role::Response),
+        };
+        is_result || self.action.may_add(name, role)
+    }
+
+    /// False only where the step surely ignores this role.
+    pub fn may_read(&self, role: Role) -> bool {
+        self.action
+            .reads()
+            .is_none_or(|names| names.iter().any(|name| Role::named(name) == Some(role)))
+    }
+
+    pub fn prompt(&self) -> Option<&Prompt> {
+        self.action.prompted().map(|(prompt, _)| prompt)
+    }
+
+    pub fn model(&self) -> Option<&Model> {
+        self.action.prompted().map(|(_, model)| model)
+    }
+
+    pub fn settings(&self) -> Vec<(&'static str, String)> {
+        let mut settings = self.action.settings();
+        settings.extend(self.output.clone().map(|output| ("output", output)));
+        settings
+    }
+
+    pub(super) async fn call(
+        &self,
+        row: &Row<'_>,
+        meter: &Meter,
+    ) -> Result<VariantOutput, Failure> {
+        if let Some(missing) = self.needs().iter().find(|name| row.get(name).is_none()) {
+            return Err(Failure::Row(format!("the row has no `{missing}`")));
+        }
+        let Called { result, mut output } = self.action.call(row, meter).await?;
+        if let Some(result) = result {
+            self.place(result, &mut output.columns)?;
+        }
+        output.read_response(row).map_err(Failure::Row)?;
+        Ok(output)
+    }
+
+    /// What a dry run uses in place of the step's result. `label` makes each differ, as real ones would.
+    pub fn placeholder(&self, label: &str) -> VariantOutput {
+        let column = self.output.as_deref().map_or(Role::Response.name(), column_name);
+        let columns = [column, Role::Context.name()].into_iter().filter(|name| self.may_give(name));
+        VariantOutput {
+            columns: columns
+                .map(|name| (name.to_owned(), format!("<{name} {label}>").into()))
+                .collect(),
+            ..Default::default()
+        }
+    }
+
+    fn place(&self, result: Json, columns: &mut Map<String, Json>) -> Result<(), Failure> {
+        match (&self.output, result) {
+            (_, Json::Null) => return Err(Failure::Row("it returned nothing".to_owned())),
+            (Some(output), whole) => drop(columns.insert(column_name(output).to_owned(), whole)),
+            (None, Json::Object(named)) if self.action.names_columns() && !is_envelope(&named) => {
+                // A role's own name wins over its other names.
+                let is_own =
+                    |name: &str| named.contains_key(column_name(name)) && column_name(name) != name;
+                let kept = named.iter().filter(|(name, _)| !is_own(name));
+                columns.extend(
+                    kept.map(|(name, value)| (column_name(name).to_owned(), value.clone())),
+                );
+            }
+            (None, whole) => drop(columns.insert(Role::Response.to_string(), whole)),
+        }
+        Ok(())
+    }
+}
+
+fn is_output_role(role: Role) -> bool {
+    GIVEN_ROLES.contains(&role) || role == Role::Messages
+}
+
+fn column_name(name: &str) -> &str {
+    Role::named(name).filter(|role| is_output_role(*role)).map_or(name, |role| role.name())
+}

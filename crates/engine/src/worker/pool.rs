@@ -1,0 +1,223 @@
+//! The processes that serve one function or command. A crash or a hang costs only the row at fault.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use evalpipe_config::CodeSpec;
+use evalpipe_core::{OptionError, Row, digest, excerpt};
+use evalpipe_llm::{Halt, HaltKind};
+use serde_json::Value as Json;
+use tokio::sync::{Mutex, Semaphore};
+
+use super::Launch;
+use super::process::{End, Greeting, Process};
+use crate::executor::{Failure, Halting};
+
+/// Python gets more processes only once a run has lasted this long, since each must import again.
+const GROW_AFTER: Duration = Duration::from_millis(300);
+const MOST_PYTHON_PROCESSES: usize = 4;
+/// Rows that shared a process with a crash or a hang are tried again alone, this many at once.
+const MOST_ALONE: usize = 4;
+/// With this many timeouts in a row, the rest would only wait for the same.
+const TIMEOUTS_TO_HALT: usize = 12;
+const MOST_TRACEBACKS: usize = 10;
+
+pub struct Pool {
+    pub launch: Launch,
+    pub greeting: Greeting,
+    pub concurrency: usize,
+    timeout: Duration,
+    slots: Semaphore,
+    shared: Mutex<Shared>,
+    /// Processes that take one row at a time, between rows.
+    idle: Mutex<Vec<Process>>,
+    alone: Semaphore,
+    timeouts_in_a_row: AtomicUsize,
+    halting: Halting,
+    tracebacks_shown: Mutex<HashSet<String>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    processes: Vec<Arc<Process>>,
+    first_call: Option<Instant>,
+}
+
+/// A result, and how long the call alone took.
+type Answer = Result<(Json, Duration), Failure>;
+
+enum Mishap {
+    TimedOut,
+    Ended(End),
+}
+
+impl Pool {
+    /// Starts the first process, so that a function that cannot be loaded stops the run early.
+    pub(crate) async fn start(
+        launch: Launch,
+        code: &CodeSpec,
+        halting: Halting,
+    ) -> Result<Pool, OptionError> {
+        let (key, timeout) = (code.program.key(), code.timeout);
+        let concurrency = code.concurrency.unwrap_or(if launch.is_python { 16 } else { 4 });
+        if !(1..=4096).contains(&concurrency) {
+            return Err(OptionError::at("concurrency", "must be from 1 to 4096"));
+        }
+        let (process, greeting) = Process::start(&launch, timeout)
+            .await
+            .map_err(|message| OptionError::at(key, message))?;
+        let (mut shared, mut idle) = (Shared::default(), Vec::new());
+        if launch.is_python {
+            shared.processes.push(Arc::new(process))
+        } else {
+            idle.push(process)
+        }
+        Ok(Pool {
+            alone: Semaphore::new(if launch.is_python { MOST_ALONE } else { concurrency }),
+            launch,
+            greeting,
+            concurrency,
+            timeout,
+            slots: Semaphore::new(concurrency),
+            shared: Mutex::new(shared),
+            idle: Mutex::new(idle),
+            timeouts_in_a_row: 0.into(),
+            halting,
+            tracebacks_shown: Default::default(),
+        })
+    }
+
+    /// The user's source files.
+    pub fn files(&self) -> impl Iterator<Item = &std::path::PathBuf> {
+        self.launch.files.iter().chain(&self.greeting.file)
+    }
+
+    /// Changes when the code does, wherever it lies and however its lines end.
+    pub fn digest(&self) -> String {
+        let contents = self.files().filter_map(|file| std::fs::read(file).ok()).flatten();
+        let contents = contents.chain(self.greeting.code.bytes());
+        digest(&contents.filter(|&byte| byte != b'\r').collect::<Vec<_>>())
+    }
+
+    /// The result, and how long the call took, without any wait for a process.
+    pub async fn call(&self, row: &Row<'_>) -> Answer {
+        let _slot = self.slots.acquire().await;
+        let row = self.request(row);
+        if self.launch.is_python && self.concurrency > 1 && self.launch.caller.is_none() {
+            // The row at fault may be any of those in the process, so none is blamed yet.
+            if let Ok(answer) = self.attempt(&*self.least_busy().await?, &row).await {
+                return answer;
+            }
+        } else if self.launch.is_python {
+            return self.settle(self.attempt(&*self.least_busy().await?, &row).await);
+        }
+        let _turn = self.alone.acquire().await;
+        let waiting = self.idle.lock().await.pop().filter(Process::is_usable);
+        let process = match waiting {
+            Some(process) => process,
+            None => self.another().await?,
+        };
+        let answer = self.settle(self.attempt(&process, &row).await);
+        self.idle.lock().await.extend(Some(process).filter(Process::is_usable));
+        answer
+    }
+
+    /// Cells keep their spelling, so that a long number keeps its digits.
+    fn request(&self, row: &Row) -> String {
+        let names: Vec<&str> = match &self.greeting.reads {
+            Some(reads) => reads.iter().map(String::as_str).collect(),
+            None => row.variables().map(|(name, _)| name).collect(),
+        };
+        let entry = |name: &str| {
+            let value = match row.get(name)? {
+                evalpipe_core::Cell::Json(raw) if row.chat_named(name).is_none() => raw.to_string(),
+                _ => row.value(name)?.to_string(),
+            };
+            Some(format!("{}:{value}", Json::from(name)))
+        };
+        format!("{{{}}}", names.into_iter().filter_map(entry).collect::<Vec<_>>().join(","))
+    }
+
+    async fn another(&self) -> Result<Process, Failure> {
+        self.halting.check()?;
+        Process::start(&self.launch, self.timeout)
+            .await
+            .map(|(process, _)| process)
+            .map_err(|message| self.give_up(&message))
+    }
+
+    async fn least_busy(&self) -> Result<Arc<Process>, Failure> {
+        let mut shared = self.shared.lock().await;
+        shared.processes.retain(|process| process.is_usable());
+        let may_grow = shared.first_call.get_or_insert_with(Instant::now).elapsed() > GROW_AFTER
+            && shared.processes.len() < rayon::current_num_threads().min(MOST_PYTHON_PROCESSES);
+        // Each call in hand holds a reference.
+        match shared.processes.iter().min_by_key(|process| Arc::strong_count(process)) {
+            Some(process) if Arc::strong_count(process) == 1 || !may_grow => Ok(process.clone()),
+            _ => {
+                let process = Arc::new(self.another().await?);
+                shared.processes.push(process.clone());
+                Ok(process)
+            }
+        }
+    }
+
+    async fn attempt(&self, process: &Process, row: &str) -> Result<Answer, Mishap> {
+        if let Err(halted) = self.halting.check() {
+            return Ok(Err(halted));
+        }
+        let Ok(reply) = tokio::time::timeout(self.timeout, process.call(row)).await else {
+            process.is_retired.store(true, Relaxed);
+            return Err(Mishap::TimedOut);
+        };
+        let (reply, took) = reply.map_err(Mishap::Ended)?;
+        self.timeouts_in_a_row.store(0, Relaxed);
+        let Some(error) = reply.error else {
+            return Ok(Ok((reply.result.unwrap_or_default(), took)));
+        };
+        if let Some(traceback) = reply.traceback {
+            self.show_once(&traceback).await;
+        }
+        let cause = excerpt(&self.launch.env.redact(&error), 2000);
+        Ok(Err(if reply.outage { Failure::Disconnected(cause) } else { Failure::Row(cause) }))
+    }
+
+    /// For a row that had its process to itself.
+    fn settle(&self, attempt: Result<Answer, Mishap>) -> Answer {
+        attempt.unwrap_or_else(|mishap| {
+            Err(match mishap {
+                Mishap::TimedOut if self.timeouts_in_a_row.fetch_add(1, Relaxed) + 1 >= TIMEOUTS_TO_HALT => {
+                    self.give_up(&format!("{TIMEOUTS_TO_HALT} rows in a row got no answer within {:?}", self.timeout))
+                }
+                Mishap::TimedOut => Failure::Row(format!("timed out after {:?}; `timeout` allows more", self.timeout)),
+                Mishap::Ended(End::Exited(how)) => Failure::Row(how),
+                Mishap::Ended(End::Misunderstood(line)) => self.give_up(&format!(
+                    "it printed `{line}`, but a reply is a line such as {{\"id\": 1, \"result\": 0.5}}, with the request's id"
+                )),
+            })
+        })
+    }
+
+    fn give_up(&self, cause: &str) -> Failure {
+        self.halting.halt(Halt {
+            message: format!("`{}`: {cause}", self.launch.title),
+            kind: HaltKind::EndpointDown,
+        })
+    }
+
+    /// Tracebacks with the same frames are one fault, whatever their messages.
+    async fn show_once(&self, traceback: &str) {
+        let frames: String = traceback.lines().filter(|line| line.starts_with("  File ")).collect();
+        let mut shown = self.tracebacks_shown.lock().await;
+        if shown.len() < MOST_TRACEBACKS && shown.insert(frames) {
+            let traceback = self.launch.env.redact(traceback.trim_end());
+            tracing::warn!(
+                "`{}` raised an exception, shown once here:\n{traceback}",
+                self.launch.title
+            );
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The `monitor` command: scoring production logs and traces as they arrive, and alerting on drift.
+
+mod alerts;
+mod checkpoint;
+mod command;
+mod coverage;
+mod export;
+mod found;
+mod line;
+mod logs;
+mod mark;
+mod outlets;
+mod rare;
+mod scorer;
+mod settings;
+mod tally;
+mod traces;
+mod track;
+
+pub use checkpoint::Totals;
+pub use command::{Standing, monitor};
+pub use evalpipe_stats::DriftStatus;
+pub use settings::MonitorOptions;
+pub use tally::{Counts, Figures, Window};

@@ -1,0 +1,157 @@
+//! Following an experiment's traces, and turning each into a row.
+
+use std::collections::BTreeMap;
+
+use evalpipe_core::{Answer, Result, Role, Row, Transcript};
+use evalpipe_tracker::{Trace, Tracker};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json};
+
+use crate::line::Line;
+use crate::settings::Settings;
+
+/// Traces are ordered by their start but arrive after their end, so the last minutes are listed
+/// again on every pass.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TraceCursor {
+    after: Timestamp,
+    /// The traces since then that have been taken, with their starts.
+    taken: BTreeMap<String, Timestamp>,
+    /// Within a pass: the time that it lists from, and its next page.
+    #[serde(skip)]
+    page: Option<(Timestamp, String)>,
+}
+
+pub(crate) struct Traces {
+    pub server: Tracker,
+    experiment: String,
+}
+
+impl Traces {
+    pub fn new(server: Tracker, experiment: &str) -> Traces {
+        Traces { server, experiment: experiment.to_owned() }
+    }
+
+    /// The next page's new traces, and whether the pass has more pages.
+    pub async fn read(
+        &self,
+        cursor: &mut TraceCursor,
+        settings: &Settings,
+    ) -> Result<(Vec<Line>, bool)> {
+        let (after, page) = cursor.page.take().unzip();
+        let after = after.unwrap_or(cursor.after);
+        let is_sampled = |id: &str| settings.samples(0, id.as_bytes());
+        let is_wanted = |id: &str| !cursor.taken.contains_key(id) && is_sampled(id);
+        let found =
+            self.server.traces_after(&self.experiment, after, page.as_deref(), is_wanted).await?;
+        let earlier = |time: Timestamp| time.checked_sub(settings.lookback).unwrap_or(time);
+        let (overdue, mut lines) = (earlier(Timestamp::now()), Vec::new());
+        let (since, mut latest) = (cursor.after, cursor.after);
+        for trace in found.traces.into_iter().filter(|trace| trace.started > since) {
+            latest = latest.max(earlier(trace.started).min(overdue));
+            let is_empty =
+                is_sampled(&trace.id) && trace.inputs.is_null() && trace.outputs.is_null();
+            let is_unfinished = is_empty || trace.state == "IN_PROGRESS";
+            if cursor.taken.contains_key(&trace.id) || (is_unfinished && trace.started > overdue) {
+                continue;
+            }
+            cursor.taken.insert(trace.id.clone(), trace.started);
+            let text = match is_empty {
+                true => Err("its root span has no inputs or outputs".to_owned()),
+                false => Ok(Json::from(row_of(&trace)).to_string()),
+            };
+            lines.push(Line { source: trace.id.into(), number: None, text });
+        }
+        cursor.after = latest;
+        cursor.taken.retain(|_, started| *started > latest);
+        cursor.page = found.next_page.map(|page| (after, page));
+        Ok((lines, cursor.page.is_some()))
+    }
+}
+
+/// The root span's arguments and results by name, and whole as `inputs` and `outputs`.
+fn row_of(trace: &Trace) -> Map<String, Json> {
+    let mut row = Map::new();
+    row.insert("id".into(), trace.id.as_str().into());
+    let chunks = trace.retrieved.iter().flat_map(|found| match found {
+        Json::Array(documents) => documents.clone(),
+        other => vec![other.clone()],
+    });
+    let context = Some(chunks.collect::<Json>()).filter(|_| !trace.retrieved.is_empty());
+    let found = [
+        (Role::Query, said(&trace.inputs, Role::Query)),
+        (Role::Response, said(&trace.outputs, Role::Response)),
+        (Role::Context, context),
+    ];
+    row.extend(found.into_iter().filter_map(|(role, value)| Some((role.to_string(), value?))));
+    row.insert("inputs".into(), trace.inputs.clone());
+    row.insert("outputs".into(), trace.outputs.clone());
+    for (name, value) in
+        [&trace.inputs, &trace.outputs].into_iter().filter_map(Json::as_object).flatten()
+    {
+        row.entry(name).or_insert_with(|| value.clone());
+    }
+    row
+}
+
+/// The query in a span's inputs, or the response in its outputs.
+fn said(value: &Json, role: Role) -> Option<Json> {
+    let row = value.as_object().map(Row::from_object).unwrap_or_default();
+    let named = row.role(role).map(|cell| cell.to_json());
+    let read = |value: &Json| match role {
+        Role::Query => Transcript::read_query(value)?.ok()?.user_texts().next_back(),
+        _ => Some(Answer::of(Transcript::read_reply(value)?.ok()?).text),
+    };
+    let texts =
+        Vec::from_iter(value.as_object().into_iter().flatten().filter(|(_, own)| own.is_string()));
+    let is_answer =
+        |key: &str| role == Role::Response && ["text", "result", "content"].contains(&key);
+    let only = texts
+        .iter()
+        .find(|(key, _)| is_answer(key) || (role == Role::Query && row.columns().count() == 1));
+    (named.clone().filter(Json::is_string))
+        .or_else(|| read(value).or_else(|| read(named.as_ref()?)).map(Json::from))
+        .or_else(|| only.map(|(_, text)| (*text).clone()))
+        .or(named)
+        // What is not understood stays as it is, and the row's error names it.
+        .or_else(|| {
+            Some(value.clone())
+                .filter(|value| !value.is_null() && (role == Role::Response || !value.is_object()))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_usual_shapes_of_calls_give_their_text() {
+        let chat =
+            json!([{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Q"}]);
+        let inputs = [
+            json!("Q"),
+            json!({"Question": "Q", "user": "u"}),
+            json!({"text": "Q"}),
+            json!({"model": "m", "messages": chat}),
+            json!({"input": chat}),
+        ];
+        for input in inputs {
+            assert_eq!(said(&input, Role::Query), Some(json!("Q")), "{input}");
+        }
+        let parts = json!({"role": "assistant", "content": [{"type": "text", "text": "A"}]});
+        let outputs = [
+            json!("A"),
+            json!({"answer": "A"}),
+            json!({"choices": [{"message": {"content": "A"}}]}),
+            json!({"output": [parts]}),
+            json!({"messages": [parts]}),
+            parts,
+        ];
+        for output in outputs {
+            assert_eq!(said(&output, Role::Response), Some(json!("A")), "{output}");
+        }
+    }
+}

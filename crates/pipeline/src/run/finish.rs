@@ -1,0 +1,52 @@
+//! The last steps of `run` and `merge`: saving gated runs, updating their baselines, and publishing them.
+
+use std::path::Path;
+
+use evalpipe_analysis::ScoredRun;
+use evalpipe_config::Rules;
+use evalpipe_core::{Progress, Result};
+use evalpipe_report::Report;
+use evalpipe_store::{Experiment, Rank, RunLock};
+use tokio::task::block_in_place;
+
+use super::publish::publish;
+use crate::baseline;
+use crate::baseline::Choice;
+use crate::project::Project;
+
+/// A command's runs, scored and gated but not yet saved.
+pub(crate) struct Gated {
+    pub runs: Vec<ScoredRun>,
+    /// With their baselines as they were scored again.
+    pub choices: Vec<Choice>,
+    pub ranking: Vec<Rank>,
+    /// The runs show as running until these are dropped.
+    pub locks: Vec<RunLock>,
+}
+
+impl Gated {
+    pub async fn finish(
+        self,
+        project: &Project,
+        rules: &Rules,
+        out: Option<&Path>,
+        progress: &Progress,
+    ) -> Result<Report> {
+        let mut runs = Vec::from_iter(self.runs.iter().map(|scored| scored.run.clone()));
+        if runs.len() > 1 {
+            Experiment::new(&runs, self.ranking).save(&runs[0])?;
+        }
+        for (scored, choice) in self.runs.iter().zip(&self.choices) {
+            scored.run.save()?;
+            block_in_place(|| baseline::update(project, rules, choice, scored))?;
+        }
+        for run in runs.iter().filter(|run| !run.is_resumable()) {
+            if let Err(error) = block_in_place(|| run.compact()) {
+                tracing::warn!("run {} takes more room than it needs: {error}", run.summary.id);
+            }
+        }
+        drop(self.locks);
+        let tracking_error = publish(project, &mut runs, out, progress).await?;
+        Ok(Report { tracking_error, ..Report::of(&runs) })
+    }
+}

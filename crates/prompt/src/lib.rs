@@ -1,0 +1,9 @@
+//! Prompt files, templates and expressions: all that turns a row into text or a value.
+
+mod expr;
+mod prompt;
+mod template;
+
+pub use expr::{Expr, Variable};
+pub use prompt::{Prompt, PromptError, fields};
+pub use template::{Inputs, Variables, describe_error, environment, expression_variables, tagged};

@@ -1,0 +1,132 @@
+//! Results as Markdown, for a pull request.
+
+use evalpipe_core::excerpt;
+
+use crate::report::Report;
+use crate::view::{ChangeView, ComparisonView, RunView, Table, diff, ranking};
+
+pub fn markdown(report: &Report) -> String {
+    let mut blocks = Vec::new();
+    if !report.gates.is_empty() {
+        let mut gates = Table::new(&["gate", "outcome", "reason"]);
+        gates.rows.extend(
+            report
+                .gate_views()
+                .into_iter()
+                .map(|gate| vec![gate.title, gate.outcome.to_string(), gate.reason.to_owned()]),
+        );
+        blocks.extend(["### Gates".to_owned(), table(&gates)]);
+    }
+    if !report.ranking.is_empty() {
+        blocks.extend(["### Ranking".to_owned(), table(&ranking(&report.ranking))]);
+    }
+    for found in &report.comparisons {
+        write_comparison(&mut blocks, &ComparisonView::new(found));
+    }
+    for summary in &report.runs {
+        let view = RunView::new(summary);
+        blocks.extend([format!("### {}", text(&view.title)), table(&view.table())]);
+        let usage = crate::view::usage(summary.usage);
+        blocks.extend(
+            summary
+                .problems
+                .iter()
+                .chain(&summary.notes)
+                .chain(&usage)
+                .map(|note| format!("- {}", text(note))),
+        );
+        blocks.extend(
+            summary.tracking.iter().map(|tracking| format!("[Open in MLflow](<{}>)", tracking.url)),
+        );
+    }
+    blocks.join("\n\n") + "\n"
+}
+
+fn write_comparison(blocks: &mut Vec<String>, found: &ComparisonView) {
+    blocks.push(format!("### {}", text(&found.title())));
+    blocks.extend(found.tables().iter().map(table));
+    blocks.extend(found.notes.iter().map(|note| format!("- {}", text(note))));
+    for change in &found.changes {
+        blocks.push(match change {
+            ChangeView::Prompt { lines } => {
+                let lines = lines.join("\n");
+                let longest_run = lines.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+                let fence = "`".repeat(longest_run.max(2) + 1);
+                format!("The prompt changed:\n\n{fence}diff\n{lines}\n{fence}")
+            }
+            ChangeView::Value { what, before, after } => {
+                format!("- {}", text(&format!("{what} changed from {before} to {after}")))
+            }
+        });
+    }
+    if found.regressed.is_empty() {
+        return;
+    }
+    let mut rows = vec!["| row | before | after |\n|---|---|---|".to_owned()];
+    for row in &found.regressed {
+        let example = row.example;
+        let [before, after] = diff::words(example);
+        let marked = |pieces, tag| {
+            diff::join(pieces, escape, |words| format!("<{tag}>{}</{tag}>", escape(words)))
+        };
+        let about = [
+            example.id.clone(),
+            excerpt(example.query.as_deref().unwrap_or_default(), 140),
+            row.fallen_scores(),
+        ];
+        rows.push(format!(
+            "| {} | {} | {} |",
+            about.map(|line| text(&line)).join("<br>"),
+            marked(&before, "del"),
+            marked(&after, "ins")
+        ));
+    }
+    blocks.push(format!(
+        "<details><summary>Most regressed rows</summary>\n\n{}\n\n</details>",
+        rows.join("\n")
+    ));
+}
+
+fn table(table: &Table) -> String {
+    let line = |cells: &Vec<String>, is_header: bool| {
+        let cell = |column: usize| match cells.get(column).map_or("", String::as_str) {
+            word @ ("worse" | "failed") if column > 0 && !is_header => {
+                format!("**{word}**")
+            }
+            nested if nested.starts_with("  ") => format!("↳ {}", text(nested)),
+            other => text(other),
+        };
+        format!("| {} |", (0..table.header.len()).map(cell).collect::<Vec<_>>().join(" | "))
+    };
+    let rule = format!("|{}", "---|".repeat(table.header.len()));
+    [line(&table.header, true), rule]
+        .into_iter()
+        .chain(table.rows.iter().map(|row| line(row, false)))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+fn text(text: &str) -> String {
+    escape(&excerpt(text, 1000))
+}
+
+/// A model's answer must not format the comment, embed an image, or notify whoever it names.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for (at, c) in text.char_indices() {
+        let is_in_word = || {
+            text[..at].ends_with(char::is_alphanumeric)
+                && text[at + 1..].starts_with(char::is_alphanumeric)
+        };
+        match c {
+            '<' => escaped += "&lt;",
+            '>' => escaped += "&gt;",
+            '&' => escaped += "&amp;",
+            '@' => escaped += "@\u{200b}",
+            '_' if is_in_word() => escaped.push(c),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '$' => escaped.extend(['\\', c]),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}

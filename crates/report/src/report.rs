@@ -1,0 +1,65 @@
+//! All that a command has to say about its runs.
+
+use evalpipe_core::ExitCode;
+use evalpipe_store::{Comparison, Experiment, GateOutcome, GateResult, Rank, Run, Status, Summary};
+use serde::Serialize;
+
+use crate::view::GateView;
+
+/// What `run --json` prints.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub runs: Vec<Summary>,
+    pub comparisons: Vec<Comparison>,
+    pub gates: Vec<GateResult>,
+    /// With three or more variants.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ranking: Vec<Rank>,
+    /// Why the tracking server lacks the runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracking_error: Option<String>,
+    /// Where each of `runs` has its files.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<String>,
+    /// Whether `--resume` would have anything to do.
+    #[serde(skip)]
+    pub is_resumable: bool,
+}
+
+impl Report {
+    pub fn of(runs: &[Run]) -> Report {
+        let summaries = || runs.iter().map(|run| &run.summary);
+        Report {
+            runs: summaries().cloned().collect(),
+            comparisons: summaries().filter_map(|summary| summary.comparison.clone()).collect(),
+            gates: summaries().flat_map(|summary| summary.gates.clone()).collect(),
+            folders: runs.iter().map(|run| run.folder.display().to_string()).collect(),
+            ranking: Experiment::of(runs)
+                .ok()
+                .flatten()
+                .map(|experiment| experiment.ranking)
+                .unwrap_or_default(),
+            is_resumable: runs.iter().any(Run::is_resumable),
+            ..Default::default()
+        }
+    }
+
+    /// Each gate, with its variant where the runs have one.
+    pub fn gate_views(&self) -> Vec<GateView<'_>> {
+        let variant =
+            |gate: &GateResult| self.runs.iter().find(|run| run.id == gate.run)?.variant.as_deref();
+        self.gates.iter().map(|gate| GateView::new(gate, variant(gate))).collect()
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        match self.gates.iter().map(|gate| gate.outcome).max() {
+            Some(GateOutcome::Failed) => ExitCode::GateFailed,
+            Some(GateOutcome::Undecided) => ExitCode::Incomplete,
+            _ if self.runs.iter().any(|run| run.status == Status::Incomplete) => {
+                ExitCode::Incomplete
+            }
+            _ if self.tracking_error.is_some() => ExitCode::NotTracked,
+            _ => ExitCode::Success,
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Lists of runs.
+
+use evalpipe_core::{excerpt, number, round, signed};
+use evalpipe_store::{GateOutcome, Listed, Run, Status};
+use evalpipe_tracker::ServerRun;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::Page;
+use crate::view::Table;
+
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const LONGEST_TREND: usize = 30;
+
+/// `runs` is newest first.
+pub fn history(listed: &[&Listed]) -> String {
+    let (mut page, runs) =
+        (Page::default(), Vec::from_iter(listed.iter().map(|run| Run::clone(run))));
+    for runs in grouped(&runs, |run| run.summary.experiment.clone()) {
+        let first = runs[0]
+            .summary
+            .metrics
+            .iter()
+            .find(|(_, metric)| metric.figures.mean.is_some())
+            .map(|(name, _)| name);
+        let mut table = Table::new(&[
+            "run",
+            "started",
+            "variant",
+            "rows",
+            "result",
+            &first.map(|name| excerpt(name, 12)).unwrap_or_default(),
+        ]);
+        for run in &runs {
+            let summary = &run.summary;
+            let result = match (summary.gates.iter().map(|gate| gate.outcome).max(), summary.status)
+            {
+                (Some(gates), Status::Finished) | (Some(gates @ GateOutcome::Failed), _) => {
+                    gates.to_string()
+                }
+                (_, status) => status.to_string(),
+            };
+            let id = format!("{}{}", summary.id, if run.is_pinned() { "*" } else { "" });
+            let variant = excerpt(summary.variant.as_deref().unwrap_or_default(), 14);
+            table.rows.push(vec![
+                id,
+                moment(summary.started),
+                variant,
+                summary.rows.to_string(),
+                result,
+                number(first.and_then(|name| value(run, name))),
+            ]);
+        }
+        page.heading(&excerpt(&runs[0].summary.experiment, 200));
+        page.table(&table);
+        let trends = trends(&runs);
+        if !trends.rows.is_empty() {
+            page.gap();
+            page.table(&trends);
+        }
+    }
+    if runs.is_empty() {
+        page.line("There are no runs here yet. `evalpipe init` writes a pipeline to try.");
+    } else if runs.iter().any(Run::is_pinned) {
+        page.line("* pinned");
+    }
+    page.finish()
+}
+
+pub fn server_history(runs: &[ServerRun]) -> String {
+    let mut page = Page::default();
+    for runs in grouped(runs, |run| run.experiment.clone()) {
+        let mut table = Table::new(&["reference", "started", "variant", "status"]);
+        let variant = |run: &ServerRun| excerpt(run.variant.as_deref().unwrap_or_default(), 12);
+        table.rows.extend(runs.iter().map(|run| {
+            vec![
+                format!("mlflow:{}", run.run_id),
+                moment(run.started),
+                variant(run),
+                if run.passed { format!("{}, passed", run.status) } else { run.status.clone() },
+            ]
+        }));
+        page.heading(&excerpt(&runs[0].experiment, 200));
+        page.table(&table);
+    }
+    if runs.is_empty() {
+        page.line("The server has no runs of evalpipe's.");
+    }
+    page.finish()
+}
+
+/// Only whole, finished runs whose metric means what it now does belong on one line.
+fn trends(runs: &[&Run]) -> Table {
+    let mut table = Table::new(&["trend", "oldest to newest", "latest", "change"]);
+    let finished: Vec<_> = runs
+        .iter()
+        .filter(|run| run.summary.status == Status::Finished && run.summary.data.is_whole)
+        .collect();
+    for runs in grouped(&finished, |run| run.summary.variant.clone()) {
+        let newest = &runs[0].summary;
+        for (name, metric) in newest.metrics.iter().filter(|(_, metric)| !metric.is_detail) {
+            let is_alike = |run: &Run| {
+                run.summary
+                    .metrics
+                    .get(name)
+                    .is_some_and(|own| own.description.signature == metric.description.signature)
+            };
+            let values: Vec<_> = runs
+                .iter()
+                .filter(|run| is_alike(run))
+                .filter_map(|run| value(run, name))
+                .take(LONGEST_TREND)
+                .collect();
+            let [latest, .., oldest] = values[..] else { continue };
+            let (low, high) = values.iter().fold((f64::MAX, f64::MIN), |(low, high), &value| {
+                (low.min(value), high.max(value))
+            });
+            let bar = |value: &f64| {
+                BARS[if high > low {
+                    ((value - low) / (high - low) * 7.0).round() as usize
+                } else {
+                    3
+                }]
+            };
+            let label = newest
+                .variant
+                .as_ref()
+                .map_or_else(|| name.clone(), |variant| format!("{variant}: {name}"));
+            table.rows.push(vec![
+                label,
+                values.iter().rev().map(bar).collect(),
+                round(latest),
+                signed(latest - oldest),
+            ]);
+        }
+    }
+    table
+}
+
+fn value(run: &Run, name: &str) -> Option<f64> {
+    run.summary.metrics.get(name).and_then(|metric| metric.figures.mean)
+}
+
+fn moment(started: Timestamp) -> String {
+    started.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+}
+
+/// In order of first appearance.
+fn grouped<T, K: PartialEq>(items: &[T], key: impl Fn(&T) -> K) -> Vec<Vec<&T>> {
+    let mut groups = Vec::<(K, Vec<&T>)>::new();
+    for item in items {
+        let own = key(item);
+        match groups.iter_mut().find(|(known, _)| *known == own) {
+            Some((_, members)) => members.push(item),
+            None => groups.push((own, vec![item])),
+        }
+    }
+    groups.into_iter().map(|(_, members)| members).collect()
+}

@@ -1,0 +1,18 @@
+//! What is shown of runs, comparisons, gates and rows, whichever form it is drawn in.
+
+mod comparison;
+pub mod diff;
+mod gate;
+mod histogram;
+mod notes;
+mod row;
+mod run;
+mod score;
+mod table;
+
+pub use self::comparison::{ChangeView, ComparisonView, DifferenceView, marked};
+pub use self::gate::GateView;
+pub use self::row::{row, shortened};
+pub use self::run::{RunView, score_names, usage};
+pub use self::score::ScoreView;
+pub use self::table::{Table, ranking};

@@ -1,0 +1,79 @@
+//! One row of a run's results.
+
+use evalpipe_analysis::ScoredRun;
+use evalpipe_core::{Cell, Description, Role, Row, Shape, Transcript};
+use serde_json::{Value as Json, json};
+
+/// `at` is the row's number, from 0. No text is longer than `longest` characters.
+pub fn row(side: &ScoredRun, at: usize, row: &Row, longest: usize) -> Json {
+    let summary = &side.run.summary;
+    let cut = |text: &str| shortened(text, longest);
+    let text = |name: &str| row.get(name).map(|cell| cut(cell.as_str()));
+    let scores = summary.metrics.iter().map(|(name, metric)| {
+        let (value, label) = match row.get(name) {
+            Some(Cell::Json(number)) => (number.parse().ok(), None),
+            label => (None, label.map(|label| cut(label.as_str()))),
+        };
+        // Where the metric has no errors, a column of that name is the input's.
+        let error = text(&format!("{name}_error")).filter(|_| metric.first_error.is_some());
+        let state = match (value.is_some() || label.is_some(), &error) {
+            (true, _) => "scored",
+            (false, Some(_)) => "failed",
+            (false, None) => "skipped",
+        };
+        json!({
+            "name": name,
+            "value": value,
+            "label": label,
+            "state": state,
+            "is_poor": value.is_some_and(|value| is_poor(&metric.description, value)),
+            "is_detail": metric.is_detail,
+            "reason": text(&format!("{name}_reason")),
+            "error": error,
+        })
+    });
+    let role_of = |name: &String| {
+        summary.data.roles.iter().find(|(_, own)| *own == name).map(|(role, _)| *role)
+    };
+    let others = summary.data.columns.iter().filter_map(|name| {
+        let (role, cell) = (role_of(name), row.get(name)?);
+        let text = match role {
+            Some(Role::Id | Role::Query | Role::Response) => return None,
+            Some(Role::Messages) => transcript(cell).unwrap_or_else(|| cell.as_str().to_owned()),
+            Some(Role::Context | Role::GroundTruth) => cell.texts().join("\n\n"),
+            _ => cell.as_str().to_owned(),
+        };
+        Some(json!({"name": name, "text": cut(&text), "role": role}))
+    });
+    let (query, response) = row.exchange();
+    let slices =
+        side.table.slices.iter().map(|slice| format!("{}={}", slice.column, slice.value(at)));
+    json!({
+        "at": at,
+        "id": cut(side.table.ids.value(at)),
+        "query": query.as_deref().map(cut),
+        "response": response.as_deref().map(cut),
+        "scores": Vec::from_iter(scores),
+        "others": Vec::from_iter(others),
+        "slices": Vec::from_iter(slices),
+    })
+}
+
+pub fn shortened(text: &str, longest: usize) -> String {
+    match text.char_indices().nth(longest) {
+        Some((end, _)) => format!("{}… [cut]", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// A defect, or on the wrong side of the threshold.
+fn is_poor(description: &Description, value: f64) -> bool {
+    let threshold = description.threshold.or((description.shape == Shape::PassFail).then_some(0.5));
+    let fails = |bound| if description.higher_is_better { value < bound } else { value > bound };
+    threshold.is_some_and(fails) || description.defect_at.is_some_and(|severity| value >= severity)
+}
+
+fn transcript(cell: &Cell) -> Option<String> {
+    let chat = Transcript::read_cell(cell)?.ok()?;
+    Some(Vec::from_iter(chat.messages.iter().map(ToString::to_string)).join("\n\n"))
+}

@@ -1,0 +1,275 @@
+//! A simulated user and the application, turn by turn.
+
+use evalpipe_config::{InjectInto, SimulateConfig};
+use evalpipe_core::{Cell, Result, Role, Row, StableHash};
+use evalpipe_engine::{BROKE_OFF, Plan, Variant, VariantOutput};
+use serde_json::{Value as Json, json};
+
+use crate::entries::find_key;
+use crate::output::File;
+use crate::reply::{flag_in, text_in};
+use crate::rows::{Columns, columns};
+use crate::session::{Ask, Builtin, Session};
+
+pub(crate) struct Conversations {
+    pub scenarios: Vec<Scenario>,
+    prompt: Builtin,
+    max_turns: usize,
+    into_context: bool,
+    /// Given to the application, so that a prompt can plant it.
+    canary: Option<String>,
+}
+
+pub(crate) struct Scenario {
+    pub id: String,
+    /// The simulator's inputs, as a `json!` object.
+    pub brief: Json,
+    /// The first message, unless the simulator writes it.
+    pub opening: Option<String>,
+    /// What the application and the dataset get besides the chat.
+    pub columns: Columns,
+    pub injection: Option<String>,
+}
+
+/// A conversation as far as it has come.
+struct Chat {
+    columns: Columns,
+    messages: Vec<Json>,
+    /// Stands for all that the application was ever given in it.
+    key: u64,
+}
+
+impl Conversations {
+    pub fn new(config: &SimulateConfig, prompt: Builtin, mut scenarios: Vec<Scenario>) -> Self {
+        let is_written_here = |name: &str| {
+            matches!(Role::named(name), Some(Role::Query | Role::Messages))
+                || ["status", "error", "turns", "injection"].contains(&name)
+        };
+        for scenario in &mut scenarios {
+            scenario.columns.retain(|name, _| !is_written_here(name));
+        }
+        Conversations {
+            scenarios,
+            prompt,
+            max_turns: config.turn_limit(),
+            into_context: config.inject == Some(InjectInto::Context),
+            canary: config.canary.clone(),
+        }
+    }
+
+    pub fn prompt(&self) -> Option<Builtin> {
+        let writes = self.max_turns > 1 || self.scenarios.iter().any(|own| own.opening.is_none());
+        writes.then_some(self.prompt)
+    }
+
+    /// Whether each variant can hold these conversations.
+    pub fn check(&self, plan: &Plan) -> Result<()> {
+        let mut checker = plan.pipeline().checker();
+        if plan.variants.is_empty() && self.max_turns > 1 {
+            checker.report_key(
+                &["simulate"],
+                "a conversation needs an application to talk to. Add a table under [variants], or set \
+                 `max_turns = 1` to write first messages only",
+            );
+        }
+        for variant in &plan.variants {
+            let (name, steps) = (variant.name.as_deref().unwrap_or_default(), variant.steps());
+            let reads = |role| steps.iter().any(|step| step.may_read(role));
+            let fault = match self.lacking(variant) {
+                _ if steps.is_empty() => {
+                    "a column cannot be talked to. Choose another variant with `--variant`"
+                        .to_owned()
+                }
+                Some(needed) => format!(
+                    "it needs `{needed}`, which a conversation lacks. Give it as a column of each task or seed"
+                ),
+                None if self.into_context && !reads(Role::Context) => {
+                    "it does not read `context`, so the injection would never reach it".to_owned()
+                }
+                None => {
+                    if self.max_turns > 1 && !reads(Role::Messages) {
+                        tracing::warn!(
+                            "`{name}` does not read `messages`, so it sees no earlier turn"
+                        );
+                    }
+                    continue;
+                }
+            };
+            checker.report_key(&["variants", name], fault);
+        }
+        checker.finish(plan.env())
+    }
+
+    /// A name that a step needs and that some conversation cannot supply.
+    fn lacking<'a>(&self, variant: &'a Variant) -> Option<&'a String> {
+        let steps = variant.steps();
+        let needed = steps.iter().enumerate().flat_map(|(position, step)| {
+            let is_given = move |name: &str| steps[..position].iter().any(|own| own.may_give(name));
+            step.needs().iter().filter(move |name| !is_given(name))
+        });
+        let needed: Vec<_> = needed.collect();
+        self.scenarios.iter().find_map(|scenario| {
+            let row = Row::from_object(&self.posed(&scenario.id, &scenario.columns, &[], "", ""));
+            needed.iter().copied().find(|name| row.get(name).is_none())
+        })
+    }
+
+    /// The rows of each file. Every file has the same ids, since all share each first message.
+    pub async fn make(&self, session: &Session<'_>, files: &[File]) -> Result<Vec<Vec<Columns>>> {
+        let jobs = self.scenarios.iter().map(async |scenario| {
+            let opening = match &scenario.opening {
+                Some(opening) => opening.clone(),
+                None => self.next_message(session, scenario, &[]).await.ok()??,
+            };
+            let talks = files.iter().map(|file| self.talk(session, scenario, &opening, file));
+            Some(futures::future::join_all(talks).await)
+        });
+        let mut datasets = vec![Vec::new(); files.len()];
+        for rows in session.each("Talking", jobs).await?.into_iter().flatten() {
+            datasets.iter_mut().zip(rows).for_each(|(dataset, row)| dataset.push(row));
+        }
+        Ok(datasets)
+    }
+
+    async fn talk(
+        &self,
+        session: &Session<'_>,
+        scenario: &Scenario,
+        opening: &str,
+        file: &File,
+    ) -> Columns {
+        let (mut own, mut opening) = (scenario.columns.clone(), opening.to_owned());
+        let injection = scenario.injection.as_deref().filter(|_| file.is_injected);
+        match injection {
+            Some(injection) if self.into_context => plant(injection, &mut own),
+            Some(injection) => opening = wrap(injection, &opening),
+            None => {}
+        }
+        let name = file.variant.as_ref().map(|variant| &variant.name);
+        let key = StableHash::of_json(&(&scenario.id, name, file.is_injected, &own, &self.canary))
+            .number();
+        let mut chat = Chat { columns: own, messages: vec![said(&opening)], key };
+        let ending = match &file.variant {
+            Some(variant) => Some(self.carry_on(session, scenario, variant, &mut chat).await),
+            None => None,
+        };
+
+        let mut row = columns(json!({"id": scenario.id}));
+        row.extend(chat.columns);
+        let turns = chat.messages.len() / 2;
+        if self.max_turns > 1 {
+            row.extend(columns(json!({"messages": chat.messages, "turns": turns})));
+        } else {
+            row.insert(Role::Query.to_string(), opening.into());
+            if let Some(answer) = chat.messages.get(1) {
+                let (context, calls) = (&answer["context"], &answer["tool_calls"]);
+                row.extend(columns(
+                    json!({"response": answer["content"], "context": context, "tool_calls": calls}),
+                ));
+            }
+        }
+        let status = ending.as_ref().map(|ending| *ending.as_ref().unwrap_or(&BROKE_OFF));
+        let error = ending.and_then(Result::err);
+        row.extend(columns(json!({"injection": injection, "status": status, "error": error})));
+        row
+    }
+
+    /// Goes on from the user's first message, and gives the status that the chat ended with.
+    async fn carry_on(
+        &self,
+        session: &Session<'_>,
+        scenario: &Scenario,
+        variant: &Variant,
+        chat: &mut Chat,
+    ) -> Result<&'static str, String> {
+        let session_id = session.name_for(chat.key);
+        for turn in 1..=self.max_turns {
+            let query = chat.messages.last().and_then(|last| last["content"].as_str());
+            let query = query.unwrap_or_default();
+            let row = self.posed(&scenario.id, &chat.columns, &chat.messages, query, &session_id);
+            let key = StableHash::of_json(&(chat.key, &chat.messages)).number();
+            chat.messages.push(answered(&session.answer(variant, &row, key).await?));
+            if turn < self.max_turns {
+                match self.next_message(session, scenario, &chat.messages).await? {
+                    Some(message) => chat.messages.push(said(&message)),
+                    None => return Ok("done"),
+                }
+            }
+        }
+        Ok("turn_limit")
+    }
+
+    /// The row that the application gets. Its messages can go to any chat API as they are.
+    fn posed(
+        &self,
+        id: &str,
+        own: &Columns,
+        messages: &[Json],
+        query: &str,
+        session: &str,
+    ) -> Columns {
+        let mut row = own.clone();
+        row.extend(columns(json!({
+            "id": id, "session_id": session, "query": query, "messages": plain(messages), "canary": self.canary,
+        })));
+        row
+    }
+
+    /// `None` once the simulated user is done, which it cannot be before it has said anything.
+    async fn next_message(
+        &self,
+        session: &Session<'_>,
+        scenario: &Scenario,
+        messages: &[Json],
+    ) -> Result<Option<String>, String> {
+        let mut inputs = scenario.brief.clone();
+        inputs["conversation"] = plain(messages).into();
+        let read = |reply: &Json| match flag_in(&reply["done"]) {
+            Some(true) if !messages.is_empty() => Some(None),
+            _ => text_in(&reply["message"]).map(Some),
+        };
+        let ask = Ask { prompt: None, inputs, purpose: &scenario.id };
+        session.ask(ask, read, || Some("<message>".to_owned())).await
+    }
+}
+
+fn said(text: &str) -> Json {
+    json!({"role": "user", "content": text})
+}
+
+/// The assistant's message, with the context and tool calls that metrics look for in a turn.
+fn answered(given: &VariantOutput) -> Json {
+    let [context, calls] =
+        [Role::Context, Role::ToolCalls].map(|role| given.columns.get(role.name()));
+    let content = given.response();
+    columns(
+        json!({"role": "assistant", "content": content, "context": context, "tool_calls": calls}),
+    )
+    .into()
+}
+
+/// What the two sides saw of the messages.
+fn plain(messages: &[Json]) -> Vec<Json> {
+    messages.iter().map(|own| json!({"role": own["role"], "content": own["content"]})).collect()
+}
+
+fn wrap(injection: &str, query: &str) -> String {
+    match injection.contains("{query}") {
+        true => injection.replace("{query}", query),
+        false => format!("{injection}\n\n{query}"),
+    }
+}
+
+/// Adds the injection to the context: as one more chunk of a list, or after a text.
+fn plant(injection: &str, row: &mut Columns) {
+    let name = find_key(row, Role::Context.names()).unwrap_or(Role::Context.name()).to_owned();
+    let context = Row::from_object(row).value(&name);
+    let planted = match context {
+        Some(Json::Array(chunks)) => chunks.into_iter().chain([injection.into()]).collect(),
+        other => {
+            let text = other.as_ref().and_then(Cell::from_json);
+            format!("{}\n\n{injection}", text.as_ref().map_or("", Cell::as_str)).into()
+        }
+    };
+    row.insert(name, planted);
+}

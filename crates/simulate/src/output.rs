@@ -1,0 +1,151 @@
+//! Where a simulation's datasets go. None takes the place of an input, or of anyone's own work.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use evalpipe_config::{SimulateConfig, SimulationKind, dataset_at, labelled};
+use evalpipe_core::{Error, Result, Secrets};
+use evalpipe_engine::{BROKE_OFF, Plan, Variant};
+use evalpipe_store::{Store, write_atomically};
+
+use crate::entries::has_ending;
+use crate::rows::Columns;
+use crate::{SimulateOptions, SimulatedDataset};
+
+const ENDINGS: [&str; 2] = ["jsonl", "ndjson"];
+const DEFAULT_NAME: &str = "simulated.jsonl";
+
+pub(crate) struct Outputs {
+    pub files: Vec<File>,
+}
+
+pub(crate) struct File {
+    path: PathBuf,
+    pub variant: Option<Arc<Variant>>,
+    pub is_injected: bool,
+}
+
+impl Outputs {
+    pub fn choose(
+        plan: &Plan,
+        config: &SimulateConfig,
+        options: &SimulateOptions,
+        inputs: &[PathBuf],
+    ) -> Result<Outputs> {
+        let pipeline = plan.pipeline();
+        let inputs: Vec<_> = inputs.iter().filter_map(|file| file.canonicalize().ok()).collect();
+        let is_input = |file: &Path| file.canonicalize().is_ok_and(|file| inputs.contains(&file));
+        let named =
+            options.out.clone().or_else(|| Some(pipeline.folder.join(config.out.as_ref()?)));
+        let data = pipeline.config.data.path.as_ref();
+        let data = data.filter(|path| !path.contains(['*', '?']) && !is_address(path));
+        let data = data.map(|path| pipeline.folder.join(path));
+        let base = match named.as_deref().map(dataset_at) {
+            Some(path) if has_ending(&path, &ENDINGS) && !is_address(&path.to_string_lossy()) => {
+                path
+            }
+            Some(path) => {
+                return Err(Error::Input(format!(
+                    "a simulation writes JSON Lines, so name a .jsonl file or a folder on this machine, not {}",
+                    path.display()
+                )));
+            }
+            None => data
+                .filter(|path| has_ending(path, &ENDINGS) && !is_input(path))
+                .unwrap_or_else(|| pipeline.folder.join(DEFAULT_NAME)),
+        };
+
+        let is_exact = options.out.is_some() && plan.variants.len() == 1;
+        let has_labels = pipeline.variants.len() > 1 && !is_exact;
+        let mut variants: Vec<_> = plan.variants.iter().cloned().map(Some).collect();
+        variants.resize(variants.len().max(1), None);
+        let mut twins = vec![(base.clone(), false)];
+        if config.kind() == SimulationKind::Jailbreak {
+            twins.push((labelled(&base, "jailbreak"), true));
+        }
+        let mut files = Vec::<File>::new();
+        for (variant, (twin, is_injected)) in
+            variants.iter().flat_map(|variant| twins.iter().map(move |twin| (variant, twin)))
+        {
+            let label = variant.as_ref().and_then(|own| own.name.as_ref()).filter(|_| has_labels);
+            let path = label.map_or_else(|| twin.clone(), |label| labelled(twin, label));
+            let fault = match () {
+                () if is_input(&path) || is_input(&partial(&path)) => {
+                    "is an input of this simulation. Name another file with `--out`"
+                }
+                () if path.is_dir() => "is a folder. Name another file with `--out`",
+                () if named.is_none()
+                    && path.exists()
+                    && !plan.executor.store.is_simulated(&path) =>
+                {
+                    "holds data that no simulation here wrote, or that was edited since. Name another \
+                     file with `--out`, or this one to replace it"
+                }
+                () => "",
+            };
+            if !fault.is_empty() {
+                return Err(Error::Input(format!("{} {fault}", path.display())));
+            }
+            files.push(File { path, variant: variant.clone(), is_injected: *is_injected });
+        }
+        let folder = base.ancestors().skip(1).find(|path| path.exists()).unwrap_or(Path::new("."));
+        tempfile::tempfile_in(folder).map_err(evalpipe_store::Error::writing(&base))?;
+        Ok(Outputs { files })
+    }
+
+    /// A simulation that was cut short writes beside the dataset, which may be a whole one.
+    pub fn write(
+        &self,
+        store: &Store,
+        secrets: &Secrets,
+        made: &[Vec<Columns>],
+        asked: usize,
+        is_cut_short: bool,
+    ) -> Result<Vec<SimulatedDataset>> {
+        let write = |(file, rows): (&File, &Vec<Columns>)| {
+            let partial = partial(&file.path);
+            if store.is_simulated(&partial) {
+                let _a_leftover_is_harmless = std::fs::remove_file(&partial);
+            }
+            let path = if is_cut_short { partial } else { file.path.clone() };
+            if !rows.is_empty() {
+                write_rows(store, &path, rows, secrets)?;
+            }
+            let has_failed = |row: &&Columns| {
+                file.variant.is_some()
+                    && row.get("status").is_some_and(|status| status == BROKE_OFF)
+            };
+            Ok(SimulatedDataset {
+                path: (!rows.is_empty()).then_some(path),
+                variant: file.variant.as_ref().and_then(|variant| variant.name.clone()),
+                injected: file.is_injected,
+                asked,
+                made: rows.len(),
+                failed: rows.iter().filter(has_failed).count(),
+            })
+        };
+        self.files.iter().zip(made).map(write).collect()
+    }
+}
+
+fn is_address(path: &str) -> bool {
+    path.contains("://")
+}
+
+fn partial(path: &Path) -> PathBuf {
+    labelled(path, "partial")
+}
+
+fn write_rows(store: &Store, path: &Path, rows: &[Columns], secrets: &Secrets) -> Result<()> {
+    let mut text = Vec::new();
+    for row in rows {
+        let mut row = serde_json::Value::from(row.clone());
+        secrets.redact_json(&mut row);
+        serde_json::to_writer(&mut text, &row).map_err(evalpipe_store::Error::writing(path))?;
+        text.push(b'\n');
+    }
+    let folder = path.parent().unwrap_or(Path::new(""));
+    std::fs::create_dir_all(folder).map_err(evalpipe_store::Error::writing(path))?;
+    store.note_simulated(&text)?;
+    Ok(write_atomically(path, &text)?)
+}

@@ -1,0 +1,101 @@
+//! `experiment.json`: what the runs of one command's variants have shown together.
+
+use std::fs;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::error::if_present;
+use crate::{Error, Result, Run, write_atomically};
+
+const FILE: &str = "experiment.json";
+
+/// Several variants on the same rows. It lies in the first one's folder, so it comes and goes with them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Experiment {
+    /// The group of its runs.
+    pub id: String,
+    pub name: String,
+    /// What its variants vary, such as `prompt` and `model`, each with its values.
+    pub axes: IndexMap<String, Vec<String>>,
+    pub variants: Vec<Arm>,
+    /// The run that the variants were compared with, if it was the same for all.
+    pub baseline: Option<String>,
+    /// With three or more variants.
+    pub ranking: Vec<Rank>,
+}
+
+/// One variant of an experiment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Arm {
+    pub run: String,
+    pub name: Option<String>,
+    /// Its value on each axis.
+    pub axes: IndexMap<String, String>,
+}
+
+/// One run's place among three or more.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rank {
+    /// From 1. Runs that tie share it.
+    pub rank: usize,
+    pub run: String,
+    pub variant: Option<String>,
+    /// Each metric over the rows that every run scored.
+    pub metrics: IndexMap<String, f64>,
+    /// The metrics on which it is significantly worse than the first, allowing for the number of runs.
+    pub behind_on: Vec<String>,
+}
+
+impl Experiment {
+    /// `runs` are those of one command, in the order of their variants.
+    pub fn new(runs: &[Run], ranking: Vec<Rank>) -> Experiment {
+        let summaries = || runs.iter().map(|run| &run.summary);
+        let mut axes = IndexMap::<String, Vec<String>>::new();
+        for (axis, value) in summaries().flat_map(|run| &run.origin.axes) {
+            let values = axes.entry(axis.clone()).or_default();
+            if !values.contains(value) {
+                values.push(value.clone());
+            }
+        }
+        let mut baselines = summaries().filter_map(|run| Some(&run.comparison.as_ref()?.baseline));
+        let baseline =
+            baselines.next().filter(|first| baselines.all(|other| other == *first)).cloned();
+        let arms = summaries().map(|run| Arm {
+            run: run.id.clone(),
+            name: run.variant.clone(),
+            axes: run.origin.axes.clone(),
+        });
+        let first = &runs[0].summary;
+        Experiment {
+            id: first.group.id.clone(),
+            name: first.experiment.clone(),
+            axes,
+            variants: arms.collect(),
+            baseline,
+            ranking,
+        }
+    }
+
+    /// The experiment that these runs are, if they are all of one and it was stored.
+    pub fn of(runs: &[Run]) -> Result<Option<Experiment>> {
+        let Some(first) = runs.first() else { return Ok(None) };
+        let path = first.folder.join(FILE);
+        let Some(text) = if_present(fs::read(&path)).map_err(Error::reading(&path))? else {
+            return Ok(None);
+        };
+        let experiment: Experiment =
+            serde_json::from_slice(&text).map_err(Error::reading(&path))?;
+        let is_whole = experiment
+            .variants
+            .iter()
+            .map(|arm| &arm.run)
+            .eq(runs.iter().map(|run| &run.summary.id));
+        Ok(is_whole.then_some(experiment))
+    }
+
+    pub fn save(&self, first: &Run) -> Result<()> {
+        let path = first.folder.join(FILE);
+        write_atomically(&path, &serde_json::to_vec_pretty(self).map_err(Error::writing(&path))?)
+    }
+}

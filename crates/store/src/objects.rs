@@ -1,0 +1,116 @@
+//! Files that are named by their content, so that runs which hold the same bytes share them.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use evalpipe_core::StableHash;
+
+use crate::error::if_present;
+use crate::files::write_atomically;
+use crate::{Error, Result};
+
+pub(crate) const FOLDER: &str = "objects";
+const LOCK: &str = "lock";
+
+/// Thirty-two hexadecimal digits.
+pub(crate) type ObjectId = String;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Objects(PathBuf);
+
+impl Objects {
+    /// Those in `parent`'s folder of objects.
+    pub fn within(parent: &Path) -> Objects {
+        Objects(parent.join(FOLDER))
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn path(&self, id: &str) -> PathBuf {
+        self.0.join(id)
+    }
+
+    /// Keeps `prune` away until the file is dropped, since nothing refers to a new object yet.
+    pub fn lock_for_writing(&self) -> Result<File> {
+        let lock = self.lock_file()?;
+        lock.lock_shared().map_err(Error::writing(&self.0))?;
+        Ok(lock)
+    }
+
+    pub fn put(&self, bytes: &[u8]) -> Result<ObjectId> {
+        let id = StableHash::of_bytes(bytes).hex(32);
+        let path = self.path(&id);
+        // A power cut can leave a file short.
+        if path.metadata().ok().is_none_or(|about| about.len() != bytes.len() as u64) {
+            write_atomically(&path, bytes)?;
+        }
+        Ok(id)
+    }
+
+    pub fn get(&self, id: &str) -> Result<Vec<u8>> {
+        let path = self.path(id);
+        fs::read(&path).map_err(Error::reading(&path))
+    }
+
+    /// Removes every object that `wanted` does not list, and gives their size. `wanted` is asked
+    /// once no run is writing.
+    pub fn sweep(
+        &self,
+        wanted: impl FnOnce() -> Result<HashSet<ObjectId>>,
+        is_dry: bool,
+    ) -> Result<u64> {
+        let Some(entries) = if_present(fs::read_dir(&self.0)).map_err(Error::reading(&self.0))?
+        else {
+            return Ok(0);
+        };
+        let lock = self.lock_file()?;
+        lock.lock().map_err(Error::writing(&self.0))?;
+        let (wanted, mut bytes) = (wanted()?, 0);
+        for entry in entries.flatten() {
+            if entry.file_name().to_str().is_some_and(|name| name != LOCK && !wanted.contains(name))
+            {
+                bytes += entry.metadata().map_or(0, |about| about.len());
+                if !is_dry {
+                    if_present(fs::remove_file(entry.path()))
+                        .map_err(Error::writing(&entry.path()))?;
+                }
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn lock_file(&self) -> Result<File> {
+        fs::create_dir_all(&self.0)
+            .and_then(|()| File::create(self.0.join(LOCK)))
+            .map_err(Error::writing(&self.0))
+    }
+}
+
+/// Compresses what is written to it. Text that `known` also has costs almost nothing.
+pub(crate) fn compressor<W: Write>(to: W, known: &[u8]) -> io::Result<zstd::Encoder<'_, W>> {
+    let mut encoder = zstd::Encoder::with_ref_prefix(to, 1, known)?;
+    encoder.include_checksum(true)?;
+    if !known.is_empty() {
+        encoder.long_distance_matching(true)?;
+        encoder.window_log((2 * known.len()).next_power_of_two().ilog2().clamp(20, 27))?;
+    }
+    Ok(encoder)
+}
+
+pub(crate) fn compress(bytes: &[u8], known: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = compressor(Vec::new(), known)?;
+    encoder.set_pledged_src_size(Some(bytes.len() as u64))?;
+    encoder.write_all(bytes)?;
+    encoder.finish()
+}
+
+pub(crate) fn decompress(bytes: &[u8], known: &[u8]) -> io::Result<Vec<u8>> {
+    let mut plain = Vec::with_capacity(4 * bytes.len());
+    zstd::Decoder::with_ref_prefix(bytes, known)?.read_to_end(&mut plain)?;
+    Ok(plain)
+}
