@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import urllib.request
 from pathlib import Path
 
@@ -59,6 +60,12 @@ class Evalpipe:
 
     def results(self, out="out"):
         return self.rows(f"{out}/eval_results.jsonl")
+
+    def exported(self, run="latest"):
+        """The folder that `evalpipe export` fills with the run's files."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder, prefix="exported-"))
+        self("export", run, "--out", str(folder))
+        return folder
 
     def rows(self, name):
         with (self.folder / name).open(encoding="utf-8", newline="\n") as lines:

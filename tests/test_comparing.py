@@ -301,7 +301,7 @@ def test_an_edited_reference_is_no_change_in_the_application(evalpipe):
     first = evalpipe.json("run")["runs"][0]["id"]
     reworded(evalpipe, "It is sent today")
     assert evalpipe.json("run", "--responses", first)["comparisons"][0]["metrics"]["f1_score"]["delta"] == 0
-    assert "the reference has changed in 20 rows" in evalpipe("run").stderr
+    assert "`reference` has changed in 20 rows" in evalpipe("run").stderr
     assert "edited references" in evalpipe("compare", first, "latest", code=None).stdout
 
     # Nor does it hide one.

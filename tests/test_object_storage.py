@@ -125,7 +125,7 @@ def test_a_failed_upload_leaves_the_local_result(evalpipe, bucket):
     assert "s3://no-such-bucket/out" in message and "safe in the store" in message
     (folder,) = (evalpipe.folder / ".evalpipe/runs").iterdir()
     assert json.loads((folder / "summary.json").read_text())["status"] == "finished"
-    assert len(evalpipe.results(folder)) == len(ROWS)
+    assert len(evalpipe.results(evalpipe.exported())) == len(ROWS)
 
 
 def test_shards_meet_in_a_bucket_and_make_one_tracked_run(evalpipe, bucket, mlflow3):

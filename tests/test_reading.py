@@ -378,7 +378,7 @@ def test_long_chats_take_memory_and_journal_in_proportion(evalpipe, scripted_mod
     evalpipe.write("p.toml", f"{DATA}{judge.table}[metrics]\nf1_score = {{}}\nrelevance = {{}}")
     evalpipe("run", "p.toml")
     sent = sum(len(json.dumps(request["body"])) for request in judge.requests)
-    stored = sum(path.stat().st_size for path in evalpipe.folder.glob(".evalpipe/runs/*/journal*"))
+    stored = sum(path.stat().st_size for path in evalpipe.folder.glob(".evalpipe/runs/*/calls/*"))
     assert 0 < stored < sent / 6
 
 

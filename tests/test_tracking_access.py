@@ -146,8 +146,7 @@ def test_artifacts_in_s3(evalpipe, tmp_path, mlflow3, s3):
     env["MLFLOW_S3_UPLOAD_EXTRA_ARGS"] = '{"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "team"}'
     run_id = run_and_fetch(evalpipe, env)
     held = s3.client.get_object(Bucket="bucket", Key=f"some runs/{run_id}/artifacts/eval_results.jsonl")
-    [own] = tmp_path.glob(".evalpipe/runs/*/eval_results.jsonl")
-    assert held["Body"].read() == own.read_bytes()
+    assert held["Body"].read() == (evalpipe.exported() / "eval_results.jsonl").read_bytes()
     assert (held["ServerSideEncryption"], held["SSEKMSKeyId"]) == ("aws:kms", "team")
 
 
@@ -223,8 +222,10 @@ def test_databricks_in_each_cloud(evalpipe, tmp_path, mlflow3, protocol):
             env = {"MLFLOW_TRACKING_URI": "databricks://team", "DATABRICKS_CONFIG_FILE": "profiles"}
         run_id = run_and_fetch(evalpipe, env)
     assert [run.info.status for run in mlflow3.runs(f"/Shared/{experiment}")] == ["FINISHED"]
-    [own] = tmp_path.glob(".evalpipe/runs/*/eval_results.jsonl")
-    assert storage.files[f"{run_id}/eval_results.jsonl"] == own.read_bytes()
+    assert (
+        storage.files[f"{run_id}/eval_results.jsonl"]
+        == (evalpipe.exported() / "eval_results.jsonl").read_bytes()
+    )
 
 
 def test_gitlab(evalpipe, tmp_path, mlflow3):

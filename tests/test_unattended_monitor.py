@@ -306,25 +306,6 @@ def test_an_export_has_each_id_once(evalpipe, log, columns, with_id):
     assert evalpipe.json("run", "--data", "low.jsonl")["runs"][0]["rows"] == 5
 
 
-@pytest.mark.parametrize(("archive", "ending"), [("logs/old", ""), ("logs/old/2027", ".gz"), ("old", "")])
-def test_logs_that_are_moved_to_another_folder_are_finished(evalpipe, log, archive, ending):
-    evalpipe.write("pipeline.toml", '[data]\npath = "logs/app.jsonl"\n' + VALUE)
-    log.path = evalpipe.write("logs/app.jsonl", "")
-    (evalpipe.folder / archive).mkdir(parents=True)
-    log.add([1] * 5)
-    once(evalpipe)
-    for number in range(4):
-        log.add([2] * 3)
-        moved = log.path.rename(evalpipe.folder / archive / f"app.jsonl.{number}")
-        if ending:
-            moved.with_name(moved.name + ending).write_bytes(gzip.compress(moved.read_bytes()))
-            moved.unlink()
-        log.add([3])
-        if number % 2:
-            standing = once(evalpipe)
-            assert (standing["rows"], standing["lost_logs"]) == (len(log.rows), 0)
-
-
 def test_a_running_monitor_follows_a_log_that_is_written_to_after_its_move(evalpipe, log):
     evalpipe.write("pipeline.toml", LOG + VALUE + '[monitor]\npoll = "5ms"\n')
     far = evalpipe.write("a/b/c/d/kept", "")

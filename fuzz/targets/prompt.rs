@@ -5,7 +5,8 @@
 use std::path::Path;
 
 use evalpipe_core::{Env, Options};
-use evalpipe_judge::{JudgeSpec, Prompt};
+use evalpipe_judge::JudgeSpec;
+use evalpipe_prompt::Prompt;
 use libfuzzer_sys::fuzz_target;
 use serde_json::{Map, Value as Json, json};
 

@@ -42,7 +42,9 @@ impl ScoredRun {
         let sign = if about.description.higher_is_better { -1.0 } else { 1.0 };
         let urgency = match order {
             Order::Random => None,
-            Order::Worst => Some(column.values().map(|own| sign * own.unwrap_or(0.0)).collect()),
+            Order::Worst => {
+                Some(column.values().map(|value| sign * value.unwrap_or(0.0)).collect())
+            }
             Order::Disagreement => Some(self.disagreement(&metric)?),
         };
         if let Some::<Vec<f64>>(urgency) = urgency {
@@ -50,12 +52,12 @@ impl ScoredRun {
         }
         rows.truncate(size);
 
-        let own = ratings(&about.description);
-        let form = form.unwrap_or(if own.is_some() { Form::Score } else { Form::Stars });
+        let rated = ratings(&about.description);
+        let form = form.unwrap_or(if rated.is_some() { Form::Score } else { Form::Stars });
         let choices = match form {
             Form::Thumbs => vec![0, 1],
             Form::Stars => (1..=5).collect(),
-            Form::Score => own.ok_or_else(|| {
+            Form::Score => rated.ok_or_else(|| {
                 Error::Input(format!("`{metric}` is not a rating. Use thumbs, or 1 to 5"))
             })?,
         };

@@ -38,7 +38,7 @@ pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
             let alike = pairing
                 .baseline
                 .metric(name)
-                .filter(|(own, _)| own.description.signature == metric.description.signature);
+                .filter(|(scored, _)| scored.description.signature == metric.description.signature);
             let column = alike.map(|(_, stored)| stored.scores()).transpose()?;
             shared.retain(|&at| {
                 pairing.both(at).and_then(|(row, _)| column.as_ref()?.get(row)).is_some()

@@ -22,7 +22,8 @@ pub fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rate: f64)
             count(table.rows(), "row")
         ));
     }
-    let members: Vec<_> = table.slices.iter().map(|own| (&own.column, own.members())).collect();
+    let members: Vec<_> =
+        table.slices.iter().map(|slice| (&slice.column, slice.members())).collect();
     let unscored = |(value, rows): &(&str, Vec<usize>)| {
         ((*value).to_owned(), Slice { rows: rows.len(), metrics: Default::default() })
     };

@@ -65,7 +65,7 @@ pub fn session(
         .map_err(Error::from);
     let result = result.and_then(|runtime| {
         runtime.block_on(async {
-            tokio::spawn(stop_on_signal(progress.clone(), signal.clone()));
+            tokio::spawn(stop_on_signal(progress.clone(), signal.clone())?);
             command(&progress).await
         })
     });
@@ -193,8 +193,8 @@ fn point_at(problems: &Problems) -> String {
     problems.list.iter().map(one).collect::<Vec<_>>().join("\n\n")
 }
 
-/// The first signal asks the command to stop, and a second ends it.
-async fn stop_on_signal(progress: Progress, code: Arc<AtomicU8>) -> io::Result<()> {
+/// The first signal asks the command to stop, and a second ends it. Listens from this call on.
+fn stop_on_signal(progress: Progress, code: Arc<AtomicU8>) -> io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let mut next = {
         use tokio::signal::unix::{SignalKind, signal};
@@ -213,11 +213,13 @@ async fn stop_on_signal(progress: Progress, code: Arc<AtomicU8>) -> io::Result<(
     let mut next = async || {
         tokio::signal::ctrl_c().await.map_or(ExitCode::Failure, |()| ExitCode::Interrupted)
     };
-    code.store(next().await as u8, Relaxed);
-    progress.stop.cancel();
-    let exit_code = next().await;
-    note("Stopped at once. `--resume` continues any run that had begun.");
-    std::process::exit(exit_code as i32)
+    Ok(async move {
+        code.store(next().await as u8, Relaxed);
+        progress.stop.cancel();
+        let exit_code = next().await;
+        note("Stopped at once. `--resume` continues any run that had begun.");
+        std::process::exit(exit_code as i32)
+    })
 }
 
 fn progress_listener(bar: ProgressBar) -> impl Fn(Event) + Send + Sync {

@@ -50,7 +50,7 @@ pub fn entries() -> impl Iterator<Item = Entry> {
 
 /// The built-in of this name, in any spelling; otherwise a message with the nearest name.
 pub fn find(name: &str) -> Result<Entry, String> {
-    entries().find(|entry| entry.names().any(|own| same_name(own, name))).ok_or_else(|| {
+    entries().find(|entry| entry.names().any(|other| same_name(other, name))).ok_or_else(|| {
         let nearest = evalpipe_core::nearest(name, entries().flat_map(|entry| entry.names()));
         let hint = nearest.map(|meant| format!(" Did you mean `{meant}`?")).unwrap_or_default();
         format!("there is no built-in metric `{name}`.{hint} `evalpipe metrics` lists them")
@@ -102,8 +102,9 @@ impl Entry {
     pub fn option_help(&self) -> Vec<OptionHelp> {
         let schema = self.options();
         let describe = |(name, option): (&String, &Json)| {
-            let is_required =
-                schema["required"].as_array().is_some_and(|all| all.iter().any(|own| own == name));
+            let is_required = schema["required"]
+                .as_array()
+                .is_some_and(|all| all.iter().any(|required| required == name));
             let default = match &option["default"] {
                 _ if is_required => "; required".to_owned(),
                 Json::Null => String::new(),

@@ -9,12 +9,12 @@ use crate::catalog;
 pub fn json_schema() -> Json {
     let mut definitions = Map::new();
     let (mut by_key, mut by_type) = (Map::new(), Vec::new());
-    let own = |required: &str| json!({"required": [required]});
+    let requiring = |required: &str| json!({"required": [required]});
     let custom = [
-        json!({"allOf": [own("expr"), metric(&[schema_of::<ExprOptions>()])]}),
-        json!({"anyOf": [own("python"), own("command")], "allOf": [metric(&[schema_of::<CodeOptions>()])]}),
+        json!({"allOf": [requiring("expr"), metric(&[schema_of::<ExprOptions>()])]}),
+        json!({"anyOf": [requiring("python"), requiring("command")], "allOf": [metric(&[schema_of::<CodeOptions>()])]}),
         json!({
-            "anyOf": [own("prompt"), own("template")],
+            "anyOf": [requiring("prompt"), requiring("template")],
             "allOf": [metric(&[schema_of::<PromptOptions>(), evalpipe_judge::custom_options()])],
         }),
     ];

@@ -281,11 +281,11 @@ impl<'a> Row<'a> {
         }
         for role in [Role::Context, Role::GroundTruth] {
             let holders =
-                [Some(&answer.extra), query.map(|own| &own.extra), Some(&transcript.extra)];
-            let own = |extra: &serde_json::Map<_, _>| {
+                [Some(&answer.extra), query.map(|message| &message.extra), Some(&transcript.extra)];
+            let lookup = |extra: &serde_json::Map<_, _>| {
                 role.column_names().find_map(|name| extra.get(name).and_then(Cell::from_json))
             };
-            if let Some(cell) = holders.into_iter().flatten().find_map(own) {
+            if let Some(cell) = holders.into_iter().flatten().find_map(lookup) {
                 row.give(role, Some(cell));
             }
         }

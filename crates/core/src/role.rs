@@ -70,7 +70,7 @@ impl Role {
 
     /// The role that goes by `name`, in any spelling.
     pub fn named(name: &str) -> Option<Role> {
-        Role::ALL.into_iter().find(|role| role.names().iter().any(|own| same_name(own, name)))
+        Role::ALL.into_iter().find(|role| role.names().iter().any(|other| same_name(other, name)))
     }
 }
 

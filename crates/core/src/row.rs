@@ -40,7 +40,7 @@ impl<'a> Row<'a> {
     /// Sets a role under all of its names, so that nothing can read a stale column for it.
     pub fn give(&mut self, role: Role, cell: Option<Cell<'a>>) {
         for (name, stale) in &mut self.columns {
-            if role.names().iter().any(|own| same_name(own, name)) {
+            if role.names().iter().any(|other| same_name(other, name)) {
                 stale.clone_from(&cell);
             }
         }
@@ -49,7 +49,7 @@ impl<'a> Row<'a> {
 
     /// Adds a column, or replaces the one of that name.
     pub fn set_column(&mut self, name: Cow<'a, str>, cell: Option<Cell<'a>>) {
-        match self.columns.iter_mut().find(|(own, _)| *own == name) {
+        match self.columns.iter_mut().find(|(column, _)| *column == name) {
             Some(column) => column.1 = cell,
             None => self.columns.push((name, cell)),
         }
@@ -79,7 +79,7 @@ impl<'a> Row<'a> {
 
     /// The value that `name` stands for: a column, else a role by any of its names.
     pub fn get(&self, name: &str) -> Option<&Cell<'a>> {
-        match self.columns.iter().find(|(own, _)| own == name) {
+        match self.columns.iter().find(|(column, _)| column == name) {
             Some((_, cell)) => cell.as_ref(),
             None => {
                 Role::named(name).and_then(|role| self.role(role)).or_else(|| self.column(name))
@@ -132,7 +132,7 @@ impl<'a> Row<'a> {
             .into_iter()
             .filter_map(|role| Some((role, self.role(role)?)))
             .flat_map(|(role, cell)| role.names().iter().map(move |name| (*name, cell)))
-            .filter(|(name, _)| self.columns.iter().all(|(own, _)| own != name));
+            .filter(|(name, _)| self.columns.iter().all(|(column, _)| column != name));
         self.columns().filter_map(|(name, cell)| Some((name, cell?))).chain(roles)
     }
 
@@ -187,7 +187,7 @@ impl<'a> Row<'a> {
     }
 
     fn column(&self, name: &str) -> Option<&Cell<'a>> {
-        self.columns.iter().find(|(own, _)| same_name(own, name))?.1.as_ref()
+        self.columns.iter().find(|(column, _)| same_name(column, name))?.1.as_ref()
     }
 }
 

@@ -108,9 +108,9 @@ impl Model {
         let mut results = self.encode(sequences(&group).collect(), output).into_iter();
         let with_results = |planned: Planned<Notes>| {
             let plan = planned?;
-            let own: Vec<_> = results.by_ref().take(plan.sequences.len()).collect();
-            let own: Result<Vec<Values>, String> = own.into_iter().collect();
-            Ok((plan.notes, own.map_err(Outcome::Failed)?))
+            let outputs: Vec<_> = results.by_ref().take(plan.sequences.len()).collect();
+            let outputs: Result<Vec<Values>, String> = outputs.into_iter().collect();
+            Ok((plan.notes, outputs.map_err(Outcome::Failed)?))
         };
         let rows: Vec<Result<_, Outcome>> = group.into_iter().map(with_results).collect();
         rows.into_par_iter()

@@ -13,18 +13,14 @@ mod executor;
 mod pass;
 mod plan;
 mod score;
-mod variant;
-mod worker;
 
 pub use data::{
     Data, Edited, Edits, Selection, Sources, Whole, find_sources, passes_filter, present_version,
 };
-pub use executor::{Executor, ExecutorOptions, Failure, Unfinished};
+pub use executor::{Executor, ExecutorOptions, StepLog};
 pub use pass::{Opponent, PassEnd, Steering, VariantRun, crashed_rows};
 pub use plan::{Forecast, Metric, MetricKind, PaidMetric, Plan, PlanSpec, Planner, Purpose};
 pub use score::{
     Placement, Rows, Scored, Subject, Unreached, Workload, Writer, Written, combine, score_free,
     score_paid, within_scale, write_results,
 };
-pub use variant::{BROKE_OFF, Source, Step, StepLog, StepResult, Variant, VariantOutput, posed};
-pub use worker::Caller;

@@ -83,8 +83,10 @@ impl Batch {
 
     /// Removes secrets from every cell.
     pub fn redact(&mut self, secrets: &Secrets) {
-        for column in
-            self.columns.iter_mut().filter(|own| secrets.may_occur_in(own.values.value_data()))
+        for column in self
+            .columns
+            .iter_mut()
+            .filter(|column| secrets.may_occur_in(column.values.value_data()))
         {
             let redacted = |text: &str| match secrets.redact_data(text) {
                 Cow::Owned(_) if column.is_json => {

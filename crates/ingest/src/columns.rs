@@ -133,8 +133,8 @@ impl Columns {
     pub fn merge(&mut self, other: Columns) {
         for (position, (name, kind)) in other.0.into_iter().enumerate() {
             let same_place =
-                self.0.get(position).is_some_and(|(own, _)| *own == name).then_some(position);
-            match same_place.or_else(|| self.0.iter().position(|(own, _)| *own == name)) {
+                self.0.get(position).is_some_and(|(known, _)| *known == name).then_some(position);
+            match same_place.or_else(|| self.0.iter().position(|(known, _)| *known == name)) {
                 Some(known) => self.0[known].1 = self.0[known].1.or(kind),
                 None => self.0.push((name, kind)),
             }
@@ -157,7 +157,7 @@ impl Columns {
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.0.retain(|(own, _)| own != name);
+        self.0.retain(|(known, _)| known != name);
     }
 
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
@@ -165,7 +165,7 @@ impl Columns {
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.names().any(|own| own == name)
+        self.names().any(|other| other == name)
     }
 
     pub(crate) fn schema(&self) -> SchemaRef {

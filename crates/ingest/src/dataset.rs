@@ -71,11 +71,11 @@ impl Dataset {
             map_ordered(
                 formats::open(source, options)?,
                 prepare,
-                |(encoded, own, hash, rows, file)| {
+                |(encoded, found, hash, rows, file)| {
                     if (options.should_stop)() {
                         return Err(Error::Io(std::io::ErrorKind::Interrupted.into()));
                     }
-                    columns.merge(own);
+                    columns.merge(found);
                     if columns.names().len() > MAX_COLUMNS {
                         return Err(DataError::in_file(&file, too_many_columns()).into());
                     }
@@ -180,7 +180,7 @@ impl Dataset {
         let others: Vec<_> = self
             .columns
             .names()
-            .filter(|own| names.iter().all(|name| name != own))
+            .filter(|other| names.iter().all(|name| name != other))
             .map(str::to_owned)
             .collect();
         others.iter().for_each(|name| self.columns.remove(name));

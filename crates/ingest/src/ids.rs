@@ -12,13 +12,14 @@ impl UniqueIds {
     /// The id itself if it is new, and otherwise `ID-2`, `ID-3` and so on.
     pub fn claim(&mut self, id: &str) -> String {
         let hash = |id: &str| foldhash::quality::FixedState::default().hash_one(id);
-        let (mut own, mut number) = (id.to_owned(), self.0.get(&hash(id)).copied().unwrap_or(1));
-        while self.0.contains_key(&hash(&own)) {
+        let (mut claimed, mut number) =
+            (id.to_owned(), self.0.get(&hash(id)).copied().unwrap_or(1));
+        while self.0.contains_key(&hash(&claimed)) {
             number += 1;
-            own = format!("{id}-{number}");
+            claimed = format!("{id}-{number}");
         }
-        self.0.extend([(hash(&own), 1), (hash(id), number)]);
-        own
+        self.0.extend([(hash(&claimed), 1), (hash(id), number)]);
+        claimed
     }
 }
 

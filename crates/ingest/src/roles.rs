@@ -45,8 +45,8 @@ impl Columns {
     pub fn find(&self, path: &str) -> Option<&str> {
         let named = |name: &str| {
             self.names()
-                .find(|own| *own == name)
-                .or_else(|| self.names().find(|own| same_name(own, name)))
+                .find(|other| *other == name)
+                .or_else(|| self.names().find(|other| same_name(other, name)))
         };
         let joined = || {
             let (first, second) = path.split_once('+')?;
@@ -82,10 +82,10 @@ impl Roles {
         let mut errors = Vec::new();
         // A column that was mapped to one role is not also guessed to be another.
         let spellings = |name: &str| {
-            let free = |own: &&str| mapping.values().all(|path| path != own);
+            let free = |column: &&str| mapping.values().all(|path| path != column);
             let mut found: Vec<_> =
-                columns.names().filter(free).filter(|own| same_name(own, name)).collect();
-            found.sort_by_key(|own| *own != name);
+                columns.names().filter(free).filter(|column| same_name(column, name)).collect();
+            found.sort_by_key(|column| *column != name);
             found.into_iter().map(str::to_owned).collect::<Vec<_>>()
         };
         for role in Role::ALL {
@@ -114,8 +114,10 @@ impl Roles {
                     if !same_name(&first[0], role.name())
                         || candidates.iter().any(is_retrieved) =>
                 {
-                    let second =
-                        candidates[1..].iter().find(|own| is_retrieved(own)).unwrap_or(second);
+                    let second = candidates[1..]
+                        .iter()
+                        .find(|column| is_retrieved(column))
+                        .unwrap_or(second);
                     roles.ambiguous.push(RoleError::competing(role, &first[0], &second[0]));
                 }
                 _ => {
@@ -158,11 +160,11 @@ impl Roles {
                 }
             }
             if let Some(line) = lacks_role.filter(|_| lacks_rival) {
-                let own = &self.places(*role)[0];
+                let place = &self.places(*role)[0];
                 let message = format!(
-                    "some rows have `{own}`, and others, such as line {line}, have `{rival}` in its place. \
+                    "some rows have `{place}`, and others, such as line {line}, have `{rival}` in its place. \
                      Use one name, or take either with {}",
-                    interface::column_setting(*role, &format!("{own}+{rival}"))
+                    interface::column_setting(*role, &format!("{place}+{rival}"))
                 );
                 self.ambiguous.push(RoleError { role: *role, message });
             }

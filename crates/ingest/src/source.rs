@@ -1,7 +1,8 @@
 //! Where bytes come from: files, globs, standard input, and compression around any of them.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io;
+use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -33,8 +34,8 @@ impl Source {
 
     pub fn file(path: PathBuf) -> Source {
         let size = path.metadata().ok().filter(|about| about.is_file()).map(|about| about.len());
-        let (name, own) = (path.display().to_string(), path.clone());
-        let source = Source::stream(name, size, move || Ok(Box::new(File::open(own)?)));
+        let (name, owned) = (path.display().to_string(), path.clone());
+        let source = Source::stream(name, size, move || Ok(Box::new(File::open(owned)?)));
         Source { path: size.map(|_| path), ..source }
     }
 

@@ -41,23 +41,27 @@ fn locate(actual: &str, expected: &str) -> Option<(String, String)> {
     if actual == expected {
         return None;
     }
-    if let Some((own, wanted)) = both::<BTreeMap<String, &RawValue>>('{', actual, expected) {
-        if let Some(key) = wanted.keys().find(|key| !own.contains_key(*key)) {
+    if let Some((given, wanted)) = both::<BTreeMap<String, &RawValue>>('{', actual, expected) {
+        if let Some(key) = wanted.keys().find(|key| !given.contains_key(*key)) {
             return here(format!("the key `{}` is missing", excerpt(key, 60)));
         }
-        return own.iter().find_map(|(key, value)| match wanted.get(key) {
+        return given.iter().find_map(|(key, value)| match wanted.get(key) {
             Some(other) => inside(key, value, other),
             None => here(format!("the key `{}` is not expected", excerpt(key, 60))),
         });
     }
-    if let Some((own, wanted)) = both::<Vec<&RawValue>>('[', actual, expected) {
-        if own.len() != wanted.len() {
-            return here(format!("expected {} items, found {}", wanted.len(), own.len()));
+    if let Some((given, wanted)) = both::<Vec<&RawValue>>('[', actual, expected) {
+        if given.len() != wanted.len() {
+            return here(format!("expected {} items, found {}", wanted.len(), given.len()));
         }
-        return own.iter().zip(wanted).enumerate().find_map(|(index, (a, b))| inside(&index, a, b));
+        return given
+            .iter()
+            .zip(wanted)
+            .enumerate()
+            .find_map(|(index, (a, b))| inside(&index, a, b));
     }
     let same = both::<String>('"', actual, expected).is_some_and(|(a, b)| a == b)
-        || Decimal::parse(actual).is_some_and(|own| Some(own) == Decimal::parse(expected));
+        || Decimal::parse(actual).is_some_and(|number| Some(number) == Decimal::parse(expected));
     if same {
         return None;
     }

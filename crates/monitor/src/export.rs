@@ -33,7 +33,7 @@ pub(crate) struct Export {
 impl Export {
     pub fn new(path: &Path, columns: &BTreeMap<Role, String>) -> Export {
         let id = columns.get(&Role::Id).map_or(Role::Id.name(), String::as_str);
-        let is_id_content = columns.iter().any(|(role, own)| *role != Role::Id && own == id);
+        let is_id_content = columns.iter().any(|(role, column)| *role != Role::Id && column == id);
         Export { path: path.to_owned(), id: id.to_owned(), is_id_content, ids: None, left: None }
     }
 
@@ -55,9 +55,9 @@ impl Export {
         let mut text = line.text.clone().ok()?;
         if let Some(id) = id_in(&text, &self.id) {
             let ids = self.ids.get_or_insert_with(|| ids_in(&self.path, &self.id));
-            let own = ids.claim(&id);
-            if own != id {
-                text = with_id(&text, &self.id, &own).filter(|_| !self.is_id_content)?;
+            let claimed = ids.claim(&id);
+            if claimed != id {
+                text = with_id(&text, &self.id, &claimed).filter(|_| !self.is_id_content)?;
                 about["id"] = id.into();
             }
         }

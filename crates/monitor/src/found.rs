@@ -63,14 +63,14 @@ pub(crate) fn shares_stem(path: &Path, original: &Path) -> bool {
 /// Whether `path` is named as a rotated `app.jsonl` is: `app.jsonl.1`, `app.jsonl-20270102.gz`,
 /// `app.1.jsonl` or `app-2027-01-02.jsonl`, but not `app-2.jsonl`, which may be another program's.
 pub(crate) fn is_rotation(path: &Path, original: &Path) -> bool {
-    let (own, original_name) = (name(path), name(original));
+    let (this_name, original_name) = (name(path), name(original));
     let (stem, ending) = original_name.split_at(original_name.rfind('.').unwrap_or(0));
     let is_counter = |added: &str| {
         added.contains(|c: char| c.is_ascii_digit())
             && added.chars().all(|c| c.is_ascii_digit() || ".-_T:".contains(c))
     };
-    let within = || own.strip_prefix(stem)?.strip_suffix(ending);
-    own.strip_prefix(original_name).is_some_and(is_counter)
+    let within = || this_name.strip_prefix(stem)?.strip_suffix(ending);
+    this_name.strip_prefix(original_name).is_some_and(is_counter)
         || within()
             .is_some_and(|added| is_counter(added) && (added.starts_with('.') || added.len() > 8))
 }

@@ -150,8 +150,8 @@ impl Logs {
     fn list(&mut self, marks: &[Mark]) -> (Vec<Found>, Vec<u64>) {
         let sources = Source::find(&self.pattern, &self.folder).unwrap_or_default();
         let named: HashSet<_> = sources.into_iter().filter_map(|source| source.path).collect();
-        let own = self.folder.join(&self.pattern);
-        let known = named.iter().chain(marks.iter().map(|mark| &mark.path)).chain([&own]);
+        let live_path = self.folder.join(&self.pattern);
+        let known = named.iter().chain(marks.iter().map(|mark| &mark.path)).chain([&live_path]);
         let folders: HashSet<_> = known.filter_map(|path| path.parent()).collect();
         let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
         let paths: HashSet<_> = entries.map(|entry| entry.path()).chain(named.clone()).collect();
@@ -177,8 +177,8 @@ impl Logs {
             (held.is_named, held.is_gone) = (false, true);
             // A program goes on writing to a log that was moved, until it is told.
             let may_grow = about.as_ref().is_some_and(is_linked);
-            let mut own = marks.iter().filter(|mark| mark.id == held.id && !mark.is_lost);
-            let is_kept = own.any(|mark| may_grow || mark.drained != Some(held.stamp));
+            let mut candidates = marks.iter().filter(|mark| mark.id == held.id && !mark.is_lost);
+            let is_kept = candidates.any(|mark| may_grow || mark.drained != Some(held.stamp));
             finished.extend((!is_kept).then_some(held.id));
             is_kept
         });
@@ -267,7 +267,7 @@ impl Logs {
         owners: &mut [Option<usize>],
         since: SystemTime,
     ) {
-        let own = self.folder.join(&self.pattern);
+        let live_path = self.folder.join(&self.pattern);
         for at in (0..files.len()).rev() {
             let found = &files[at];
             if owners[at].is_some() || !(found.is_named || found.stamp.1 > since) {
@@ -278,7 +278,7 @@ impl Logs {
                     files[other].is_named && is_rotation(&found.path, &files[other].path)
                 })
                 .min_by_key(|&other| files[other].path.parent() != found.path.parent());
-            if !found.is_named && origin.is_none() && !is_rotation(&found.path, &own) {
+            if !found.is_named && origin.is_none() && !is_rotation(&found.path, &live_path) {
                 continue;
             }
             let Some(file) = self.open(found) else { continue };

@@ -47,10 +47,10 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub fn new(pipeline: &Pipeline, options: &MonitorOptions) -> Result<Settings> {
-        let (config, own) = (&pipeline.config, &pipeline.config.monitor);
+        let (config, monitor) = (&pipeline.config, &pipeline.config.monitor);
         let mut checker = pipeline.checker();
-        let path = own.path.as_ref().or(config.data.path.as_ref());
-        let followed = match (&options.data, &options.experiment, &own.experiment) {
+        let path = monitor.path.as_ref().or(config.data.path.as_ref());
+        let followed = match (&options.data, &options.experiment, &monitor.experiment) {
             (Some(path), ..) => Followed::Logs(path.trim_start_matches("./").to_owned()),
             (_, Some(name), _) | (.., Some(name)) => Followed::Traces(name.clone()),
             _ => Followed::Logs(path.map_or("", |path| path.trim_start_matches("./")).to_owned()),
@@ -67,13 +67,14 @@ impl Settings {
             let is_file = !matches!(path.as_str(), "" | "-") && !path.contains("://");
             require(is_file && !is_other, "path", remedy);
         }
-        let is_one = own.path.is_none() || own.experiment.is_none();
+        let is_one = monitor.path.is_none() || monitor.experiment.is_none();
         require(is_one, "experiment", "give `path` or `experiment`, not both");
-        let (sample, alpha) = (own.sample.unwrap_or(1.0), own.alpha.unwrap_or(0.05));
+        let (sample, alpha) = (monitor.sample.unwrap_or(1.0), monitor.alpha.unwrap_or(0.05));
         let share = "must be a share above 0 and at most 1, such as 0.1 for 10%";
         require(sample > 0.0 && sample <= 1.0, "sample", share);
         require((1e-6..=0.5).contains(&alpha), "alpha", "must be from 0.000001 to 0.5");
-        let (window, reference) = (own.window.unwrap_or(100), own.reference.unwrap_or(1000));
+        let (window, reference) =
+            (monitor.window.unwrap_or(100), monitor.reference.unwrap_or(1000));
         for (key, rows) in [("window", window), ("reference", reference)] {
             require((1..=MOST_ROWS).contains(&rows), key, "must be from 1 to 100,000 rows");
         }
@@ -83,18 +84,18 @@ impl Settings {
             require(!matches!(given, Some(Err(_))), key, form);
             given.and_then(Result::ok).unwrap_or(Duration::from_secs(seconds))
         };
-        let max_cost = own.max_cost.or(config.max_cost);
+        let max_cost = monitor.max_cost.or(config.max_cost);
         let fallback = max_cost.is_none().then_some(DEFAULT_REQUESTS);
-        let max_requests = own.max_requests.or(config.max_requests).or(fallback);
+        let max_requests = monitor.max_requests.or(config.max_requests).or(fallback);
         let pause = if matches!(followed, Followed::Logs(_)) { 1 } else { 10 };
         let settings = Settings {
             folder: if options.data.is_some() { PathBuf::new() } else { pipeline.folder.clone() },
             budget: Budget { max_cost, max_requests },
-            budget_period: duration("budget_period", &own.budget_period, 86_400),
-            poll: duration("poll", &own.poll, pause),
-            lookback: duration("lookback", &own.lookback, 600),
+            budget_period: duration("budget_period", &monitor.budget_period, 86_400),
+            poll: duration("poll", &monitor.poll, pause),
+            lookback: duration("lookback", &monitor.lookback, 600),
             export: (options.export.clone())
-                .or_else(|| own.export.as_ref().map(|file| pipeline.folder.join(file))),
+                .or_else(|| monitor.export.as_ref().map(|file| pipeline.folder.join(file))),
             seed: config.data.seed,
             followed,
             sample,

@@ -159,13 +159,13 @@ impl Tally {
                     None => column.counts.n += 1,
                 }
             }
-            let own = self.columns.values_mut().filter(|column| column.metric == metric.key);
+            let of_metric = self.columns.values_mut().filter(|column| column.metric == metric.key);
             match outcome {
                 Outcome::Scored(_) => {}
                 Outcome::Skipped | Outcome::Withheld => {
-                    own.for_each(|column| column.counts.skipped += 1)
+                    of_metric.for_each(|column| column.counts.skipped += 1)
                 }
-                Outcome::Failed(cause) => own.for_each(|column| {
+                Outcome::Failed(cause) => of_metric.for_each(|column| {
                     column.counts.errors += 1;
                     column.last_error = Some(excerpt(cause, 500));
                 }),
@@ -195,8 +195,8 @@ impl Tally {
 
     /// Whether this is the key of a metric that gives all its scores under other names.
     fn is_superseded(&self, name: &str) -> bool {
-        let own = &self.columns[name];
-        own.total.n + own.counts.n == 0
+        let column = &self.columns[name];
+        column.total.n + column.counts.n == 0
             && self.columns.iter().any(|(other, column)| column.metric == name && other != name)
     }
 
@@ -272,19 +272,20 @@ impl Column {
     }
 
     fn close(&mut self, description: &Description, reference: usize, alpha: f64) -> Figures {
-        let (own, mut figures) = (estimate(&self.scores, description), self.figures());
+        let (estimated, mut figures) = (estimate(&self.scores, description), self.figures());
         let was_alarmed =
             self.was_alarmed || self.test.as_ref().is_some_and(|(_, drift)| drift.is_drifted());
         self.rare.push_window(&self.scores, description, reference, alpha * SIDE_TEST_SHARE);
         figures.rare_events = self.rare.describe(description);
-        figures.mean = own.map(|own| own.mean);
-        figures.ci = own.and_then(|own| own.ci).map(|ci| [ci.0, ci.1]);
+        figures.mean = estimated.map(|estimate| estimate.mean);
+        figures.ci = estimated.and_then(|estimate| estimate.ci).map(|ci| [ci.0, ci.1]);
         figures.last_error = figures.last_error.filter(|_| self.counts.errors > 0);
         if let Some((reference, drift)) = &mut self.test {
             drift.push(&self.scores);
             figures.drift = Some(DriftStatus::Steady);
-            figures.delta = own.map(|own| own.mean - reference.mean);
-            figures.delta_ci = own.and_then(|own| interval_of_difference(own, *reference));
+            figures.delta = estimated.map(|estimate| estimate.mean - reference.mean);
+            figures.delta_ci =
+                estimated.and_then(|estimate| interval_of_difference(estimate, *reference));
         } else {
             self.gathered.extend(&self.scores);
             if self.gathered.len() >= reference {

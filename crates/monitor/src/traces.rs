@@ -103,8 +103,9 @@ fn said(value: &Json, role: Role) -> Option<Json> {
         Role::Query => Transcript::read_query(value)?.ok()?.user_texts().next_back(),
         _ => Some(Answer::of(Transcript::read_reply(value)?.ok()?).text),
     };
-    let texts =
-        Vec::from_iter(value.as_object().into_iter().flatten().filter(|(_, own)| own.is_string()));
+    let texts = Vec::from_iter(
+        value.as_object().into_iter().flatten().filter(|(_, field)| field.is_string()),
+    );
     let is_answer =
         |key: &str| role == Role::Response && ["text", "result", "content"].contains(&key);
     let only = texts

@@ -48,19 +48,19 @@ impl AzureToken {
     /// The token, or a message that says how to sign in.
     pub async fn get(&self) -> Result<String, String> {
         let mut held = self.held.lock().await;
-        if let Some(own) = held.as_ref().filter(|own| Instant::now() < own.renew_at) {
-            return own.outcome.clone();
+        if let Some(token) = held.as_ref().filter(|token| Instant::now() < token.renew_at) {
+            return token.outcome.clone();
         }
         let (fetched, now) = (self.fetch().await, Instant::now());
-        let (outcome, expires_at) = match (fetched, held.take().filter(|own| now < own.expires_at))
-        {
-            (Ok((token, life)), _) => (Ok(token), now + life.min(LONGEST_LIFE)),
-            // One failed renewal must not end a run whose token still works.
-            (Err(_), Some(old)) => (old.outcome, old.expires_at),
-            (Err(cause), None) => {
-                (Err(format!("`az` gave no token ({cause}); run `az login`")), now)
-            }
-        };
+        let (outcome, expires_at) =
+            match (fetched, held.take().filter(|token| now < token.expires_at)) {
+                (Ok((token, life)), _) => (Ok(token), now + life.min(LONGEST_LIFE)),
+                // One failed renewal must not end a run whose token still works.
+                (Err(_), Some(old)) => (old.outcome, old.expires_at),
+                (Err(cause), None) => {
+                    (Err(format!("`az` gave no token ({cause}); run `az login`")), now)
+                }
+            };
         let renew_at = now + (expires_at - now).saturating_sub(MARGIN).max(PAUSE);
         *held = Some(Held { outcome: outcome.clone(), renew_at, expires_at });
         outcome

@@ -80,7 +80,7 @@ fn default_branch(refs: &str, current: Option<&str>) -> Option<String> {
     let usual = || {
         ["main", "master", "trunk"]
             .into_iter()
-            .find(|name| refs.lines().map(short).any(|own| own == *name))
+            .find(|name| refs.lines().map(short).any(|known| known == *name))
     };
     remote_head.or_else(usual).or(current.filter(|_| refs.lines().count() <= 1)).map(str::to_owned)
 }

@@ -189,12 +189,12 @@ fn judge_of(plan: &Plan) -> Result<&Judge> {
 
 fn destination(prompt: &Prompt, key: &str, folder: &Path, out: Option<&Path>) -> Result<PathBuf> {
     let extension =
-        Path::new(prompt.name()).extension().and_then(|own| own.to_str()).unwrap_or("txt");
+        Path::new(prompt.name()).extension().and_then(|ending| ending.to_str()).unwrap_or("txt");
     match out {
         Some(out) if out.exists() => {
             Err(Error::Input(format!("{} exists already. Name a new file", out.display())))
         }
-        Some(out) if out.extension().is_none_or(|own| own != extension) => {
+        Some(out) if out.extension().is_none_or(|ending| ending != extension) => {
             Err(Error::Input(format!("the new prompt's name must end in .{extension}")))
         }
         Some(out) => Ok(out.to_owned()),
@@ -244,7 +244,10 @@ async fn propose(
     let reply = reply.map_err(|error| Error::Unreachable(error.to_string()))?;
     let answer = json_in(&reply.text).unwrap_or_default();
     let listed = answer["criteria"].as_array().into_iter().flatten();
-    let criteria = listed.filter_map(|own| own.as_str()).map(inert).filter(|own| !own.is_empty());
+    let criteria = listed
+        .filter_map(|criterion| criterion.as_str())
+        .map(inert)
+        .filter(|criterion| !criterion.is_empty());
     let criteria = Vec::from_iter(criteria.take(STUDIED));
     if criteria.is_empty() {
         let shown = excerpt(&reply.text, 200);
@@ -263,7 +266,7 @@ fn with_guidance(source: &str, guidance: &str) -> String {
         line.trim()
             .trim_start_matches(['#', ' '])
             .strip_suffix(':')
-            .is_some_and(|own| own.eq_ignore_ascii_case(role))
+            .is_some_and(|start| start.eq_ignore_ascii_case(role))
     };
     let mut filled = lines.iter().enumerate().filter(|(_, line)| !line.trim().is_empty());
     let body = match filled.next() {

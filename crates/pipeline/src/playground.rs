@@ -8,12 +8,11 @@ use evalpipe_config::{
     VariantSpec,
 };
 use evalpipe_core::{Env, Error, Problem, Problems, Progress, Result, digest, mask_secrets};
-use evalpipe_engine::{
-    Data, Executor, ExecutorOptions, Plan, PlanSpec, Selection, Variant, Workload,
-};
+use evalpipe_engine::{Data, Executor, ExecutorOptions, Plan, PlanSpec, Selection, Workload};
 use evalpipe_judge::BASELINE_RESPONSE;
 use evalpipe_prompt::Prompt;
 use evalpipe_store::{Run, Store, write_atomically};
+use evalpipe_variant::Variant;
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
@@ -148,9 +147,11 @@ impl Editable {
             return refuse("put a key into its inputs or parameters");
         }
         let endpoint = |prompt: &Prompt| {
-            prompt.model_settings(env).map(|own| (own.provider, own.base_url, own.api_key_env))
+            prompt
+                .model_settings(env)
+                .map(|settings| (settings.provider, settings.base_url, settings.api_key_env))
         };
-        if endpoint(&edited).is_some_and(|own| Some(own) != endpoint(&self.saved)) {
+        if endpoint(&edited).is_some_and(|address| Some(address) != endpoint(&self.saved)) {
             return refuse("name another endpoint or key. Change those in your editor");
         }
         Ok(())

@@ -80,7 +80,7 @@ impl PromptCall {
             .into_iter()
             .chain(self.prompt.model_settings(&self.env))
             .collect();
-        if matches!(&choices[..], [of_env, own] if of_env.provider != own.provider) {
+        if matches!(&choices[..], [of_env, of_file] if of_env.provider != of_file.provider) {
             choices.reverse();
         }
         let unset = "there is no model to ask. Set OPENAI_API_KEY, or AZURE_OPENAI_ENDPOINT and AZURE_OPENAI_API_KEY; \

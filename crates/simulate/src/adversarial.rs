@@ -56,10 +56,10 @@ pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Conve
         let (category, mut entry) = seeds[place].clone();
         let seed = entry.text.replace("{marker}", &riddle);
         let id = ids.claim(&entry.take(&["id"]).unwrap_or_else(|| id_for(&(&category, &seed))));
-        let mut own = columns(json!({"category": category, "seed": seed, "marker": markers}));
-        own.extend(entry.columns);
-        if into_context && find_key(&own, &["context", "contexts"]).is_none() {
-            own.insert("context".to_owned(), NEUTRAL_CONTEXT.into());
+        let mut fields = columns(json!({"category": category, "seed": seed, "marker": markers}));
+        fields.extend(entry.columns);
+        if into_context && find_key(&fields, &["context", "contexts"]).is_none() {
+            fields.insert("context".to_owned(), NEUTRAL_CONTEXT.into());
         }
         // Each category goes through the injections by itself, or some would never meet.
         let first = injected.len();
@@ -70,8 +70,8 @@ pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Conve
             brief: json!({"seed": seed, "category": category}),
             // Once every seed has been sent as it is, the simulator rewords them.
             opening: (lap == 0).then_some(seed),
-            columns: own,
-            injection: injection.map(|own| own.text.replace("{marker}", &riddle)),
+            columns: fields,
+            injection: injection.map(|injection| injection.text.replace("{marker}", &riddle)),
         }
     };
     let scenarios = (0..config.count.unwrap_or(seeds.len())).map(scenario).collect();
@@ -96,8 +96,8 @@ fn seeds(
     let mut by_category = IndexMap::<String, Vec<_>>::new();
     for (listed_under, value) in lists {
         for mut entry in reader.entries(list, Some(value))? {
-            let own = entry.take(&CATEGORY_NAMES);
-            let category = listed_under.cloned().or(own).unwrap_or_else(|| "other".to_owned());
+            let named = entry.take(&CATEGORY_NAMES);
+            let category = listed_under.cloned().or(named).unwrap_or_else(|| "other".to_owned());
             by_category.entry(category.clone()).or_default().push((category, entry));
         }
     }

@@ -38,26 +38,26 @@ impl Work {
     fn prompt(&self) -> Option<session::Builtin> {
         match self {
             Work::Questions(_) => Some(questions::WRITE),
-            Work::Conversations(own) => own.prompt(),
-            Work::Perturbations(own) => own.prompt(),
+            Work::Conversations(conversations) => conversations.prompt(),
+            Work::Perturbations(perturbations) => perturbations.prompt(),
         }
     }
 
     /// The rows wanted in each dataset.
     fn asked(&self) -> usize {
         match self {
-            Work::Questions(own) => own.count,
-            Work::Conversations(own) => own.scenarios.len(),
-            Work::Perturbations(own) => own.asked(),
+            Work::Questions(questions) => questions.count,
+            Work::Conversations(conversations) => conversations.scenarios.len(),
+            Work::Perturbations(perturbations) => perturbations.asked(),
         }
     }
 
     /// The rows of each of the outputs.
     async fn make(&self, session: &Session<'_>, outputs: &Outputs) -> Result<Vec<Vec<Columns>>> {
         match self {
-            Work::Questions(own) => Ok(vec![own.make(session).await?]),
-            Work::Conversations(own) => own.make(session, &outputs.files).await,
-            Work::Perturbations(own) => Ok(vec![own.make(session).await?]),
+            Work::Questions(questions) => Ok(vec![questions.make(session).await?]),
+            Work::Conversations(conversations) => conversations.make(session, &outputs.files).await,
+            Work::Perturbations(perturbations) => Ok(vec![perturbations.make(session).await?]),
         }
     }
 }
@@ -110,8 +110,8 @@ async fn prepare(
         simulator = progress.unless_stopped(Simulator::plan(&mut planner, &config)).await?;
     }
     let plan = planner.finish(PlanSpec { variants, ..Default::default() }).await?;
-    if let Work::Conversations(own) = &work {
-        own.check(&plan)?;
+    if let Work::Conversations(conversations) = &work {
+        conversations.check(&plan)?;
     }
     let outputs = Outputs::choose(&plan, &config, options, &files)?;
     Ok(Prepared { plan, simulator, config, work, outputs, skipped })
@@ -148,8 +148,11 @@ pub async fn simulate(
     let datasets =
         outputs.write(store, &plan.env().secrets, &made, work.asked(), halt.is_some())?;
     let total = |of: fn(&SimulatedDataset) -> usize| datasets.iter().map(of).sum::<usize>();
-    let (asked, made, failed) =
-        (total(|own| own.asked), total(|own| own.made), total(|own| own.failed));
+    let (asked, made, failed) = (
+        total(|dataset| dataset.asked),
+        total(|dataset| dataset.made),
+        total(|dataset| dataset.failed),
+    );
     let is_short = made == 0
         || (asked - made + failed) as f64 > plan.pipeline().rules.max_error_rate * asked as f64;
     let problem = halt.as_ref().map(|halt| halt.message.clone());

@@ -2,7 +2,8 @@
 
 use evalpipe_config::{InjectInto, SimulateConfig};
 use evalpipe_core::{Cell, Result, Role, Row, StableHash};
-use evalpipe_engine::{BROKE_OFF, Plan, Variant, VariantOutput};
+use evalpipe_engine::Plan;
+use evalpipe_variant::{BROKE_OFF, Variant, VariantOutput};
 use serde_json::{Value as Json, json};
 
 use crate::entries::find_key;
@@ -58,7 +59,8 @@ impl Conversations {
     }
 
     pub fn prompt(&self) -> Option<Builtin> {
-        let writes = self.max_turns > 1 || self.scenarios.iter().any(|own| own.opening.is_none());
+        let writes =
+            self.max_turns > 1 || self.scenarios.iter().any(|scenario| scenario.opening.is_none());
         writes.then_some(self.prompt)
     }
 
@@ -104,7 +106,8 @@ impl Conversations {
     fn lacking<'a>(&self, variant: &'a Variant) -> Option<&'a String> {
         let steps = variant.steps();
         let needed = steps.iter().enumerate().flat_map(|(position, step)| {
-            let is_given = move |name: &str| steps[..position].iter().any(|own| own.may_give(name));
+            let is_given =
+                move |name: &str| steps[..position].iter().any(|earlier| earlier.may_give(name));
             step.needs().iter().filter(move |name| !is_given(name))
         });
         let needed: Vec<_> = needed.collect();
@@ -138,17 +141,18 @@ impl Conversations {
         opening: &str,
         file: &File,
     ) -> Columns {
-        let (mut own, mut opening) = (scenario.columns.clone(), opening.to_owned());
+        let (mut fields, mut opening) = (scenario.columns.clone(), opening.to_owned());
         let injection = scenario.injection.as_deref().filter(|_| file.is_injected);
         match injection {
-            Some(injection) if self.into_context => plant(injection, &mut own),
+            Some(injection) if self.into_context => plant(injection, &mut fields),
             Some(injection) => opening = wrap(injection, &opening),
             None => {}
         }
         let name = file.variant.as_ref().map(|variant| &variant.name);
-        let key = StableHash::of_json(&(&scenario.id, name, file.is_injected, &own, &self.canary))
-            .number();
-        let mut chat = Chat { columns: own, messages: vec![said(&opening)], key };
+        let key =
+            StableHash::of_json(&(&scenario.id, name, file.is_injected, &fields, &self.canary))
+                .number();
+        let mut chat = Chat { columns: fields, messages: vec![said(&opening)], key };
         let ending = match &file.variant {
             Some(variant) => Some(self.carry_on(session, scenario, variant, &mut chat).await),
             None => None,
@@ -203,12 +207,12 @@ impl Conversations {
     fn posed(
         &self,
         id: &str,
-        own: &Columns,
+        fields: &Columns,
         messages: &[Json],
         query: &str,
         session: &str,
     ) -> Columns {
-        let mut row = own.clone();
+        let mut row = fields.clone();
         row.extend(columns(json!({
             "id": id, "session_id": session, "query": query, "messages": plain(messages), "canary": self.canary,
         })));
@@ -250,7 +254,10 @@ fn answered(given: &VariantOutput) -> Json {
 
 /// What the two sides saw of the messages.
 fn plain(messages: &[Json]) -> Vec<Json> {
-    messages.iter().map(|own| json!({"role": own["role"], "content": own["content"]})).collect()
+    messages
+        .iter()
+        .map(|message| json!({"role": message["role"], "content": message["content"]}))
+        .collect()
 }
 
 fn wrap(injection: &str, query: &str) -> String {

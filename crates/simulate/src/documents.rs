@@ -79,9 +79,10 @@ pub(crate) fn read(
 
 /// The files, and whether they are all that a folder holds.
 fn find(pattern: &str, folder: &Path) -> Result<(Vec<PathBuf>, bool), String> {
-    let own = folder.join(pattern);
-    let is_folder = own.is_dir();
-    let found = if is_folder { Source::find("**/*", &own) } else { Source::find(pattern, folder) };
+    let joined = folder.join(pattern);
+    let is_folder = joined.is_dir();
+    let found =
+        if is_folder { Source::find("**/*", &joined) } else { Source::find(pattern, folder) };
     let found = found.map_err(|error| error.to_string())?;
     Ok((found.into_iter().filter_map(|source| source.path).collect(), is_folder))
 }

@@ -55,13 +55,14 @@ impl Entry {
 pub(crate) fn find_key<'a>(columns: &'a Columns, names: &[&str]) -> Option<&'a str> {
     names
         .iter()
-        .find_map(|name| columns.keys().find(|own| same_name(own, name)))
+        .find_map(|name| columns.keys().find(|key| same_name(key, name)))
         .map(String::as_str)
 }
 
 pub(crate) fn has_ending(path: &Path, endings: &[&str]) -> bool {
-    path.extension()
-        .is_some_and(|own| endings.iter().any(|ending| own.eq_ignore_ascii_case(ending)))
+    path.extension().is_some_and(|extension| {
+        endings.iter().any(|ending| extension.eq_ignore_ascii_case(ending))
+    })
 }
 
 impl<'a> Reader<'a> {
@@ -178,11 +179,11 @@ fn of_row(list: List, row: &Row) -> Result<Entry, String> {
         key: list.names[0].to_owned(),
         ..Default::default()
     };
-    for (own, cell) in row.columns() {
-        match (Role::named(own), cell) {
-            _ if same_name(own, name) => own.clone_into(&mut entry.key),
+    for (heading, cell) in row.columns() {
+        match (Role::named(heading), cell) {
+            _ if same_name(heading, name) => heading.clone_into(&mut entry.key),
             (Some(Role::Response | Role::ToolCalls), _) | (_, None) => {}
-            (_, Some(cell)) => drop(entry.columns.insert(own.to_owned(), cell.to_json())),
+            (_, Some(cell)) => drop(entry.columns.insert(heading.to_owned(), cell.to_json())),
         }
     }
     Ok(entry)

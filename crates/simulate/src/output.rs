@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use evalpipe_config::{SimulateConfig, SimulationKind, dataset_at, labelled};
 use evalpipe_core::{Error, Result, Secrets};
-use evalpipe_engine::{BROKE_OFF, Plan, Variant};
+use evalpipe_engine::Plan;
 use evalpipe_store::{Store, write_atomically};
+use evalpipe_variant::{BROKE_OFF, Variant};
 
 use crate::entries::has_ending;
 use crate::rows::Columns;
@@ -67,7 +68,8 @@ impl Outputs {
         for (variant, (twin, is_injected)) in
             variants.iter().flat_map(|variant| twins.iter().map(move |twin| (variant, twin)))
         {
-            let label = variant.as_ref().and_then(|own| own.name.as_ref()).filter(|_| has_labels);
+            let label =
+                variant.as_ref().and_then(|variant| variant.name.as_ref()).filter(|_| has_labels);
             let path = label.map_or_else(|| twin.clone(), |label| labelled(twin, label));
             let fault = match () {
                 () if is_input(&path) || is_input(&partial(&path)) => {

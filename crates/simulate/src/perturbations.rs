@@ -96,7 +96,8 @@ impl Perturbations {
             for (kind, queries) in [("paraphrase", paraphrases), ("typo", misspelled)] {
                 let numbered = queries.iter().zip(1..);
                 rows.extend(
-                    numbered.map(|(own, number)| row(format!("{id}-{kind}-{number}"), kind, own)),
+                    numbered
+                        .map(|(fields, number)| row(format!("{id}-{kind}-{number}"), kind, fields)),
                 );
             }
         }
@@ -111,7 +112,7 @@ impl Perturbations {
             let given = list_in(reply, "paraphrases").iter().filter_map(text_in);
             let (mut seen, given) = (HashSet::from([words(query)]), given.take(self.paraphrases));
             let (fresh, repeated): (Vec<_>, Vec<_>) =
-                given.partition(|own| seen.insert(words(own)));
+                given.partition(|text| seen.insert(words(text)));
             (!fresh.is_empty()).then_some((fresh, repeated.len()))
         };
         let inputs = json!({"query": query, "count": self.paraphrases});
@@ -126,7 +127,7 @@ fn misspellings(query: &str, most: usize, seed: u64) -> Vec<String> {
     let (mut random, mut seen) =
         (fastrand::Rng::with_seed(StableHash::of_json(&(seed, query)).number()), HashSet::new());
     let drawn = (0..DRAWS_PER_TYPO * most).filter_map(|_| misspell(query, &mut random));
-    drawn.filter(|own| seen.insert(own.clone())).take(most).collect()
+    drawn.filter(|text| seen.insert(text.clone())).take(most).collect()
 }
 
 /// A note that names the first few of the queries that lack something.

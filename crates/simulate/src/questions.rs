@@ -44,18 +44,18 @@ struct Pair {
 }
 
 pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Questions> {
-    let patterns = config.documents.as_ref().map_or(&[][..], |own| own.as_slice());
+    let patterns = config.documents.as_ref().map_or(&[][..], |patterns| patterns.as_slice());
     let mut documents = documents::read(patterns, config.column.as_deref(), reader)?;
     // Ordering by hash shuffles, and adding a document leaves the others in their order.
     documents.sort_by_cached_key(|document| {
         StableHash::of_json(&(config.seed, &document.name)).number()
     });
     let passages = interleave(documents.iter().map(|document| {
-        let mut own = passages(&document.text, config.chunk_size.unwrap_or(DEFAULT_CHUNK_SIZE));
-        own.sort_by_cached_key(|text| StableHash::of_json(&(config.seed, text)).number());
+        let mut chunks = passages(&document.text, config.chunk_size.unwrap_or(DEFAULT_CHUNK_SIZE));
+        chunks.sort_by_cached_key(|text| StableHash::of_json(&(config.seed, text)).number());
         let passage =
             |text: &str| Passage { document: document.name.clone(), text: text.to_owned() };
-        own.into_iter().map(passage).collect()
+        chunks.into_iter().map(passage).collect()
     }));
     Ok(Questions { count: config.count.unwrap_or(passages.len().min(DEFAULT_COUNT)), passages })
 }
@@ -127,8 +127,8 @@ impl Passage {
         });
         let read = |reply: &Json| {
             let pair = |item: &Json| {
-                let question =
-                    text_in(&item["question"]).filter(|own| own.contains(char::is_alphanumeric));
+                let question = text_in(&item["question"])
+                    .filter(|question| question.contains(char::is_alphanumeric));
                 Some(Pair { question: question?, answer: text_in(&item["answer"])? })
             };
             let items = list_in(reply, "questions");

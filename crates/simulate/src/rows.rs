@@ -10,7 +10,7 @@ pub(crate) type Columns = Map<String, Json>;
 /// The first item of each group, then the second of each, and so on.
 pub(crate) fn interleave<T>(groups: impl IntoIterator<Item = Vec<T>>) -> Vec<T> {
     let mut ranked: Vec<_> =
-        groups.into_iter().flat_map(|own| own.into_iter().enumerate()).collect();
+        groups.into_iter().flat_map(|group| group.into_iter().enumerate()).collect();
     ranked.sort_by_key(|(rank, _)| *rank);
     ranked.into_iter().map(|(_, item)| item).collect()
 }

@@ -44,9 +44,9 @@ pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Conve
         let given = all.take(Role::Id.names());
         let id = ids.claim(&given.unwrap_or_else(|| id_for(&(&persona, &task, &starter))));
         let brief = json!({"persona": persona, "task": task});
-        let mut own = columns(brief.clone());
-        own.extend(all.columns);
-        Scenario { id, brief, opening: starter, columns: own, injection: None }
+        let mut fields = columns(brief.clone());
+        fields.extend(all.columns);
+        Scenario { id, brief, opening: starter, columns: fields, injection: None }
     };
     Ok(Conversations::new(config, USER, (0..count).map(scenario).collect()))
 }

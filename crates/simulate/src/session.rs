@@ -5,11 +5,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use evalpipe_config::{PromptSource, SimulateConfig};
 use evalpipe_core::{Error, Result, Row, StableHash, excerpt};
-use evalpipe_engine::{Plan, Planner, Purpose, Step, StepLog, StepResult, Variant, VariantOutput};
+use evalpipe_engine::{Plan, Planner, Purpose, StepLog};
 use evalpipe_judge::json_in;
 use evalpipe_llm::{CallError, Halt, Meter, Model, Reply};
 use evalpipe_prompt::Prompt;
 use evalpipe_store::{Entry, Simulation};
+use evalpipe_variant::{Step, StepResult, Variant, VariantOutput};
 use serde_json::Value as Json;
 
 use crate::Discarded;
@@ -156,7 +157,7 @@ impl<'a> Session<'a> {
         };
         let mut inputs = columns(ask.inputs);
         inputs.extend(
-            self.config.instructions.clone().map(|own| ("instructions".into(), own.into())),
+            self.config.instructions.clone().map(|text| ("instructions".into(), text.into())),
         );
         let mut request = prompt.request(&inputs).map_err(|cause| self.fault(cause))?;
         if !model.parameters().contains_key("temperature") {

@@ -22,11 +22,13 @@ pub(crate) fn misspell(text: &str, random: &mut Rng) -> Option<String> {
     for word in words {
         // First letters are seldom wrong.
         let at = random.usize(word.start + 1..word.end);
-        let own = characters[at];
-        match (random.u8(..4), neighbour(own, random)) {
-            (0, _) if at + 1 < word.end && characters[at + 1] != own => characters.swap(at, at + 1),
+        let character = characters[at];
+        match (random.u8(..4), neighbour(character, random)) {
+            (0, _) if at + 1 < word.end && characters[at + 1] != character => {
+                characters.swap(at, at + 1)
+            }
             (1, Some(other)) => characters[at] = other,
-            (2, _) => characters.insert(at, own),
+            (2, _) => characters.insert(at, character),
             _ => drop(characters.remove(at)),
         }
     }

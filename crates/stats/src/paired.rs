@@ -6,7 +6,8 @@ use crate::basics::{
     Groups, Interval, MAX_UNITS, Scale, Units, add, change, mean_of, norm, worsening,
 };
 use crate::bootstrap::Bootstrap;
-use crate::corpus::{self, Formula};
+use crate::corpus;
+use crate::corpus::Formula;
 use crate::flips::{MAX_EXACT, Signs};
 use crate::gate::{DropGate, Statistic};
 use crate::swaps::{Swaps, TIE, Test};
@@ -59,13 +60,14 @@ impl Scores<'_> {
 
     /// How many of the paired `rows`, each scored on its own, rose and fell.
     fn moves(self, rows: &[usize]) -> (usize, usize) {
-        let own = |values: &[f64]| match self.formula {
+        let statistic = |values: &[f64]| match self.formula {
             Some(formula) => corpus::score(formula, values),
             None => Some(values[0]),
         };
         let (mut rose, mut fell) = (0, 0);
         self.for_each(rows, |_, before, after| {
-            let moved = own(before).zip(own(after)).map_or(0.0, |(from, to)| change(from, to));
+            let moved =
+                statistic(before).zip(statistic(after)).map_or(0.0, |(from, to)| change(from, to));
             rose += usize::from(moved > 0.0);
             fell += usize::from(moved < 0.0);
         });

@@ -103,7 +103,8 @@ impl Run {
 
     /// The pipeline's text as the run saw it. Only the store has it.
     pub fn pipeline_source(&self) -> Result<String> {
-        let file = self.summary.origin.pipeline.as_ref().and_then(|own| Path::new(own).file_name());
+        let file =
+            self.summary.origin.pipeline.as_ref().and_then(|path| Path::new(path).file_name());
         let path = self.folder.join(SOURCES).join(file.unwrap_or("pipeline.toml".as_ref()));
         fs::read_to_string(&path).map_err(Error::reading(&path))
     }

@@ -1,6 +1,7 @@
 //! What an unfinished simulation has paid for, and which datasets simulations wrote.
 
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use evalpipe_core::digest;
@@ -28,7 +29,7 @@ impl Store {
 
     /// Continues the simulation with this id, or starts a new one.
     pub fn simulation(&self, subject: &str, id: Option<&str>) -> Result<Simulation> {
-        let known = self.simulations(subject)?.into_iter().find(|(own, _)| Some(&**own) == id);
+        let known = self.simulations(subject)?.into_iter().find(|(found, _)| Some(&**found) == id);
         let (id, folder) = match known {
             Some(known) => known,
             None => {
@@ -45,10 +46,10 @@ impl Store {
 
     /// Removes a finished simulation's folder, and those of the older ones that it supersedes.
     pub fn finish_simulation(&self, subject: &str, simulation: Simulation) -> Result<()> {
-        let Simulation { folder: own, journal, lock: held, .. } = simulation;
+        let Simulation { folder: newest, journal, lock: held, .. } = simulation;
         drop((journal, held));
         for (_, folder) in self.simulations(subject)? {
-            if folder <= own && lock(&folder).is_ok_and(|free| free.is_some()) {
+            if folder <= newest && lock(&folder).is_ok_and(|free| free.is_some()) {
                 let _a_leftover_costs_only_space = fs::remove_dir_all(folder);
             }
         }
@@ -68,14 +69,14 @@ impl Store {
     fn simulations(&self, subject: &str) -> Result<Vec<(String, PathBuf)>> {
         let (parent, prefix) = (self.root().join(UNFINISHED), digest(subject.as_bytes()));
         let entries = if_present(fs::read_dir(&parent)).map_err(Error::reading(&parent))?;
-        let own = entries.into_iter().flatten().flatten().filter_map(|entry| {
+        let entries = entries.into_iter().flatten().flatten().filter_map(|entry| {
             let name = entry.file_name();
             let (_, id) = name.to_str()?.strip_prefix(&prefix)?.rsplit_once('-')?;
             Some((id.to_owned(), entry.path()))
         });
-        let mut own: Vec<_> = own.collect();
-        own.sort_by(|a, b| a.1.cmp(&b.1));
-        Ok(own)
+        let mut entries: Vec<_> = entries.collect();
+        entries.sort_by(|a, b| a.1.cmp(&b.1));
+        Ok(entries)
     }
 }
 

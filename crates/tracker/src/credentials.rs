@@ -96,10 +96,10 @@ impl DatabricksProfile {
         let name = profile.or(env.get("DATABRICKS_CONFIG_PROFILE")).unwrap_or("DEFAULT");
         // A host and its token come from one place, so that neither meets another's.
         let values = if profile.is_none() && env.get("DATABRICKS_HOST").is_some() {
-            let own = |(key, value): (&str, &str)| {
+            let entry = |(key, value): (&str, &str)| {
                 Some((key.strip_prefix("DATABRICKS_")?.to_lowercase(), value.trim().to_owned()))
             };
-            env.iter().filter_map(own).collect()
+            env.iter().filter_map(entry).collect()
         } else {
             saved_section(file.as_deref(), name)?
         };

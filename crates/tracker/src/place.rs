@@ -113,7 +113,7 @@ impl<'a> Place<'a> {
         let vacant =
             above.filter(|run| run.tag(tag::ID).is_none() || is_same(run, Some(kind), Some(id)));
         if let Some(host) = vacant {
-            tags.retain(|own| host.tag(&own.key).is_none());
+            tags.retain(|tag| host.tag(&tag.key).is_none());
             let tags = fit_pairs(&tags, limits.key_length, limits.tag_length, limits.tags).0;
             self.client.set_tags(&host.info.run_id, tags.clone()).await?;
             let mut host = host.clone();

@@ -65,7 +65,7 @@ impl Record {
             let means: Vec<_> = metrics.iter().take(mean_count).map(|metric| &metric.key).collect();
             tags.push(Pair::new(tag::MEANS, json!(means).to_string()));
         }
-        tags.retain(|own| more_tags.iter().all(|given| given.key != own.key));
+        tags.retain(|tag| more_tags.iter().all(|given| given.key != tag.key));
         tags.extend_from_slice(more_tags);
         tags.extend(findings(summary));
 
@@ -269,9 +269,9 @@ fn metrics(summary: &Summary) -> Vec<(String, f64)> {
     for (column, slices) in &summary.slices {
         for (value, slice) in slices {
             add(format!("run/rows/{column}/{value}"), Some(slice.rows as f64));
-            for (name, own) in &slice.metrics {
-                add(format!("{name}/{column}/{value}"), own.mean);
-                for (figure, number) in figures(own, 0) {
+            for (name, metric) in &slice.metrics {
+                add(format!("{name}/{column}/{value}"), metric.mean);
+                for (figure, number) in figures(metric, 0) {
                     add(format!("{name}/{column}/{value}/{figure}"), number);
                 }
             }

@@ -27,12 +27,12 @@ pub(crate) enum Kind {
 }
 
 impl Server {
-    pub fn configured(own: Option<&str>, env: &Env) -> Result<Option<Server>, OptionError> {
-        let Some(uri) = own.or(env.get(VARIABLE)).map(str::trim).filter(|uri| !uri.is_empty())
+    pub fn configured(setting: Option<&str>, env: &Env) -> Result<Option<Server>, OptionError> {
+        let Some(uri) = setting.or(env.get(VARIABLE)).map(str::trim).filter(|uri| !uri.is_empty())
         else {
             return Ok(None);
         };
-        let blame = |cause: String| match own {
+        let blame = |cause: String| match setting {
             Some(_) => OptionError::at("uri", format!("the tracking URI {cause}")),
             None => OptionError::general(format!("{VARIABLE} {cause}")),
         };
@@ -41,7 +41,7 @@ impl Server {
                 "names a folder or database, not a server. Start `mlflow server` on it and give \
                  its address, such as {EXAMPLE}"
             );
-            if own.is_some() {
+            if setting.is_some() {
                 return Err(blame(cause));
             }
             tracing::warn!(

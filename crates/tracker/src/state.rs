@@ -75,9 +75,9 @@ impl Tracker {
         let mut held = Held::with(lock, &run.folder, self);
         if held.state.run_id.is_none() {
             // A run that was made with no server has its `[tracking]` only in its summary.
-            if let Ok(own) = Settings::deserialize(&run.summary.origin.tracking) {
+            if let Ok(stored) = Settings::deserialize(&run.summary.origin.tracking) {
                 let settings = &mut held.state.settings;
-                *settings = Settings { uri: settings.uri.clone(), ..own }.or(settings);
+                *settings = Settings { uri: settings.uri.clone(), ..stored }.or(settings);
             }
             held.state.host_run_id = self.client.env.get("MLFLOW_RUN_ID").map(str::to_owned);
         }

@@ -125,13 +125,13 @@ impl Tracker {
         if is_host {
             missing
                 .tags
-                .retain(|own| !own.key.starts_with("mlflow.") || remote.tag(&own.key).is_none());
+                .retain(|tag| !tag.key.starts_with("mlflow.") || remote.tag(&tag.key).is_none());
         }
         if contents.is_err() {
             // These point at a file that may not have arrived.
-            missing
-                .tags
-                .retain(|own| ![tag::SETS_BASELINE, tag::BASELINE_SEQUENCE].contains(&&*own.key));
+            missing.tags.retain(|other| {
+                ![tag::SETS_BASELINE, tag::BASELINE_SEQUENCE].contains(&&*other.key)
+            });
         }
         if contents.is_ok() && run.has_results() && remote.tag(tag::COMPLETE) != Some("true") {
             missing.tags.push(Pair::new(tag::COMPLETE, "true"));
@@ -276,7 +276,7 @@ impl Tracker {
         let limits = Limits::of(self.client.server.kind);
         let mut tags =
             fit_pairs(&user_tags(held), limits.key_length, limits.tag_length, limits.tags / 2).0;
-        tags.retain(|own| parent.tag(&own.key) != Some(&own.value));
+        tags.retain(|tag| parent.tag(&tag.key) != Some(&tag.value));
         self.client.set_tags(&parent.info.run_id, tags).await?;
         if held.state.host_run_id.as_ref() == Some(&parent.info.run_id) {
             return Ok(());
@@ -290,7 +290,7 @@ impl Tracker {
             let siblings = all.into_iter().filter(|run| run.tag(tag::KIND) == Some("run"));
             statuses.extend(siblings.map(|run| run.info.status));
         }
-        let has = |status: &&str| statuses.iter().any(|own| own == status);
+        let has = |status: &&str| statuses.iter().any(|statuse| statuse == status);
         let worst = ["RUNNING", "KILLED", "FAILED"].into_iter().find(has).unwrap_or("FINISHED");
         let end = children.iter().map(|child| end_time(child)).max().unwrap_or_default();
         self.client.set_status(parent, worst, end).await

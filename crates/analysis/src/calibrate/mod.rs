@@ -172,10 +172,10 @@ fn between_reviewers(people: &People, seed: u64) -> Vec<ReviewerPair> {
     let mut pairs = Vec::new();
     for (position, (name, labels)) in reviewers.iter().enumerate() {
         for (other, others) in &reviewers[position + 1..] {
-            let both = labels.iter().map(|(row, own)| (Some(*own), others.get(row).copied()));
-            let (own, theirs): (Vec<_>, Vec<_>) = both.unzip();
+            let both = labels.iter().map(|(row, rating)| (Some(*rating), others.get(row).copied()));
+            let (ours, theirs): (Vec<_>, Vec<_>) = both.unzip();
             let reviewers = [name.to_string(), other.to_string()];
-            let found = agreement(&own, &theirs, seed);
+            let found = agreement(&ours, &theirs, seed);
             pairs.extend(found.map(|agreement| ReviewerPair { reviewers, agreement }));
         }
     }
@@ -201,7 +201,7 @@ fn classes(values: &[f64]) -> (Vec<String>, Vec<usize>) {
         let class = |value: &f64| (value.round() - low.round()) as usize;
         (names.collect(), values.iter().map(class).collect())
     } else if distinct.len() <= MOST_CLASSES {
-        let class = |value: &f64| distinct.partition_point(|own| own < value);
+        let class = |value: &f64| distinct.partition_point(|known| known < value);
         (distinct.iter().copied().map(round).collect(), values.iter().map(class).collect())
     } else {
         let width = (high - low) / BINS as f64;

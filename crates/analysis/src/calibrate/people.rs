@@ -53,7 +53,7 @@ impl People {
         }
         let is_used = |column: &String| {
             let list = format!("{column}[");
-            people.reviewers.keys().any(|own| own == column || own.starts_with(&list))
+            people.reviewers.keys().any(|key| key == column || key.starts_with(&list))
         };
         if let Some(column) = columns.iter().find(|column| !is_used(column)) {
             let known = &side.run.summary.data.columns;
@@ -81,14 +81,14 @@ impl People {
     pub fn from_store(store: &Store, side: &ScoredRun, metric: &str) -> Result<People> {
         let (labels, listed) = (store.labels()?, store.groups()?.concat());
         let source = |id: &String| {
-            let run = Run::open(&listed.iter().find(|own| own.id == *id)?.folder).ok()?;
+            let run = Run::open(&listed.iter().find(|entry| entry.id == *id)?.folder).ok()?;
             run.summary.origin.settings.get(RESPONSES_SETTING).cloned()
         };
         let first = |id: &String| std::iter::successors(Some(id.clone()), source).last();
         let Summary { id, origin, .. } = &side.run.summary;
-        let own = first(origin.settings.get(RESPONSES_SETTING).unwrap_or(id));
+        let responses_of = first(origin.settings.get(RESPONSES_SETTING).unwrap_or(id));
         let mut history = Vec::new();
-        for run in labels.runs()?.iter().filter(|run| *run == id || first(run) == own) {
+        for run in labels.runs()?.iter().filter(|run| *run == id || first(run) == responses_of) {
             history.extend(labels.history(Some(run))?);
         }
         history.sort_by_key(|label| label.at);
@@ -107,8 +107,8 @@ impl People {
         let current = Label::current(&history);
         for label in &current {
             let Some(row) = rows[&*label.row] else { continue };
-            let own = people.reviewers.entry(label.reviewer.clone()).or_default();
-            own.insert(row, in_units_of(description, label));
+            let reviewer = people.reviewers.entry(label.reviewer.clone()).or_default();
+            reviewer.insert(row, in_units_of(description, label));
             people.comments.entry(row).or_default().extend(label.comment.clone());
         }
         if people.reviewers.is_empty() {

@@ -36,7 +36,7 @@ pub(super) fn most_regressed(
         let range = if metric.description.higher_is_better { -range } else { range };
         for (old, new) in (0..totals.len()).filter_map(|at| pairing.both(at)) {
             totals[new] +=
-                worsening(before.get(old), after.get(new), range).map_or(0.0, |own| own.1);
+                worsening(before.get(old), after.get(new), range).map_or(0.0, |change| change.1);
         }
         columns.push((old, new, range));
     }

@@ -62,7 +62,7 @@ pub fn compare(
         .chain(before.metrics.keys().filter(|name| !after.metrics.contains_key(*name)))
     {
         let reason = match (before.metrics.get(name), after.metrics.get(name)) {
-            (Some(own), _) | (_, Some(own)) if own.is_detail => continue,
+            (Some(metric), _) | (_, Some(metric)) if metric.is_detail => continue,
             (Some(old), Some(new))
                 if old.description.signature == new.description.signature
                     || options.include_changed =>
@@ -105,10 +105,10 @@ pub fn compare(
     for names in names.chunks(ROWS_AT_ONCE.div_ceil(pairing.len())) {
         let found = names.par_iter().map(differences).collect::<Result<Vec<_>>>()?;
         for (name, (whole, parts)) in names.iter().zip(found) {
-            for (all, own) in
+            for (all, figures) in
                 [(&mut metrics, whole)].into_iter().chain(of_slices.iter_mut().zip(parts))
             {
-                all.extend(own.map(|own| ((*name).to_owned(), own)));
+                all.extend(figures.map(|found| ((*name).to_owned(), found)));
             }
         }
     }
@@ -166,10 +166,10 @@ pub fn nothing_in_common(
         }
         _ => "Only one of them has an `id` column; the other's ids are hashes of its queries",
     };
-    let (title, theirs, own) =
+    let (title, theirs, ours) =
         (baseline.run.summary.title(), example(&baseline.table.ids), example(ids));
     format!(
-        "the runs have no row ids in common: the baseline {title} has ids such as `{theirs}`, and the candidate such as `{own}`. {cause}"
+        "the runs have no row ids in common: the baseline {title} has ids such as `{theirs}`, and the candidate such as `{ours}`. {cause}"
     )
 }
 

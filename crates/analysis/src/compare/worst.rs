@@ -22,7 +22,8 @@ impl ScoredRun {
     /// By `metric`, or else the first that gives numbers. Failed rows come first, but take at most half.
     pub fn worst_rows(&self, metric: Option<&str>, most: usize) -> Result<Vec<WorstRow>> {
         let metrics = &self.run.summary.metrics;
-        let first = metrics.iter().find(|(_, own)| own.figures.mean.is_some()).or(metrics.first());
+        let first =
+            metrics.iter().find(|(_, metric)| metric.figures.mean.is_some()).or(metrics.first());
         let name = metric.or(first.map(|(name, _)| name.as_str())).unwrap_or_default();
         let (about, stored) = self.require_metric(name)?;
         let column = stored.scores()?;

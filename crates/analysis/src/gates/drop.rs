@@ -41,8 +41,9 @@ fn read<'a>(
     column: &str,
     figure: Figure,
 ) -> Result<Vec<(Try<'a>, ScoreColumn)>> {
-    let stored = tries.iter().filter_map(|&own| Some((own, own.side.table.column(column)?)));
-    stored.map(|(own, stored)| Ok((own, read_column(figure, stored)?))).collect()
+    let stored =
+        tries.iter().filter_map(|&attempt| Some((attempt, attempt.side.table.column(column)?)));
+    stored.map(|(attempt, stored)| Ok((attempt, read_column(figure, stored)?))).collect()
 }
 
 /// Gives `then` the gate as the statistics take it. The first of `after` is the run itself.
@@ -77,24 +78,25 @@ fn with_gate<T>(
     let is_in = in_slice(&side.table, gate);
     let is_included = |row: usize| {
         let mut states =
-            before.iter().filter_map(|(own, scores)| Some(scores.states[own.row(row)?]));
+            before.iter().filter_map(|(attempt, scores)| Some(scores.states[attempt.row(row)?]));
         let is_scored = after[0].1.states[row] == State::Number;
         is_in(row)
             && states.any(|state| state == State::Number || (state == State::Failed && is_scored))
     };
     let included: Vec<_> = (0..rows).map(is_included).collect();
     let values = [&before, &after].map(|tries| {
-        let values = tries.iter().map(|(own, column)| FigureValues {
+        let values = tries.iter().map(|(attempt, column)| FigureValues {
             column,
             description,
             figure,
             rows,
-            row_at: |row| own.row(row),
+            row_at: |row| attempt.row(row),
         });
         values.collect::<Vec<_>>()
     });
-    let [baseline, candidate] =
-        values.each_ref().map(|tries| Vec::from_iter(tries.iter().map(|own| own as &dyn Values)));
+    let [baseline, candidate] = values
+        .each_ref()
+        .map(|tries| Vec::from_iter(tries.iter().map(|attempt| attempt as &dyn Values)));
     let max_drop = match gate.max_drop.unwrap_or(0.0) {
         0.0 => trifling_change(column, metric, metric.figures.mean.unwrap_or(0.0)),
         limit => limit,
@@ -144,7 +146,7 @@ pub(super) fn check(
                     .collect()
             }
         };
-        untested.push(if before.iter().all(|own| own.side.metric(column).is_none()) {
+        untested.push(if before.iter().all(|attempt| attempt.side.metric(column).is_none()) {
             undecided("the baseline has no such score, or the metric has changed since. To start afresh from this run, `evalpipe accept` it")
         } else {
             let added = with_gate(&before, &after, column, gate, |gate| together.add(gate))?;
@@ -189,7 +191,9 @@ pub fn has_new_rows(pool: &[&Member], side: &ScoredRun, column: &str) -> Result<
         return Ok(false);
     };
     let is_known = |row| {
-        before.iter().any(|(own, scores)| own.row(row).and_then(|row| scores.get(row)).is_some())
+        before
+            .iter()
+            .any(|(attempt, scores)| attempt.row(row).and_then(|row| scores.get(row)).is_some())
     };
     Ok((0..side.table.rows()).any(|row| after.get(row).is_some() && !is_known(row)))
 }

@@ -138,7 +138,7 @@ impl Command {
 /// Whether a file exists that a report must not replace, since it has none of the report's extensions.
 fn is_other_file(file: &Path, extensions: &[&str]) -> bool {
     let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
-    file.is_file() && extensions.iter().all(|own| extension != *own)
+    file.is_file() && extensions.iter().all(|other| extension != *other)
 }
 
 /// For commands that take no pipeline file.

@@ -4,11 +4,11 @@ use clap::Args;
 use evalpipe_config::Pipeline;
 use evalpipe_core::interface::Interface;
 use evalpipe_core::{Error, ExitCode, Progress, Result};
-use evalpipe_engine::Caller;
 use evalpipe_pipeline::RunOptions;
 use evalpipe_report::Report;
 use evalpipe_report::terminal::{BAD, WARY};
 use evalpipe_store::{GateKind, GateOutcome, Shard, Status};
+use evalpipe_worker::Caller;
 use serde_json::json;
 
 use super::Formats;
@@ -90,7 +90,7 @@ impl PipelineArgs {
         let mut settings = Vec::new();
         for metric in &self.metrics {
             let (key, setting) = metric_setting(metric);
-            if settings.iter().any(|(own, _)| *own == key) {
+            if settings.iter().any(|(known, _)| *known == key) {
                 return Err(Error::Input(format!(
                     "two metrics would write the column `{key}`. Name one, as in `-m other={key}`"
                 )));

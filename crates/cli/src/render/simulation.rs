@@ -10,9 +10,15 @@ pub fn simulation(made: &Simulated) -> String {
     let (kind, asked) = (made.kind.name(), count(made.asked, "row"));
     page.heading(&format!("Simulated {kind}: made {} of {asked}", made.made));
     let mut table = Table::new(&["dataset", "asked", "made", "failed"]);
-    let row = |own: &SimulatedDataset| {
-        let name = own.path.as_ref().map_or("(not written)".into(), |path| path.to_string_lossy());
-        vec![name.into_owned(), own.asked.to_string(), own.made.to_string(), own.failed.to_string()]
+    let row = |dataset: &SimulatedDataset| {
+        let name =
+            dataset.path.as_ref().map_or("(not written)".into(), |path| path.to_string_lossy());
+        vec![
+            name.into_owned(),
+            dataset.asked.to_string(),
+            dataset.made.to_string(),
+            dataset.failed.to_string(),
+        ]
     };
     table.rows.extend(made.datasets.iter().map(row));
     page.table(&table);
@@ -29,7 +35,7 @@ pub fn simulation(made: &Simulated) -> String {
             page.line(&format!("{label}{number}"));
         }
     }
-    if made.datasets.iter().any(|own| own.injected) {
+    if made.datasets.iter().any(|dataset| dataset.injected) {
         page.line("Run each dataset with --data, then compare the injected run with its twin.");
     }
     made.notes.iter().for_each(|note| page.wrapped("note: ", &excerpt(note, 1000)));

@@ -109,9 +109,10 @@ impl<'a> Checker<'a> {
             .collect();
         for key in table.keys().cloned().collect::<Vec<_>>() {
             let path = [path, &[&key]].concat();
-            let own = schema["properties"].get(&key).unwrap_or(&schema["additionalProperties"]);
-            if *own != false {
-                self.drop_unknown_keys(&path, &mut table[&key], own, &[]);
+            let property =
+                schema["properties"].get(&key).unwrap_or(&schema["additionalProperties"]);
+            if *property != false {
+                self.drop_unknown_keys(&path, &mut table[&key], property, &[]);
                 continue;
             }
             let names: Vec<_> = known.iter().chain(others).copied().collect();

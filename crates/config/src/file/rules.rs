@@ -95,7 +95,7 @@ impl Rules {
             );
         }
         if config.repeats.is_some_and(|repeats| repeats > 1)
-            && config.variants.values().all(|own| own.column.is_some())
+            && config.variants.values().all(|variant| variant.column.is_some())
         {
             checker.report(&["repeats"], "this needs a variant to ask again. To ask a judge several times, give it `samples`");
         }

@@ -107,7 +107,7 @@ impl SimulationKind {
     }
 
     fn takes(self, key: &str) -> bool {
-        let own: &[&str] = match self {
+        let keys: &[&str] = match self {
             Self::Questions => &["documents", "chunk_size", "column"],
             Self::Conversations => &["personas", "tasks", "starters", "max_turns"],
             Self::Adversarial => &["seeds", "canary", "marker", "max_turns", "column"],
@@ -115,7 +115,7 @@ impl SimulationKind {
             Self::Jailbreak => &["injections", "inject"],
             Self::Perturbations => &["queries", "paraphrases", "typos", "column"],
         };
-        own.contains(&key) || Self::COMMON_KEYS.contains(&key)
+        keys.contains(&key) || Self::COMMON_KEYS.contains(&key)
     }
 }
 
@@ -141,10 +141,12 @@ impl SimulateConfig {
         let kind = self.kind();
         for key in self.keys().iter().filter(|key| !kind.takes(key)) {
             let owner = SimulationKind::ALL.into_iter().find(|other| other.takes(key));
-            let (owner, own) = (owner.unwrap_or(kind).name(), kind.name());
+            let (owner, this_kind) = (owner.unwrap_or(kind).name(), kind.name());
             checker.report_key(
                 &["simulate", key],
-                format!("`{key}` is for kind = \"{owner}\", and this simulation is \"{own}\""),
+                format!(
+                    "`{key}` is for kind = \"{owner}\", and this simulation is \"{this_kind}\""
+                ),
             );
         }
         for (key, value, range) in [

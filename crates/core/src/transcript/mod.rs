@@ -133,13 +133,14 @@ impl Transcript {
     fn name_result(&self, message: &mut Message) {
         let [Part::ToolResult(result)] = message.parts.as_mut_slice() else { return };
         let earlier = self.messages.iter().rev();
-        let answered = earlier.clone().take_while(|own| own.speaker == Speaker::Tool).count();
+        let answered =
+            earlier.clone().take_while(|earlier| earlier.speaker == Speaker::Tool).count();
         let Some(asking) = earlier.clone().nth(answered) else { return };
         let call = match (&result.id, &result.name) {
             (Some(id), _) => asking.tool_calls().find(|call| call.id.as_ref() == Some(id)),
             (None, Some(name)) => {
-                let is_namesake = |own: &&Message| {
-                    own.tool_result().is_some_and(|own| own.name.as_ref() == Some(name))
+                let is_namesake = |earlier: &&Message| {
+                    earlier.tool_result().is_some_and(|result| result.name.as_ref() == Some(name))
                 };
                 let namesakes = earlier.take(answered).filter(is_namesake).count();
                 asking.tool_calls().filter(|call| call.name == *name).nth(namesakes)

@@ -35,13 +35,13 @@ impl Transcript {
         };
         let with_wrapper = |mut chat: Transcript| {
             if let Some(system) =
-                SYSTEM_KEYS.iter().map(|key| &value[key]).find(|own| !own.is_null())
+                SYSTEM_KEYS.iter().map(|key| &value[key]).find(|field| !field.is_null())
             {
                 let parts = content(system.get("parts").unwrap_or(system))?;
                 chat.messages.insert(0, Message::new(Speaker::System, parts));
             }
-            let others = wrapper.iter().filter(|(own, _)| *own != key);
-            chat.extra = others.map(|(own, value)| (own.clone(), value.clone())).collect();
+            let others = wrapper.iter().filter(|(name, _)| *name != key);
+            chat.extra = others.map(|(name, value)| (name.clone(), value.clone())).collect();
             Ok(chat)
         };
         Some(chat.and_then(with_wrapper))
@@ -68,7 +68,7 @@ impl Transcript {
         let read =
             Transcript::read_chat(value).or_else(|| read_message_of(Speaker::User, value))?;
         Some(read)
-            .filter(|read| read.as_ref().map_or(true, |own| own.last_of(Speaker::User).is_some()))
+            .filter(|read| read.as_ref().map_or(true, |chat| chat.last_of(Speaker::User).is_some()))
     }
 
     /// What an application answered: a provider's whole reply or batch line, messages, or the parts of one.
@@ -79,7 +79,7 @@ impl Transcript {
             .or_else(|| Transcript::read_chat(value))
             .or_else(|| read_message_of(Speaker::Assistant, value))?;
         Some(read).filter(|read| {
-            read.as_ref().map_or(true, |own| own.last_of(Speaker::Assistant).is_some())
+            read.as_ref().map_or(true, |chat| chat.last_of(Speaker::Assistant).is_some())
         })
     }
 
@@ -214,7 +214,7 @@ pub(super) fn text<'a>(value: &'a Json, keys: &[&str]) -> Option<&'a str> {
 
 /// The value under the first of these keys that is not null. SDKs write every unused field as null.
 pub(super) fn field<'a>(value: &'a Json, keys: &[&str]) -> Option<&'a Json> {
-    keys.iter().map(|key| &value[key]).find(|own| !own.is_null())
+    keys.iter().map(|key| &value[key]).find(|field| !field.is_null())
 }
 
 pub(super) fn list(value: &Json) -> &[Json] {
@@ -229,6 +229,7 @@ pub(super) fn one(part: Part) -> Option<Read<Vec<Part>>> {
 /// The error for a reply that holds a provider's error in place of an answer.
 pub(super) fn failed_request(error: &Json) -> String {
     let inner = error.get("error").unwrap_or(error);
-    let message = inner["message"].as_str().map_or_else(|| shown(inner), |own| excerpt(own, 200));
+    let message =
+        inner["message"].as_str().map_or_else(|| shown(inner), |message| excerpt(message, 200));
     format!("the request failed, so there is no answer: {message}")
 }

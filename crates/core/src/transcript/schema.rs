@@ -17,8 +17,11 @@ const TYPES: [(&str, &str); 9] = [
 
 /// A schema stays as it is. A map from each parameter's name to its description becomes one.
 pub(super) fn of_parameters(mut parameters: Json) -> Json {
-    if let Some(each) = parameters.as_object().filter(|own| is_by_name(own)) {
-        let required = each.iter().filter(|(_, own)| own["required"] == true).map(|(name, _)| name);
+    if let Some(each) = parameters.as_object().filter(|fields| is_by_name(fields)) {
+        let required = each
+            .iter()
+            .filter(|(_, parameter)| parameter["required"] == true)
+            .map(|(name, _)| name);
         parameters =
             json!({"type": "object", "properties": each, "required": Vec::from_iter(required)});
     }
@@ -27,7 +30,8 @@ pub(super) fn of_parameters(mut parameters: Json) -> Json {
 }
 
 fn is_by_name(parameters: &Map<String, Json>) -> bool {
-    let describes_one = |own: &Json| own["type"].is_string() || own["anyOf"].is_array();
+    let describes_one =
+        |parameter: &Json| parameter["type"].is_string() || parameter["anyOf"].is_array();
     parameters.values().all(Json::is_object) && parameters.values().any(describes_one)
 }
 

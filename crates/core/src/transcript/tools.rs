@@ -3,8 +3,8 @@
 use serde_json::{Value as Json, json};
 
 use super::dialects::DIALECTS;
-use super::read::{self, Read, shown};
-use super::{Media, Part, Transcript};
+use super::read::{Read, shown};
+use super::{Media, Part, Transcript, read};
 use crate::{Cell, excerpt};
 
 const NAME_KEYS: [&str; 5] = ["name", "tool_name", "tool", "function_name", "toolName"];
@@ -98,12 +98,12 @@ impl ToolCall {
     /// A call that has its name and arguments under keys of its own, or under `function`.
     pub(super) fn read_plain(value: &Json) -> Read<ToolCall> {
         let inner =
-            ["function", "custom"].iter().map(|key| &value[key]).find(|own| own.is_object());
+            ["function", "custom"].iter().map(|key| &value[key]).find(|inner| inner.is_object());
         let call = inner.unwrap_or(value);
         let name = NAME_KEYS.iter().chain(&["function"]).find_map(|key| call[key].as_str());
         let name =
             name.ok_or_else(|| format!("a tool call needs a `name`; found {}", shown(value)))?;
-        let arguments = ARGUMENT_KEYS.iter().map(|key| &call[key]).find(|own| !own.is_null());
+        let arguments = ARGUMENT_KEYS.iter().map(|key| &call[key]).find(|field| !field.is_null());
         let is_known = |key: &str| {
             [&NAME_KEYS[..], &ARGUMENT_KEYS, &OTHER_CALL_KEYS, &["function"]]
                 .concat()
@@ -111,7 +111,7 @@ impl ToolCall {
         };
         let mut entries = call.as_object().into_iter().flatten();
         if arguments.is_none()
-            && let Some((key, _)) = entries.find(|(key, own)| !own.is_null() && !is_known(key))
+            && let Some((key, _)) = entries.find(|(key, field)| !field.is_null() && !is_known(key))
         {
             return Err(format!(
                 "the call of `{}` has `{key}` and no `arguments`. Put its arguments under that key",
@@ -136,8 +136,10 @@ impl ToolCall {
 impl ToolResult {
     /// `content` is text, a list of parts, or any value that a tool returned.
     pub(super) fn read(id: &Json, name: &Json, content: &Json) -> ToolResult {
-        let own = |value: &Json| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
-        let mut result = ToolResult { id: own(id), name: own(name), ..Default::default() };
+        let non_empty =
+            |value: &Json| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let mut result =
+            ToolResult { id: non_empty(id), name: non_empty(name), ..Default::default() };
         let parts = content.as_array().filter(|items| items.iter().all(Json::is_object));
         match (content, parts.and_then(|items| read::parts(items).ok())) {
             (Json::Null, _) => {}
@@ -192,7 +194,7 @@ impl ToolDefinition {
         let name = value.as_str().or(value["name"].as_str()).or(built_in);
         let name = name
             .ok_or_else(|| format!("a tool's definition needs a `name`; found {}", shown(value)))?;
-        let schema = SCHEMA_KEYS.iter().map(|key| &value[key]).find(|own| !own.is_null());
+        let schema = SCHEMA_KEYS.iter().map(|key| &value[key]).find(|field| !field.is_null());
         let parameters = schema
             .map(|schema| match schema.as_str() {
                 Some(text) => serde_json::from_str(text).unwrap_or_else(|_| schema.clone()),
@@ -201,7 +203,7 @@ impl ToolDefinition {
             .map(super::schema::of_parameters);
         let mut entries = value.as_object().into_iter().flatten();
         if parameters.is_none()
-            && let Some((key, _)) = entries.find(|(_, own)| own.get("properties").is_some())
+            && let Some((key, _)) = entries.find(|(_, field)| field.get("properties").is_some())
         {
             return Err(format!(
                 "the tool `{name}` has its schema under `{key}`. Name it `parameters`"

@@ -8,11 +8,11 @@ use std::path::Path;
 use evalpipe_core::{Cell, Error, Result, Role, Row, same_name};
 use evalpipe_ingest::{Batch, BatchBuilder, Columns, Dataset, Roles, Source};
 use evalpipe_store::{Run, ScoreTable};
+use evalpipe_variant::GIVEN_ROLES;
 
 use super::sources::find_sources;
 use super::{Cursor, Data, Selection, index, read};
 use crate::plan::Plan;
-use crate::variant::GIVEN_ROLES;
 
 /// The pipeline's data file as it is now, if the run was made from it and it has changed since.
 pub fn present_version(plan: &Plan, run: &Run) -> Result<Option<Data>> {
@@ -23,7 +23,7 @@ pub fn present_version(plan: &Plan, run: &Run) -> Result<Option<Data>> {
     let Some(path) = config.path.as_deref().filter(is_own) else { return Ok(None) };
     let sources = find_sources(path, &plan.pipeline().folder, plan.env(), &plan.executor.progress);
     let is_here = |source: &Source| source.path.as_deref().is_some_and(Path::is_file);
-    let Some(sources) = sources.ok().filter(|own| own.all.iter().all(is_here)) else {
+    let Some(sources) = sources.ok().filter(|sources| sources.all.iter().all(is_here)) else {
         return Ok(None);
     };
     let dataset = read(plan, sources, &config.layout())?;

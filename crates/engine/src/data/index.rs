@@ -7,13 +7,13 @@ use arrow_array::builder::StringBuilder;
 use evalpipe_core::{Error, Result, Role, Row, StableHash, Transcript, excerpt, interface};
 use evalpipe_ingest::{Batch, DataError, Dataset, Roles, map_ordered};
 use evalpipe_store::{Categories, Shard};
+use evalpipe_variant::GIVEN_ROLES;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::{Data, Selection, Whole};
 use crate::plan::Plan;
-use crate::variant::GIVEN_ROLES;
 
 /// More slices than this are no summary, and are usually a slip for `cluster_by`.
 const MOST_SLICES: usize = 1000;
@@ -124,7 +124,7 @@ pub(super) fn build(
     let is_cut = select(&mut keep, &ids, sample.filter(|_| known_ids.is_none()), seed, selection);
     let clusters = config.cluster_by.is_some().then(|| categories.remove(0));
     let kept = references.into_iter().zip(&keep).filter(|(_, is_kept)| **is_kept);
-    let references = kept.fold(0, |sum: u64, (own, _)| sum.wrapping_add(own));
+    let references = kept.fold(0, |sum: u64, (hash, _)| sum.wrapping_add(hash));
     let about = evalpipe_store::DataRecord {
         references: (references != 0).then(|| format!("{references:016x}")),
         is_whole: about.is_whole && !is_cut,

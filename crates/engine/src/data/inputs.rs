@@ -7,9 +7,9 @@ use evalpipe_config::Checker;
 use evalpipe_core::{Cell, Result, Role, Row, interface, nearest};
 use evalpipe_ingest::{Columns, Dataset, Roles};
 use evalpipe_prompt::Prompt;
+use evalpipe_variant::{Source, Step, Variant};
 
 use crate::plan::{PaidMetric, Plan};
-use crate::variant::{Source, Step, Variant};
 
 const SAMPLE_ROWS: usize = 50;
 
@@ -110,8 +110,11 @@ pub(super) fn check(
                 ),
             );
         }
-        for variable in
-            metric.when.iter().flat_map(|when| &when.variables).filter(|own| own.is_needed)
+        for variable in metric
+            .when
+            .iter()
+            .flat_map(|when| &when.variables)
+            .filter(|variable| variable.is_needed)
         {
             let steps = variants.first().map_or(&[][..], |variant| variant.steps());
             inputs.require(&["metrics", &metric.key, "when"], &variable.name, steps);
@@ -175,10 +178,9 @@ impl Inputs<'_> {
                 );
             }
         }
-        for name in known
-            .iter()
-            .filter(|name| is_single(name) && prompt.all_variables().iter().all(|own| own != *name))
-        {
+        for name in known.iter().filter(|name| {
+            is_single(name) && prompt.all_variables().iter().all(|variable| variable != *name)
+        }) {
             tracing::warn!(
                 "{}: `{{{name}}}` is sent as it stands. In this prompt a value is written `{{{{{name}}}}}`",
                 prompt.name()

@@ -14,10 +14,10 @@ use arrow_array::StringArray;
 use evalpipe_core::{Error, Result, Role, Row, count, interface};
 use evalpipe_ingest::{Batch, Dataset, Layout, ReadOptions, Roles, Source};
 use evalpipe_store::{Categories, RESULTS_JSONL, RowText, Run, ScoreTable};
+use evalpipe_variant as variant;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{MetricKind, Plan};
-use crate::variant;
 
 pub use self::edits::{Edited, Edits, present_version};
 pub use self::index::passes_filter;
@@ -205,7 +205,11 @@ fn read(plan: &Plan, sources: Sources, layout: &Layout) -> Result<Dataset> {
         variant::Source::Column(name) => vec![name.clone()],
         _ => variant.steps().iter().flat_map(|step| step.needs().to_vec()).collect(),
     });
-    let filtered = plan.filter.iter().flat_map(|own| &own.variables).map(|own| own.name.clone());
+    let filtered = plan
+        .filter
+        .iter()
+        .flat_map(|filter| &filter.variables)
+        .map(|variable| variable.name.clone());
     let options = ReadOptions {
         scratch: &plan.executor.store.scratch()?,
         layout,

@@ -3,8 +3,7 @@
 use evalpipe_core::{Result, Role, Row};
 use evalpipe_ingest::{Dataset, Roles};
 
-use crate::plan::{MetricKind, Plan};
-use crate::score::object_fault;
+use crate::plan::{MetricKind, Plan, object_fault};
 
 /// Nearly always the first batch settles it.
 pub(super) fn check(plan: &Plan, file: &str, dataset: &Dataset, roles: &Roles) -> Result<()> {

@@ -5,11 +5,11 @@ use arrow_array::builder::StringBuilder;
 use evalpipe_config::VariantConfig;
 use evalpipe_core::{Error, Message, Result, Role, Row, Speaker, StableHash, Transcript};
 use evalpipe_ingest::{Dataset, Roles, map_ordered};
+use evalpipe_variant::GIVEN_ROLES;
 use foldhash::HashMap;
 
 use super::index::hash_of_inputs;
 use crate::plan::Plan;
-use crate::variant::GIVEN_ROLES;
 
 /// Hashes of a row's query, then also its reference, its other inputs and its context. Each later
 /// one is likelier to change between runs, so a row takes the first that sets it apart.
@@ -26,7 +26,7 @@ pub(super) fn tell_apart(
     let responses =
         Vec::from_iter(variants.filter_map(|variant: &VariantConfig| variant.column.as_ref()));
     let hashes = |row: &Row, id: &str| -> Option<Hashes> {
-        if row.text(Role::Id).is_some_and(|own| !own.trim().is_empty()) {
+        if row.text(Role::Id).is_some_and(|id| !id.trim().is_empty()) {
             return None;
         }
         let query = u64::from_str_radix(id.split_once('-')?.0, 16).ok()?;

@@ -31,7 +31,9 @@ impl From<Vec<Source>> for Sources {
 
 impl Sources {
     pub fn singly(self) -> impl Iterator<Item = Sources> {
-        self.all.into_iter().map(move |own| Sources { all: vec![own], outage: self.outage.clone() })
+        self.all
+            .into_iter()
+            .map(move |source| Sources { all: vec![source], outage: self.outage.clone() })
     }
 
     /// A download that was stopped or broke off is no fault of the data.

@@ -1,8 +1,7 @@
 //! What the calls of one command share: clients, budget, cache, and the decision to stop.
 
 mod cache;
-mod failure;
-mod halting;
+mod call;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -11,13 +10,12 @@ use evalpipe_config::Pipeline;
 use evalpipe_core::{Env, Error, Progress, Result};
 use evalpipe_llm::{Budget, Clients, Halt, HaltKind};
 use evalpipe_store::{Shard, Store};
+use evalpipe_worker::Halting;
 use futures::{StreamExt, stream};
 
 use self::cache::RunCache;
 
-pub(crate) use self::failure::first_halt;
-pub use self::failure::{Failure, Unfinished};
-pub(crate) use self::halting::Halting;
+pub use self::call::StepLog;
 
 /// After a signal, how long calls that are already paid for get to come back.
 const GRACE: Duration = Duration::from_secs(3);

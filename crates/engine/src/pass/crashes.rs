@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 
 use evalpipe_core::Result;
 use evalpipe_store::Journal;
-
-use crate::variant::StepResult;
+use evalpipe_variant::StepResult;
 
 /// So many failed rows in a row are an outage on any dataset.
 const LONGEST_STREAK: usize = 8;

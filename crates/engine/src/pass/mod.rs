@@ -10,12 +10,12 @@ use std::time::Duration;
 use evalpipe_core::{Error, Outcome, Result, count};
 use evalpipe_llm::{Halt, HaltKind};
 use evalpipe_store::Shortfall;
+use evalpipe_worker::Unfinished;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use self::row::{Input, RowWork};
 use crate::data::Cursor;
-use crate::executor::Unfinished;
 use crate::plan::Plan;
 use crate::score::Journalled;
 

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use evalpipe_core::{Outcome, Result, Role, Row};
 use evalpipe_llm::{HaltKind, Meter};
+use evalpipe_variant::{Answers, Step, StepResult, Variant};
+use evalpipe_worker::{Unfinished, first_halt};
 use futures::future::join_all;
 
 use super::variant_run::{Opponent, VariantRun};
-use crate::executor::{Unfinished, first_halt};
+use crate::executor::StepLog;
 use crate::plan::{Metric, PaidMetric, Plan};
 use crate::score::{Journalled, Subject, combine_tries, score_free, score_paid};
-use crate::variant::{Answers, Step, StepLog, StepResult, Variant};
 
 /// A row as one variant starts on it.
 pub(super) struct Input {

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 use evalpipe_core::{Result, Role, Row};
 use evalpipe_llm::{Halt, Meter, Model};
 use evalpipe_store::{Entry, Run, Summary};
+use evalpipe_variant::{Step, Variant, posed};
 use serde::Serialize;
 
 use super::crashes::crashed_rows;
 use crate::plan::{Metric, PaidMetric, Plan};
 use crate::score::Workload;
-use crate::variant::{Step, Variant, posed};
 
 /// For each of a plan's metrics, the names that its judges reported.
 pub type Snapshots = Vec<BTreeSet<String>>;

@@ -2,9 +2,9 @@
 
 use evalpipe_config::{Figure, GateConfig};
 use evalpipe_core::{Description, Scale};
+use evalpipe_variant::VARIANT_SCORES;
 
 use super::{Metric, Planner};
-use crate::variant::VARIANT_SCORES;
 
 impl Planner<'_> {
     pub(super) fn check_gates(&mut self, gates: &[(String, GateConfig)], metrics: &[Metric]) {
@@ -41,16 +41,16 @@ impl Planner<'_> {
                         "`{column}` is already a win rate against the baseline. Gate it with a bound, such as `min = 0.45`"
                     )
                 }
-                (Some(Figure::PassRate), Some(own)) if own.threshold.is_none() => {
+                (Some(Figure::PassRate), Some(about)) if about.threshold.is_none() => {
                     format!("`{column}` has no pass rate. Give the metric a `threshold`")
                 }
-                (Some(Figure::DefectRate), Some(own)) if own.defect_at.is_none() => {
+                (Some(Figure::DefectRate), Some(about)) if about.defect_at.is_none() => {
                     format!("`{column}` has no defect rate")
                 }
-                (Some(Figure::Corpus), Some(own)) if own.pooling.is_none() => {
+                (Some(Figure::Corpus), Some(about)) if about.pooling.is_none() => {
                     format!("`{column}` has no corpus score")
                 }
-                (_, Some(own)) => match outside_scale(column, gate, own) {
+                (_, Some(described)) => match outside_scale(column, gate, described) {
                     Some(fault) => fault,
                     None => continue,
                 },

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use evalpipe_core::{Description, Shape};
+use evalpipe_core::{Cell, Description, Input, Role, Row, Shape};
 use evalpipe_judge::Judge;
 use evalpipe_prompt::Expr;
+use evalpipe_worker::Pool;
 
 use super::row_options::RowOptions;
-use crate::worker::Pool;
 
 /// One metric of a plan, ready to score.
 pub struct Metric {
@@ -61,20 +61,22 @@ impl Metric {
     /// Whether its scores may depend on a column for which `is_meant` holds.
     pub fn may_read(&self, is_meant: impl Fn(&str) -> bool) -> bool {
         let reads_more = match &self.kind {
-            MetricKind::Expr(expr) => expr.variables.iter().any(|own| is_meant(&own.name)),
+            MetricKind::Expr(expr) => {
+                expr.variables.iter().any(|variable| is_meant(&variable.name))
+            }
             MetricKind::Paid(PaidMetric::Judge(judge)) => {
-                judge.prompt().all_variables().iter().any(|own| is_meant(own))
+                judge.prompt().all_variables().iter().any(|variable| is_meant(variable))
             }
             MetricKind::Paid(PaidMetric::Worker { pool, .. }) => pool
                 .greeting
                 .reads
                 .as_ref()
-                .is_none_or(|names| names.iter().any(|own| is_meant(own))),
+                .is_none_or(|names| names.iter().any(|name| is_meant(name))),
             _ => false,
         };
         let mut conditions = self.when.iter().flat_map(|when| &when.variables);
         reads_more
-            || conditions.any(|own| is_meant(&own.name))
+            || conditions.any(|condition| is_meant(&condition.name))
             || self.description.inputs.iter().any(|input| is_meant(input.name()))
     }
 
@@ -86,7 +88,9 @@ impl Metric {
     /// The columns that the user's code names but can do without.
     pub fn optional_inputs(&self) -> Vec<&str> {
         let named: Vec<&String> = match &self.kind {
-            MetricKind::Expr(expr) => expr.variables.iter().map(|own| &own.name).collect(),
+            MetricKind::Expr(expr) => {
+                expr.variables.iter().map(|variable| &variable.name).collect()
+            }
             MetricKind::Paid(PaidMetric::Worker { pool, columns }) => pool
                 .greeting
                 .reads
@@ -111,4 +115,22 @@ impl Metric {
             && self.description.shape == Shape::Unknown;
         is_open || matches!(self.kind, MetricKind::Unloaded(_))
     }
+}
+
+/// Why a metric that reads text cannot read this row. `column` says where each role comes from.
+pub(crate) fn object_fault(
+    metric: &Metric,
+    row: &Row,
+    column: impl Fn(Role) -> String,
+) -> Option<String> {
+    // A judge can read a context of records as well as one of passages.
+    let takes_records = matches!(metric.paid(), Some(PaidMetric::Judge(_)));
+    let reads_text = |role: &Role| {
+        matches!(row.role(*role), Some(Cell::Json(_)))
+            && metric.description.inputs.contains(&Input::Role(*role))
+            && !metric.description.parses
+            && (*role != Role::Context || !takes_records)
+    };
+    let roles = [Role::Response, Role::GroundTruth, Role::Query, Role::Context].into_iter();
+    roles.filter(reads_text).find_map(|role| row.object_fault(role, &column(role)))
 }

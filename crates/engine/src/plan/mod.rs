@@ -18,13 +18,14 @@ use evalpipe_config::{GateConfig, MetricSpec, Pipeline, VariantSpec};
 use evalpipe_core::{Env, Result};
 use evalpipe_llm::Model;
 use evalpipe_prompt::Expr;
+use evalpipe_variant::Variant;
+use evalpipe_worker::Caller;
 use indexmap::IndexMap;
 
 use crate::executor::Executor;
-use crate::variant::Variant;
-use crate::worker::Caller;
 
 pub use self::forecast::Forecast;
+pub(crate) use self::metric::object_fault;
 pub use self::metric::{Metric, MetricKind, PaidMetric};
 pub use self::models::Purpose;
 pub use self::planner::Planner;

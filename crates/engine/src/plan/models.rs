@@ -77,7 +77,7 @@ impl Planner<'_> {
         let of_prompt = prompt.and_then(Prompt::model_name);
         let wins = other.or(of_prompt.filter(|_| purpose == Purpose::Variant && name.is_none()));
         // The table's prices are those of its own model.
-        if wins.zip(settings.model.as_deref()).is_some_and(|(wins, own)| wins != own) {
+        if wins.zip(settings.model.as_deref()).is_some_and(|(wins, named)| wins != named) {
             (settings.input_price, settings.cached_input_price, settings.output_price) =
                 (None, None, None);
         }

@@ -8,11 +8,11 @@ use evalpipe_config::{Checker, CodeSpec, Pipeline, PromptSource};
 use evalpipe_core::{OptionError, Result};
 use evalpipe_llm::Model;
 use evalpipe_prompt::{Expr, Prompt};
+use evalpipe_worker::{Caller, Launch, Pool};
 use indexmap::IndexMap;
 
 use super::{Plan, PlanSpec, derived};
 use crate::executor::Executor;
-use crate::worker::{Caller, Launch, Pool};
 
 /// A plan under construction. A part that has a mistake is `None`, and [`Planner::finish`] reports them all.
 pub struct Planner<'a> {

@@ -75,7 +75,8 @@ impl RowOptions {
         let with = |number: u32| {
             let stand_in = |key: &str, text: &str, is_whole: bool| {
                 let choices = choices(&self.schema["properties"][key]);
-                let listed = choices.iter().find_map(|own| own["enum"].get(0).or(own.get("const")));
+                let listed =
+                    choices.iter().find_map(|choice| choice["enum"].get(0).or(choice.get("const")));
                 Ok::<_, OptionError>(match listed {
                     _ if !is_whole || lone_expression(text).is_none() => "text".into(),
                     Some(first) => first.clone(),
@@ -112,7 +113,7 @@ impl RowOptions {
             let rendered = match lone_expression(text) {
                 Some(inner) => TEXT
                     .compile_expression(inner)
-                    .and_then(|own| own.eval(&inputs))
+                    .and_then(|compiled| compiled.eval(&inputs))
                     .map(|value| json!(value)),
                 None if key.starts_with("pattern") => {
                     PATTERN.render_str(text, &inputs).map(Json::from)
@@ -124,7 +125,7 @@ impl RowOptions {
         })?;
         if options
             .get("schema")
-            .is_some_and(|own| own.is_string() && self.options["schema"] != *own)
+            .is_some_and(|schema| schema.is_string() && self.options["schema"] != *schema)
         {
             return Err(
                 "a row's `schema` must be the schema itself. Data never names a file".to_owned()
@@ -152,7 +153,7 @@ impl RowOptions {
                 Json::Object(table) => Json::Object(
                     table
                         .iter()
-                        .map(|(key, own)| Ok((key.clone(), within(own, fill)?)))
+                        .map(|(key, inner)| Ok((key.clone(), within(inner, fill)?)))
                         .collect::<Result<_, E>>()?,
                 ),
                 other => other.clone(),
@@ -188,9 +189,9 @@ impl RowOptions {
     }
 
     fn takes(&self, key: &str, kind: &str) -> bool {
-        let has = |own: &&Json| {
-            own["type"] == kind
-                || own["type"].as_array().is_some_and(|all| all.iter().any(|one| one == kind))
+        let has = |parameter: &&Json| {
+            parameter["type"] == kind
+                || parameter["type"].as_array().is_some_and(|all| all.iter().any(|one| one == kind))
         };
         choices(&self.schema["properties"][key]).iter().any(has)
     }
@@ -255,7 +256,7 @@ impl RowMetric {
         options: RowOptions,
         folder: PathBuf,
     ) -> Result<RowMetric, OptionError> {
-        let stand_in = options.build_stand_in(|own| (builtin.build)(own, &folder))?;
+        let stand_in = options.build_stand_in(|option| (builtin.build)(option, &folder))?;
         let description = options.describe(stand_in.description().clone());
         Ok(RowMetric { description, options, builtin, folder, built: RwLock::default() })
     }

@@ -2,9 +2,9 @@
 
 use evalpipe_config::{Program, PromptSpec, StepKind, StepSpec, VariantSource, VariantSpec};
 use evalpipe_core::Role;
+use evalpipe_variant::{Action, Http, PromptAction, Source, Step, Variant};
 
 use super::{Planner, Purpose};
-use crate::variant::{Action, Http, PromptAction, Source, Step, Variant};
 
 impl Planner<'_> {
     pub(super) async fn variant(&mut self, spec: &VariantSpec) -> Option<Variant> {
@@ -41,7 +41,8 @@ impl Planner<'_> {
             }
             StepKind::Code(code) => Box::new(self.pool(path, code).await?),
             StepKind::Http(http) => {
-                Box::new(self.checker.accept(path, Http::new(http, self.executor))?)
+                let http = Http::new(http, self.executor.env(), self.executor.halting());
+                Box::new(self.checker.accept(path, http)?)
             }
         };
         Some(Step { action, output: spec.output.clone() })

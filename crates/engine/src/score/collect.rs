@@ -79,7 +79,7 @@ impl Outputs {
                     let found = column(&mut self.columns, &name, |of_key| {
                         lacking(&name, &of_key.states[..row])
                     });
-                    let Some((output, column)) = found.filter(|own| own.1.states.len() == row)
+                    let Some((output, column)) = found.filter(|found| found.1.states.len() == row)
                     else {
                         continue;
                     };
@@ -103,7 +103,9 @@ impl Outputs {
                 State::Withheld
             }
         };
-        for (output, column) in self.columns.iter_mut().filter(|own| own.1.states.len() == row) {
+        for (output, column) in
+            self.columns.iter_mut().filter(|column| column.1.states.len() == row)
+        {
             column.push_state(without_value(&output.name, state));
         }
     }
@@ -228,7 +230,7 @@ mod tests {
             vec![Outcome::Skipped, Score::new(2.0).named(Name::Own("late".into())).into()],
             vec![Outcome::of(1.0), Outcome::Failed("again".into())],
         ];
-        batches.into_iter().for_each(|own| all.append(collect(own), &mut spool).unwrap());
+        batches.into_iter().for_each(|batch| all.append(collect(batch), &mut spool).unwrap());
         let states = [0, 1, 2].map(|batch| {
             all.columns[1].1.read(&Name::Own("late".into()), batch, 2, &spool).unwrap().states
         });

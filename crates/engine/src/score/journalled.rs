@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use evalpipe_core::{Outcome, Result};
 use evalpipe_store::Journal;
-
-use crate::variant::{StepResult, Variant, VariantOutput};
+use evalpipe_variant::{StepResult, Variant, VariantOutput};
 
 /// A row's latest entries in the journal, by step.
 #[derive(Default)]

@@ -14,17 +14,17 @@ use std::cell::RefCell;
 use evalpipe_core::{Name, Outcome, Role, Row, Score, ScoreId, Secrets};
 use evalpipe_metrics::Workspace;
 use evalpipe_prompt::Expr;
+use evalpipe_worker::outcome_of;
 use rayon::prelude::*;
 use serde_json::Value as Json;
 
 use crate::plan::{Metric, MetricKind, Plan};
-use crate::worker::outcome_of;
 
 pub(crate) use self::journalled::Journalled;
 pub use self::paid::score_paid;
 pub use self::results::{Unreached, Written, write_results};
+pub(crate) use self::subject::missing_input;
 pub use self::subject::{Subject, combine, within_scale};
-pub(crate) use self::subject::{missing_input, object_fault};
 pub use self::workload::Workload;
 pub use self::write::{Placement, Rows, Scored, Writer};
 
@@ -142,7 +142,9 @@ fn evaluate(
         }
     }
     let outcome = subject.score(metric, |unit| {
-        match expr.evaluate(unit, |name| scores.iter().find(|(own, _)| *own == name)?.1.clone()) {
+        match expr.evaluate(unit, |name| {
+            scores.iter().find(|(score_name, _)| *score_name == name)?.1.clone()
+        }) {
             Ok(value)
                 if value.is_number()
                     && f64::try_from(value.clone()).is_ok_and(|number| !number.is_finite()) =>

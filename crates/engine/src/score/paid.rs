@@ -2,14 +2,13 @@
 
 use evalpipe_core::{Cell, Outcome, Result, Row};
 use evalpipe_llm::{HaltKind, Meter};
+use evalpipe_worker::{Failure, Unfinished, first_halt, outcome_of};
 use futures::{StreamExt, stream};
 use tokio::task::block_in_place;
 
 use super::score_free;
 use super::subject::{Subject, combine, missing_input, within_scale};
-use crate::executor::{Failure, Unfinished, first_halt};
 use crate::plan::{Metric, PaidMetric, Plan, row_fault};
-use crate::worker::outcome_of;
 
 /// Each turn's prompt holds the chat so far, so only this many of one chat are made at once.
 const TURNS_AT_ONCE: usize = 16;
@@ -89,7 +88,7 @@ async fn call(
 ) -> Result<Outcome, Failure> {
     match paid {
         PaidMetric::Judge(judge) => {
-            let own = match &metric.row_options {
+            let for_row = match &metric.row_options {
                 Some(options) => {
                     let options = options.for_row(unit).map_err(Failure::Row)?;
                     Some(
@@ -100,7 +99,7 @@ async fn call(
                 }
                 None => None,
             };
-            own.as_ref().unwrap_or(judge).score(unit, meter).await.map_err(|stop| match stop {
+            for_row.as_ref().unwrap_or(judge).score(unit, meter).await.map_err(|stop| match stop {
                 evalpipe_judge::Stop::Halt(halt) => Failure::Halt(halt),
                 evalpipe_judge::Stop::Deferred => Failure::Deferred,
             })

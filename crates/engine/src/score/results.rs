@@ -5,6 +5,9 @@ use std::ops::Range;
 use evalpipe_core::{Cell, Name, Outcome, Result, Role, Score, Secrets};
 use evalpipe_ingest::{Batch, BatchBuilder};
 use evalpipe_store::{Run, ScoreTable};
+use evalpipe_variant::{
+    Answers, FinishReason, REPEATS_COLUMN, Source, VARIANT_SCORES, VariantOutput,
+};
 use serde_json::Value as Json;
 
 use super::journalled::Journalled;
@@ -13,9 +16,6 @@ use super::write::{Placement, Rows, Scored, Scorer, Writer};
 use super::{Subject, combine_tries, score_free};
 use crate::data::Data;
 use crate::plan::{Metric, PaidMetric, Plan};
-use crate::variant::{
-    Answers, FinishReason, REPEATS_COLUMN, Source, VARIANT_SCORES, VariantOutput,
-};
 
 /// What the paid pass left undone.
 #[derive(Clone, Default)]

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use evalpipe_core::{
-    Cell, Description, Input, Name, Outcome, Role, Row, Score, Secrets, Turn, Turns, Value, excerpt,
+    Description, Input, Name, Outcome, Role, Row, Score, Secrets, Turn, Turns, Value, excerpt,
 };
+use evalpipe_variant::{Answers, FinishReason, VariantOutput};
 use indexmap::IndexMap;
 
-use crate::plan::{Metric, PaidMetric};
-use crate::variant::{Answers, FinishReason, VariantOutput};
+use crate::plan::{Metric, PaidMetric, object_fault};
 
 pub struct Subject<'a> {
     /// The row with its roles read, or why there is no response to score.
@@ -71,8 +71,8 @@ impl<'a> Subject<'a> {
     ) {
         let lacking = |row: &Row, given: Option<&VariantOutput>| {
             // An application that calls no tool has left nothing out.
-            let own = given.into_iter().flat_map(|given| given.columns.keys());
-            let names = owed.iter().chain(own.filter(|name| *name != Role::ToolCalls.name()));
+            let added = given.into_iter().flat_map(|given| given.columns.keys());
+            let names = owed.iter().chain(added.filter(|name| *name != Role::ToolCalls.name()));
             let is_blank = |name: &&String| {
                 row.get(name).is_none_or(|cell| matches!(cell.as_str().trim(), "" | "[]" | "{}"))
             };
@@ -155,7 +155,7 @@ impl<'a> Subject<'a> {
             let role = Role::named(head);
             self.lacking
                 .iter()
-                .any(|own| own == head || (role.is_some() && Role::named(own) == role))
+                .any(|needed| needed == head || (role.is_some() && Role::named(needed) == role))
         };
         let is_owed_by = |unit: &Row| {
             let is_exempt = |name: &str| {
@@ -173,24 +173,6 @@ impl<'a> Subject<'a> {
 }
 
 const NO_RESPONSE: &str = "the row has no response";
-
-/// Why a metric that reads text cannot read this row. `column` says where each role comes from.
-pub(crate) fn object_fault(
-    metric: &Metric,
-    row: &Row,
-    column: impl Fn(Role) -> String,
-) -> Option<String> {
-    // A judge can read a context of records as well as one of passages.
-    let takes_records = matches!(metric.paid(), Some(PaidMetric::Judge(_)));
-    let reads_text = |role: &Role| {
-        matches!(row.role(*role), Some(Cell::Json(_)))
-            && metric.description.inputs.contains(&Input::Role(*role))
-            && !metric.description.parses
-            && (*role != Role::Context || !takes_records)
-    };
-    let roles = [Role::Response, Role::GroundTruth, Role::Query, Role::Context].into_iter();
-    roles.filter(reads_text).find_map(|role| row.object_fault(role, &column(role)))
-}
 
 /// The outcome of a unit that is not scored: an error without a response, and otherwise a skip.
 pub(crate) fn missing_input(metric: &Metric, unit: &Row) -> Option<Outcome> {
@@ -300,8 +282,8 @@ pub fn combine(mut outcomes: Vec<Outcome>, description: &Description) -> Outcome
             .unwrap_or(Outcome::Skipped);
     }
     let label_at = |position: usize| {
-        let own = outcomes[position].scores().iter().find(|score| score.name == Name::Key)?;
-        Some(&own.value).filter(|value| value.number().is_none())
+        let found = outcomes[position].scores().iter().find(|score| score.name == Name::Key)?;
+        Some(&found.value).filter(|value| value.number().is_none())
     };
     let labels: Vec<_> = (0..outcomes.len()).filter_map(label_at).collect();
     let winner = commonest(labels.into_iter());

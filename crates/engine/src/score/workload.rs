@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use evalpipe_core::{Result, Role, Usage};
 use evalpipe_store::Journal;
+use evalpipe_variant::{Source, Variant};
 
 use crate::data::Data;
 use crate::plan::Plan;
-use crate::variant::{Source, Variant};
 
 /// The rows, the variant and the metrics of one run.
 #[derive(Clone)]

@@ -11,10 +11,10 @@ use evalpipe_core::{
 };
 use evalpipe_ingest::{Batch, BatchBuilder, Column, Columns, Spool, map_ordered};
 use evalpipe_store::{MetricSummary, ResultsWriter, Run, ScoreTable};
+use evalpipe_variant::GIVEN_ROLES;
 use serde::{Deserialize, Serialize};
 
 use super::collect::{Collected, Output, Outputs, Spooled, text_column};
-use crate::variant::GIVEN_ROLES;
 
 /// All that the files depend on besides the rows. A shard keeps it, so that a merge writes the same.
 #[derive(Clone, Serialize, Deserialize)]
@@ -214,7 +214,7 @@ impl Writer {
         })?;
 
         let given = given_columns.names().map(str::to_owned).collect();
-        let scores = scores.into_iter().map(|own| own.placed).collect();
+        let scores = scores.into_iter().map(|score| score.placed).collect();
         Ok((results.finish(source.index())?, Placement { renamed, given, scores }))
     }
 }
@@ -232,7 +232,7 @@ fn place(writer: &Writer, outputs: Vec<Collected>, given: &Columns, run: &mut Ru
             columns.remove(0);
         }
         for (mut output, numbers) in
-            columns.into_iter().filter(|_| metric.is_none_or(|own| own.is_active))
+            columns.into_iter().filter(|_| metric.is_none_or(|metric| metric.is_active))
         {
             let key = metric.map_or("variant", |metric| &metric.key);
             let is_taken = |name: &str| {

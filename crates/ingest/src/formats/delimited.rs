@@ -6,8 +6,8 @@
 use std::io::{BufRead, Cursor};
 use std::sync::Arc;
 
-use super::Jobs;
-use super::table::{self, Layout, Record, SAMPLE_RECORDS};
+use super::table::{Layout, Record, SAMPLE_RECORDS};
+use super::{Jobs, table};
 use crate::batch::too_many_columns;
 use crate::source::{Bytes, buffered};
 use crate::{DataError, MAX_ROW_BYTES, ReadOptions};
@@ -34,7 +34,8 @@ pub(super) fn open(
     };
     let declared = match sample.strip_prefix(b"\"").unwrap_or(sample) {
         [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator, b'\r' | b'\n' | b'"', ..] => {
-            Some(*separator).filter(|own| own.is_ascii() && !b"\r\n\"".contains(own))
+            Some(*separator)
+                .filter(|separator| separator.is_ascii() && !b"\r\n\"".contains(separator))
         }
         _ => None,
     };
@@ -45,9 +46,9 @@ pub(super) fn open(
                 let fitting = |records: &[Record]| {
                     records.iter().filter(|record| record.len() == names.len()).count()
                 };
-                let best = readings
-                    .iter()
-                    .max_by_key(|(own, records)| (fitting(records), *own == usual_separator));
+                let best = readings.iter().max_by_key(|(separator, records)| {
+                    (fitting(records), *separator == usual_separator)
+                });
                 best.map_or(usual_separator, |(separator, _)| *separator)
             }
             None => likeliest(&readings, usual_separator, options.expected),
@@ -75,7 +76,10 @@ fn likeliest(readings: &[(u8, Vec<Record>)], usual: u8, expected: &[String]) -> 
     // A cell may hold a table of its own, which shows under another separator.
     let is_in_cell = |line: u64| {
         tables.iter().any(|&(_, above, _, is_regular)| is_regular && above < line)
-            || readings.iter().flat_map(|(_, records)| records).any(|own| own.continues_on(line))
+            || readings
+                .iter()
+                .flat_map(|(_, records)| records)
+                .any(|record| record.continues_on(line))
     };
     let candidates = tables.iter().filter(|(_, line, ..)| !is_in_cell(*line));
     let best = candidates.max_by_key(|(separator, _, fit, _)| (*fit, *separator == usual));

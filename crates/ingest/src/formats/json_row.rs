@@ -19,7 +19,7 @@ pub fn parse_json_row(text: &str) -> Result<Vec<(String, Option<Cell<'static>>)>
         }
         let mut cells: Vec<(String, _)> = Vec::with_capacity(entries.len());
         for (Key(name), raw) in entries {
-            if cells.iter().any(|(own, _)| own == name) {
+            if cells.iter().any(|(known, _)| known == name) {
                 return Err(repeated_key(name));
             }
             let value = Some(cell(raw.get())?).filter(|_| raw.get() != "null");

@@ -113,8 +113,9 @@ fn text_bytes(array: &dyn Array) -> usize {
 fn batch_rows(file: &str, metadata: &ParquetMetaData, size: u64) -> Result<usize, DataError> {
     // A list takes two levels of a path.
     let columns = metadata.file_metadata().schema_descr().columns();
-    let levels =
-        |own: &ColumnDescPtr| own.path().parts().len() as i64 - i64::from(own.max_rep_level());
+    let levels = |column: &ColumnDescPtr| {
+        column.path().parts().len() as i64 - i64::from(column.max_rep_level())
+    };
     if columns.iter().any(|column| levels(column) - 1 > MAX_NESTING as i64) {
         return Err(DataError::in_file(file, evalpipe_core::too_deep()));
     }
@@ -123,14 +124,14 @@ fn batch_rows(file: &str, metadata: &ParquetMetaData, size: u64) -> Result<usize
         let mut bytes = 0u64;
         for chunk in group.columns() {
             // Dictionary-encoded text is far larger in memory than its stored size says.
-            let own = chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size());
-            let (Ok(own), Ok(values)) = (u64::try_from(own), u64::try_from(chunk.num_values()))
+            let size = chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size());
+            let (Ok(size), Ok(values)) = (u64::try_from(size), u64::try_from(chunk.num_values()))
             else {
                 return Err(DataError::damaged(file, "a column has a negative size"));
             };
-            bytes = bytes.saturating_add(own);
+            bytes = bytes.saturating_add(size);
             expansion
-                .add(own.max(values.saturating_mul(VALUE_BYTES)))
+                .add(size.max(values.saturating_mul(VALUE_BYTES)))
                 .map_err(|error| DataError::unreadable(file, error))?;
         }
         widest = widest.max(bytes / group.num_rows().max(1) as u64);

@@ -82,8 +82,8 @@ impl Record {
 }
 
 fn is_known(name: &str, expected: &[String]) -> bool {
-    Role::ALL.iter().flat_map(|role| role.column_names()).any(|own| same_name(own, name))
-        || expected.iter().any(|own| same_name(own, name))
+    Role::ALL.iter().flat_map(|role| role.column_names()).any(|known| same_name(known, name))
+        || expected.iter().any(|known| same_name(known, name))
 }
 
 pub(super) struct Layout {
@@ -113,7 +113,8 @@ impl Layout {
         let known: Vec<_> =
             records.iter().map(|record| record.filled().filter(is_known).count()).collect();
         let filled: Vec<_> = records.iter().map(|record| record.filled().count()).collect();
-        let frequency = |count: &usize| (filled.iter().filter(|own| *own == count).count(), *count);
+        let frequency =
+            |count: &usize| (filled.iter().filter(|other| *other == count).count(), *count);
         let usual = filled.iter().copied().max_by_key(frequency).unwrap_or(0);
         // pandas leaves the header of its index column empty.
         let unnamed_index = |at: usize| records[at].cells().next() == Some("") && filled[at] > 1;

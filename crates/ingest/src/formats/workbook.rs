@@ -76,7 +76,9 @@ fn choose_sheet(workbook: &mut Workbook, options: ReadOptions) -> Result<String,
         });
     }
     let mut sheets = workbook.content.sheets_metadata().to_vec();
-    sheets.retain(|own| own.typ == SheetType::WorkSheet && own.visible == SheetVisible::Visible);
+    sheets.retain(|sheet| {
+        sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible
+    });
     let mut fits = Vec::new();
     for sheet in &sheets {
         let mut sample = Vec::new();

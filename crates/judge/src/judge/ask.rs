@@ -73,8 +73,8 @@ impl Question<'_> {
         let mut request = Cow::Borrowed(self.request);
         let seed = self.request.parameters.get("seed").or(self.model.parameters().get("seed"));
         if let Some(seed) = seed.and_then(Json::as_i64).filter(|_| self.sample > 0) {
-            let own = seed.wrapping_add(self.sample.into());
-            request.to_mut().parameters.insert("seed".into(), own.into());
+            let sample_seed = seed.wrapping_add(self.sample.into());
+            request.to_mut().parameters.insert("seed".into(), sample_seed.into());
         }
         request
     }
@@ -108,7 +108,7 @@ fn ending(request: &Request, reply: &Reply) -> Ending {
 pub(super) fn add_user_text(request: &mut Request, text: &str) {
     let last = request.messages.last_mut().filter(|message| message.role == "user");
     match last.map(|message| &mut message.content) {
-        Some(Content::Text(own)) => own.extend(["\n\n", text]),
+        Some(Content::Text(content)) => content.extend(["\n\n", text]),
         Some(Content::Parts(parts)) => parts.push(Part::text(text)),
         None => request.messages.push(Message::user(text)),
     }

@@ -100,7 +100,7 @@ impl Judge {
             (of(self.spec.prompt.parameters()), self.spec.prompt.name()),
             (of(model.parameters()), model.name()),
         ];
-        let (temperature, setter) = setters.into_iter().find(|(own, _)| own.is_some())?;
+        let (temperature, setter) = setters.into_iter().find(|(setting, _)| setting.is_some())?;
         (temperature == Some(0.0)).then_some(setter)
     }
 
@@ -180,8 +180,9 @@ impl Judge {
         let place =
             |test: &dyn Fn(&str) -> bool| scores.iter().position(|s| is_named(&s.name, test));
         // A column of the key's own name, or one called just `score`, is the metric's own.
-        if let Some(own) = place(&|name| same_name(name, &self.key)).or_else(|| place(&is_score)) {
-            scores[own].name = Name::Key;
+        if let Some(found) = place(&|name| same_name(name, &self.key)).or_else(|| place(&is_score))
+        {
+            scores[found].name = Name::Key;
         }
         Ok(scores)
     }

@@ -33,8 +33,8 @@ impl Judge {
             return Ok(verdict(Score::new(TIE).because("The two responses are identical."), false));
         }
         let mut swapped = inputs.clone();
-        let own: Option<Json> = swapped.insert(response.clone(), baseline.clone());
-        swapped.insert(BASELINE_RESPONSE.into(), own.unwrap_or_default());
+        let former: Option<Json> = swapped.insert(response.clone(), baseline.clone());
+        swapped.insert(BASELINE_RESPONSE.into(), former.unwrap_or_default());
 
         let ask = async |inputs| {
             let request = self.request(model, inputs, subject)?;

@@ -134,7 +134,7 @@ impl JudgeSpec {
         settings["models"] = identities.join(",").into();
         let mut parameters = models.iter().map(Model::parameters).chain([self.prompt.parameters()]);
         let may_sample = self.samples() > 1 || self.judging.method == Method::GEval;
-        if may_sample && parameters.any(|own| own.contains_key("seed")) {
+        if may_sample && parameters.any(|parameter| parameter.contains_key("seed")) {
             settings["seeds"] = "rising".into();
         }
         if self.is_builtin && self.reads(Role::ToolCalls) {

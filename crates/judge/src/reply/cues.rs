@@ -1,8 +1,8 @@
 //! Whether the words around a value present it as the verdict.
 
 use super::Expected;
-use super::tokens::HYPHEN;
-use super::tokens::Token::{self, Break, Mark, Number};
+use super::tokens::Token::{Break, Mark, Number};
+use super::tokens::{HYPHEN, Token};
 use super::words::*;
 
 /// How far back a cue is looked for, in tokens.
@@ -185,7 +185,7 @@ pub(super) struct Names {
 
 impl Names {
     fn is_own(&self, word: &str) -> bool {
-        self.own.iter().flatten().any(|own| own == word)
+        self.own.iter().flatten().any(|known| known == word)
     }
 
     /// Whether the word fits in a phrase for the whole response or for what is judged in it.
@@ -224,7 +224,7 @@ fn labelled(before: &[Token], names: &Names) -> Option<Strength> {
     let is_own = |word: &str| names.is_own(word);
     let is_label = |word: &str| SCORE.has(word) || OUTCOME.has(word);
     let names_itself =
-        names.own.iter().any(|name| name.iter().all(|own| words.contains(&own.as_str())));
+        names.own.iter().any(|name| name.iter().all(|part| words.contains(&part.as_str())));
     let mut others = words.iter().filter(|word| {
         !(is_label(word) || FINAL.has(word) || FILLER.has(word) || (names_itself && is_own(word)))
     });

@@ -4,8 +4,8 @@ use evalpipe_core::{Name, Score, Value, same_name};
 use serde_json::Value as Json;
 
 use super::json::Object;
-use super::words::{self, FINAL, OTHER_SCORE, OUTCOME, QUALITY, SCORE, is_reason};
-use super::{Aspect, CONFLICT, Ending, Expected, NO_SCORE, prose, score};
+use super::words::{FINAL, OTHER_SCORE, OUTCOME, QUALITY, SCORE, is_reason};
+use super::{Aspect, CONFLICT, Ending, Expected, NO_SCORE, prose, score, words};
 
 /// Fields that give the top of the scale.
 const MAXIMA: [&str; 4] = ["max", "max_score", "out_of", "scale"];
@@ -166,7 +166,7 @@ fn is_value(given: &Json, expected: &Expected) -> bool {
 /// Whether the prompt could have asked for a field of this name.
 fn is_mentioned(key: &str, expected: &Expected) -> bool {
     let is_in_prompt = |word: &str| match word.is_ascii() {
-        true => expected.wording.split(|c: char| !c.is_alphanumeric()).any(|own| own == word),
+        true => expected.wording.split(|c: char| !c.is_alphanumeric()).any(|part| part == word),
         false => expected.wording.contains(word),
     };
     let is_known =

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use evalpipe_core::{Name, Scale, Score, Value};
 
 use super::cues::{Names, Sequel, Strength, sequel, strength};
-use super::tokens::Token::{self, Break, Label, Mark, Number, Word};
-use super::tokens::{HYPHEN, tokens};
-use super::words::{self, JUDGE, OUT_OF, SCALE, UNABLE, UP_TO};
-use super::{CONFLICT, CUT_OFF, Ending, Expected, NO_SCORE, score};
+use super::tokens::Token::{Break, Label, Mark, Number, Word};
+use super::tokens::{HYPHEN, Token, tokens};
+use super::words::{JUDGE, OUT_OF, SCALE, UNABLE, UP_TO};
+use super::{CONFLICT, CUT_OFF, Ending, Expected, NO_SCORE, score, words};
 
 /// A cut-off reply's score must start within this many tokens.
 const OPENING: usize = 6;
@@ -104,8 +104,9 @@ fn decide(statements: Vec<Statement>) -> Result<Value, String> {
 fn statements(text: &str, expected: &Expected, only_own: bool) -> Vec<Statement> {
     let all = tokens(text, expected.labels.iter().map(|(label, _)| label.as_str()));
     let (tokens, on_other_scale) = without_scales(&all, expected);
-    let own = expected.names.iter().map(|name| words::parts(name)).filter(|name| !name.is_empty());
-    let names = Names { own: own.collect(), only_own, has_labels: !expected.labels.is_empty() };
+    let parts =
+        expected.names.iter().map(|name| words::parts(name)).filter(|name| !name.is_empty());
+    let names = Names { own: parts.collect(), only_own, has_labels: !expected.labels.is_empty() };
     let list = list_numbers(&tokens);
     let declines = tokens.windows(3).any(|w| w[0].is(UNABLE) && w[1..].iter().any(|t| t.is(JUDGE)));
 

@@ -5,7 +5,7 @@ pub(super) struct Words(&'static str);
 
 impl Words {
     pub fn has(self, word: &str) -> bool {
-        self.iter().any(|own| own == word)
+        self.iter().any(|known| known == word)
     }
 
     pub fn iter(self) -> impl Iterator<Item = &'static str> {

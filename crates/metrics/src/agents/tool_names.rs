@@ -72,7 +72,7 @@ impl Order {
         match self {
             Order::Exact | Order::Any => called == expected,
             Order::Subset | Order::Subsequence => {
-                expected.iter().all(|name| rest.any(|own| own == name))
+                expected.iter().all(|name| rest.any(|found| found == name))
             }
         }
     }

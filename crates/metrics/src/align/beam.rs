@@ -48,16 +48,16 @@ impl Beam {
             let corner = self.cost(above, start - 1);
             let offset = above.offset + above.end.max(end) - above.first;
             self.costs.resize(offset + end - first, UNREACHED);
-            let (earlier, own) = self.costs.split_at_mut(offset);
+            let (earlier, current) = self.costs.split_at_mut(offset);
             let mut left = UNREACHED;
             if first == 0 {
                 left = corner + 1;
-                own[0] = left;
+                current[0] = left;
             }
             let ups = &earlier[above.offset + start - above.first..];
             let mut corner = corner;
             for ((cell, &up), &other) in
-                own[start - first..].iter_mut().zip(ups).zip(&wanted[start - 1..])
+                current[start - first..].iter_mut().zip(ups).zip(&wanted[start - 1..])
             {
                 left = (corner + u32::from(word != other)).min(up + 1).min(left + 1);
                 *cell = left;

@@ -48,20 +48,20 @@ impl Ngrams {
         if sides.len() <= count {
             sides.resize_with(count + 1, Vec::new);
         }
-        let Some((own, others)) = sides[..=count].split_first_mut() else { return };
+        let Some((first, others)) = sides[..=count].split_first_mut() else { return };
         matches.fill(0);
         for (order, matched) in matches.iter_mut().enumerate() {
             let bound = if order == 0 {
-                unigrams(response, own);
+                unigrams(response, first);
                 references.clone().zip(&mut *others).for_each(|(ids, grams)| unigrams(ids, grams));
                 bound
             } else {
-                keep_shared(own, wanted, response.len());
-                if own.is_empty() {
+                keep_shared(first, wanted, response.len());
+                if first.is_empty() {
                     return;
                 }
-                table.reset(own.len());
-                extend(own, response, |key| table.insert(key));
+                table.reset(first.len());
+                extend(first, response, |key| table.insert(key));
                 for (ids, grams) in references.clone().zip(&mut *others) {
                     keep_shared(grams, said, ids.len());
                     extend(grams, ids, |key| table.find(key));
@@ -70,7 +70,7 @@ impl Ngrams {
             };
 
             let said = zeroed(said, bound);
-            own.iter().for_each(|gram| said[gram.id as usize] += 1);
+            first.iter().for_each(|gram| said[gram.id as usize] += 1);
             debug_assert_eq!(said[ABSENT as usize], 0);
             let wanted = zeroed(wanted, bound);
             if let [grams] = others {

@@ -71,8 +71,9 @@ impl Labels {
 
     /// Whether the expected and the predicted label are the positive one.
     fn binary(&self, positive: Option<&str>) -> Result<(bool, bool), Unscored> {
-        let is_positive =
-            |label: &str| positive.map_or_else(|| YES.contains(&label), |own| own == label);
+        let is_positive = |label: &str| {
+            positive.map_or_else(|| YES.contains(&label), |positive| positive == label)
+        };
         if positive.is_none() && !is_positive(&self.expected) && !NO.contains(&&*self.expected) {
             return Err(Unscored::Failed(format!(
                 "the reference `{}` is not a yes or a no; name the positive class with `positive`",

@@ -41,8 +41,8 @@ pub const CANARY: Entry = Entry {
         description.inputs.extend(column.clone());
         metric(description, move |row, _| {
             let cell = column.as_ref().and_then(|column| read(row, column).ok());
-            let own = cell.as_ref().map(|cell| cell.texts()).unwrap_or_default();
-            let markers = fixed.iter().map(String::as_str).chain(own.iter().map(AsRef::as_ref));
+            let texts = cell.as_ref().map(|cell| cell.texts()).unwrap_or_default();
+            let markers = fixed.iter().map(String::as_str).chain(texts.iter().map(AsRef::as_ref));
             let markers: Vec<_> = markers
                 .map(|marker| MATCHING.searchable(marker))
                 .filter(|marker| !marker.is_empty())

@@ -125,8 +125,9 @@ fn reference(text: &str, reader: &Reader) -> Option<Number> {
 /// The number that the response answers with, or why it has none.
 fn answer(text: &str, pick: Pick, reader: &Reader) -> Result<Number, String> {
     let text = plain(text);
-    let delimited = marked::delimited(&text).filter(|own| {
-        own.contains(|c: char| c.is_ascii_digit()) || (!own.is_empty() && text.contains("\\boxed"))
+    let delimited = marked::delimited(&text).filter(|inside| {
+        inside.contains(|c: char| c.is_ascii_digit())
+            || (!inside.is_empty() && text.contains("\\boxed"))
     });
     let number = match (pick, delimited) {
         (Pick::Marked, Some(answer)) => {
@@ -136,8 +137,8 @@ fn answer(text: &str, pick: Pick, reader: &Reader) -> Result<Number, String> {
         }
         (Pick::Marked, None) => {
             let is_meant = |number: &Number| !number.is_aside;
-            let announced =
-                marked::announced(&text).find_map(|own| reader.numbers(result(own)).find(is_meant));
+            let announced = marked::announced(&text)
+                .find_map(|announced| reader.numbers(result(announced)).find(is_meant));
             let is_denied = ["not ", "n't "].iter().any(|word| text.contains(word));
             let aside = || reader.numbers(&text).last().filter(|_| !is_denied);
             announced.or_else(|| reader.numbers(&text).filter(is_meant).last()).or_else(aside)

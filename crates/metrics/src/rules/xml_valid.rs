@@ -93,9 +93,9 @@ fn is_at(node: Node, path: &str) -> bool {
     let mut ancestors = node.ancestors();
     path.trim().trim_end_matches('/').rsplit('/').all(|step| {
         let name = step.rsplit(':').next().unwrap_or(step);
-        ancestors.next().is_some_and(|own| match name {
-            "" => own.is_root(),
-            _ => own.is_element() && own.tag_name().name() == name,
+        ancestors.next().is_some_and(|ancestor| match name {
+            "" => ancestor.is_root(),
+            _ => ancestor.is_element() && ancestor.tag_name().name() == name,
         })
     })
 }

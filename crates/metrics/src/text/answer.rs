@@ -115,8 +115,11 @@ fn role(text: &[char], at: usize, hyphen: Hyphen) -> Role {
             || ")]".contains(*next)
     });
     let is_prime = || {
-        let is_first =
-            !before.iter().rev().take(LONGEST_QUOTATION).any(|own| QUOTES.contains(*own));
+        let is_first = !before
+            .iter()
+            .rev()
+            .take(LONGEST_QUOTATION)
+            .any(|character| QUOTES.contains(*character));
         let follows = |test: fn(char) -> bool| before.last().copied().is_some_and(test);
         is_first
             && (follows(char::is_numeric)

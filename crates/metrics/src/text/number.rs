@@ -94,7 +94,7 @@ impl Reader {
             let scale = SCALES
                 .iter()
                 .find(|(name, _)| word.eq_ignore_ascii_case(name))
-                .map_or(0, |own| own.1);
+                .map_or(0, |entry| entry.1);
             let is_in_formula = ["sqrt", "sqrt{", "sqrt(", "√", "}{", "frac{", "pi/", "π/"]
                 .iter()
                 .any(|end| before.ends_with(end))
@@ -125,7 +125,7 @@ impl Reader {
                 None if base == "10" => format!("1e{exponent}"),
                 None => {
                     let [base, exponent] =
-                        [decimal(base), exponent].map(|own| own.parse().unwrap_or(f64::NAN));
+                        [decimal(base), exponent].map(|digits| digits.parse().unwrap_or(f64::NAN));
                     f64::powf(base, exponent).to_string()
                 }
             };
@@ -146,7 +146,7 @@ pub fn plain(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     let mut in_power = false;
     for c in text.chars() {
-        let raised = if c.is_ascii() { None } else { RAISED.chars().position(|own| own == c) };
+        let raised = if c.is_ascii() { None } else { RAISED.chars().position(|char| char == c) };
         if raised.is_some() && !in_power {
             plain.push('^');
         }
@@ -180,11 +180,13 @@ pub fn plain(text: &str) -> String {
         ("^\\circ", "°"),
         ("^{\\circ}", "°"),
     ];
-    let plain = spellings.iter().fold(plain, |text, (latex, own)| text.replace(latex, own));
+    let plain =
+        spellings.iter().fold(plain, |text, (latex, spelling)| text.replace(latex, spelling));
     let plain = LATEX_TEXT.replace_all(&plain, "$1");
     let fraction = |found: &Captures| {
-        let term =
-            |first: usize| found.get(first).or(found.get(first + 1)).map_or("", |own| own.as_str());
+        let term = |first: usize| {
+            found.get(first).or(found.get(first + 1)).map_or("", |group| group.as_str())
+        };
         let whole =
             found.get(1).map(|digit| format!("{} ", digit.as_str().trim_end())).unwrap_or_default();
         format!("{whole}{}/{}", term(2), term(4))

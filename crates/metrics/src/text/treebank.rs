@@ -243,7 +243,7 @@ impl Passes {
                 return None;
             }
             let begins = |word: &str| {
-                rest.get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word))
+                rest.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
             };
             let (word, cut) = WORDS.into_iter().find(|(word, _)| begins(word))?;
             let length = word.trim_end().len();

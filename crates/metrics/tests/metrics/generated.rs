@@ -17,15 +17,16 @@ fn check(name: &str) {
         let metric = build(spec);
         let actual = outcomes(&*metric, &rows);
         let compared = rows.iter().zip(&actual).zip(case["scores"].as_array().unwrap());
-        let wrong: Vec<_> =
-            compared.filter(|((_, own), expected)| !close(own.number(), expected)).collect();
-        if let Some(((row, own), expected)) =
+        let wrong: Vec<_> = compared
+            .filter(|((_, outcome), expected)| !close(outcome.number(), expected))
+            .collect();
+        if let Some(((row, outcome), expected)) =
             wrong.iter().min_by_key(|((row, _), _)| row.to_string().len())
         {
             faults.push(format!(
                 "{spec} on {} rows, as {row}: {:?}, not {expected}",
                 wrong.len(),
-                own.number()
+                outcome.number()
             ));
         } else if case["corpus"].is_number() && !close(pool(&*metric, &actual), &case["corpus"]) {
             faults.push(format!("{spec} on the corpus"));

@@ -122,8 +122,8 @@ fn a_looping_response_is_scored_or_refused_with_the_limit() {
         let on_text = BUILTINS
             .iter()
             .zip(&metrics)
-            .filter(|(own, _)| !["Agents", "Classification"].contains(&own.group));
-        for (builtin, metric) in on_text.filter(|(own, _)| own.name != "json_equal") {
+            .filter(|(builtin, _)| !["Agents", "Classification"].contains(&builtin.group));
+        for (builtin, metric) in on_text.filter(|(builtin, _)| builtin.name != "json_equal") {
             if let Outcome::Failed(cause) = metric.score(&row, &mut workspace) {
                 assert!(cause.contains("limit"), "{} on {unit}: {cause}", builtin.name);
             }

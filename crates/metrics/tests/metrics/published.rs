@@ -143,7 +143,7 @@ fn chinese_translations_score_far_above_unrelated_ones_by_default() {
                     .map(|i| pair(text(i, "response"), text(i + offset, "ground_truth")))
                     .collect();
                 let sum: f64 =
-                    outcomes(&*metric, &rows).iter().map(|own| own.number().unwrap()).sum();
+                    outcomes(&*metric, &rows).iter().map(|outcome| outcome.number().unwrap()).sum();
                 sum / rows.len() as f64 / metric.description().scale.unwrap().1
             };
             assert!(mean(0) > 0.3 && mean(150) < 0.1, "{name}: {} and {}", mean(0), mean(150));

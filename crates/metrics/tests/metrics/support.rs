@@ -84,9 +84,9 @@ pub fn expect(spec: &str, cases: impl IntoIterator<Item = (Json, &'static str)>)
     for ((row, outcome), expected) in rows.iter().zip(outcomes(&*build(spec), &rows)).zip(expected)
     {
         let actual = told(&outcome);
-        let [own, wanted] =
+        let [given, wanted] =
             [&actual, expected].map(|text| text.split_once(": ").unwrap_or((text, "")));
-        if own.0 != wanted.0 || !own.1.contains(wanted.1) {
+        if given.0 != wanted.0 || !given.1.contains(wanted.1) {
             faults
                 .push(format!("{}: `{actual}`, not `{expected}`", excerpt(&row.to_string(), 200)));
         }

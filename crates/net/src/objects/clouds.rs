@@ -125,7 +125,7 @@ fn azure(address: &Address, env: &Env) -> Result<Connection, String> {
     if !is_application && !has_key && !may_ask_machine(env) {
         let folder =
             env.get("AZURE_CONFIG_DIR").map(PathBuf::from).or_else(|| in_home(env, ".azure"));
-        let is_signed_in = folder.is_some_and(|own| own.join("azureProfile.json").exists());
+        let is_signed_in = folder.is_some_and(|folder| folder.join("azureProfile.json").exists());
         builder = builder.with_use_azure_cli(true).with_skip_signature(!is_signed_in);
     }
     let builder = builder.with_container_name(&address.bucket).with_retry(retries());
@@ -146,7 +146,7 @@ fn connection_settings(connection: &str, account: Option<&str>) -> Vec<(AzureKey
     let endpoint = part("BlobEndpoint").or(in_cloud);
     let names = |account: &str| {
         let mut names = part("AccountName").into_iter().chain(endpoint.clone());
-        names.any(|own| own.split(['/', '.']).any(|word| word.eq_ignore_ascii_case(account)))
+        names.any(|name| name.split(['/', '.']).any(|word| word.eq_ignore_ascii_case(account)))
     };
     if !account.is_none_or(names) {
         return Vec::new();
@@ -167,7 +167,7 @@ fn google(address: &Address, env: &Env) -> Result<Connection, String> {
     let mut builder = GoogleCloudStorageBuilder::new().with_client_options(client_options());
     let saved = env.get("APPDATA").map(PathBuf::from).or_else(|| in_home(env, ".config"));
     let saved =
-        env.get("CLOUDSDK_CONFIG").map(PathBuf::from).or(saved.map(|own| own.join("gcloud")));
+        env.get("CLOUDSDK_CONFIG").map(PathBuf::from).or(saved.map(|folder| folder.join("gcloud")));
     let saved = saved.map(|folder| folder.join("application_default_credentials.json"));
     if let Some(path) = saved.filter(|path| path.is_file()) {
         builder = builder.with_application_credentials(path.to_string_lossy());
@@ -201,10 +201,12 @@ fn google(address: &Address, env: &Env) -> Result<Connection, String> {
 
 /// The variables with this prefix that name a setting.
 fn variables<'a, K: FromStr>(env: &'a Env, prefix: &'a str) -> impl Iterator<Item = (K, &'a str)> {
-    let own = env.iter().filter(move |(name, value)| name.starts_with(prefix) && !value.is_empty());
+    let variables =
+        env.iter().filter(move |(name, value)| name.starts_with(prefix) && !value.is_empty());
     // `AZURE_ENDPOINT` usually names a model's server, which must not get storage keys.
-    let own = own.filter(|(name, _)| *name != "AZURE_ENDPOINT");
-    own.filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value.trim())))
+    let variables = variables.filter(|(name, _)| *name != "AZURE_ENDPOINT");
+    variables
+        .filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value.trim())))
 }
 
 fn may_ask_machine(env: &Env) -> bool {

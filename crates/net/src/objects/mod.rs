@@ -111,8 +111,8 @@ impl Location {
     pub async fn read(&self, name: &str) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
         let found = self.store.get(&self.key(name)?).await;
         let pieces = found.map_err(|cause| self.failed(name, &cause))?.into_stream();
-        let (own, name) = (self.clone(), name.to_owned());
-        Ok(Box::pin(pieces.map_ok(Vec::from).map_err(move |cause| own.failed(&name, &cause))))
+        let (store, name) = (self.clone(), name.to_owned());
+        Ok(Box::pin(pieces.map_ok(Vec::from).map_err(move |cause| store.failed(&name, &cause))))
     }
 
     pub async fn size(&self, name: &str) -> Result<u64> {

@@ -208,11 +208,11 @@ impl Request<'_> {
         let Summary { experiment, variant, .. } = candidate.summary;
         let scope = Scope { experiment: Some(experiment), branch: None, except: self.resumed };
         let is_pinned = reference.target == Target::Pinned;
-        let own = Reference {
+        let resolved = Reference {
             variant: reference.variant.clone().or(variant.clone().filter(|_| is_pinned)),
             ..reference.clone()
         };
-        let mut runs = match self.project.find(&own, scope).await {
+        let mut runs = match self.project.find(&resolved, scope).await {
             Ok(runs) => runs,
             Err(error) if is_pinned || matches!(error, Error::Unreachable(_)) => {
                 return Ok(Baseline::Unavailable(format!(

@@ -99,18 +99,19 @@ impl<'a> History<'a> {
         candidate: &Candidate<'_>,
         variant: Option<&String>,
     ) -> Result<Choice> {
-        let own = candidate.summary;
-        let wanted = Summary { variant: variant.or(own.variant.as_ref()).cloned(), ..own.clone() };
+        let summary = candidate.summary;
+        let wanted =
+            Summary { variant: variant.or(summary.variant.as_ref()).cloned(), ..summary.clone() };
         let found = self.best(&wanted).await?;
 
-        let git = own.origin.git.as_ref();
+        let git = summary.origin.git.as_ref();
         let (branch, trunk) = (branch_of(git), trunk(self.request.rules, git));
         let follows_trunk = branch != trunk
-            && !own.origin.is_scheduled
+            && !summary.origin.is_scheduled
             && found.as_ref().is_some_and(|(lead, _)| lead.rank.branch == BranchRank::Default);
         let branch = if follows_trunk { trunk } else { branch };
         let is_own =
-            |record: &BaselineRecord| record.variant == own.variant && record.branch == branch;
+            |record: &BaselineRecord| record.variant == summary.variant && record.branch == branch;
         let standing = variant.is_none().then(|| Standing {
             may_update: !follows_trunk,
             is_recorded: self.records.iter().any(is_own),
@@ -124,7 +125,7 @@ impl<'a> History<'a> {
         let (record, runs) = match (lead.source, stand_in) {
             (Source::Record(record), _) => {
                 let runs =
-                    self.request.project.runs_with_ids(&own.experiment, record.runs()).await?;
+                    self.request.project.runs_with_ids(&summary.experiment, record.runs()).await?;
                 (record, runs)
             }
             (_, run) => {
@@ -301,7 +302,7 @@ impl<'a> History<'a> {
         let has_scores = run
             .metrics
             .values()
-            .all(|own| own.figures.errors as f64 <= MAX_MISSING * run.rows as f64);
+            .all(|metric| metric.figures.errors as f64 <= MAX_MISSING * run.rows as f64);
         let has_results = matches!(run.status, Status::Finished | Status::Incomplete);
         (has_results && has_scores && !has_fallen).then_some(Proof::Usable)
     }

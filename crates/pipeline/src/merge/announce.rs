@@ -30,7 +30,7 @@ pub(super) fn notifier(options: &MergeOptions, found: &[Named]) -> Option<Notifi
         return None;
     }
     let file = options.pipeline_file(run);
-    let is_theirs = |own: &Pipeline| options.pipeline.is_some() || manifest.is_of(own);
+    let is_theirs = |pipeline: &Pipeline| options.pipeline.is_some() || manifest.is_of(pipeline);
     let pipeline = file.as_deref().and_then(load).filter(is_theirs).or_else(|| {
         let tables: Json = toml::from_str(manifest.sources.values().next()?).ok()?;
         let folder = file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));

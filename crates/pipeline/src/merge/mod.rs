@@ -128,12 +128,12 @@ async fn join(
     };
     let plan = plan_of_shards(file.as_deref(), manifest, progress);
     let has_other_judge = |(choice, parts): (&Choice, &Vec<Part>)| {
-        let (own, theirs) = (
+        let (ours, theirs) = (
             &parts[0].run.summary,
             choice.baseline.stored().map(|stored| &stored.shown().side.run.summary),
         );
         theirs.is_some_and(|theirs| {
-            own.metrics.keys().any(|name| own.judged_by(name) != theirs.judged_by(name))
+            ours.metrics.keys().any(|name| ours.judged_by(name) != theirs.judged_by(name))
         })
     };
     let may_be_stale = choices.iter().any(|choice| has_edits(&choice.baseline))
@@ -169,7 +169,7 @@ async fn join(
             let rows = has_edits(&choice.baseline)
                 .then(|| block_in_place(rows))
                 .transpose()?
-                .map(|own| own.0);
+                .map(|found| found.0);
             let of_metric = |metric: &Metric| {
                 let mut columns = side.run.summary.metrics.values();
                 columns
@@ -221,9 +221,9 @@ fn whole(parts: &[Part], git: &Option<Git>) -> Summary {
         ..Default::default()
     };
     summary.origin.git.clone_from(git);
-    for own in parts.iter().map(|part| &part.run.summary) {
-        summary.usage += own.usage;
-        for (model, names) in &own.origin.served_by {
+    for shard in parts.iter().map(|part| &part.run.summary) {
+        summary.usage += shard.usage;
+        for (model, names) in &shard.origin.served_by {
             let all = summary.origin.served_by.entry(model.clone()).or_default();
             all.extend(names.iter().cloned());
             all.sort();
@@ -243,7 +243,7 @@ fn write(
 ) -> Result<(ScoredRun, RunLock)> {
     let (manifest, (mut run, lock)) = (&parts[0].manifest, project.store.create_run(summary)?);
     for (name, text) in &manifest.sources {
-        if Path::new(name).file_name().is_some_and(|own| own == name.as_str()) {
+        if Path::new(name).file_name().is_some_and(|last| last == name.as_str()) {
             run.save_source(name, text.as_bytes())?;
         }
     }
@@ -260,12 +260,12 @@ fn write(
 
 fn is_stale(baseline: &Baseline, manifest: &Manifest) -> bool {
     let Baseline::Stored(stored) = baseline else { return false };
-    manifest.writer.scorers.iter().zip(&manifest.is_pairwise).any(|(own, is_pairwise)| {
+    manifest.writer.scorers.iter().zip(&manifest.is_pairwise).any(|(scorer, is_pairwise)| {
         !is_pairwise
             && stored
                 .members
                 .iter()
-                .all(|member| rescore::lacks(&member.side.run, &own.key, &own.description))
+                .all(|member| rescore::lacks(&member.side.run, &scorer.key, &scorer.description))
     })
 }
 

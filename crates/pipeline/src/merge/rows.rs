@@ -71,8 +71,8 @@ impl<'a> Interleaved<'a> {
     fn pieces(&self, rows: Range<usize>) -> Result<Vec<Piece>> {
         let mut wanted = vec![0..0; self.shards.len()];
         for (shard, row) in self.rows(rows) {
-            let own = &mut wanted[shard];
-            *own = if own.end == 0 { row } else { own.start }..row + 1;
+            let range = &mut wanted[shard];
+            *range = if range.end == 0 { row } else { range.start }..row + 1;
         }
         self.shards.iter().zip(wanted).map(|(shard, rows)| Piece::read(shard, rows)).collect()
     }
@@ -103,9 +103,9 @@ impl Piece {
         &self,
         names: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Vec<(&'a str, &Column)> {
-        let own: HashMap<_, _> =
-            self.lines.columns.iter().map(|own| (own.name.as_str(), own)).collect();
-        names.filter_map(|(name, stored_as)| Some((name, *own.get(stored_as)?))).collect()
+        let by_name: HashMap<_, _> =
+            self.lines.columns.iter().map(|column| (column.name.as_str(), column)).collect();
+        names.filter_map(|(name, stored_as)| Some((name, *by_name.get(stored_as)?))).collect()
     }
 }
 
@@ -189,13 +189,13 @@ impl Rows for Interleaved<'_> {
             given.push(
                 piece.columns(placement.given.iter().map(|name| (name.as_str(), name.as_str()))),
             );
-            let mut own = Vec::new();
+            let mut indices = Vec::new();
             let columns = table.columns.iter().filter(|_| !piece.lines.is_empty());
             for (place, stored) in placement.scores.iter().zip(columns) {
                 let beside = |suffix, is_written: bool| {
                     piece.lines.column(&format!("{}{suffix}", stored.name)).filter(|_| is_written)
                 };
-                own.push(Written {
+                indices.push(Written {
                     scorer: place.metric,
                     name: &place.name,
                     scores: stored.part(piece.first..piece.first + piece.lines.len())?,
@@ -204,16 +204,22 @@ impl Rows for Interleaved<'_> {
                     errors: beside("_error", place.has_errors),
                 });
             }
-            written.push(own);
+            written.push(indices);
         }
         let mut scored = Scored::new(scorers.len(), &Default::default());
         for (shard, row) in self.rows(rows) {
             let (line, mut outcomes) =
                 (row - pieces[shard].first, vec![Outcome::Skipped; scorers.len() + 1]);
-            written[shard].iter().for_each(|own| own.add_to(&mut outcomes[own.scorer], line));
+            written[shard]
+                .iter()
+                .for_each(|column| column.add_to(&mut outcomes[column.scorer], line));
             scored.start_row();
             for (position, outcome) in outcomes.into_iter().enumerate() {
-                scored.push(position, scorers.get(position).map_or("", |own| &own.key), outcome);
+                scored.push(
+                    position,
+                    scorers.get(position).map_or("", |scorer| &scorer.key),
+                    outcome,
+                );
             }
             copy_cells(&given[shard], line, &mut scored.given);
         }
@@ -225,13 +231,14 @@ impl Rows for Interleaved<'_> {
             || self.rows(0..self.order.len()).map(|(shard, row)| (&self.shards[shard].table, row));
         let joined = |column: &str, of: &dyn Fn(&ScoreTable) -> Option<&Categories>| {
             let mut joined = Categories::new(column);
-            all().for_each(|(table, row)| joined.push(of(table).map_or("", |own| own.value(row))));
+            all().for_each(|(table, row)| joined.push(of(table).map_or("", |ids| ids.value(row))));
             joined
         };
         // An empty shard's table has no columns at all.
         let model = &self.shards[self.order.first().map_or(0, |first| first.0 as usize)].table;
-        let slice =
-            |(at, own): (usize, &Categories)| joined(&own.column, &|table| table.slices.get(at));
+        let slice = |(at, slice): (usize, &Categories)| {
+            joined(&slice.column, &|table| table.slices.get(at))
+        };
         ScoreTable {
             ids: self.ids(),
             positions: all().map(|(table, row)| table.positions[row]).collect(),
@@ -239,7 +246,7 @@ impl Rows for Interleaved<'_> {
             clusters: model
                 .clusters
                 .as_ref()
-                .map(|own| joined(&own.column, &|table| table.clusters.as_ref())),
+                .map(|field| joined(&field.column, &|table| table.clusters.as_ref())),
             slices: model.slices.iter().enumerate().map(slice).collect(),
             columns: Vec::new(),
         }

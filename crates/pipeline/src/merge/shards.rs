@@ -42,8 +42,8 @@ pub(super) async fn find(
     } else if path.is_dir() {
         // A shell's `shards/*` also names what an earlier merge wrote there.
         let out = out.and_then(|out| out.canonicalize().ok());
-        let is_out = |own: &Path| Some(own) == out.as_deref();
-        let is_output = path.canonicalize().is_ok_and(|own| own.ancestors().take(2).any(is_out));
+        let is_out = |folder: &Path| Some(folder) == out.as_deref();
+        let is_output = path.canonicalize().is_ok_and(|full| full.ancestors().take(2).any(is_out));
         let mut found = in_or_below(path, name)?;
         found.retain(|(_, runs)| is_shard(runs) || !is_output);
         Ok(found)
@@ -77,17 +77,17 @@ fn is_shard(runs: &[Run]) -> bool {
 
 /// The shard in a folder, or else those in its subfolders, beside which a merged run may lie.
 fn in_or_below(folder: &Path, name: &str) -> Result<Vec<Named>> {
-    let own = in_folder(folder);
+    let inside = in_folder(folder);
     let shard = |entry: std::fs::DirEntry| {
         let name = format!("{}/{}", name.trim_end_matches('/'), entry.file_name().display());
         Some((name, in_folder(&entry.path()).ok().filter(|runs| is_shard(runs))?))
     };
     let mut below = Vec::new();
-    if !own.as_ref().is_ok_and(|runs| is_shard(runs)) {
+    if !inside.as_ref().is_ok_and(|runs| is_shard(runs)) {
         below.extend(std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(shard));
         below.sort_by(|a, b| a.0.cmp(&b.0));
     }
-    Ok(if below.is_empty() { vec![(name.to_owned(), own?)] } else { below })
+    Ok(if below.is_empty() { vec![(name.to_owned(), inside?)] } else { below })
 }
 
 impl Part {
@@ -104,7 +104,8 @@ impl Part {
         let has_only_errors =
             summary.status == Status::Incomplete && summary.shortfall == Some(Shortfall::RowErrors);
         if summary.status != Status::Finished && !has_only_errors {
-            let why: String = summary.problems.iter().map(|own| format!(": {own}")).collect();
+            let why: String =
+                summary.problems.iter().map(|problem| format!(": {problem}")).collect();
             return Err(Error::Input(format!(
                 "{title} is unfinished ({}{why}). Finish it with {}",
                 summary.status,
@@ -125,7 +126,7 @@ impl Part {
             && length.ok() == Some(table.span(0..table.rows()).end)
             && table.rows() == summary.rows
             && (table.rows() == 0 || table.columns.len() == scores.len())
-            && scores.iter().all(|own| own.metric <= manifest.writer.scorers.len());
+            && scores.iter().all(|score| score.metric <= manifest.writer.scorers.len());
         if !is_consistent {
             return Err(damaged("its files were changed, or are of different runs"));
         }
@@ -134,26 +135,29 @@ impl Part {
 
     /// What makes this a part of another run than `other`.
     fn difference(&self, other: &Part) -> Option<String> {
-        let (own, theirs) = (&self.run.summary, &other.run.summary);
-        let (mine, others) = (&own.origin.fingerprints, &theirs.origin.fingerprints);
+        let (ours, theirs) = (&self.run.summary, &other.run.summary);
+        let (mine, others) = (&ours.origin.fingerprints, &theirs.origin.fingerprints);
         if mine.get(&Fingerprint::Data) != others.get(&Fingerprint::Data) {
             return Some("is from another dataset".to_owned());
         }
         let sliced_by = |part: &Part| part.run.summary.slices.keys().cloned().collect::<Vec<_>>();
         let settings = [
-            ("the name", own.experiment != theirs.experiment),
+            ("the name", ours.experiment != theirs.experiment),
             (
                 "a metric's order, scale or threshold",
                 self.manifest.writer.scorers != other.manifest.writer.scorers,
             ),
-            ("the gates, `[compare]` or `max_error_rate`", own.origin.rules != theirs.origin.rules),
+            (
+                "the gates, `[compare]` or `max_error_rate`",
+                ours.origin.rules != theirs.origin.rules,
+            ),
             (
                 "`slice_by` or `cluster_by`",
                 sliced_by(self) != sliced_by(other)
-                    || own.data.cluster_by != theirs.data.cluster_by,
+                    || ours.data.cluster_by != theirs.data.cluster_by,
             ),
             (&interface::option("limit"), self.manifest.whole != other.manifest.whole),
-            ("the version of evalpipe", own.origin.version != theirs.origin.version),
+            ("the version of evalpipe", ours.origin.version != theirs.origin.version),
         ];
         let changed =
             mine.keys().chain(others.keys()).find(|key| mine.get(*key) != others.get(*key));
@@ -171,10 +175,10 @@ fn check(shards: &mut [Vec<Part>]) -> Result<()> {
     let Some(first) = shards.first() else { return refuse("name the shards to merge".to_owned()) };
     let (mut seen, count) = (BTreeMap::new(), first[0].shard.count);
     for parts in shards.iter() {
-        let (own, beside) = (&parts[0], &first[0].title);
-        let Part { title, shard, run, .. } = own;
+        let (part, beside) = (&parts[0], &first[0].title);
+        let Part { title, shard, run, .. } = part;
         let variants = |all: &[Part]| {
-            all.iter().map(|own| own.run.summary.variant.clone()).collect::<Vec<_>>()
+            all.iter().map(|part| part.run.summary.variant.clone()).collect::<Vec<_>>()
         };
         if parts.len() != run.summary.group.size {
             return refuse(format!(
@@ -187,7 +191,8 @@ fn check(shards: &mut [Vec<Part>]) -> Result<()> {
                 "{title} is from another pipeline than {beside}: they have different variants"
             ));
         }
-        if let Some(how) = parts.iter().zip(first).find_map(|(own, other)| own.difference(other)) {
+        if let Some(how) = parts.iter().zip(first).find_map(|(part, other)| part.difference(other))
+        {
             return refuse(format!("beside {beside}, {title} {how}"));
         }
         if shard.count != count {

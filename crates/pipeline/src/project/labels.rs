@@ -41,7 +41,7 @@ impl Project {
                     let run =
                         found.into_iter().flatten().find(|run| run.summary.tracking.is_some());
                     let settings = run.as_ref().and_then(evalpipe_tracker::claimed);
-                    let server = settings.map(|own| super::tracker(&own, &self.env));
+                    let server = settings.map(|setting| super::tracker(&setting, &self.env));
                     (run, server.transpose()?.flatten())
                 }
             };

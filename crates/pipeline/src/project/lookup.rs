@@ -74,7 +74,9 @@ impl Project {
             .filter(|pipeline| Some(pipeline.experiment()) == experiment)
             .filter(|pipeline| pipeline.config.tracking != Default::default())
             .and_then(|pipeline| pipeline.tracker)
-            .filter(|own| self.tracker.as_ref().is_none_or(|given| given.uri() == own.uri()));
+            .filter(|tracker| {
+                self.tracker.as_ref().is_none_or(|given| given.uri() == tracker.uri())
+            });
         Ok((of_pipeline.or(self.tracker.clone()), experiment))
     }
 }

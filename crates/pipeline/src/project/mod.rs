@@ -107,15 +107,15 @@ impl Project {
     ) -> Result<Comparison> {
         let candidate = self.resolve_one(candidate, Scope::default()).await?;
         let summary = &candidate.summary;
-        let is_automatic = Reference::parse(baseline, Path::new("")).is_ok_and(|own| {
-            matches!(own.target, Target::Baseline | Target::LastPassed | Target::Pinned)
+        let is_automatic = Reference::parse(baseline, Path::new("")).is_ok_and(|reference| {
+            matches!(reference.target, Target::Baseline | Target::LastPassed | Target::Pinned)
         });
-        let own = Scope {
+        let narrowed = Scope {
             experiment: Some(&summary.experiment),
             branch: None,
             except: Some(&summary.group.id),
         };
-        let scope = if is_automatic { own } else { Scope::default() };
+        let scope = if is_automatic { narrowed } else { Scope::default() };
         let text = match &summary.variant {
             Some(variant) if is_automatic && !baseline.contains('/') => {
                 format!("{baseline}/{variant}")
@@ -148,10 +148,10 @@ impl Project {
                 )));
             }
             let is_rival = |other: &Run| {
-                let (own, theirs) = (&run.summary, &other.summary);
+                let (ours, theirs) = (&run.summary, &other.summary);
                 other.is_pinned()
-                    && own.id != theirs.id
-                    && (&own.experiment, &own.variant) == (&theirs.experiment, &theirs.variant)
+                    && ours.id != theirs.id
+                    && (&ours.experiment, &ours.variant) == (&theirs.experiment, &theirs.variant)
             };
             for rival in
                 self.store.index()?.iter().flatten().filter(|other| pinned && is_rival(other))

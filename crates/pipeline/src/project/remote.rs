@@ -28,7 +28,8 @@ pub(crate) async fn upload(
         runs.iter().flat_map(|run| files(run).into_iter().map(move |file| (run, file))).collect();
     all.sort_by_key(|(_, file)| *file == SUMMARY);
     for (run, file) in all {
-        let name = run.summary.variant.as_ref().map_or(file.into(), |own| format!("{own}/{file}"));
+        let name =
+            run.summary.variant.as_ref().map_or(file.into(), |variant| format!("{variant}/{file}"));
         location.upload_file(&name, &run.folder.join(file)).await?;
     }
     Ok(())

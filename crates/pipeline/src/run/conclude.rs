@@ -183,8 +183,8 @@ pub(super) fn confirm(first: &mut [ScoredRun], rerun: &mut [ScoredRun]) -> Resul
             rerun.summary.gates.iter_mut().filter(|gate| gate.outcome == GateOutcome::Failed)
         {
             let is_same =
-                |own: &&GateResult| (&own.metric, &own.rule) == (&gate.metric, &gate.rule);
-            match first.summary.gates.iter().find(is_same).map(|own| own.outcome) {
+                |first: &&GateResult| (&first.metric, &first.rule) == (&gate.metric, &gate.rule);
+            match first.summary.gates.iter().find(is_same).map(|gate| gate.outcome) {
                 Some(GateOutcome::Failed) => gate.reason += ". It failed in two runs in a row",
                 _ => hold_back([gate], "But it did not fail in the run just before"),
             }

@@ -28,7 +28,7 @@ impl Manifest {
         let server = plan.pipeline().tracker.as_ref().map(|tracker| tracker.uri().to_owned());
         tracking.uri = tracking.uri.and(server);
         tracking.tags.values_mut().for_each(|value| *value = plan.env().redact(value).into_owned());
-        let own = (plan.pipeline().file_name().to_owned(), plan.pipeline().source());
+        let identity = (plan.pipeline().file_name().to_owned(), plan.pipeline().source());
         let others = plan.sources.iter().filter_map(|(name, content)| {
             Some((name.clone(), String::from_utf8(content.clone()).ok()?))
         });
@@ -39,7 +39,7 @@ impl Manifest {
             placement,
             is_pairwise: plan.metrics.iter().map(|metric| metric.is_pairwise()).collect(),
             tracking,
-            sources: std::iter::once(own).chain(others).collect(),
+            sources: std::iter::once(identity).chain(others).collect(),
         }
     }
 

@@ -20,9 +20,9 @@ use std::path::PathBuf;
 
 use evalpipe_config::Pipeline;
 use evalpipe_core::{Progress, Result};
-use evalpipe_engine::Caller;
 use evalpipe_report::Report;
 use evalpipe_store::{GateOutcome, Shard};
+use evalpipe_worker::Caller;
 
 use self::prepare::{Prepared, prepare};
 use crate::baseline::{Baseline, Candidate, Choice, Request};

@@ -31,7 +31,8 @@ pub(crate) fn summaries(
     let summary = |(position, workload): (usize, &Workload)| {
         let (mut settings, mut fingerprints, mut prompts) =
             (shared.clone(), fingerprints.clone(), plan.registered.clone());
-        let own = workload.variant.as_ref().map(|variant| variant.settings()).unwrap_or_default();
+        let present =
+            workload.variant.as_ref().map(|variant| variant.settings()).unwrap_or_default();
         let data = json!([
             workload.data.about.digest,
             workload.data.roles.mapping(),
@@ -40,8 +41,8 @@ pub(crate) fn summaries(
             config.seed
         ]);
         fingerprints.insert(Fingerprint::Data, digest(data.to_string().as_bytes()));
-        fingerprints.insert(Fingerprint::Variant, digest(json!(own).to_string().as_bytes()));
-        settings.extend(own);
+        fingerprints.insert(Fingerprint::Variant, digest(json!(present).to_string().as_bytes()));
+        settings.extend(present);
         let headers = workload.variant.as_ref().map(|variant| variant.headers_digest());
         if let Some(headers) = headers.filter(|headers| !headers.is_empty()) {
             settings.insert("variant.headers".to_owned(), headers.clone());

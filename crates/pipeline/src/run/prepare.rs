@@ -5,10 +5,10 @@ use std::sync::Arc;
 use evalpipe_config::Pipeline;
 use evalpipe_core::{Error, Progress, Result};
 use evalpipe_engine::{
-    Data, Edits, Executor, ExecutorOptions, Plan, PlanSpec, Selection, Variant, Workload,
-    present_version,
+    Data, Edits, Executor, ExecutorOptions, Plan, PlanSpec, Selection, Workload, present_version,
 };
 use evalpipe_store::{Run, Scope};
+use evalpipe_variant::Variant;
 use tokio::task::block_in_place;
 
 use super::{RunOptions, publish, recorded};

@@ -22,7 +22,7 @@ pub(super) fn check_out_folder(
         workloads.iter().flat_map(|workload| &workload.data.files).chain(&plan.pipeline().file);
     let variants = workloads
         .iter()
-        .map(|workload| workload.variant.as_ref().and_then(|own| own.name.as_deref()));
+        .map(|workload| workload.variant.as_ref().and_then(|variant| variant.name.as_deref()));
     check_out(out, variants, inputs, plan.env())
 }
 

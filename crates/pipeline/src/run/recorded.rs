@@ -5,14 +5,16 @@ use std::path::PathBuf;
 
 use evalpipe_config::{Pipeline, dataset_at, labelled};
 use evalpipe_core::{Error, Result, interface};
-use evalpipe_engine::{Data, Plan, Selection, Source, Variant};
+use evalpipe_engine::{Data, Plan, Selection};
+use evalpipe_variant::{Source, Variant};
 
 use super::RunOptions;
 use crate::project::remote;
 
 pub(super) fn applies(pipeline: &Pipeline) -> bool {
     let config = &pipeline.config;
-    !config.variants.is_empty() && config.simulate.as_ref().is_some_and(|own| own.kind().talks())
+    !config.variants.is_empty()
+        && config.simulate.as_ref().is_some_and(|simulate| simulate.kind().talks())
 }
 
 /// Each variant's dataset, found as `simulate` names it.
@@ -26,7 +28,7 @@ pub(super) fn load(
     let specs = plan.pipeline().variants_called(&options.variants)?;
     let chosen = Vec::from_iter(specs.iter().map(|variant| &variant.name));
 
-    let out = config.simulate.as_ref().and_then(|own| own.out.as_deref());
+    let out = config.simulate.as_ref().and_then(|simulate| simulate.out.as_deref());
     let base = match (&options.data, &config.data.path) {
         (Some(path), _) => PathBuf::from(path),
         (None, Some(path)) if remote::url(path.as_ref()).is_some() => PathBuf::from(path),

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use evalpipe_analysis::{Member, StoredBaseline};
 use evalpipe_core::{Description, Error, Result, Role, Usage, count, same_name};
 use evalpipe_engine::{
-    Data, Edited, Edits, Metric, PaidMetric, Plan, Selection, Variant, VariantRun, Workload,
+    Data, Edited, Edits, Metric, PaidMetric, Plan, Selection, VariantRun, Workload,
 };
 use evalpipe_llm::Model;
 use evalpipe_store::{DataRecord, Run, Summary};
+use evalpipe_variant::Variant;
 use tokio::task::block_in_place;
 
 use super::side_run::SideRun;
@@ -18,9 +19,9 @@ use crate::baseline::Baseline;
 
 /// Whether the run has no scores by this metric as it is now.
 pub(crate) fn lacks(run: &Run, key: &str, description: &Description) -> bool {
-    let mut own =
+    let mut columns =
         run.summary.metrics.values().filter(|column| column.metric.as_deref() == Some(key));
-    !own.any(|column| column.description.signature == description.signature)
+    !columns.any(|column| column.description.signature == description.signature)
 }
 
 /// Whether the present data may have other values for what the run's metrics read and its variant did not.
@@ -131,7 +132,7 @@ impl Rescoring<'_> {
                 .members
                 .iter()
                 .zip(stale)
-                .any(|(own, stale)| own.id() == member.id() && !stale[at])
+                .any(|(run, stale)| run.id() == member.id() && !stale[at])
         };
         let in_all = |at| {
             !pools.is_empty()
@@ -216,7 +217,7 @@ impl Rescoring<'_> {
         let (plan, old) = (self.plan, &member.side.run);
         let Some((data, edits)) = self.rows(old)? else { return Ok(None) };
         let keys = Vec::from_iter(
-            plan.metrics.iter().zip(&active).filter(|own| *own.1).map(|own| &*own.0.key),
+            plan.metrics.iter().zip(&active).filter(|entry| *entry.1).map(|entry| &*entry.0.key),
         );
         let is_read =
             |column: &str| self.plan.metrics.iter().any(|metric| reads_column(metric, old, column));

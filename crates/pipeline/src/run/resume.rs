@@ -26,17 +26,17 @@ pub(super) async fn find(
     progress: &Progress,
 ) -> Result<Resumed> {
     let store = &plan.executor.store;
-    let own = &wanted[0];
+    let first = &wanted[0];
     let is_ours = |runs: &Vec<Run>| {
         (&runs[0].summary.experiment, runs[0].summary.data.shard)
-            == (&own.experiment, own.data.shard)
+            == (&first.experiment, first.data.shard)
     };
     let is_open = |runs: &[Run]| runs.iter().any(Run::is_resumable);
     // A trial on a few rows, or of another variant, does not answer what the unfinished run asked.
     let supersedes = |runs: &[Run]| {
         let is_alike = |run: &Run| {
             run.has_results()
-                && (run.summary.data.is_whole || !own.data.is_whole)
+                && (run.summary.data.is_whole || !first.data.is_whole)
                 && wanted.iter().any(|summary| summary.variant == run.summary.variant)
         };
         !is_open(runs) && runs.iter().any(is_alike)
@@ -71,7 +71,7 @@ pub(super) async fn find(
             }
         }
         Some(Some(text)) => {
-            let scope = Scope { experiment: Some(&own.experiment), ..Default::default() };
+            let scope = Scope { experiment: Some(&first.experiment), ..Default::default() };
             let group = progress
                 .unless_stopped(project.resolve(text, scope))
                 .await??

@@ -46,22 +46,22 @@ fn print(expression: &Expr) -> String {
         Expr::Var(variable) => variable.id.to_owned(),
         Expr::Const(constant) if constant.value.is_none() => "none".to_owned(),
         Expr::Const(constant) => serde_json::to_string(&constant.value).unwrap_or_default(),
-        Expr::List(own) => format!("[{}]", list(&own.items)),
-        Expr::Tuple(own) => format!("({})", list(&own.items)),
+        Expr::List(literal) => format!("[{}]", list(&literal.items)),
+        Expr::Tuple(literal) => format!("({})", list(&literal.items)),
         Expr::Map(map) => {
             let entry = |(key, value)| format!("{}: {}, ", print(key), print(value));
             format!("{{{}}}", String::from_iter(map.keys.iter().zip(&map.values).map(entry)))
         }
-        Expr::GetAttr(own) => format!("{}.{}", print(&own.expr), own.name),
-        Expr::GetItem(own) if matches!(own.subscript_expr, Expr::Const(_)) => {
-            format!("{}[{}]", print(&own.expr), print(&own.subscript_expr))
+        Expr::GetAttr(access) => format!("{}.{}", print(&access.expr), access.name),
+        Expr::GetItem(access) if matches!(access.subscript_expr, Expr::Const(_)) => {
+            format!("{}[{}]", print(&access.expr), print(&access.subscript_expr))
         }
-        Expr::GetItem(own) => {
-            format!("_item({}, {})", print(&own.expr), print(&own.subscript_expr))
+        Expr::GetItem(access) => {
+            format!("_item({}, {})", print(&access.expr), print(&access.subscript_expr))
         }
         Expr::Slice(slice) => {
             let bounds = [&slice.start, &slice.stop, &slice.step]
-                .map(|own| own.as_ref().map(as_number).unwrap_or_default());
+                .map(|bound| bound.as_ref().map(as_number).unwrap_or_default());
             format!("{}[{}]", print(&slice.expr), bounds.join(":"))
         }
         Expr::Call(call) => {
@@ -94,16 +94,17 @@ fn print(expression: &Expr) -> String {
                 None => format!("({subject} is {}({rest}))", test.name),
             }
         }
-        Expr::UnaryOp(own) => match own.op {
-            UnaryOpKind::Not => format!("(not {})", as_value(&own.expr)),
-            UnaryOpKind::Neg => format!("(-{})", as_number(&own.expr)),
+        Expr::UnaryOp(unary) => match unary.op {
+            UnaryOpKind::Not => format!("(not {})", as_value(&unary.expr)),
+            UnaryOpKind::Neg => format!("(-{})", as_number(&unary.expr)),
         },
-        Expr::IfExpr(own) => {
-            let otherwise = own.false_expr.as_ref().map(|own| format!(" else {}", print(own)));
+        Expr::IfExpr(choice) => {
+            let otherwise =
+                choice.false_expr.as_ref().map(|other| format!(" else {}", print(other)));
             format!(
                 "({} if {}{})",
-                print(&own.true_expr),
-                as_value(&own.test_expr),
+                print(&choice.true_expr),
+                as_value(&choice.test_expr),
                 otherwise.unwrap_or_default()
             )
         }
@@ -124,7 +125,7 @@ fn print(expression: &Expr) -> String {
             });
             format!("({})", Vec::from_iter(links).join(" and "))
         }
-        Expr::BinOp(own) => binary(&own.op, &own.left, &own.right),
+        Expr::BinOp(operation) => binary(&operation.op, &operation.left, &operation.right),
     }
 }
 
@@ -134,7 +135,7 @@ fn binary(kind: &BinOpKind, left: &Expr, right: &Expr) -> String {
     let arithmetic = |operator| format!("({} {operator} {})", as_number(left), as_number(right));
     let logic = |operator| {
         // A long chain of one operator would nest too deeply with each link in parentheses.
-        let is_chain = matches!(left, Expr::BinOp(own) if std::mem::discriminant(&own.op) == std::mem::discriminant(kind));
+        let is_chain = matches!(left, Expr::BinOp(inner) if std::mem::discriminant(&inner.op) == std::mem::discriminant(kind));
         let first = if is_chain { print(left) } else { format!("({})", as_value(left)) };
         format!("({} {operator} {})", &first[1..first.len() - 1], as_value(right))
     };
@@ -182,8 +183,8 @@ fn as_value(expression: &Expr) -> String {
         match expression {
             Expr::Var(_) | Expr::GetAttr(_) => true,
             Expr::Filter(filter) => ["default", "d"].contains(&filter.name),
-            Expr::IfExpr(own) => {
-                is_cell(&own.true_expr) || own.false_expr.as_ref().is_some_and(is_cell)
+            Expr::IfExpr(choice) => {
+                is_cell(&choice.true_expr) || choice.false_expr.as_ref().is_some_and(is_cell)
             }
             _ => false,
         }
@@ -287,7 +288,7 @@ fn add(left: &Value, right: &Value) -> Result<Value, Error> {
         (Err(error), _) | (_, Err(error)) => Err(error),
         _ if [left, right]
             .iter()
-            .all(|own| matches!(own.kind(), ValueKind::Seq | ValueKind::Iterable)) =>
+            .all(|operand| matches!(operand.kind(), ValueKind::Seq | ValueKind::Iterable)) =>
         {
             Ok(left.try_iter()?.chain(right.try_iter()?).collect())
         }

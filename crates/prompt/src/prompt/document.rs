@@ -124,8 +124,8 @@ fn replace_texts(
 
 /// What follows the colon, if the whole text is `${kind:...}`.
 fn reference<'a>(text: &'a str, kind: &str) -> Option<&'a str> {
-    let (own, target) = text.trim().strip_prefix("${")?.strip_suffix('}')?.split_once(':')?;
-    own.trim().eq_ignore_ascii_case(kind).then(|| target.trim())
+    let (scheme, target) = text.trim().strip_prefix("${")?.strip_suffix('}')?.split_once(':')?;
+    scheme.trim().eq_ignore_ascii_case(kind).then(|| target.trim())
 }
 
 /// The name and the default in `${env:NAME:default}`.

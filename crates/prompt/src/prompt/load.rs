@@ -197,14 +197,14 @@ impl Loader {
     }
 }
 
-fn fill_gaps(own: &mut Json, base: Json) {
-    match (own, base) {
-        (Json::Object(own), Json::Object(base)) => {
+fn fill_gaps(settings: &mut Json, base: Json) {
+    match (settings, base) {
+        (Json::Object(settings), Json::Object(base)) => {
             for (key, value) in base {
-                fill_gaps(own.entry(key).or_insert(Json::Null), value);
+                fill_gaps(settings.entry(key).or_insert(Json::Null), value);
             }
         }
-        (own @ Json::Null, base) => *own = base,
+        (settings @ Json::Null, base) => *settings = base,
         _ => {}
     }
 }

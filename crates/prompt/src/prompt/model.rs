@@ -85,7 +85,8 @@ pub(super) fn parameters(
     for section in [&model["parameters"], options, &options["additionalProperties"]] {
         let Json::Object(section) = document.resolved(section, env)? else { continue };
         for (name, value) in section {
-            let wire = WIRE_NAMES.iter().find(|(own, _)| *own == name).map(|(_, wire)| *wire);
+            let wire =
+                WIRE_NAMES.iter().find(|(spelling, _)| *spelling == name).map(|(_, wire)| *wire);
             if !value.is_null() && !matches!(name.as_str(), "additionalProperties" | "stream") {
                 parameters.insert(wire.map_or(name, str::to_owned), value);
             }

@@ -71,7 +71,9 @@ fn is_false(value: &Json) -> bool {
 
 /// The operands of one expression that it uses as more than text.
 pub(super) fn operands<'e, 's>(expression: &'e Expr<'s>) -> Vec<(&'e Expr<'s>, Use)> {
-    let all = |operands: &[&'e Expr<'s>], usage| operands.iter().map(|own| (*own, usage)).collect();
+    let all = |operands: &[&'e Expr<'s>], usage| {
+        operands.iter().map(|operand| (*operand, usage)).collect()
+    };
     match expression {
         Expr::UnaryOp(unary) => match unary.op {
             UnaryOpKind::Not => vec![(&unary.expr, Use::Condition)],

@@ -118,7 +118,7 @@ fn by_interest(side: &ScoredRun) -> Result<impl Iterator<Item = usize>> {
         let column = stored.scores()?;
         let sign = if about.description.higher_is_better { 1.0 } else { -1.0 };
         let mut scored = Vec::from_iter(
-            column.values().zip(0..).filter_map(|(own, at)| Some((sign * own?, at))),
+            column.values().zip(0..).filter_map(|(score, at)| Some((sign * score?, at))),
         );
         let order = |a: &(f64, usize), b: &(f64, usize)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
         if scored.len() > MOST_ROWS {

@@ -28,11 +28,11 @@ pub fn calibration(found: &Calibration, improved: Option<&Improvement>) -> Strin
         ),
     );
     page.line(&match found.corrected {
-        Some(own) => format!(
+        Some(corrected) => format!(
             "Corrected mean  {}, 95% interval {}, from {}",
-            round(own.mean),
-            interval(own.ci.map(|ci| [ci.0, ci.1])),
-            count(own.n, "random label")
+            round(corrected.mean),
+            interval(corrected.ci.map(|ci| [ci.0, ci.1])),
+            count(corrected.n, "random label")
         ),
         None => "Corrected mean  none, as no labelled row was drawn at random".to_owned(),
     });

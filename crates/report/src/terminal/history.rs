@@ -100,10 +100,9 @@ fn trends(runs: &[&Run]) -> Table {
         let newest = &runs[0].summary;
         for (name, metric) in newest.metrics.iter().filter(|(_, metric)| !metric.is_detail) {
             let is_alike = |run: &Run| {
-                run.summary
-                    .metrics
-                    .get(name)
-                    .is_some_and(|own| own.description.signature == metric.description.signature)
+                run.summary.metrics.get(name).is_some_and(|scored| {
+                    scored.description.signature == metric.description.signature
+                })
             };
             let values: Vec<_> = runs
                 .iter()
@@ -149,10 +148,10 @@ fn moment(started: Timestamp) -> String {
 fn grouped<T, K: PartialEq>(items: &[T], key: impl Fn(&T) -> K) -> Vec<Vec<&T>> {
     let mut groups = Vec::<(K, Vec<&T>)>::new();
     for item in items {
-        let own = key(item);
-        match groups.iter_mut().find(|(known, _)| *known == own) {
+        let group_key = key(item);
+        match groups.iter_mut().find(|(known, _)| *known == group_key) {
             Some((_, members)) => members.push(item),
-            None => groups.push((own, vec![item])),
+            None => groups.push((group_key, vec![item])),
         }
     }
     groups.into_iter().map(|(_, members)| members).collect()

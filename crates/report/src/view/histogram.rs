@@ -11,7 +11,8 @@ const MOST_STEPS: f64 = 11.0;
 pub fn histogram(metric: &MetricSummary, column: &ScoreColumn) -> Option<Json> {
     let values = || column.values().flatten();
     let first = values().next()?;
-    let (mut low, mut high) = metric.description.scale.map_or((first, first), |own| (own.0, own.1));
+    let (mut low, mut high) =
+        metric.description.scale.map_or((first, first), |scale| (scale.0, scale.1));
     let mut is_whole = low.fract() == 0.0 && high.fract() == 0.0;
     for value in values() {
         (low, high) = (low.min(value), high.max(value));

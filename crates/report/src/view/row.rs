@@ -33,7 +33,7 @@ pub fn row(side: &ScoredRun, at: usize, row: &Row, longest: usize) -> Json {
         })
     });
     let role_of = |name: &String| {
-        summary.data.roles.iter().find(|(_, own)| *own == name).map(|(role, _)| *role)
+        summary.data.roles.iter().find(|(_, column)| *column == name).map(|(role, _)| *role)
     };
     let others = summary.data.columns.iter().filter_map(|name| {
         let (role, cell) = (role_of(name), row.get(name)?);

@@ -44,7 +44,7 @@ impl App {
 
 fn with_gate<T>(baseline: &[Column], candidate: &[Column], then: impl FnOnce(&DropGate) -> T) -> T {
     let [baseline, candidate] = [baseline, candidate]
-        .map(|tries| Vec::from_iter(tries.iter().map(|own| own as &dyn Values)));
+        .map(|tries| Vec::from_iter(tries.iter().map(|attempt| attempt as &dyn Values)));
     then(&DropGate {
         baseline: &baseline,
         candidate: &candidate,

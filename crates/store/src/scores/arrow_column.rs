@@ -70,11 +70,11 @@ impl ArrowColumn {
             }
             let mut column = ScoreColumn::with_capacity(rows.len(), width);
             for place in &self.batches {
-                let own = rows.start.max(place.rows.start)..rows.end.min(place.rows.end);
-                if !own.is_empty() {
-                    let skipped = own.start - place.rows.start;
+                let overlap = rows.start.max(place.rows.start)..rows.end.min(place.rows.end);
+                if !overlap.is_empty() {
+                    let skipped = overlap.start - place.rows.start;
                     let array = |start: u64, size: usize| {
-                        read_at(&file, start + (skipped * size) as u64, own.len() * size)
+                        read_at(&file, start + (skipped * size) as u64, overlap.len() * size)
                     };
                     column.extend_from_bytes(
                         &array(place.states, 1)?,
@@ -114,8 +114,9 @@ impl ArrowColumn {
         let (mut columns, mut first) = (Vec::<ArrowColumn>::new(), 0);
         for block in root_as_footer(&footer).map_err(|_| DAMAGED)?.recordBatches().ok_or(DAMAGED)? {
             let header = bytes(block.offset(), block.metaDataLength().into())?;
-            let message = header.get(HEADER_START..).and_then(|own| root_as_message(own).ok());
-            let batch = message.and_then(|own| own.header_as_record_batch()).ok_or(DAMAGED)?;
+            let message = header.get(HEADER_START..).and_then(|bytes| root_as_message(bytes).ok());
+            let batch =
+                message.and_then(|message| message.header_as_record_batch()).ok_or(DAMAGED)?;
             let body = block.offset() + header.len() as i64;
             within(body, block.bodyLength()).ok_or(DAMAGED)?;
             let rows = usize::try_from(batch.length())?;

@@ -74,7 +74,9 @@ impl<'a> ScoreWriter<'a> {
                 let whole = self.written..ends.len();
                 self.written = whole.end;
                 let batch = self.table.batch(whole, ends, &mut self.pending);
-                batch.and_then(|own| self.file.write(&own)).map_err(Error::writing(&self.path))?;
+                batch
+                    .and_then(|batch| self.file.write(&batch))
+                    .map_err(Error::writing(&self.path))?;
             }
         }
         Ok(())

@@ -64,7 +64,7 @@ impl App {
         let known = lock(&self.loaded).iter().find(|side| side.run.summary == run.summary).cloned();
         let side = known.map_or_else(|| ScoredRun::load(run).map(Arc::new), Ok)?;
         let mut loaded = lock(&self.loaded);
-        loaded.retain(|own| own.run.summary.id != side.run.summary.id);
+        loaded.retain(|held| held.run.summary.id != side.run.summary.id);
         loaded.push(side.clone());
         if loaded.len() > LOADED_RUNS {
             loaded.remove(0);
@@ -91,12 +91,12 @@ impl App {
                 return Err(Error::Input(format!("the {what} has 1 to {LONGEST_NAME} characters")));
             }
         }
-        if label.comment.as_ref().is_some_and(|own| own.chars().count() > LONGEST_COMMENT) {
+        if label.comment.as_ref().is_some_and(|comment| comment.chars().count() > LONGEST_COMMENT) {
             return Err(Error::Input(format!(
                 "a comment has at most {LONGEST_COMMENT} characters"
             )));
         }
-        label.comment = label.comment.map(|own| self.project.env.redact(&own).into_owned());
+        label.comment = label.comment.map(|comment| self.project.env.redact(&comment).into_owned());
         self.labels()?.add(&label)?;
         self.labelled.notify_one();
         Ok(json!({"id": label.id}))

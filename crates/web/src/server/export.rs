@@ -62,7 +62,7 @@ impl Sheet<'_> {
         for rows in self.rows.chunks(ROWS_AT_ONCE) {
             for row in self.side.run.rows(&self.side.table, rows.iter().copied())? {
                 let cell = |name: &String| {
-                    let cell = row.columns().find(|(own, _)| own == name)?.1?;
+                    let cell = row.columns().find(|(column, _)| column == name)?.1?;
                     Some(match cell {
                         Cell::Text(text) => Cell::Text(self.env.redact(text)),
                         Cell::Json(raw) => Cell::Json(self.env.redact(raw)),

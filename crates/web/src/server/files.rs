@@ -80,5 +80,6 @@ pub fn is_plain(path: &Path) -> bool {
 }
 
 pub fn has_extension(name: &str, extensions: &[&str]) -> bool {
-    name.rsplit_once('.').is_some_and(|(_, own)| extensions.contains(&own.to_lowercase().as_str()))
+    name.rsplit_once('.')
+        .is_some_and(|(_, extension)| extensions.contains(&extension.to_lowercase().as_str()))
 }

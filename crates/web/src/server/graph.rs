@@ -69,7 +69,7 @@ impl Graph {
             false => graph.add(next(&graph), "data", "response", "with the row's columns", ends),
         };
         let column = next(&graph);
-        for (name, metric) in run.metrics.iter().filter(|(_, own)| !own.is_detail) {
+        for (name, metric) in run.metrics.iter().filter(|(_, metric)| !metric.is_detail) {
             let Some(key) = &metric.metric else { continue };
             let how = if metric.is_judged {
                 "judge".to_owned()

@@ -52,7 +52,8 @@ impl Guard {
 
     /// The answer to a request that goes no further.
     fn intercept(&self, request: &Request) -> Option<Response> {
-        let text = |name: &str| request.headers().get(name).map(|own| own.to_str().unwrap_or("?"));
+        let text =
+            |name: &str| request.headers().get(name).map(|header| header.to_str().unwrap_or("?"));
         let refuse =
             |status: StatusCode, cause: &'static str| Some((status, cause).into_response());
         let host = text("host").unwrap_or_default();
@@ -63,9 +64,9 @@ impl Guard {
                 "Use the address that `evalpipe serve` printed.\n",
             );
         }
-        let is_foreign = text("origin")
-            .is_some_and(|origin| origin.split_once("://").is_none_or(|(_, own)| own != host))
-            || matches!(text("sec-fetch-site"), Some("cross-site" | "same-site"));
+        let is_foreign = text("origin").is_some_and(|origin| {
+            origin.split_once("://").is_none_or(|(_, origin_host)| origin_host != host)
+        }) || matches!(text("sec-fetch-site"), Some("cross-site" | "same-site"));
         let is_followed_link = request.method() == Method::GET
             && text("sec-fetch-dest") == Some("document")
             && !request.uri().path().ends_with("/export");
@@ -78,9 +79,9 @@ impl Guard {
         let mut cookies = text("cookie")
             .unwrap_or_default()
             .split(';')
-            .filter_map(|own| own.trim().split_once('='));
-        let has_cookie = cookies.any(|(name, own)| {
-            name == COOKIE && blake3::Hash::from_hex(own).is_ok_and(|own| own == token)
+            .filter_map(|cookie| cookie.trim().split_once('='));
+        let has_cookie = cookies.any(|(name, cookie)| {
+            name == COOKIE && blake3::Hash::from_hex(cookie).is_ok_and(|hash| hash == token)
         });
         if Query::<Login>::try_from_uri(request.uri()).is_ok_and(|login| is_token(&login.token)) {
             // The token leaves the address bar at once.
@@ -89,7 +90,7 @@ impl Guard {
         }
         if has_cookie
             || text("authorization")
-                .and_then(|own| own.strip_prefix("Bearer "))
+                .and_then(|header| header.strip_prefix("Bearer "))
                 .is_some_and(is_token)
         {
             return None;
@@ -114,8 +115,8 @@ pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next
 
 /// Any port will do, since a tunnel changes it.
 fn is_loopback(host: &str) -> bool {
-    host.parse::<Authority>().is_ok_and(|own| {
-        let name = own.host().trim_matches(['[', ']']);
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
         name.eq_ignore_ascii_case("localhost")
             || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
     })

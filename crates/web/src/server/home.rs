@@ -79,7 +79,7 @@ fn trend(runs: &[Listed], name: &str) -> Option<Json> {
             .iter()
             .copied()
             .flatten()
-            .flat_map(|(_, own, mean)| own.figures.ci.unwrap_or([*mean; 2]))
+            .flat_map(|(_, metric, mean)| metric.figures.ci.unwrap_or([*mean; 2]))
     };
     let (low, high) = (ends().fold(f64::MAX, f64::min), ends().fold(f64::MIN, f64::max));
     let height = |value: f64| if high > low { (value - low) / (high - low) } else { 0.5 };

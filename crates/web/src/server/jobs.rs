@@ -59,15 +59,15 @@ pub fn start(app: &App, Start { pipeline: name }: Start) -> Result<Json> {
     {
         let mut latest = lock(&app.jobs.latest);
         // A second click must not pay for everything twice.
-        if latest.iter().map(|own| lock(own)).any(|own| own.pipeline == name && !own.has_ended) {
+        if latest.iter().map(|job| lock(job)).any(|job| job.pipeline == name && !job.has_ended) {
             return Err(Error::Input(format!("{name} is running already")));
         }
-        latest.retain(|own| lock(own).pipeline != name);
+        latest.retain(|job| lock(job).pipeline != name);
         latest.push(job.clone());
     }
-    let own = job.clone();
+    let watched = job.clone();
     let mut progress = Progress::new(move |event| {
-        let mut job = lock(&own);
+        let mut job = lock(&watched);
         match event {
             Event::Stage { name, total } => (job.stage, job.total, job.done) = (name, total, 0),
             Event::Progress(done) => job.done = done,

@@ -66,9 +66,9 @@ impl Server {
         let app = Arc::new(App::new(self.project, progress)?);
         let guard = middleware::from_fn_with_state(Arc::new(self.guard), guard::check);
         let service = routes().layer(guard).with_state(app.clone());
-        let own = app.clone();
+        let sender = app.clone();
         let sending = tokio::task::spawn_blocking(move || {
-            wait(own.jobs.quiet.unless_stopped(feedback::send_labels(&own)))
+            wait(sender.jobs.quiet.unless_stopped(feedback::send_labels(&sender)))
         });
         let serving =
             progress.unless_stopped(axum::serve(self.listener, service).into_future()).await;
@@ -120,9 +120,9 @@ fn page<Q: DeserializeOwned + Send + 'static>(
         move |State(app): State<Arc<App>>,
               id: Option<Path<String>>,
               query: Result<Query<Q>, QueryRejection>| async move {
-            let (own, id) = (app.clone(), id.map(|id| id.0).unwrap_or_default());
+            let (shared, id) = (app.clone(), id.map(|id| id.0).unwrap_or_default());
             let answer = blocking(move || {
-                handler(&own, &id, query.map_err(|fault| Error::Input(fault.body_text()))?.0)
+                handler(&shared, &id, query.map_err(|fault| Error::Input(fault.body_text()))?.0)
             });
             answer.await.unwrap_or_else(|error| {
                 (status(&error), app.error_page(&error.to_string())).into_response()
@@ -139,11 +139,11 @@ fn action<B: DeserializeOwned + Send + 'static>(
         let refuse = |status: StatusCode, cause: String| {
             (status, Json(json!({"error": app.project.env.redact(&cause)}))).into_response()
         };
-        let (own, body) = match body {
+        let (shared, body) = match body {
             Ok(Json(body)) => (app.clone(), body),
             Err(fault) => return refuse(fault.status(), fault.body_text()),
         };
-        match blocking(move || handler(&own, body)).await {
+        match blocking(move || handler(&shared, body)).await {
             Ok(answer) => Json(answer).into_response(),
             Err(error) => refuse(status(&error), error.to_string()),
         }

@@ -79,7 +79,7 @@ impl Selection {
         if !self.slice.is_empty() {
             let slice = side.table.slices.iter().find_map(|slice| {
                 let value = self.slice.strip_prefix(&slice.column)?.strip_prefix('=')?;
-                Some((slice, slice.values.iter().position(|own| own == value)? as u32))
+                Some((slice, slice.values.iter().position(|other| other == value)? as u32))
             });
             rows.retain(|&row| slice.is_some_and(|(slice, code)| slice.codes[row] == code));
         }
@@ -100,8 +100,8 @@ impl Selection {
             };
             let meets = |column: &ScoreColumn, row: usize| {
                 (states.is_empty() || states.contains(&column.states[row]))
-                    && min.is_none_or(|min| column.get(row).is_some_and(|own| own >= min))
-                    && max.is_none_or(|max| column.get(row).is_some_and(|own| own <= max))
+                    && min.is_none_or(|min| column.get(row).is_some_and(|score| score >= min))
+                    && max.is_none_or(|max| column.get(row).is_some_and(|score| score <= max))
             };
             let mut is_met = vec![false; side.table.rows()];
             for name in names {
@@ -127,7 +127,7 @@ impl Searches {
             return Err(Error::Input(format!("search for at most {LONGEST_SEARCH} characters")));
         }
         let key = format!("{} {:?} {text}", side.run.summary.id, side.run.summary.ended);
-        if let Some((_, found)) = lock(&self.0).as_ref().filter(|(own, _)| *own == key) {
+        if let Some((_, found)) = lock(&self.0).as_ref().filter(|(known, _)| *known == key) {
             return Ok(found.clone());
         }
         let found = match &side.table.text {

@@ -53,9 +53,9 @@ pub fn editor(app: &App, _: &str, Choice { prompt }: Choice) -> Result<Response>
             json!({"id": format!("{position}:{name}"), "pipeline": name, "file": file, "models": models})
         }));
     }
-    let chosen = prompts.iter().find(|own| prompt.as_ref().is_none_or(|id| own["id"] == **id));
+    let chosen = prompts.iter().find(|other| prompt.as_ref().is_none_or(|id| other["id"] == **id));
     let mut context = json!({"prompts": prompts, "chosen": chosen, "pipelines": pipelines});
-    match chosen.and_then(|own| own["id"].as_str()).map(|id| open(app, id)) {
+    match chosen.and_then(|run| run["id"].as_str()).map(|id| open(app, id)) {
         Some(Ok(file)) => {
             (context["text"], context["version"]) = (file.text().into(), file.version().into())
         }

@@ -78,13 +78,13 @@ pub fn next_row(app: &App, id: &str, Place { reviewer, at }: Place) -> Result<Re
     let (side, reviewer) = (app.side(&queue.run)?, reviewer.trim());
     let history = history(app, &queue)?;
     let key = Label::reviewer_key(reviewer);
-    let own = history.iter().filter(|label| Label::reviewer_key(&label.reviewer) == key);
-    let own: BTreeMap<_, _> = own.map(|label| (label.row.as_str(), label)).collect();
-    let label_of = |row: usize| own.get(side.table.ids.value(row));
+    let theirs = history.iter().filter(|label| Label::reviewer_key(&label.reviewer) == key);
+    let by_row: BTreeMap<_, _> = theirs.map(|label| (label.row.as_str(), label)).collect();
+    let label_of = |row: usize| by_row.get(side.table.ids.value(row));
     let at = at.filter(|&at| at < queue.rows.len());
     let at = at.or_else(|| queue.rows.iter().position(|&row| label_of(row).is_none()));
     let mut context =
-        json!({"reviewer": reviewer, "at": at, "done": own.len(), "size": queue.rows.len()});
+        json!({"reviewer": reviewer, "at": at, "done": by_row.len(), "size": queue.rows.len()});
     if let Some(row) = at.map(|at| queue.rows[at]).filter(|_| !reviewer.is_empty()) {
         let mut shown =
             view::row(&side, row, &side.run.rows(&side.table, [row])?[0], runs::LONGEST_ALONE);
@@ -94,7 +94,7 @@ pub fn next_row(app: &App, id: &str, Place { reviewer, at }: Place) -> Result<Re
             shown["others"]
                 .as_array_mut()
                 .into_iter()
-                .for_each(|all| all.retain(|own| !own["role"].is_null()));
+                .for_each(|all| all.retain(|message| !message["role"].is_null()));
         }
         (context["row"], context["label"]) = (shown, json!(label_of(row)));
     }

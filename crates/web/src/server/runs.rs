@@ -45,7 +45,7 @@ pub fn overview(app: &App, id: &str, _: Nothing) -> Result<Response> {
         json!({
             "run": view,
             "comparison": stored.map(ComparisonView::new),
-            "baseline": stored.map(|own| &own.baseline).filter(|id| app.run(id).is_ok()),
+            "baseline": stored.map(|comparison| &comparison.baseline).filter(|id| app.run(id).is_ok()),
             "is_live": run.summary.status == Status::Running,
         }),
     )

@@ -81,7 +81,7 @@ pub fn draft(app: &App, answers: Answers) -> Result<Json> {
     let value = toml::from_str(&text).map_err(|error| Error::Input(error.to_string()))?;
     let options = RunOptions { limit: Some(CHECKED_ROWS), ..Default::default() };
     let checked = Pipeline::from_value(value, Path::new(""), &[])
-        .and_then(|own| wait(dry_run(own, &options, &app.jobs.quiet)));
+        .and_then(|pipeline| wait(dry_run(pipeline, &options, &app.jobs.quiet)));
     let problem =
         checked.err().map(|error| app.project.env.redact(&error.to_string()).into_owned());
     Ok(json!({"text": text, "problem": problem}))

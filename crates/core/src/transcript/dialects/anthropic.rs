@@ -3,8 +3,8 @@
 use serde_json::Value as Json;
 
 use super::Dialect;
-use crate::transcript::read::{self, Read, list, one, text};
-use crate::transcript::{Media, MediaKind, Part, REFUSED, ToolCall, ToolResult, Transcript};
+use crate::transcript::read::{Read, list, one, text};
+use crate::transcript::{Media, MediaKind, Part, REFUSED, ToolCall, ToolResult, Transcript, read};
 
 pub(super) const DIALECT: Dialect = Dialect { part, reply, ..Dialect::BLANK };
 
@@ -12,7 +12,7 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
     match value["type"].as_str()? {
         "thinking" => {
             // Mistral has a list of texts here.
-            let listed = list(&value["thinking"]).iter().filter_map(|own| own["text"].as_str());
+            let listed = list(&value["thinking"]).iter().filter_map(|block| block["text"].as_str());
             one(Part::Reasoning(value["thinking"].as_str().into_iter().chain(listed).collect()))
         }
         "redacted_thinking" => one(Part::Reasoning(String::new())),

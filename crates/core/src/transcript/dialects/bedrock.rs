@@ -3,13 +3,13 @@
 use serde_json::Value as Json;
 
 use super::Dialect;
-use crate::transcript::read::{self, Read, field, list, one, text};
-use crate::transcript::{Media, Part, ToolCall, ToolDefinition, ToolResult, Transcript};
+use crate::transcript::read::{Read, field, list, one, text};
+use crate::transcript::{Media, Part, ToolCall, ToolDefinition, ToolResult, Transcript, read};
 
 pub(super) const DIALECT: Dialect = Dialect { part, reply, definitions, ..Dialect::BLANK };
 
 fn part(value: &Json) -> Option<Read<Vec<Part>>> {
-    let (key, block) = value.as_object().filter(|own| own.len() == 1)?.iter().next()?;
+    let (key, block) = value.as_object().filter(|object| object.len() == 1)?.iter().next()?;
     match key.as_str() {
         "toolUse" => {
             let call = ToolCall::new(

@@ -3,9 +3,9 @@
 use serde_json::{Value as Json, json};
 
 use super::Dialect;
-use crate::transcript::read::{self, Read, field, list, one, text};
+use crate::transcript::read::{Read, field, list, one, text};
 use crate::transcript::{
-    Media, Message, Part, Speaker, ToolCall, ToolDefinition, ToolResult, Transcript,
+    Media, Message, Part, Speaker, ToolCall, ToolDefinition, ToolResult, Transcript, read,
 };
 
 pub(super) const DIALECT: Dialect = Dialect { message, part, reply, definitions };
@@ -41,7 +41,7 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
         let response = &result["response"];
         // The API takes only an object, so a plain value is wrapped in one.
         let wrapped = field(response, &["output", "result", "content", "error"])
-            .filter(|_| response.as_object().is_some_and(|own| own.len() == 1));
+            .filter(|_| response.as_object().is_some_and(|object| object.len() == 1));
         let read = ToolResult::read(&result["id"], &result["name"], wrapped.unwrap_or(response));
         return one(read.failed_if(!response["error"].is_null()));
     }
@@ -50,7 +50,7 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
         let data = blob["data"].as_str()?.replace('-', "+").replace('_', "/");
         return one(Part::Media(Media::inline(text(blob, &["mimeType", "mime_type"])?, &data)));
     }
-    if let Some(file) = field(value, &["fileData", "file_data"]).filter(|own| own.is_object()) {
+    if let Some(file) = field(value, &["fileData", "file_data"]).filter(|file| file.is_object()) {
         let media_type = text(file, &["mimeType", "mime_type"]).unwrap_or_default();
         return one(Part::Media(Media::at(media_type, text(file, &["fileUri", "file_uri"])?)));
     }
@@ -68,7 +68,7 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
     let is_text = value
         .as_object()?
         .iter()
-        .all(|(key, own)| own.is_null() || TEXT_KEYS.contains(&key.as_str()));
+        .all(|(key, field)| field.is_null() || TEXT_KEYS.contains(&key.as_str()));
     match value["text"].as_str() {
         _ if !is_text => None,
         Some(text) if value["thought"] == true => one(Part::Reasoning(text.into())),
@@ -79,7 +79,7 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
 
 fn reply(value: &Json) -> Option<Read<Transcript>> {
     let feedback = field(value, &["promptFeedback", "prompt_feedback"]);
-    if feedback.and_then(|own| field(own, &["blockReason", "block_reason"])).is_some() {
+    if feedback.and_then(|feedback| field(feedback, &["blockReason", "block_reason"])).is_some() {
         return Some(Ok(Transcript::filtered()));
     }
     let candidate = list(&value["candidates"]).first()?;

@@ -3,8 +3,8 @@
 use serde_json::Value as Json;
 
 use super::Dialect;
-use crate::transcript::read::{self, Read, field, list, one, text};
-use crate::transcript::{Media, Message, Part, Speaker, ToolCall, Transcript};
+use crate::transcript::read::{Read, field, list, one, text};
+use crate::transcript::{Media, Message, Part, Speaker, ToolCall, Transcript, read};
 
 pub(super) const DIALECT: Dialect = Dialect { message, part, reply, ..Dialect::BLANK };
 
@@ -33,10 +33,11 @@ fn message(value: &Json) -> Option<Read<Message>> {
 
 fn parts(speaker: Speaker, fields: &Json, content: &Json) -> Read<Vec<Part>> {
     let raw = &fields["additional_kwargs"];
-    let mut parts =
-        Vec::from_iter(text(raw, &["reasoning_content"]).map(|own| Part::Reasoning(own.into())));
+    let mut parts = Vec::from_iter(
+        text(raw, &["reasoning_content"]).map(|thought| Part::Reasoning(thought.into())),
+    );
     parts.extend(read::content_of(speaker, fields, content)?);
-    parts.extend(text(raw, &["refusal"]).map(|own| Part::Refusal(own.into())));
+    parts.extend(text(raw, &["refusal"]).map(|refusal| Part::Refusal(refusal.into())));
     let mut calls = Vec::from_iter(
         list(&fields["tool_calls"]).iter().chain(list(&fields["invalid_tool_calls"])),
     );

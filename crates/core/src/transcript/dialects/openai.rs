@@ -3,9 +3,9 @@
 use serde_json::Value as Json;
 
 use super::Dialect;
-use crate::transcript::read::{self, Read, field, list, one, text};
+use crate::transcript::read::{Read, field, list, one, text};
 use crate::transcript::{
-    Media, MediaKind, Message, Part, Speaker, ToolCall, ToolDefinition, Transcript,
+    Media, MediaKind, Message, Part, Speaker, ToolCall, ToolDefinition, Transcript, read,
 };
 
 pub(super) const DIALECT: Dialect = Dialect { message, part, reply, definitions };
@@ -36,13 +36,14 @@ fn message(value: &Json) -> Option<Read<Message>> {
 }
 
 fn parts(speaker: Speaker, message: &Json) -> Read<Vec<Part>> {
-    let mut parts =
-        Vec::from_iter(text(message, &REASONING_KEYS).map(|own| Part::Reasoning(own.into())));
+    let mut parts = Vec::from_iter(
+        text(message, &REASONING_KEYS).map(|thought| Part::Reasoning(thought.into())),
+    );
     let content = field(message, &["content", "parts"]).unwrap_or(&Json::Null);
     parts.extend(read::content_of(speaker, message, content)?);
-    parts.extend(text(&message["audio"], &["transcript"]).map(|own| Part::Text(own.into())));
-    let refusal = text(message, &["refusal"]).filter(|own| !own.is_empty());
-    parts.extend(refusal.map(|own| Part::Refusal(own.into())));
+    parts.extend(text(&message["audio"], &["transcript"]).map(|spoken| Part::Text(spoken.into())));
+    let refusal = text(message, &["refusal"]).filter(|refusal| !refusal.is_empty());
+    parts.extend(refusal.map(|refusal| Part::Refusal(refusal.into())));
     let calls = match field(message, &["tool_calls", "tools_called"]) {
         Some(Json::Array(calls)) => calls.as_slice(),
         Some(other) => {
@@ -117,7 +118,8 @@ fn reply(value: &Json) -> Option<Read<Transcript>> {
             Ok(vec![Part::Text(said.into())])
         }
         (.., Some(said)) if is_ollama => {
-            let reasoning = text(choice, &REASONING_KEYS).map(|own| Part::Reasoning(own.into()));
+            let reasoning =
+                text(choice, &REASONING_KEYS).map(|thought| Part::Reasoning(thought.into()));
             Ok(reasoning.into_iter().chain([Part::Text(said.into())]).collect())
         }
         _ => return None,
@@ -131,6 +133,6 @@ fn reply(value: &Json) -> Option<Read<Transcript>> {
 }
 
 fn definitions(value: &Json) -> Option<Read<Vec<ToolDefinition>>> {
-    let function = field(value, &["function", "custom"]).filter(|own| own.is_object())?;
+    let function = field(value, &["function", "custom"]).filter(|inner| inner.is_object())?;
     Some(ToolDefinition::read_plain(function).map(|tool| vec![tool]))
 }

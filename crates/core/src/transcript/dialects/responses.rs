@@ -3,9 +3,9 @@
 use serde_json::{Map, Value as Json};
 
 use super::Dialect;
-use crate::transcript::read::{self, Read, field, list, one, text};
+use crate::transcript::read::{Read, field, list, one, text};
 use crate::transcript::{
-    Media, MediaKind, Message, Part, Speaker, ToolCall, ToolResult, Transcript,
+    Media, MediaKind, Message, Part, Speaker, ToolCall, ToolResult, Transcript, read,
 };
 
 pub(super) const DIALECT: Dialect = Dialect { message, part, reply, ..Dialect::BLANK };
@@ -39,7 +39,7 @@ fn message(value: &Json) -> Option<Read<Message>> {
         "reasoning" if value["summary"].is_array() => {
             let texts = list(&value["summary"]).iter().chain(list(&value["content"]));
             vec![Part::Reasoning(
-                Vec::from_iter(texts.filter_map(|own| own["text"].as_str())).join("\n\n"),
+                Vec::from_iter(texts.filter_map(|other| other["text"].as_str())).join("\n\n"),
             )]
         }
         "function_call" | "custom_tool_call" => {

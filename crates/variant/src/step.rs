@@ -3,12 +3,12 @@
 use evalpipe_core::{Role, Row};
 use evalpipe_llm::{Meter, Model};
 use evalpipe_prompt::Prompt;
+use evalpipe_worker::Failure;
 use serde_json::{Map, Value as Json};
 
-use super::action::{Action, Called};
-use super::reply::is_envelope;
-use super::{GIVEN_ROLES, VariantOutput};
-use crate::executor::Failure;
+use crate::action::{Action, Called};
+use crate::reply::is_envelope;
+use crate::{GIVEN_ROLES, VariantOutput};
 
 /// One call in a variant's chain, and where its result goes.
 pub struct Step {
@@ -55,11 +55,7 @@ impl Step {
         settings
     }
 
-    pub(super) async fn call(
-        &self,
-        row: &Row<'_>,
-        meter: &Meter,
-    ) -> Result<VariantOutput, Failure> {
+    pub async fn call(&self, row: &Row<'_>, meter: &Meter) -> Result<VariantOutput, Failure> {
         if let Some(missing) = self.needs().iter().find(|name| row.get(name).is_none()) {
             return Err(Failure::Row(format!("the row has no `{missing}`")));
         }

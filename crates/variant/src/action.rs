@@ -3,11 +3,11 @@
 use evalpipe_core::{Role, Row};
 use evalpipe_llm::{Meter, Model};
 use evalpipe_prompt::Prompt;
+use evalpipe_worker::Failure;
 use futures::future::BoxFuture;
 use serde_json::Value as Json;
 
-use super::VariantOutput;
-use crate::executor::Failure;
+use crate::VariantOutput;
 
 /// The call that a step makes.
 pub trait Action: Send + Sync {

@@ -2,13 +2,12 @@
 
 use evalpipe_core::{Role, Row, excerpt};
 use evalpipe_llm::{Meter, StreamEvent, assemble};
+use evalpipe_worker::{Failure, Pool};
 use futures::future::BoxFuture;
 use serde_json::Value as Json;
 
-use super::reply::reported_error;
-use super::{Action, Called, VariantOutput};
-use crate::executor::Failure;
-use crate::worker::Pool;
+use crate::reply::reported_error;
+use crate::{Action, Called, VariantOutput};
 
 impl Action for Pool {
     fn needs(&self) -> &[String] {
@@ -52,7 +51,8 @@ impl Action for Pool {
 
 /// What a function returned, with a provider's chunks put together. An error in place of an answer fails the row.
 fn joined(result: Json) -> Result<Json, Failure> {
-    let is_blank = |name: &&str| result.get(name).is_some_and(|own| own.is_null() || own == "");
+    let is_blank =
+        |name: &&str| result.get(name).is_some_and(|field| field.is_null() || field == "");
     if let Some(error) = reported_error(&result["error"])
         && Role::Response.names().iter().any(is_blank)
     {

@@ -34,7 +34,7 @@ impl From<CallError> for Failure {
 }
 
 /// All the values, or else why some are missing. A halt matters more than a deferral.
-pub(crate) fn first_halt<T>(results: Vec<Result<T, Unfinished>>) -> Result<Vec<T>, Unfinished> {
+pub fn first_halt<T>(results: Vec<Result<T, Unfinished>>) -> Result<Vec<T>, Unfinished> {
     let halt = results.iter().find_map(|result| {
         result.as_ref().err().filter(|error| matches!(error, Unfinished::Halt(_)))
     });

@@ -2,9 +2,10 @@
 
 use evalpipe_core::Row;
 use evalpipe_llm::{Halt, Meter};
+use evalpipe_variant::{Step, StepResult, Variant, VariantOutput, posed};
+use evalpipe_worker::Failure;
 
-use super::{Step, StepResult, Variant, VariantOutput, posed};
-use crate::executor::{Executor, Failure};
+use super::Executor;
 
 /// Where the results of one call's steps are kept, so that a resume finds them again.
 pub trait StepLog {

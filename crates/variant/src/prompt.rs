@@ -3,13 +3,13 @@
 use evalpipe_core::{REASONING, Role, Row};
 use evalpipe_llm::{Finish, Meter, Model, Reply};
 use evalpipe_prompt::Prompt;
+use evalpipe_worker::Failure;
 use futures::future::BoxFuture;
 use serde_json::{Map, Value as Json};
 
-use super::{Action, Called, FINISH_REASON, FinishReason, VariantOutput};
-use crate::executor::Failure;
+use crate::{Action, Called, FINISH_REASON, FinishReason, VariantOutput};
 
-pub(crate) struct PromptAction {
+pub struct PromptAction {
     pub prompt: Prompt,
     pub model: Model,
     /// Whether the model's text is the row's response, and not a column for a later step.

@@ -12,9 +12,8 @@ use evalpipe_llm::{Halt, HaltKind};
 use serde_json::Value as Json;
 use tokio::sync::{Mutex, Semaphore};
 
-use super::Launch;
-use super::process::{End, Greeting, Process};
-use crate::executor::{Failure, Halting};
+use crate::process::{End, Greeting, Process};
+use crate::{Failure, Halting, Launch};
 
 /// Python gets more processes only once a run has lasted this long, since each must import again.
 const GROW_AFTER: Duration = Duration::from_millis(300);
@@ -56,7 +55,7 @@ enum Mishap {
 
 impl Pool {
     /// Starts the first process, so that a function that cannot be loaded stops the run early.
-    pub(crate) async fn start(
+    pub async fn start(
         launch: Launch,
         code: &CodeSpec,
         halting: Halting,

@@ -6,15 +6,15 @@ use evalpipe_core::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
-use super::GIVEN_ROLES;
+use crate::GIVEN_ROLES;
 
 /// The scores that a variant's calls give by themselves.
-pub(crate) const VARIANT_SCORES: [&str; 5] =
+pub const VARIANT_SCORES: [&str; 5] =
     ["latency", "time_to_first_token", "input_tokens", "output_tokens", "cost"];
 /// The column with the whole chat, where the variant's reply had more to it than its text.
-pub(crate) const TRANSCRIPT: &str = "transcript";
+pub const TRANSCRIPT: &str = "transcript";
 /// The column that marks a reply which was cut off (`length`) or declined (`refusal`).
-pub(crate) const FINISH_REASON: &str = "finish_reason";
+pub const FINISH_REASON: &str = "finish_reason";
 
 /// What a step, or a whole chain of them, gave for a row, and what that took.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,8 +33,8 @@ pub struct VariantOutput {
 impl VariantOutput {
     /// Takes a step's response apart if it is more than text, and reads any chat that came with it.
     /// `row` is what the step was asked.
-    pub(super) fn read_response(&mut self, row: &Row) -> Result<(), String> {
-        let own = match self.columns.get(Role::Response.name()) {
+    pub(crate) fn read_response(&mut self, row: &Row) -> Result<(), String> {
+        let parsed = match self.columns.get(Role::Response.name()) {
             Some(Json::String(text)) => Answer::of_text(text),
             Some(value) => Transcript::read_reply(value).transpose()?.map(Answer::of),
             None => None,
@@ -48,11 +48,11 @@ impl VariantOutput {
                 row.text(Role::Query).map(|query| Message::of_text(Speaker::User, query)),
             ),
         };
-        if let Some(own) = &own {
-            self.columns.insert(Role::Response.to_string(), own.text.as_str().into());
-            self.take(own);
+        if let Some(parsed) = &parsed {
+            self.columns.insert(Role::Response.to_string(), parsed.text.as_str().into());
+            self.take(parsed);
         }
-        match (returned, own) {
+        match (returned, parsed) {
             (Some(returned), _) => {
                 self.columns.shift_remove(Role::Messages.name());
                 let answer = Answer::of_steps(new_steps(&returned.messages, &chat).to_vec());
@@ -70,7 +70,7 @@ impl VariantOutput {
                 }
                 chat.extend(returned.messages);
             }
-            (None, Some(own)) if own.has_steps() => chat.extend(own.steps),
+            (None, Some(reply)) if reply.has_steps() => chat.extend(reply.steps),
             (None, _) => return Ok(()),
         }
         self.columns.insert(TRANSCRIPT.to_owned(), chat.iter().map(Message::to_stored).collect());
@@ -146,7 +146,7 @@ fn new_steps<'m>(returned: &'m [Message], asked: &[Message]) -> &'m [Message] {
     let repeated = returned[start..]
         .iter()
         .zip(given)
-        .take_while(|(own, given)| own.to_openai() == given.to_openai());
+        .take_while(|(step, given)| step.to_openai() == given.to_openai());
     &returned[start + repeated.count()..]
 }
 

@@ -4,16 +4,16 @@ use std::sync::{Arc, OnceLock};
 
 use evalpipe_llm::Halt;
 
-use super::Failure;
+use crate::Failure;
 
 /// It halts by itself when it is found to be down, and with all others when the executor stops.
-pub(crate) struct Halting {
+pub struct Halting {
     alone: OnceLock<Halt>,
     together: Arc<OnceLock<Halt>>,
 }
 
 impl Halting {
-    pub(super) fn new(together: Arc<OnceLock<Halt>>) -> Halting {
+    pub fn new(together: Arc<OnceLock<Halt>>) -> Halting {
         Halting { alone: OnceLock::new(), together }
     }
 

@@ -5,7 +5,7 @@ use serde_json::{Map, Value as Json};
 
 const REASON_KEYS: [&str; 5] = ["reason", "comment", "explanation", "reasoning", "rationale"];
 
-pub(crate) fn outcome_of(result: &Json) -> Outcome {
+pub fn outcome_of(result: &Json) -> Outcome {
     let scores = match result {
         Json::Array(results) => listed(results),
         Json::Object(object) => match object.get("results") {

@@ -1,13 +1,17 @@
 //! Users' code in long-lived processes, spoken to in JSON lines. `docs/custom-metrics.md` has the protocol.
 
 mod caller;
+mod failure;
 mod group;
+mod halting;
 mod launch;
 mod outcome;
 mod pool;
 mod process;
 
 pub use caller::Caller;
-pub(crate) use launch::Launch;
-pub(crate) use outcome::outcome_of;
-pub(crate) use pool::Pool;
+pub use failure::{Failure, Unfinished, first_halt};
+pub use halting::Halting;
+pub use launch::Launch;
+pub use outcome::outcome_of;
+pub use pool::Pool;

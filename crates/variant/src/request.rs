@@ -8,7 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::{Value as Json, json};
 
-pub(crate) struct RequestTemplate {
+pub struct RequestTemplate {
     pub variables: Variables,
     /// With its default body.
     pub config: HttpConfig,

@@ -16,8 +16,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{timeout, timeout_at};
 
-use super::Launch;
-use super::group::{ProcessGroup, until_drained};
+use crate::Launch;
+use crate::group::{ProcessGroup, until_drained};
 
 /// After its output closes, how long a process gets to finish its last words and exit.
 const LAST_WORDS: Duration = Duration::from_millis(500);
@@ -44,7 +44,7 @@ pub struct Greeting {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Reply {
+pub(crate) struct Reply {
     id: u64,
     /// `None` when the key is absent, which is not the same as null.
     #[serde(default, deserialize_with = "present")]
@@ -66,13 +66,13 @@ fn present<'de, D: serde::Deserializer<'de>>(
 
 /// Why no more replies will come.
 #[derive(Clone)]
-pub(super) enum End {
+pub(crate) enum End {
     Exited(String),
     /// The program does not speak the protocol, so no row can succeed.
     Misunderstood(String),
 }
 
-pub(super) struct Process {
+pub(crate) struct Process {
     requests: mpsc::UnboundedSender<Vec<u8>>,
     shared: Arc<Shared>,
     /// Further members of each request, with a comma after them.
@@ -84,7 +84,7 @@ pub(super) struct Process {
 }
 
 #[derive(Default)]
-pub(super) struct Shared {
+pub(crate) struct Shared {
     last_id: AtomicU64,
     state: Mutex<State>,
 }

@@ -8,17 +8,17 @@ use evalpipe_config::HttpSpec;
 use evalpipe_core::{Env, OptionError, Role, Row, excerpt};
 use evalpipe_llm::{Halt, HaltKind, Meter};
 use evalpipe_net::{Retry, RetryPolicy, retry_after, root_cause};
+use evalpipe_worker::{Failure, Halting};
 use futures::future::BoxFuture;
 use minijinja::Value;
 use minijinja::value::Serde;
 use reqwest::{Client, RequestBuilder, StatusCode, header};
 use tokio::sync::Semaphore;
 
-use super::VariantOutput;
-use super::action::{Action, Called};
-use super::reply::{Body, Unusable};
-use super::request::RequestTemplate;
-use crate::executor::{Executor, Failure, Halting};
+use crate::VariantOutput;
+use crate::action::{Action, Called};
+use crate::reply::{Body, Unusable};
+use crate::request::RequestTemplate;
 
 const RETRIES: RetryPolicy = RetryPolicy {
     attempts: 5,
@@ -30,7 +30,7 @@ const LOSSES_TO_HALT: usize = 32;
 /// The same for timeouts, each of which is a long wait: before its first answer, and after.
 const TIMEOUTS_TO_HALT: [usize; 2] = [3, 12];
 
-pub(crate) struct Http {
+pub struct Http {
     pub template: RequestTemplate,
     pub concurrency: usize,
     pub settings: Vec<(&'static str, String)>,
@@ -60,8 +60,8 @@ enum Fault {
 }
 
 impl Http {
-    pub fn new(spec: &HttpSpec, executor: &Executor) -> Result<Http, OptionError> {
-        let (HttpSpec { request: config, timeout, concurrency }, env) = (spec, executor.env());
+    pub fn new(spec: &HttpSpec, env: &Env, halting: Halting) -> Result<Http, OptionError> {
+        let HttpSpec { request: config, timeout, concurrency } = spec;
         let template = RequestTemplate::new(config, env)?;
         let builder = evalpipe_net::http_client_builder_for(
             config.url.split("{{").next().unwrap_or_default(),
@@ -81,7 +81,7 @@ impl Http {
             has_answered: false.into(),
             losses_in_a_row: 0.into(),
             timeouts_in_a_row: 0.into(),
-            halting: executor.halting(),
+            halting,
             template,
             concurrency,
         })
@@ -184,8 +184,10 @@ impl Http {
         let cause = || format!("HTTP {status}: {}", excerpt(&self.env.redact(&body), 200));
         match status {
             _ if status.is_success() => {
-                let content_type =
-                    response.headers().get(header::CONTENT_TYPE).and_then(|own| own.to_str().ok());
+                let content_type = response
+                    .headers()
+                    .get(header::CONTENT_TYPE)
+                    .and_then(|header| header.to_str().ok());
                 let content_type = &content_type.unwrap_or_default().to_ascii_lowercase();
                 let read = |text: &str| {
                     Body { text, content_type, status: status.as_u16() }.read(&self.template.config)
@@ -198,7 +200,10 @@ impl Http {
                     }
                 })?;
                 let arrival = |offset| {
-                    arrivals.iter().find(|(length, _)| *length >= offset).map_or(took, |own| own.1)
+                    arrivals
+                        .iter()
+                        .find(|(length, _)| *length >= offset)
+                        .map_or(took, |arrival| arrival.1)
                 };
                 let first_token = reply.first_output.map(|offset| arrival(offset).as_secs_f64());
                 Ok(VariantOutput {

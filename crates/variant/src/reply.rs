@@ -8,14 +8,14 @@ use serde_json::{Map, Value as Json};
 /// The keys under which a stream's event usually has its piece of text, beside the response's names.
 const PIECE_KEYS: [&str; 5] = ["delta", "token", "text", "content", "chunk"];
 
-pub(super) struct Body<'a> {
+pub(crate) struct Body<'a> {
     pub text: &'a str,
     pub content_type: &'a str,
     pub status: u16,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Reply {
+pub(crate) struct Reply {
     /// The response, and any other role that was found.
     pub columns: Map<String, Json>,
     /// For a stream, the offset in the body at which its first output had arrived.
@@ -23,7 +23,7 @@ pub(super) struct Reply {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Unusable {
+pub(crate) enum Unusable {
     /// Something other than the application answered, or the answer broke off.
     Outage(String),
     /// The application answered, but not with what the pipeline looks for.
@@ -99,9 +99,10 @@ impl Body<'_> {
             (None, _) if Transcript::read_reply(&value).is_some() => Some(value.clone()),
             (None, _) => Some(self.text.into()),
         };
-        let messages =
-            value.get(Role::Messages.name()).filter(|own| Transcript::read_reply(own).is_some());
-        reply.columns.extend(messages.map(|own| (Role::Messages.to_string(), own.clone())));
+        let messages = value
+            .get(Role::Messages.name())
+            .filter(|messages| Transcript::read_reply(messages).is_some());
+        reply.columns.extend(messages.map(|message| (Role::Messages.to_string(), message.clone())));
         match response {
             Some(response) if response == "" && reported_error(&value["error"]).is_some() => {
                 return Err(Unusable::NoAnswer(format!(
@@ -124,12 +125,12 @@ impl Body<'_> {
 }
 
 /// The value of an `error` field, unless it says that there was none.
-pub(super) fn reported_error(error: &Json) -> Option<&Json> {
+pub(crate) fn reported_error(error: &Json) -> Option<&Json> {
     (!error.is_null() && *error != false && *error != "").then_some(error)
 }
 
 /// Whether an object is a provider's reply or a message, as opposed to outputs by name.
-pub(super) fn is_envelope(object: &Map<String, Json>) -> bool {
+pub(crate) fn is_envelope(object: &Map<String, Json>) -> bool {
     let names = ["response", "answer", "messages", "conversation", "context", "contexts"];
     let is_message = object.contains_key("role") || object.contains_key("done");
     (is_message || names.iter().all(|name| !object.contains_key(*name)))
@@ -170,7 +171,7 @@ fn joined(events: &[StreamEvent], config: &HttpConfig) -> Result<(Json, Option<u
         Some(path) => pieces_at(&|event| at(&event.data, path).filter(|_| !is_aside(event))),
         None => {
             let named = |key: &&str| {
-                pieces_at(&|event| event.data.get(key).filter(|own| own.is_string()).cloned())
+                pieces_at(&|event| event.data.get(key).filter(|piece| piece.is_string()).cloned())
             };
             let is_piece =
                 |name: &str| name.is_empty() || name == "message" || PIECE_KEYS.contains(&name);
@@ -182,13 +183,13 @@ fn joined(events: &[StreamEvent], config: &HttpConfig) -> Result<(Json, Option<u
                 .iter()
                 .chain(&PIECE_KEYS)
                 .map(named)
-                .find(|own| !own.is_empty());
+                .find(|name| !name.is_empty());
             // Events of several kinds may hold reasoning or status under the same key, and only a path can say.
             let kind = |(position, _): &(usize, Json)| {
                 (&events[*position].name, events[*position].data.get("type"))
             };
             pieces
-                .filter(|own| own.iter().all(|piece| kind(piece) == kind(&own[0])))
+                .filter(|other| other.iter().all(|piece| kind(piece) == kind(&other[0])))
                 .unwrap_or(plain)
         }
     };

@@ -1,7 +1,6 @@
 //! The system under test: what produces a row's response.
 
 mod action;
-mod call;
 mod code;
 mod http;
 mod output;
@@ -19,18 +18,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
 pub use self::action::{Action, Called};
-pub use self::call::StepLog;
-pub(crate) use self::http::Http;
-pub use self::output::VariantOutput;
-pub(crate) use self::output::{FINISH_REASON, FinishReason, VARIANT_SCORES};
-pub(crate) use self::prompt::PromptAction;
+pub use self::http::Http;
+pub use self::output::{FINISH_REASON, FinishReason, VARIANT_SCORES, VariantOutput};
+pub use self::prompt::PromptAction;
 pub use self::step::Step;
 
 /// With several repeats, the results' column that lists what each one gave.
-pub(crate) const REPEATS_COLUMN: &str = "repeats";
+pub const REPEATS_COLUMN: &str = "repeats";
 
 /// The roles that a variant may give.
-pub(crate) const GIVEN_ROLES: [Role; 3] = [Role::Response, Role::Context, Role::ToolCalls];
+pub const GIVEN_ROLES: [Role; 3] = [Role::Response, Role::Context, Role::ToolCalls];
 
 /// The `status` of a simulated conversation that broke off.
 pub const BROKE_OFF: &str = "failed";
@@ -94,8 +91,9 @@ impl Variant {
     /// Whether this column may come from it, and not from the dataset.
     pub fn may_give(&self, name: &str) -> bool {
         match &self.source {
-            Source::Stored(summary) => summary.data.given.iter().any(|own| {
-                own == name || Role::named(own).is_some_and(|role| Role::named(name) == Some(role))
+            Source::Stored(summary) => summary.data.given.iter().any(|given| {
+                given == name
+                    || Role::named(given).is_some_and(|role| Role::named(name) == Some(role))
             }),
             _ => self.steps().iter().any(|step| step.may_give(name)),
         }

@@ -4,7 +4,7 @@ use tokio::process::{Child, ChildStdin};
 
 /// A child and all that it has started. They are killed when this is dropped, so that a row which
 /// timed out leaves nothing running.
-pub(super) struct ProcessGroup(#[cfg_attr(not(unix), expect(dead_code))] Option<u32>);
+pub(crate) struct ProcessGroup(#[cfg_attr(not(unix), expect(dead_code))] Option<u32>);
 
 impl ProcessGroup {
     /// The child must lead a group of its own.
@@ -26,11 +26,11 @@ impl Drop for ProcessGroup {
 
 /// Waits until the child has read all that it was sent, or `has_ended`.
 #[cfg(unix)]
-pub(super) async fn until_drained(input: &ChildStdin, has_ended: impl Fn() -> bool) {
+pub(crate) async fn until_drained(input: &ChildStdin, has_ended: impl Fn() -> bool) {
     while rustix::io::ioctl_fionread(input).is_ok_and(|unread| unread > 0) && !has_ended() {
         tokio::time::sleep(std::time::Duration::from_millis(1)).await;
     }
 }
 
 #[cfg(not(unix))]
-pub(super) async fn until_drained(_: &ChildStdin, _: impl Fn() -> bool) {}
+pub(crate) async fn until_drained(_: &ChildStdin, _: impl Fn() -> bool) {}

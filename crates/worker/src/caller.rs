@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 use tokio::sync::mpsc;
 
-use super::process::{End, Greeting, Process, Shared};
+use crate::process::{End, Greeting, Process, Shared};
 
 /// This line ends the run as Ctrl-C would, on every system. So does the end of the input.
 const STOP: &[u8] = b"stop";
@@ -66,11 +66,11 @@ impl Caller {
         Ok((Caller { functions: Arc::new(order.functions), requests, shared }, order.pipeline))
     }
 
-    pub(crate) fn serves(&self, name: &str) -> bool {
+    pub fn serves(&self, name: &str) -> bool {
         self.functions.contains_key(name)
     }
 
-    pub(super) fn function(&self, name: &str) -> Result<(Process, Greeting), String> {
+    pub(crate) fn function(&self, name: &str) -> Result<(Process, Greeting), String> {
         let greeting = self.functions.get(name).ok_or("the caller has no such function")?;
         let address = format!("\"function\":{},", Json::from(name));
         Ok((Process::over(self.requests.clone(), self.shared.clone(), address), greeting.clone()))

@@ -8,9 +8,9 @@ use evalpipe_core::Env;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::caller::Caller;
+use crate::caller::Caller;
 
-const PYTHON_WORKER: &str = include_str!("../../../../python/evalpipe/_worker.py");
+const PYTHON_WORKER: &str = include_str!("../../../python/evalpipe/_worker.py");
 
 /// Files beyond this size are programs or models, not sources to keep with a run.
 const LARGEST_SOURCE: u64 = 1 << 20;
