@@ -1,6 +1,5 @@
 """The monitor, on logs and on traces."""
 
-import gzip
 import json
 import random
 import subprocess
