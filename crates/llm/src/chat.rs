@@ -11,6 +11,7 @@ use crate::ledger::Tokens;
 use crate::model::Inner;
 use crate::providers::ChatApi;
 use crate::send::{Answer, Call, Verdict};
+use crate::{CallError, Content, Part};
 use crate::{FaultKind, Finish, Halt, Reply, Request, RowFault};
 
 /// Ours to set. A stream, in particular, could not be read.
@@ -36,7 +37,15 @@ pub(crate) struct Adapted {
 }
 
 impl<'a> Chat<'a> {
-    pub fn new(model: &'a Inner, request: &'a Request) -> Result<Self, Halt> {
+    pub fn new(model: &'a Inner, request: &'a Request) -> Result<Self, CallError> {
+        for message in &request.messages {
+            let Content::Parts(parts) = &message.content else { continue };
+            for (media_type, _) in parts.iter().filter_map(Part::inline) {
+                model
+                    .check_media(&media_type)
+                    .map_err(|cause| RowFault::new(FaultKind::Other, cause))?;
+            }
+        }
         let mut parameters = model.settings.parameters.clone();
         if LIMITS.iter().any(|name| request.parameters.contains_key(*name)) {
             parameters.retain(|name, _| !LIMITS.contains(&name.as_str()));
@@ -50,7 +59,7 @@ impl<'a> Chat<'a> {
         Ok(Chat { model, api: model.chat_api()?, request, parameters, sent: Adapted::default() })
     }
 
-    pub fn under_test(model: &'a Inner, request: &'a Request) -> Result<Self, Halt> {
+    pub fn under_test(model: &'a Inner, request: &'a Request) -> Result<Self, CallError> {
         let sent = Adapted { is_under_test: true, ..Adapted::default() };
         Ok(Chat { sent, ..Chat::new(model, request)? })
     }

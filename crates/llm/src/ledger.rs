@@ -34,7 +34,7 @@ pub(crate) fn count(number: &Json) -> u64 {
 }
 
 impl Tokens {
-    const IMAGE: u64 = 1000;
+    const MEDIA: u64 = 1000;
     const USUAL_OUTPUT: u64 = 256;
 
     /// About four ASCII characters to a token, and one token for any other character.
@@ -50,7 +50,7 @@ impl Tokens {
     pub fn estimate(request: &Request, limit: Option<u64>) -> Tokens {
         let part = |part: &Part| match part {
             Part::Text { text } => Tokens::in_text(text),
-            Part::Image { .. } => Tokens::IMAGE,
+            _ => Tokens::MEDIA,
         };
         let messages = request.messages.iter().map(|message| match &message.content {
             Content::Text(text) => 4 + Tokens::in_text(text),

@@ -23,6 +23,7 @@ mod meter;
 mod model;
 mod moderate;
 mod pacing;
+mod prices;
 mod providers;
 mod redact;
 mod send;
@@ -38,9 +39,12 @@ pub use clients::Clients;
 pub use error::{CallError, FaultKind, Halt, HaltKind, RowFault, Severities};
 pub use forecast::Forecast;
 pub use ledger::Budget;
-pub use message::{Content, Finish, Image, Message, Part, Reply, Request, TokenLogprob};
+pub use message::{
+    Audio, Content, Echo, File, Finish, Image, Message, Part, Reply, Request, TokenLogprob,
+};
 pub use meter::{Exchange, Meter};
 pub use model::Model;
+pub use prices::listed_cost;
 pub use providers::Provider;
 pub use settings::{ModelSettings, Timeout};
 pub use snapshots::Snapshots;

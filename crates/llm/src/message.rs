@@ -7,6 +7,8 @@ use evalpipe_core::{self as core, Media, MediaKind, Speaker, ToolCall, Usage};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value as Json};
 
+pub(crate) const PDF: &str = "application/pdf";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub messages: Vec<Message>,
@@ -28,6 +30,21 @@ pub struct Message {
     pub tool_calls: Vec<Json>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_call_id: Option<String>,
+    /// Set by [`Reply::to_message`].
+    #[serde(skip)]
+    pub echo: Option<Echo>,
+}
+
+/// A reply in its API's own shape. A model that called a tool needs its signed reasoning back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Echo {
+    /// Fields that compatible servers add to the message.
+    Chat(Map<String, Json>),
+    Responses(Vec<Json>),
+    Anthropic(Vec<Json>),
+    Gemini(Vec<Json>),
+    Bedrock(Vec<Json>),
 }
 
 impl Message {
@@ -47,6 +64,11 @@ impl Message {
         Message::new("assistant", text)
     }
 
+    /// What a tool gave for the call with this `id`. Each call of a reply gets one, in their order.
+    pub fn tool_result(id: impl Into<String>, text: impl Into<String>) -> Self {
+        Message { tool_call_id: Some(id.into()), ..Message::new("tool", text) }
+    }
+
     /// A message of a row's chat, as it is sent. Reasoning is left out.
     pub fn from_transcript(message: &core::Message) -> Result<Self, String> {
         let text = message.text();
@@ -56,13 +78,14 @@ impl Message {
         }
         let has_media = message.media().next().is_some() && message.speaker != Speaker::Tool;
         let openai = message.to_openai();
-        let own = |key: &str| openai[key].as_str().map(str::to_owned);
+        let field = |key: &str| openai[key].as_str().map(str::to_owned);
         Ok(Message {
             role: message.speaker.name().to_owned(),
             content: if has_media { Content::Parts(parts) } else { Content::Text(text) },
-            name: own("name").filter(|_| message.speaker != Speaker::Tool),
+            name: field("name").filter(|_| message.speaker != Speaker::Tool),
             tool_calls: message.tool_calls().map(ToolCall::to_openai).collect(),
-            tool_call_id: own("tool_call_id"),
+            tool_call_id: field("tool_call_id"),
+            echo: None,
         })
     }
 
@@ -80,10 +103,13 @@ impl Message {
     pub(crate) fn texts_mut(&mut self) -> Vec<&mut String> {
         match &mut self.content {
             Content::Text(text) => vec![text],
-            Content::Parts(parts) => Vec::from_iter(parts.iter_mut().map(|part| match part {
-                Part::Text { text } => text,
-                Part::Image { image_url } => &mut image_url.url,
-            })),
+            Content::Parts(parts) => {
+                Vec::from_iter(parts.iter_mut().filter_map(|part| match part {
+                    Part::Text { text } => Some(text),
+                    Part::Image { image_url } => Some(&mut image_url.url),
+                    Part::File { .. } | Part::Audio { .. } => None,
+                }))
+            }
         }
     }
 
@@ -100,14 +126,14 @@ pub enum Content {
 }
 
 impl Content {
-    /// The text without any images.
+    /// The text without any media.
     pub fn text(&self) -> Cow<'_, str> {
         match self {
             Content::Text(text) => text.into(),
             Content::Parts(parts) => {
                 let texts = parts.iter().filter_map(|part| match part {
                     Part::Text { text } => Some(text.as_str()),
-                    Part::Image { .. } => None,
+                    _ => None,
                 });
                 texts.collect::<Vec<_>>().join("\n").into()
             }
@@ -140,6 +166,10 @@ pub enum Part {
     Text { text: String },
     #[serde(rename = "image_url")]
     Image { image_url: Image },
+    #[serde(rename = "file")]
+    File { file: File },
+    #[serde(rename = "input_audio")]
+    Audio { input_audio: Audio },
 }
 
 impl Part {
@@ -147,23 +177,50 @@ impl Part {
         Part::Text { text: text.into() }
     }
 
+    /// An image, a PDF or a recording. [`Model::check_media`] says which of them a model takes.
+    ///
+    /// [`Model::check_media`]: crate::Model::check_media
     pub fn from_media(media: &Media) -> Result<Self, String> {
         // A server on this machine might open a `file:` URL.
         let is_address =
             ["https://", "http://"].iter().any(|scheme| media.source.starts_with(scheme));
-        match media.kind {
-            MediaKind::Image if is_address || media.data().is_some() => {
+        let found = || core::excerpt(&media.source, 60);
+        match (media.kind, media.data()) {
+            (MediaKind::Image, data) if is_address || data.is_some() => {
                 Ok(Part::image(&media.source))
             }
-            MediaKind::Image => Err(format!(
+            (MediaKind::Image, _) => Err(format!(
                 "an image must be an https address or a `data:` URL; found `{}`",
-                core::excerpt(&media.source, 60)
+                found()
             )),
-            kind => Err(format!(
-                "the chat has a part of type {}, which cannot be sent to a model",
-                kind.name()
+            (MediaKind::Document, Some((PDF, _))) => Ok(Part::File {
+                file: File { filename: "document.pdf".into(), file_data: media.source.clone() },
+            }),
+            (MediaKind::Audio, Some((media_type, data))) => {
+                let format = audio_format(media_type).to_owned();
+                Ok(Part::Audio { input_audio: Audio { data: data.to_owned(), format } })
+            }
+            (kind, _) => Err(format!(
+                "a part of type {} cannot be sent to a model, unless it is an image, or a PDF or \
+                 a recording in a `data:` URL; found `{}`",
+                kind.name(),
+                found()
             )),
         }
+    }
+
+    /// Its media type and its base64, unless it is text or an address.
+    pub fn inline(&self) -> Option<(Cow<'_, str>, &str)> {
+        let url = match self {
+            Part::Text { .. } => return None,
+            Part::Audio { input_audio: Audio { data, format } } => {
+                return Some((format!("audio/{format}").into(), data));
+            }
+            Part::Image { image_url } => &image_url.url,
+            Part::File { file } => &file.file_data,
+        };
+        let (media_type, data) = url.strip_prefix("data:")?.split_once(";base64,")?;
+        Some((media_type.into(), data))
     }
 
     pub fn image(url: impl Into<String>) -> Self {
@@ -177,6 +234,30 @@ pub struct Image {
     pub url: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct File {
+    pub filename: String,
+    /// A `data:` URL.
+    pub file_data: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Audio {
+    /// In base64.
+    pub data: String,
+    /// Such as `wav` or `mp3`.
+    pub format: String,
+}
+
+/// The usual short name of a recording's format, whose media types have several spellings.
+pub(crate) fn audio_format(media_type: &str) -> &str {
+    match media_type.trim_start_matches("audio/").trim_start_matches("x-") {
+        "mpeg" | "mpeg3" => "mp3",
+        "wave" | "vnd.wave" => "wav",
+        format => format,
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -199,6 +280,20 @@ pub struct Reply {
     pub usage: Usage,
     /// Of the attempt that was answered, without any waiting before it.
     pub latency: Duration,
+    /// Kept only where it calls tools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub echo: Option<Echo>,
+}
+
+impl Reply {
+    /// The assistant's message that a tool loop appends before the [`Message::tool_result`]s.
+    pub fn to_message(&self) -> Message {
+        Message {
+            tool_calls: self.tool_calls.clone(),
+            echo: self.echo.clone(),
+            ..Message::assistant(&self.text)
+        }
+    }
 }
 
 /// Why the model stopped writing.

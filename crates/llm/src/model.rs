@@ -95,6 +95,12 @@ impl Model {
         self.0.settings.batch
     }
 
+    /// Refuses a media type, such as `application/pdf`, that the provider's API cannot carry.
+    /// The model itself may still lack the sense for it.
+    pub fn check_media(&self, media_type: &str) -> Result<(), String> {
+        self.0.check_media(media_type)
+    }
+
     /// Whether recent fresh replies bore this snapshot's name.
     pub fn is_current(&self, snapshot: &str) -> bool {
         lock(&self.0.served.snapshots).is_current(snapshot)
@@ -212,6 +218,19 @@ impl Inner {
 
     pub fn chat_api(&self) -> Result<&'static ChatApi, Halt> {
         self.api().chat.as_ref().ok_or_else(|| self.cannot("chat"))
+    }
+
+    pub fn check_media(&self, media_type: &str) -> Result<(), String> {
+        let taken = self.api().chat.as_ref().map_or(&[][..], |api| api.media);
+        let usual = match media_type.starts_with("audio/") {
+            true => format!("audio/{}", crate::message::audio_format(media_type)),
+            false => media_type.to_owned(),
+        };
+        if taken.iter().any(|kind| usual.starts_with(kind)) {
+            return Ok(());
+        }
+        let taken = taken.join(", ").replace("/,", "/*,");
+        Err(format!("{} cannot be sent {media_type}. Its API takes {taken}", self.identity))
     }
 
     pub fn cannot(&self, what: &str) -> Halt {

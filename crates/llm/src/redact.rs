@@ -35,6 +35,7 @@ impl Reply {
         for call in &mut self.tool_calls {
             secrets.redact_json(call);
         }
+        self.echo = None;
         // The tokens spell the secret out.
         if self.text.contains(Secrets::REMOVED) {
             self.logprobs.clear();

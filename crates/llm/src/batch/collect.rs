@@ -148,7 +148,7 @@ impl Inner {
                     self.shared.ledger.add_to_totals(usage);
                 }
                 match verdict {
-                    Verdict::Done(reply) => Collected::Reply(Reply { usage, ..reply }),
+                    Verdict::Done(reply) => Collected::Reply(Box::new(Reply { usage, ..reply })),
                     Verdict::Fault(fault) => {
                         Collected::Fault(self.fault(fault.kind, &fault.message))
                     }

@@ -65,7 +65,7 @@ struct Manifest {
 
 #[derive(Serialize, Deserialize)]
 enum Collected {
-    Reply(Reply),
+    Reply(Box<Reply>),
     Fault(RowFault),
 }
 
@@ -130,7 +130,7 @@ impl Inner {
             Some(Collected::Reply(reply)) => {
                 self.charge(reply.usage, meter);
                 cache.put(key, to_bytes(&reply), usable(&reply)).await;
-                return Ok(reply);
+                return Ok(*reply);
             }
             Some(Collected::Fault(fault)) => {
                 if fault.kind == crate::FaultKind::Exhausted {

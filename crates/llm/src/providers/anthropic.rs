@@ -4,15 +4,18 @@ use std::borrow::Cow;
 
 use serde_json::{Value as Json, json};
 
+use super::wire::without_nulls;
 use super::wire::{
-    arguments, as_list, declare, inline_image, items, parts, push_turn, said, set_root,
-    split_system, text, to_bytes,
+    arguments, as_list, declare, items, parts, push_turn, said, set_root, split_system, text,
+    to_bytes,
 };
 use super::{Api, BatchApi, ChatApi};
+use crate::Echo;
 use crate::adapt::{self, Parameters};
 use crate::failure::Failure;
 use crate::http::join;
 use crate::ledger::{Tokens, count};
+use crate::message::PDF;
 use crate::send::{Answer, Verdict};
 use crate::{FaultKind, Message, Part, Reply, RowFault};
 
@@ -30,6 +33,7 @@ pub(super) const API: Api = Api {
         url: |root, _| join(root, &["messages"]),
         lacks: &LACKS,
         prepare,
+        media: &["image/png", "image/jpeg", "image/gif", "image/webp", PDF],
         body: |model, messages, parameters| to_bytes(&body(model, messages, parameters)),
         read,
     }),
@@ -152,14 +156,22 @@ fn blocks(message: &Message) -> Vec<Json> {
             json!({"type": "tool_result", "tool_use_id": id, "content": message.content.text()}),
         ];
     }
-    let content = parts(&message.content).into_iter().map(|part| match part {
-        Part::Text { text } => json!({"type": "text", "text": text}),
-        Part::Image { image_url } => {
-            let source = match inline_image(&image_url.url) {
-                Some((media, data)) => json!({"type": "base64", "media_type": media, "data": data}),
-                None => json!({"type": "url", "url": image_url.url}),
-            };
-            json!({"type": "image", "source": source})
+    if let Some(Echo::Anthropic(blocks)) = &message.echo {
+        let is_blank =
+            |block: &&Json| block["type"] == "text" && text(&block["text"]).trim().is_empty();
+        return blocks.iter().filter(|block| !is_blank(block)).map(without_nulls).collect();
+    }
+    let content = parts(&message.content).into_iter().map(|part| {
+        let source = part
+            .inline()
+            .map(|(media, data)| json!({"type": "base64", "media_type": media, "data": data}));
+        match part {
+            Part::Text { text } => json!({"type": "text", "text": text}),
+            Part::Image { image_url } => {
+                let source = source.unwrap_or_else(|| json!({"type": "url", "url": image_url.url}));
+                json!({"type": "image", "source": source})
+            }
+            Part::File { .. } | Part::Audio { .. } => json!({"type": "document", "source": source}),
         }
     });
     let calls = message.tool_calls.iter().map(|call| {
@@ -219,7 +231,8 @@ fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
         )),
         _ => {
             let message = json!({"stop_reason": body["stop_reason"], "content": body["content"]});
-            said(&message, Reply { model: text(&body["model"]).to_owned(), ..Reply::default() })
+            let rest = Reply { model: text(&body["model"]).to_owned(), ..Reply::default() };
+            said(&message, rest, || Some(Echo::Anthropic(items(&body["content"]).to_vec())))
         }
     };
     Ok(Answer { tokens, verdict })

@@ -6,14 +6,16 @@ use reqwest::Url;
 use serde_json::{Value as Json, json};
 
 use super::wire::{
-    arguments, as_list, declare, inline_image, items, parts, push_turn, said, set_root,
-    split_system, text, to_bytes,
+    arguments, as_list, declare, items, parts, push_turn, said, set_root, split_system, text,
+    to_bytes,
 };
 use super::{Api, ChatApi, EmbeddingApi, Given};
+use crate::Echo;
 use crate::adapt::{self, Parameters};
 use crate::failure::Failure;
 use crate::http::join;
 use crate::ledger::{Tokens, count};
+use crate::message::PDF;
 use crate::send::{Answer, Verdict};
 use crate::{FaultKind, Message, Part, Reply, RowFault, Severities, TokenLogprob};
 
@@ -28,6 +30,7 @@ pub(super) const API: Api = Api {
         url: |root, model| model_url(root, model, "generateContent"),
         lacks: &["logit_bias", "parallel_tool_calls", "n", "store", "user"],
         prepare: |_, _| {},
+        media: &MEDIA,
         body: |model, messages, parameters| to_bytes(&body(model, &messages, parameters)),
         read,
     }),
@@ -39,6 +42,24 @@ pub(super) const API: Api = Api {
     ..Api::BLANK
 };
 
+const MEDIA: [&str; 16] = [
+    "image/png",
+    "image/jpeg",
+    "image/webp",
+    "image/gif",
+    "image/heic",
+    "image/heif",
+    PDF,
+    "audio/wav",
+    "audio/mp3",
+    "audio/aiff",
+    "audio/aac",
+    "audio/ogg",
+    "audio/flac",
+    "audio/mp4",
+    "audio/m4a",
+    "audio/webm",
+];
 /// Gemini 3 rejects a function call without its own signature, or this stand-in for one.
 const UNSIGNED: &str = "skip_thought_signature_validator";
 
@@ -153,26 +174,38 @@ fn thinking(model: &str, effort: Json) -> Json {
 
 fn message_parts(message: &Message, earlier: &[Cow<'_, Message>]) -> Vec<Json> {
     if message.role == "tool" {
-        // Results are matched to calls by the function's name, not by an id. Ids may repeat.
-        let mut calls = earlier.iter().rev().flat_map(|message| &message.tool_calls);
-        let call = calls.find(|call| call["id"].as_str() == message.tool_call_id.as_deref());
-        let name = call.map(|call| text(&call["function"]["name"])).or(message.name.as_deref());
-        return vec![
-            json!({"functionResponse": {"name": name, "response": {"output": message.content.text()}}}),
-        ];
+        return vec![function_response(message, earlier)];
     }
-    let content = parts(&message.content).into_iter().map(|part| match part {
-        Part::Text { text } => json!({"text": text}),
-        Part::Image { image_url } => match inline_image(&image_url.url) {
-            Some((media, data)) => json!({"inlineData": {"mimeType": media, "data": data}}),
-            None => json!({"fileData": {"fileUri": image_url.url}}),
-        },
+    if let Some(Echo::Gemini(parts)) = &message.echo {
+        return parts.clone();
+    }
+    let content = parts(&message.content).into_iter().map(|part| match (part.inline(), &part) {
+        (Some((media, data)), _) => json!({"inlineData": {"mimeType": media, "data": data}}),
+        (None, Part::Image { image_url }) => json!({"fileData": {"fileUri": image_url.url}}),
+        (None, Part::Text { text }) => json!({"text": text}),
+        (None, other) => json!(other),
     });
     let calls = message.tool_calls.iter().map(|call| {
         let function = json!({"name": call["function"]["name"], "args": arguments(call)});
         json!({"functionCall": function, "thoughtSignature": UNSIGNED})
     });
     content.chain(calls).collect()
+}
+
+/// A result is matched to its call by name, and by id only if the model gave one. Ids may repeat.
+fn function_response(message: &Message, earlier: &[Cow<'_, Message>]) -> Json {
+    let id = message.tool_call_id.as_deref();
+    let asked = earlier.iter().rev().find_map(|asking| {
+        Some((asking, asking.tool_calls.iter().find(|call| call["id"].as_str() == id)?))
+    });
+    let name = asked.map(|(_, call)| text(&call["function"]["name"])).or(message.name.as_deref());
+    let mut response = json!({"name": name, "response": {"output": message.content.text()}});
+    if let Some(Echo::Gemini(parts)) = asked.and_then(|(asking, _)| asking.echo.as_ref())
+        && parts.iter().any(|part| id.is_some_and(|id| part["functionCall"]["id"] == id))
+    {
+        response["id"] = id.into();
+    }
+    json!({"functionResponse": response})
 }
 
 fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
@@ -192,7 +225,8 @@ fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
         return Err(Failure::malformed("`candidates`", body));
     } else if matches!(ending, "STOP" | "MAX_TOKENS" | "") {
         let model = text(&body["modelVersion"]).to_owned();
-        said(body, Reply { model, logprobs: logprobs(candidate), ..Reply::default() })
+        let rest = Reply { model, logprobs: logprobs(candidate), ..Reply::default() };
+        said(body, rest, || Some(Echo::Gemini(items(&candidate["content"]["parts"]).to_vec())))
     } else {
         Verdict::Fault(RowFault::new(FaultKind::Other, format!("the reply ended with {ending}")))
     };

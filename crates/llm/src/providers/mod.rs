@@ -124,6 +124,8 @@ pub(crate) struct ChatApi {
     pub lacks: &'static [&'static str],
     /// Adds the provider's defaults. The flag says whether the provider itself serves the model.
     pub prepare: fn(&mut Parameters, bool),
+    /// The media types that a message may hold.
+    pub media: &'static [&'static str],
     pub body: fn(&str, Cow<'_, [Message]>, Parameters) -> Vec<u8>,
     pub read: fn(&Json) -> Result<Answer<Reply>, Failure>,
 }

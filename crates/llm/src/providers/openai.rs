@@ -4,12 +4,15 @@ use evalpipe_core::Env;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
+use super::wire::items;
 use super::wire::{said, set_root, text, to_bytes};
 use super::{Api, BatchApi, ChatApi, EmbeddingApi, ModerationApi};
+use crate::Echo;
 use crate::adapt::Parameters;
 use crate::failure::{Failure, filter_severities};
 use crate::http::join;
 use crate::ledger::{Tokens, count};
+use crate::message::PDF;
 use crate::send::{Answer, Verdict};
 use crate::{FaultKind, Message, ModelSettings, Reply, RowFault, Severities};
 
@@ -38,7 +41,11 @@ pub(super) const CHAT: ChatApi = ChatApi {
     url: |root, _| join(root, &["chat", "completions"]),
     lacks: &[],
     prepare,
-    body: |model, messages, parameters| to_bytes(&Body { model, messages: &messages, parameters }),
+    media: &["image/", PDF, "audio/wav", "audio/mp3"],
+    body: |model, messages, parameters| {
+        let messages = messages.iter().map(Echoed::of).collect();
+        to_bytes(&Body { model, messages, parameters })
+    },
     read,
 };
 
@@ -54,9 +61,47 @@ pub(super) const EMBEDDINGS: EmbeddingApi = EmbeddingApi {
 #[derive(Serialize)]
 struct Body<'a> {
     model: &'a str,
-    messages: &'a [Message],
+    messages: Vec<Echoed<'a>>,
     #[serde(flatten)]
     parameters: Parameters,
+}
+
+/// A message with what its server wants back.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Echoed<'a> {
+    Plain(&'a Message),
+    Extended(Json),
+}
+
+impl Echoed<'_> {
+    fn of(message: &Message) -> Echoed<'_> {
+        let Some(Echo::Chat(fields)) = &message.echo else { return Echoed::Plain(message) };
+        let mut extended = json!(message);
+        for (name, value) in fields.iter().filter(|(name, _)| *name != "tool_calls") {
+            extended[name] = value.clone();
+        }
+        let signed = fields.get("tool_calls").map_or(&[][..], items);
+        for (call, signature) in
+            extended["tool_calls"].as_array_mut().into_iter().flatten().zip(signed)
+        {
+            if !signature.is_null() {
+                call["extra_content"] = signature.clone();
+            }
+        }
+        Echoed::Extended(extended)
+    }
+}
+
+/// The reasoning as DeepSeek, OpenRouter and LiteLLM name it, and Google's signature of each call.
+fn echo(message: &Json) -> Option<Echo> {
+    let names = ["reasoning_content", "reasoning_details", "thinking_blocks"];
+    let given = names.into_iter().filter(|name| !message[name].is_null());
+    let mut fields =
+        Parameters::from_iter(given.map(|name| (name.to_owned(), message[name].clone())));
+    let signatures = items(&message["tool_calls"]).iter().map(|call| call["extra_content"].clone());
+    fields.insert("tool_calls".into(), signatures.collect());
+    Some(Echo::Chat(fields))
 }
 
 /// Who is billed. The variables go with the usual key, and another key may be another account's.
@@ -94,7 +139,7 @@ fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
         let logprobs =
             choice["logprobs"].get("content").and_then(|list| Vec::deserialize(list).ok());
         let (logprobs, model) = (logprobs.unwrap_or_default(), text(&body["model"]).to_owned());
-        said(body, Reply { logprobs, model, ..Reply::default() })
+        said(body, Reply { logprobs, model, ..Reply::default() }, || echo(message))
     };
     Ok(Answer { tokens, verdict })
 }
@@ -105,14 +150,16 @@ fn severities(body: &Json) -> Severities {
     let result = &body["results"][0];
     let severity = |prefixes: &[&str]| {
         let scores = result["category_scores"].as_object()?.iter();
-        let own = scores.filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix)));
-        own.filter_map(|(name, score)| {
-            let score = score.as_f64()?;
-            let flagged = result["categories"][name].as_bool().unwrap_or(score >= 0.5);
-            let level = (score * 8.0) as u8;
-            Some(if flagged { level.clamp(4, 7) } else { level.min(3) })
-        })
-        .max()
+        let matching =
+            scores.filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix)));
+        matching
+            .filter_map(|(name, score)| {
+                let score = score.as_f64()?;
+                let flagged = result["categories"][name].as_bool().unwrap_or(score >= 0.5);
+                let level = (score * 8.0) as u8;
+                Some(if flagged { level.clamp(4, 7) } else { level.min(3) })
+            })
+            .max()
     };
     Severities {
         hate: severity(&["hate", "harassment"]),

@@ -6,6 +6,7 @@ use evalpipe_core::{Answer, Transcript};
 use reqwest::Url;
 use serde_json::{Value as Json, json};
 
+use crate::Echo;
 use crate::send::Verdict;
 use crate::{Content, FaultKind, Finish, Message, Part, Reply, RowFault};
 
@@ -61,11 +62,6 @@ pub(super) fn push_turn(turns: &mut Vec<Json>, role: &str, field: &str, blocks: 
     }
 }
 
-/// The media type and the base64 of a `data:` URL.
-pub(super) fn inline_image(url: &str) -> Option<(&str, &str)> {
-    url.strip_prefix("data:")?.split_once(";base64,")
-}
-
 pub(super) fn arguments(call: &Json) -> Json {
     let given = &call["function"]["arguments"];
     let parsed = given.as_str().and_then(|text| serde_json::from_str(text).ok());
@@ -73,7 +69,11 @@ pub(super) fn arguments(call: &Json) -> Json {
 }
 
 /// What a provider's reply says, with the `model` and `logprobs` of `rest`.
-pub(super) fn said(body: &Json, rest: Reply) -> Verdict<Reply> {
+pub(super) fn said(
+    body: &Json,
+    rest: Reply,
+    echo: impl FnOnce() -> Option<Echo>,
+) -> Verdict<Reply> {
     let unknown = || Err("the reply has no message".to_owned());
     let answer = match Transcript::read_reply(body).unwrap_or_else(unknown) {
         Ok(reply) => Answer::of(reply),
@@ -88,12 +88,20 @@ pub(super) fn said(body: &Json, rest: Reply) -> Verdict<Reply> {
     } else {
         Finish::ToolCalls
     };
-    let tool_calls = answer.tool_calls.iter().map(|call| call.to_openai()).collect();
+    let mut tool_calls = Vec::from_iter(answer.tool_calls.iter().map(|call| call.to_openai()));
+    // Parallel calls to one function must be told apart, also where the provider gives no ids.
+    for (position, call) in answer.tool_calls.iter().enumerate() {
+        if call.id.as_deref().is_none_or(str::is_empty) {
+            tool_calls[position]["id"] = format!("call_{position}").into();
+        }
+    }
+    let echo = if tool_calls.is_empty() { None } else { echo() };
     Verdict::Done(Reply {
         text: answer.text,
         reasoning: answer.reasoning,
         tool_calls,
         finish,
+        echo,
         ..rest
     })
 }
@@ -111,4 +119,13 @@ pub(super) fn declare(tool: &Json, field: &str) -> Option<Json> {
 
 pub(super) fn as_list(value: Json) -> Json {
     if value.is_array() { value } else { json!([value]) }
+}
+
+/// An object without its null fields, which replies may have and requests may not.
+pub(super) fn without_nulls(object: &Json) -> Json {
+    let mut object = object.clone();
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
 }

@@ -7,6 +7,7 @@ mod llama;
 mod money;
 mod providers;
 mod server;
+mod tools;
 
 use std::sync::Arc;
 
