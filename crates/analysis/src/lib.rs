@@ -11,7 +11,9 @@ mod scored_run;
 mod summarise;
 
 pub use baseline::{Member, StoredBaseline};
-pub use compare::{CompareOptions, DEFAULT_ALPHA, Pairing, WorstRow, compare, nothing_in_common};
+pub use compare::{
+    CompareOptions, DEFAULT_ALPHA, Pairing, WorstRow, compare, excerpts, nothing_in_common,
+};
 pub use figure::{leading_figure, passes, scale};
 pub use queue::QueueOptions;
 pub use ranking::rank;

@@ -90,6 +90,10 @@ impl Roles {
         };
         for role in Role::ALL {
             if let Some(path) = mapping.get(&role) {
+                // The pipeline says that no column has this role.
+                if path.is_empty() {
+                    continue;
+                }
                 if columns.find(path).is_none() {
                     let message =
                         format!("there is no column `{path}`. {}", columns.instead_of(path));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use evalpipe_core::Usage;
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, Reply, lock};
+use crate::{CallError, Message, Reply, lock};
 
 /// Collects what one row's calls cost, and the exact prompts and replies behind its score.
 #[derive(Debug, Default)]
@@ -28,6 +28,9 @@ pub struct Exchange {
     /// As the provider reports it.
     pub model: String,
     pub latency: Duration,
+    /// Why there is no reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 impl Meter {
@@ -44,7 +47,18 @@ impl Meter {
         *lock(&self.usage) += usage;
     }
 
-    pub(crate) fn record(&self, mut messages: Vec<Message>, reply: &Reply) {
+    pub(crate) fn record(&self, messages: Vec<Message>, reply: &Reply) {
+        self.push(messages, reply, None);
+    }
+
+    /// Keeps the prompt of a call that cost its row. Other errors end the run, or sent nothing.
+    pub(crate) fn record_failure(&self, messages: Vec<Message>, error: &CallError) {
+        if let CallError::Row(fault) = error {
+            self.push(messages, &Reply::default(), Some(fault.message.clone()));
+        }
+    }
+
+    fn push(&self, mut messages: Vec<Message>, reply: &Reply, error: Option<String>) {
         let mut exchanges = lock(&self.exchanges);
         if let Some(prompt) =
             messages.last_mut().and_then(|last| last.texts_mut().into_iter().next())
@@ -64,6 +78,7 @@ impl Meter {
             reply: reply.text.clone(),
             model: reply.model.clone(),
             latency: reply.latency,
+            error,
         });
     }
 }

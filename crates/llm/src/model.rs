@@ -123,7 +123,9 @@ impl Model {
         let chat = Chat::under_test(model, request)?;
         let has_own_limit = adapt::limit(&chat.parameters).is_some();
         model.rehearse(None, chat.estimate(), Some(request))?;
-        let mut reply = model.answer(chat, meter).await?;
+        let mut reply = model.answer(chat, meter).await.inspect_err(|error| {
+            meter.record_failure(request.redacted(&model.shared.env.secrets).messages, error);
+        })?;
         if reply.finish == Finish::Length && !has_own_limit {
             let mut roomy = request.clone();
             let limit = (4 * reply.usage.output_tokens).max(ROOMY_LIMIT);
@@ -184,7 +186,8 @@ impl Model {
             Ok(reply)
         };
         let (reply, asked) = model.shared.judgements.share(key, ask).await;
-        let reply = reply?;
+        let reply =
+            reply.inspect_err(|error| meter.record_failure(request.messages.clone(), error))?;
         if !asked {
             model.count_cached(meter);
         }

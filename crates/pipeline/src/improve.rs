@@ -214,7 +214,7 @@ fn case(prompt: &Prompt, row: &Row, pair: &Pair, people: &People) -> String {
     if lines.is_empty() {
         lines.extend(["query", "response"].into_iter().filter_map(shown));
     }
-    let comments = people.comments.get(&pair.row).into_iter().flatten();
+    let comments = people.comments_on(pair.row).map(|(_, comment)| comment);
     lines.extend(comments.map(|comment| format!("people's comment = {}", inert(comment))));
     format!("<example>\n{}\npeople's score = {}\n</example>", lines.join("\n"), round(pair.human))
 }

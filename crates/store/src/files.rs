@@ -8,7 +8,13 @@ use crate::{Error, Result, new_id};
 
 pub fn write_atomically(path: &Path, content: &[u8]) -> Result<()> {
     let draft = Draft::beside(path);
-    let written = File::create(&draft.path).and_then(|mut file| file.write_all(content));
+    let written = File::create(&draft.path).and_then(|mut file| {
+        // A private file stays private. Some file systems have no permissions to set.
+        if let Ok(replaced) = path.metadata() {
+            let _ = file.set_permissions(replaced.permissions());
+        }
+        file.write_all(content)
+    });
     written.and_then(|()| draft.publish()).map_err(Error::writing(path))
 }
 

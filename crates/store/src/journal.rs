@@ -1,6 +1,7 @@
 //! What was paid for in one run, written as it arrives: model replies and the results of users' code.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -140,11 +141,14 @@ impl Journal {
         read().map_err(Error::reading(self.0.path()))
     }
 
-    /// How many rows have an entry.
-    pub fn rows_begun(&self) -> Result<usize> {
-        let query = "SELECT count(DISTINCT row) FROM entries";
-        let found = self.0.reader().query_row(query, [], |found| found.get::<_, i64>(0));
-        found.map(|rows| rows as usize).map_err(Error::reading(self.0.path()))
+    /// For each step, how many rows have an entry.
+    pub fn rows_by_step(&self) -> Result<BTreeMap<String, usize>> {
+        let mut rows = BTreeMap::new();
+        self.for_each("SELECT step, count(DISTINCT row) FROM entries GROUP BY step", |step| {
+            rows.insert(step.get(0)?, step.get::<_, i64>(1)? as usize);
+            Ok(())
+        })?;
+        Ok(rows)
     }
 
     /// Over every attempt at the run.

@@ -1,4 +1,4 @@
-//! People's labels and the queues that ask for them. A label is only ever added, so its history stays.
+//! People's labels and the queues that ask for them. A change is a new label, so the history stays.
 
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
@@ -22,7 +22,14 @@ const SCHEMA: &str = "
         label TEXT NOT NULL
     );
     CREATE INDEX IF NOT EXISTS by_run ON labels (run);
-    CREATE TABLE IF NOT EXISTS queues (id TEXT NOT NULL UNIQUE, queue TEXT NOT NULL);";
+    CREATE TABLE IF NOT EXISTS queues (id TEXT NOT NULL UNIQUE, queue TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS remarks (
+        queue TEXT NOT NULL,
+        row TEXT NOT NULL,
+        reviewer TEXT NOT NULL,
+        remark TEXT NOT NULL,
+        PRIMARY KEY (queue, row, reviewer)
+    );";
 
 pub struct Labels {
     connection: Mutex<Connection>,
@@ -47,6 +54,16 @@ pub struct Label {
     /// Whether the row was drawn at random, as an estimate of the mean needs.
     pub is_random: bool,
     pub at: Timestamp,
+}
+
+/// A reviewer's comment on a row that they have not labelled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Remark {
+    pub queue: String,
+    /// The row's id.
+    pub row: String,
+    pub reviewer: String,
+    pub comment: Option<String>,
 }
 
 /// How a label is given.
@@ -87,9 +104,9 @@ pub enum Order {
 }
 
 impl Label {
-    /// A later label with the same subject takes this one's place. An end user is never a reviewer.
-    pub fn subject(&self) -> (Option<&str>, &str, &str, &str, bool) {
-        (self.run.as_deref(), &self.row, &self.name, &self.reviewer, self.queue.is_some())
+    /// A later label with the same subject takes this one's place. Each queue asks its own question.
+    pub fn subject(&self) -> (Option<&str>, &str, &str, &str, Option<&str>) {
+        (self.run.as_deref(), &self.row, &self.name, &self.reviewer, self.queue.as_deref())
     }
 
     /// What is the same in every way of typing a reviewer's name.
@@ -148,6 +165,11 @@ impl Labels {
         self.read("SELECT DISTINCT json_quote(run) FROM labels WHERE run IS NOT NULL", [])
     }
 
+    /// End users' feedback on all runs and traces, oldest first.
+    pub fn feedback(&self) -> Result<Vec<Label>> {
+        self.read("SELECT label FROM labels WHERE label ->> 'queue' IS NULL ORDER BY rowid", [])
+    }
+
     /// The labels that no tracking server has, oldest first.
     pub fn unsent(&self) -> Result<Vec<Label>> {
         self.read("SELECT label FROM labels WHERE NOT is_sent ORDER BY rowid", [])
@@ -157,9 +179,10 @@ impl Labels {
         self.write("UPDATE labels SET is_sent = 1 WHERE id = ?", [&label.id])
     }
 
+    /// A queue whose id is taken is not added, so a request may be repeated.
     pub fn add_queue(&self, queue: &Queue) -> Result<()> {
         let text = serde_json::to_string(queue).map_err(Error::writing(&self.path))?;
-        self.write("INSERT INTO queues VALUES (?, ?)", [&queue.id, &text])
+        self.write("INSERT OR IGNORE INTO queues VALUES (?, ?)", [&queue.id, &text])
     }
 
     /// Newest first.
@@ -170,6 +193,43 @@ impl Labels {
     pub fn queue(&self, id: &str) -> Result<Queue> {
         let found = self.read("SELECT queue FROM queues WHERE id = ?", [id])?.pop();
         found.ok_or_else(|| Error::Reference(format!("there is no review queue `{id}`")))
+    }
+
+    /// Takes the place of the reviewer's earlier remark on that row.
+    pub fn set_remark(&self, remark: &Remark) -> Result<()> {
+        let text = serde_json::to_string(remark).map_err(Error::writing(&self.path))?;
+        let reviewer = Label::reviewer_key(&remark.reviewer);
+        let values = [&remark.queue, &remark.row, &reviewer, &text];
+        self.write("INSERT OR REPLACE INTO remarks VALUES (?, ?, ?, ?)", values)
+    }
+
+    /// The remarks on the rows with this id, in any queue.
+    pub fn remarks(&self, row: &str) -> Result<Vec<Remark>> {
+        self.read("SELECT remark FROM remarks WHERE row = ?", [row])
+    }
+
+    /// Removes one reviewer's labels and remarks from a queue, or without one the whole queue.
+    pub fn remove(&self, queue: &Queue, reviewer: Option<&str>) -> Result<()> {
+        let key = reviewer.map(Label::reviewer_key);
+        let mut labels = self.history(Some(&queue.run))?;
+        labels.retain(|label| {
+            label.queue.as_ref() == Some(&queue.id)
+                && key.as_ref().is_none_or(|key| *key == Label::reviewer_key(&label.reviewer))
+        });
+        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut remove = || {
+            let transaction = connection.transaction()?;
+            for label in &labels {
+                transaction.execute("DELETE FROM labels WHERE id = ?", [&label.id])?;
+            }
+            let remarks = "DELETE FROM remarks WHERE queue = ?1 AND (?2 IS NULL OR reviewer = ?2)";
+            transaction.execute(remarks, params![queue.id, key])?;
+            if key.is_none() {
+                transaction.execute("DELETE FROM queues WHERE id = ?", [&queue.id])?;
+            }
+            transaction.commit()
+        };
+        remove().map_err(Error::writing(&self.path))
     }
 
     fn write(&self, statement: &str, values: impl Params) -> Result<()> {

@@ -36,7 +36,7 @@ pub use files::write_atomically;
 pub use fingerprint::Fingerprint;
 pub use index::Listed;
 pub use journal::{Entry, Journal};
-pub use labels::{Form, Label, Labels, Order, Queue};
+pub use labels::{Form, Label, Labels, Order, Queue, Remark};
 pub use prune::{Size, bytes_in};
 pub use reference::{Reference, Scope, Target, in_folder};
 pub use results::{EncodedPart, PartEncoder, Results, ResultsWriter};

@@ -223,6 +223,9 @@ pub struct Origin {
     /// The text of the variant's prompts, by file name or registry URI.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub prompts: BTreeMap<String, String>,
+    /// For each judge's key, the columns and roles that its prompt may read.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub judges_read: BTreeMap<String, BTreeSet<String>>,
     /// For each model, the names that its provider reported.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub served_by: BTreeMap<String, Vec<String>>,

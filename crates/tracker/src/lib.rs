@@ -73,6 +73,11 @@ fn stable_id(parts: &[&str]) -> String {
     StableHash::of_bytes(&Vec::from_iter(counted)).hex(32)
 }
 
+/// The id of a row's trace, given the server's id for its run.
+pub fn row_trace_id(run_id: &str, row_id: &str) -> String {
+    format!("tr-{}", stable_id(&[run_id, row_id]))
+}
+
 /// The server, for a command that cannot do without one.
 pub fn required(tracker: Option<&Tracker>) -> evalpipe_core::Result<&Tracker> {
     let unset = || {

@@ -1,16 +1,19 @@
 //! A metric's scores against people's labels.
 
 mod people;
+mod reviews;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use evalpipe_core::{Error, Result, Role, round};
-use evalpipe_stats::{Agreement, Estimate, agreement, corrected_mean};
+use evalpipe_core::{Description, Error, Result, round};
+use evalpipe_stats::{Agreement, Estimate, Kind, agreement, corrected_mean, estimate};
 use serde::Serialize;
 
 use crate::scored_run::ScoredRun;
 
 pub use self::people::People;
+pub use self::reviews::Reviews;
 
 /// The most rows or columns of the confusion table.
 const MOST_CLASSES: usize = 11;
@@ -60,6 +63,15 @@ pub struct Disagreement {
     pub response: Option<String>,
     pub reason: Option<String>,
     pub comments: Vec<String>,
+    pub labels: Vec<ReviewerLabel>,
+}
+
+/// What one reviewer made of a row, in the metric's units.
+#[derive(Debug, Serialize)]
+pub struct ReviewerLabel {
+    pub reviewer: String,
+    pub value: f64,
+    pub comments: Vec<String>,
 }
 
 /// A judge's new prompt, and how it did on labels that it did not see.
@@ -105,7 +117,7 @@ pub fn calibrate(
     })?;
     let is_random = |row| people.random.as_ref().is_none_or(|random| random.contains(&row));
     let drawn = human.iter().enumerate().map(|(row, label)| label.filter(|_| is_random(row)));
-    let corrected = corrected_mean(&Vec::from_iter(drawn), &judge);
+    let corrected = corrected(&about.description, Vec::from_iter(drawn), &judge);
 
     let mut pairs = pairs(&human, &judge);
     let humans = Vec::from_iter(pairs.iter().map(|pair| pair.human));
@@ -137,10 +149,11 @@ pub fn calibrate(
         row: pair.row,
         human: pair.human,
         judge: pair.judge,
-        query: row.text(Role::Query).map(str::to_owned),
+        query: row.exchange().0,
         response: row.exchange().1,
         reason: row.get(&format!("{metric}_reason")).map(|cell| cell.as_str().to_owned()),
-        comments: people.comments.get(&pair.row).cloned().unwrap_or_default(),
+        comments: people.comments_on(pair.row).map(|(_, comment)| comment.clone()).collect(),
+        labels: labels_of(people, pair.row),
     });
     Ok(Calibration {
         run: summary.id.clone(),
@@ -153,6 +166,32 @@ pub fn calibrate(
         disagreements: disagreements.collect(),
         notes,
     })
+}
+
+/// Equal labels have no spread to make an interval from, so theirs is that of a mean on the scale.
+fn corrected(
+    description: &Description,
+    human: Vec<Option<f64>>,
+    judge: &[Option<f64>],
+) -> Option<Estimate> {
+    let mut found = corrected_mean(&human, judge)?;
+    if found.ci.is_some_and(|ci| ci.0 == ci.1) {
+        let kind = Kind::infer(human.iter().flatten().copied(), crate::scale(description));
+        found.ci = estimate(&human, kind, None).and_then(|plain| plain.ci).filter(|ci| ci.0 < ci.1);
+    }
+    Some(found)
+}
+
+fn labels_of(people: &People, row: usize) -> Vec<ReviewerLabel> {
+    let label = |(reviewer, labels): (&String, &BTreeMap<usize, f64>)| {
+        let comments = people.comments_on(row).filter(|(author, _)| author == reviewer);
+        Some(ReviewerLabel {
+            reviewer: reviewer.clone(),
+            value: *labels.get(&row)?,
+            comments: comments.map(|(_, comment)| comment.clone()).collect(),
+        })
+    };
+    people.reviewers.iter().filter_map(label).collect()
 }
 
 pub fn pairs(human: &[Option<f64>], judge: &[Option<f64>]) -> Vec<Pair> {

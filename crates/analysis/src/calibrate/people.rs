@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use evalpipe_core::{Cell, Description, Error, Result, Scale, count, excerpt, nearest};
-use evalpipe_store::{Form, Label, RESPONSES_SETTING, Run, Store, Summary};
+use evalpipe_store::{Form, Label, Queue, Store};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
+use super::reviews::{Reviews, counted};
 use crate::scored_run::ScoredRun;
 
 const ROWS_AT_ONCE: usize = 4096;
@@ -17,7 +18,8 @@ pub struct People {
     pub(super) reviewers: IndexMap<String, BTreeMap<usize, f64>>,
     /// The rows that were drawn at random; `None` when all are taken to be.
     pub(super) random: Option<HashSet<usize>>,
-    pub comments: HashMap<usize, Vec<String>>,
+    /// By row number, each after its reviewer.
+    comments: HashMap<usize, Vec<(String, String)>>,
     pub(super) notes: Vec<String>,
 }
 
@@ -79,59 +81,51 @@ impl People {
 
     /// From the queues of every run that has these responses.
     pub fn from_store(store: &Store, side: &ScoredRun, metric: &str) -> Result<People> {
-        let (labels, listed) = (store.labels()?, store.groups()?.concat());
-        let source = |id: &String| {
-            let run = Run::open(&listed.iter().find(|entry| entry.id == *id)?.folder).ok()?;
-            run.summary.origin.settings.get(RESPONSES_SETTING).cloned()
-        };
-        let first = |id: &String| std::iter::successors(Some(id.clone()), source).last();
-        let Summary { id, origin, .. } = &side.run.summary;
-        let responses_of = first(origin.settings.get(RESPONSES_SETTING).unwrap_or(id));
-        let mut history = Vec::new();
-        for run in labels.runs()?.iter().filter(|run| *run == id || first(run) == responses_of) {
-            history.extend(labels.history(Some(run))?);
-        }
-        history.sort_by_key(|label| label.at);
-        People::from_queues(side, metric, history)
+        People::from_reviews(side, metric, &Reviews::of(store, &side.run.summary)?)
     }
 
-    /// Each reviewer's latest label for the metric. `history` is the run's, oldest first.
-    pub fn from_queues(side: &ScoredRun, metric: &str, mut history: Vec<Label>) -> Result<People> {
+    /// Each reviewer's label for the metric on each row.
+    pub fn from_reviews(side: &ScoredRun, metric: &str, reviews: &Reviews) -> Result<People> {
         let description = &side.require_metric(metric)?.0.description;
-        history.retain(|label| label.queue.is_some() && label.name == metric);
-        let mut rows: HashMap<_, _> = history.iter().map(|label| (&*label.row, None)).collect();
+        let mut current = reviews.current(metric);
+        let mut places: HashMap<_, _> =
+            current.iter().map(|(label, _)| (&*label.row, None)).collect();
         for (row, id) in side.table.ids.iter().flatten().enumerate() {
-            rows.entry(id).and_modify(|place| *place = Some(row));
+            places.entry(id).and_modify(|place| *place = Some(row));
         }
-        let mut people = People::default();
-        let current = Label::current(&history);
-        for label in &current {
-            let Some(row) = rows[&*label.row] else { continue };
+        let rows: HashMap<_, _> =
+            places.into_iter().filter_map(|(id, row)| Some((id, row?))).collect();
+        current.retain(|(label, _)| rows.contains_key(&*label.row));
+        if current.is_empty() {
+            return Err(no_labels(side, metric, reviews));
+        }
+
+        let (mut people, mut random) = (People::default(), HashSet::new());
+        for (label, _) in &current {
+            let row = rows[&*label.row];
+            random.extend(label.is_random.then_some(row));
+            let comment = label.comment.clone().map(|comment| (label.reviewer.clone(), comment));
+            people.comments.entry(row).or_default().extend(comment);
+        }
+        let counted = counted(&current);
+        for (label, queue) in &counted {
             let reviewer = people.reviewers.entry(label.reviewer.clone()).or_default();
-            reviewer.insert(row, in_units_of(description, label));
-            people.comments.entry(row).or_default().extend(label.comment.clone());
+            reviewer.insert(rows[&*label.row], in_units_of(description, label, queue));
         }
-        if people.reviewers.is_empty() {
-            return Err(Error::Input(format!(
-                "run {} has no labels for `{metric}`. Label some rows under Review in \
-                 `evalpipe serve`, or name a column with --labels",
-                side.run.summary.id
-            )));
-        }
-        let drawn = history.iter().filter(|label| label.is_random);
-        let random: HashSet<_> = drawn.filter_map(|label| rows[&*label.row]).collect();
-        let picked = rows.values().flatten().count() - random.len();
+        let picked = rows.len() - random.len();
         people.notes.extend((picked > 0).then(|| {
             format!(
                 "the corrected mean leaves out the labels of {} that no random queue drew",
                 count(picked, "row")
             )
         }));
-        let is_converted = current.iter().any(|label| label.form != Form::Score);
-        people.notes.extend(description.scale.filter(|_| is_converted).map(|Scale(low, high)| {
-            format!("thumbs and ratings from 1 to 5 are spread over the scale of {low} to {high}")
-        }));
+        people.notes.extend(notes_on_queues(description, &counted, current.len()));
         Ok(People { random: Some(random), ..people })
+    }
+
+    /// A row's comments, each after its reviewer.
+    pub fn comments_on(&self, row: usize) -> impl Iterator<Item = &(String, String)> {
+        self.comments.get(&row).into_iter().flatten()
     }
 
     /// For each row, the mean of its labels.
@@ -170,8 +164,70 @@ fn label(cell: &Cell) -> Option<Option<f64>> {
     }
 }
 
+/// Names any score that has labels and that the run lacks, as a renamed judge's.
+fn no_labels(side: &ScoredRun, metric: &str, reviews: &Reviews) -> Error {
+    let labelled = reviews.history.iter().filter(|label| label.queue.is_some());
+    let other = labelled.map(|label| &label.name).rfind(|name| side.metric(name).is_none());
+    let hint = other.map(|name| {
+        format!(
+            ". These responses have labels for `{name}`: to use those, give the metric that key"
+        )
+    });
+    Error::Input(format!(
+        "run {} has no labels for `{metric}`. Label some rows under Review in `evalpipe serve`, \
+         or name a column with --labels{}",
+        side.run.summary.id,
+        hint.unwrap_or_default()
+    ))
+}
+
+/// How the `counted` labels were chosen among the `given` ones, and converted.
+fn notes_on_queues(
+    description: &Description,
+    counted: &[(&Label, &Queue)],
+    given: usize,
+) -> Vec<String> {
+    let mut notes = Vec::new();
+    let queues = HashSet::<_>::from_iter(counted.iter().map(|(_, queue)| &queue.id)).len();
+    if queues > 1 {
+        notes.push(format!("the labels of {queues} queues are pooled"));
+    }
+    if given > counted.len() {
+        notes.push(format!(
+            "{} gave way to the same reviewer's in another queue. A blind label counts first, \
+             then a rating before a thumb, then the latest",
+            count(given - counted.len(), "label")
+        ));
+    }
+    let swayed = counted.iter().filter(|(_, queue)| !queue.is_blind).count();
+    if swayed > 0 {
+        notes.push(format!("the reviewer saw the judge's score for {}", count(swayed, "label")));
+    }
+    if let Some(Scale(low, high)) = description.scale {
+        if counted.iter().any(|(label, _)| label.form != Form::Score) {
+            notes.push(format!(
+                "thumbs and ratings from 1 to 5 are spread over the scale of {low} to {high}"
+            ));
+        }
+        let mut former = counted.iter().filter_map(|(_, queue)| former_scale(description, queue));
+        notes.extend(former.next().map(|Scale(from, to)| {
+            format!("labels given from {from} to {to} are spread over the present scale of {low} to {high}")
+        }));
+    }
+    notes
+}
+
+/// The scale on which a queue asked for the metric's own score, if the metric now has another.
+fn former_scale(description: &Description, queue: &Queue) -> Option<Scale> {
+    let asked = Scale(*queue.choices.first()? as f64, *queue.choices.last()? as f64);
+    (queue.form == Form::Score && asked != description.scale?).then_some(asked)
+}
+
 /// The best thumb or rating is the metric's best score.
-fn in_units_of(description: &Description, label: &Label) -> f64 {
+fn in_units_of(description: &Description, label: &Label, queue: &Queue) -> f64 {
+    if let Some((former, scale)) = former_scale(description, queue).zip(description.scale) {
+        return scale.0 + (label.value - former.0) / former.width() * scale.width();
+    }
     let goodness = match label.form {
         Form::Score => return label.value,
         Form::Thumbs => label.value,

@@ -56,11 +56,15 @@ pub(super) fn most_regressed(
     let old_rows = baseline.run.rows(&baseline.table, fallen.iter().map(|((old, _), _)| *old))?;
     let new_rows = candidate.run.rows(&candidate.table, fallen.iter().map(|((_, new), _)| *new))?;
     let example = |pair: &(usize, usize), old: &Row, new: &Row| {
+        let [baseline_text, candidate_text] = match [old.exchange().1, new.exchange().1] {
+            [Some(before), Some(after)] => super::excerpts(&before, &after, LONGEST_TEXT).map(Some),
+            texts => texts.map(|text| text.map(shortened)),
+        };
         Ok(Example {
             id: candidate.table.ids.value(pair.1).to_owned(),
             query: new.exchange().0.map(shortened),
-            baseline: old.exchange().1.map(shortened),
-            candidate: new.exchange().1.map(shortened),
+            baseline: baseline_text,
+            candidate: candidate_text,
             scores: fallen_scores(*pair)?,
         })
     };

@@ -1,5 +1,6 @@
 //! Two runs, row by row: what got better, what got worse, and whether it is real.
 
+mod excerpts;
 mod explain;
 mod pairing;
 mod worst;
@@ -14,6 +15,7 @@ use rayon::prelude::*;
 use crate::figure::leading_figure;
 use crate::scored_run::ScoredRun;
 
+pub use self::excerpts::excerpts;
 pub use self::pairing::Pairing;
 pub(crate) use self::pairing::{Columns, Series};
 pub use self::worst::WorstRow;

@@ -80,9 +80,12 @@ impl Sync {
             .filter(|run| run.error.is_none())
             .filter_map(|run| Some((&run.id, run.tracking.as_ref()?)))
             .collect();
+        let refusal = (!labels.refused.is_empty())
+            .then(|| format!("the server refused {}", count(labels.refused.len(), "label")));
+        let error = labels.error.clone().or(refusal);
         if self.json {
             print_json(&json!({"runs": synced, "labels": labels}))?;
-        } else if synced.is_empty() && labels.sent == 0 && labels.error.is_none() {
+        } else if synced.is_empty() && labels.sent + labels.waiting == 0 && error.is_none() {
             print(if project.tracker.is_some() {
                 "The server lacks nothing.\n"
             } else {
@@ -99,8 +102,14 @@ impl Sync {
         if labels.sent > 0 && !self.json {
             print(&format!("Sent {}.\n", count(labels.sent, "label")))?;
         }
+        if labels.waiting > 0 && !self.json {
+            print(&format!(
+                "No tracking server is configured, so {} on traces must wait.\n",
+                count(labels.waiting, "label")
+            ))?;
+        }
         let code = exit_code(&synced);
-        let Some(error) = labels.error else { return Ok(code) };
+        let Some(error) = error else { return Ok(code) };
         note(&format!(
             "{WARY}not tracked{WARY:#}: {error}\nThe server still lacks labels. `evalpipe sync` tries again."
         ));

@@ -136,7 +136,7 @@ impl Data {
         }
         let mut mapping = plan.pipeline().config.data.columns.clone();
         mapping.extend(stored.roles.clone());
-        mapping.retain(|_, path| dataset.columns().find(path).is_some());
+        mapping.retain(|_, path| path.is_empty() || dataset.columns().find(path).is_some());
         let roles =
             inputs::check(plan, &format!("run {}", run.summary.id), &dataset, &mapping, &[])?;
         // Old responses say nothing about the application as it is now, so they make no baseline.

@@ -17,6 +17,8 @@ pub struct SentLabels {
     pub error: Option<String>,
     /// The ids of the labels that a server refused.
     pub refused: Vec<String>,
+    /// How much feedback names a trace while no server is configured.
+    pub waiting: usize,
 }
 
 impl Project {
@@ -33,6 +35,7 @@ impl Project {
             by_run.entry(label.run).or_default().insert(label.id);
         }
         for (run, unsent) in by_run {
+            let is_of_traces = run.is_none();
             let (run, server) = match run {
                 None => (None, self.tracker.clone()),
                 Some(id) => {
@@ -47,6 +50,8 @@ impl Project {
             };
             if let Some(server) = server {
                 send(&server, run.as_ref(), &labels, &unsent, except, &mut report).await?;
+            } else if is_of_traces {
+                report.waiting += unsent.len();
             }
         }
         Ok(report)

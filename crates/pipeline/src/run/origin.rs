@@ -16,6 +16,7 @@ pub(crate) fn summaries(
     is_scheduled: bool,
 ) -> Vec<Summary> {
     let (mut shared, mut fingerprints) = (BTreeMap::new(), BTreeMap::new());
+    let mut judges_read = BTreeMap::new();
     for metric in &plan.metrics {
         fingerprints.insert(Fingerprint::Metric(metric.key.clone()), metric.fingerprint.clone());
         if let Some(PaidMetric::Judge(judge)) = metric.paid() {
@@ -25,6 +26,9 @@ pub(crate) fn summaries(
             let prompt =
                 if is_registered { judge.prompt().name() } else { judge.prompt().digest() };
             shared.insert(format!("judge.{}.template", metric.key), prompt.to_owned());
+            let needed = metric.description.inputs.iter().map(|input| input.name().to_owned());
+            let read = needed.chain(judge.prompt().all_variables().iter().cloned());
+            judges_read.insert(metric.key.clone(), read.collect());
         }
     }
     let config = &plan.pipeline().config.data;
@@ -62,6 +66,7 @@ pub(crate) fn summaries(
             axes: workload.variant.as_ref().map(|variant| variant.axes.clone()).unwrap_or_default(),
             rules: json!(plan.pipeline().rules),
             version: env!("CARGO_PKG_VERSION").to_owned(),
+            judges_read: judges_read.clone(),
             served_by: BTreeMap::new(),
             tracking: json!(plan.pipeline().config.tracking.without_server(plan.env())),
             is_scheduled,

@@ -88,7 +88,7 @@ impl Tracker {
             ))
         };
         let run_id = &summary.tracking.as_ref().ok_or_else(unsynced)?.run_id;
-        let trace_id = format!("tr-{}", stable_id(&[run_id, row_id]));
+        let trace_id = crate::row_trace_id(run_id, row_id);
         match self.client.get::<Json>(&format!("v3/traces/{trace_id}"), &[]).await {
             Ok(held) if held["trace"]["trace_info"]["tags"][SPANS_TAG].is_string() => {
                 return Ok(trace_id);

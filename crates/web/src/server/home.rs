@@ -55,7 +55,8 @@ pub fn with_progress(run: &Run) -> Json {
     let mut view = json!(RunView::of_stored(run));
     let journal = (!run.has_results() && run.has_journal()).then(|| run.journal().ok()).flatten();
     if let Some(journal) = journal {
-        view["rows_begun"] = json!(journal.rows_begun().ok());
+        view["rows_begun"] =
+            json!(journal.rows_by_step().ok().and_then(|steps| steps.into_values().min()));
         view["usage"] = json!(journal.usage().unwrap_or_default());
     }
     view

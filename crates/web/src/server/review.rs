@@ -131,8 +131,7 @@ pub fn label(app: &App, Given { queue, at, reviewer, value, comment }: Given) ->
 pub fn agreement(app: &App, id: &str, _: Nothing) -> Result<Response> {
     let queue = app.labels()?.queue(id)?;
     let side = app.side(&queue.run)?;
-    let people =
-        People::from_queues(&side, &queue.metric, app.labels()?.history(Some(&queue.run))?)?;
+    let people = People::from_store(&app.project.store, &side, &queue.metric)?;
     let found = calibrate(&side, &queue.metric, &people, MOST_DISAGREEMENTS)?;
     let most = found.confusion.counts.iter().flatten().max();
     app.page("calibration.html", json!({"found": found, "most": most}))
