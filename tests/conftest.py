@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ pytest_plugins = ["mlflow_servers", "web_fixtures", "webhooks"]
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("EVALPIPE_BINARY", ROOT / "target/debug/evalpipe")).resolve()
+NODE = os.environ.get("EVALPIPE_TEST_NODE") or shutil.which("node")
 # Nothing else of the developer's environment reaches the binary: no key, server or CI variable.
 INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "SYSTEMROOT", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
@@ -137,6 +139,15 @@ def llama():
         pytest.skip("LLAMA_SERVER_URL is not set")
     url = os.environ["LLAMA_SERVER_URL"]
     return f'[models.default]\nmodel = "judge"\nbase_url = "{url}"\nconcurrency = 1\ntimeout = "10m"\n'
+
+
+@pytest.fixture
+def typescript():
+    """A Node that runs TypeScript."""
+    asked = NODE and subprocess.run([NODE, "-p", "process.features.typescript"], capture_output=True)
+    if not asked or asked.stdout.strip() not in (b"strip", b"transform"):
+        pytest.skip("EVALPIPE_TEST_NODE names no Node that runs TypeScript")
+    return NODE
 
 
 @pytest.fixture

@@ -47,7 +47,8 @@ FILES = {
     "metrics.py": "def answer_length(response): return len(response)",
     "my_package/checks.py": "def Blocklist(response, words): return words[0] not in response",
     "app.py": "def answer(query): return 'Lyon'\ndef chat(messages): return 'No.'\nretrieve = answer",
-    "bin/node": f"#!{sys.executable}\nimport json, sys\nfor line in sys.stdin:\n"
+    "checks.ts": "export const cites = () => true",
+    "bin/ruby": f"#!{sys.executable}\nimport json, sys\nfor line in sys.stdin:\n"
     "    print(json.dumps({'id': json.loads(line)['id'], 'result': 1}), flush=True)",
 }
 PIPELINE = (
@@ -84,7 +85,7 @@ def model(evalpipe, scripted_model):
     server = scripted_model(obliging)
     for name, content in {**FILES, "pipeline.toml": PIPELINE}.items():
         evalpipe.write(name, content)
-    (evalpipe.folder / "bin/node").chmod(0o755)
+    (evalpipe.folder / "bin/ruby").chmod(0o755)
     (evalpipe.folder / "bin/evalpipe").symlink_to(BINARY)
     evalpipe.env.update(
         PATH=f"{evalpipe.folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
@@ -139,6 +140,8 @@ def test_a_pipeline_example_runs(evalpipe, model, example, request):
     if '"pinned"' in example:
         evalpipe("run")
         evalpipe("pin", "latest")
+    if "node = " in example:
+        evalpipe.env["EVALPIPE_NODE"] = request.getfixturevalue("typescript")
     if "*.jsonl.gz" in example:
         nested = [{**row, "output": {"text": row["answer"]}} for row in ROWS]
         subprocess.run(["gzip", evalpipe.write("logs/app.jsonl", nested)], check=True)

@@ -12,7 +12,7 @@ pub fn json_schema() -> Json {
     let requiring = |required: &str| json!({"required": [required]});
     let custom = [
         json!({"allOf": [requiring("expr"), metric(&[schema_of::<ExprOptions>()])]}),
-        json!({"anyOf": [requiring("python"), requiring("command")], "allOf": [metric(&[schema_of::<CodeOptions>()])]}),
+        json!({"anyOf": [requiring("python"), requiring("node"), requiring("command")], "allOf": [metric(&[schema_of::<CodeOptions>()])]}),
         json!({
             "anyOf": [requiring("prompt"), requiring("template")],
             "allOf": [metric(&[schema_of::<PromptOptions>(), evalpipe_judge::custom_options()])],

@@ -1,26 +1,34 @@
-//! What to start for a `python` or `command` key.
+//! What to start for a `python`, `node` or `command` key.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use evalpipe_config::{Pipeline, Program};
-use evalpipe_core::Env;
+use evalpipe_core::{Env, Options};
 use serde_json::json;
 use tokio::process::Command;
 
 use crate::caller::Caller;
 
 const PYTHON_WORKER: &str = include_str!("../../../python/evalpipe/_worker.py");
+const NODE_WORKER: &str = include_str!("../node/worker.js");
 
 /// Files beyond this size are programs or models, not sources to keep with a run.
 const LARGEST_SOURCE: u64 = 1 << 20;
+
+/// The language of a user's function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Language {
+    Python,
+    JavaScript,
+}
 
 #[derive(Clone)]
 pub struct Launch {
     /// How messages name it.
     pub title: String,
-    /// Whether it is our Python worker, which says when it is ready and takes many rows at once.
-    pub is_python: bool,
+    /// Present for one of our own workers, which says when it is ready and takes many rows at once.
+    pub language: Option<Language>,
     /// The user's own files among a command's arguments.
     pub files: Vec<PathBuf>,
     /// The `args` table as it may be shown and stored.
@@ -40,27 +48,37 @@ impl Launch {
             title,
             program,
             arguments,
-            is_python: false,
+            language: None,
             caller: None,
             shown_args: None,
             files: Vec::new(),
             env: env.clone(),
             folder: Path::new(".").join(folder),
         };
+        let function = |language, target: &String, args: &Options, program, script: [&str; 2]| {
+            let order = json!({"target": target, "args": args}).to_string();
+            let arguments = vec![script[0].to_owned(), script[1].to_owned(), order];
+            Launch {
+                language: Some(language),
+                shown_args: (!args.is_empty())
+                    .then(|| env.redact(&json!(args).to_string()).into_owned()),
+                ..launch(target.clone(), program, arguments)
+            }
+        };
         match program {
-            Program::Python { target, args } => {
-                let order = json!({"target": target, "args": args}).to_string();
-                Launch {
-                    is_python: true,
-                    caller: caller.filter(|caller| caller.serves(target)).cloned(),
-                    shown_args: (!args.is_empty())
-                        .then(|| env.redact(&json!(args).to_string()).into_owned()),
-                    ..launch(
-                        target.clone(),
-                        interpreter(pipeline),
-                        vec!["-c".to_owned(), PYTHON_WORKER.to_owned(), order],
-                    )
-                }
+            Program::Python { target, args } => Launch {
+                caller: caller.filter(|caller| caller.serves(target)).cloned(),
+                ..function(
+                    Language::Python,
+                    target,
+                    args,
+                    interpreter(pipeline),
+                    ["-c", PYTHON_WORKER],
+                )
+            },
+            Program::Node { target, args } => {
+                let node = program_path(env.get("EVALPIPE_NODE").unwrap_or("node"), folder);
+                function(Language::JavaScript, target, args, node, ["-e", NODE_WORKER])
             }
             Program::Command(words) => {
                 let is_source = |path: &PathBuf| {
@@ -79,6 +97,10 @@ impl Launch {
                 }
             }
         }
+    }
+
+    pub fn is_function(&self) -> bool {
+        self.language.is_some()
     }
 
     pub fn program(&self) -> &Path {

@@ -25,6 +25,17 @@ pub fn outcome_of(result: &Json) -> Outcome {
     }
 }
 
+/// JavaScript's usual `{pass, score, reason}`. The verdict is the score, and the number a detail.
+pub(crate) fn outcome_of_verdict(result: &Json) -> Option<Outcome> {
+    let object = result.as_object()?;
+    let is_usual = |key: &String| ["pass", "score", "reason"].contains(&key.as_str());
+    let passed = object.get("pass")?.as_bool().filter(|_| object.keys().all(is_usual))?;
+    let verdict = Score { reason: reason(object), ..Score::new(passed) };
+    let number = result["score"].as_f64();
+    let detail = number.map(|number| Score::new(number).named(Name::Detail("score".into())));
+    Some(Outcome::Scored([verdict].into_iter().chain(detail).collect()))
+}
+
 /// An `error` beside no number, as in `{"score": null, "error": "timeout"}`.
 fn reported_error(object: &Map<String, Json>) -> Option<&str> {
     let error = object.get("error")?.as_str().filter(|error| !error.is_empty())?;

@@ -7,17 +7,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use evalpipe_config::CodeSpec;
-use evalpipe_core::{OptionError, Row, digest, excerpt};
+use evalpipe_core::{OptionError, Outcome, Row, digest, excerpt};
 use evalpipe_llm::{Halt, HaltKind};
 use serde_json::Value as Json;
 use tokio::sync::{Mutex, Semaphore};
 
+use crate::launch::Language;
+use crate::outcome::{outcome_of, outcome_of_verdict};
 use crate::process::{End, Greeting, Process};
 use crate::{Failure, Halting, Launch};
 
-/// Python gets more processes only once a run has lasted this long, since each must import again.
+/// A function gets more processes only once a run has lasted this long, since each must import again.
 const GROW_AFTER: Duration = Duration::from_millis(300);
-const MOST_PYTHON_PROCESSES: usize = 4;
+const MOST_SHARED_PROCESSES: usize = 4;
 /// Rows that shared a process with a crash or a hang are tried again alone, this many at once.
 const MOST_ALONE: usize = 4;
 /// With this many timeouts in a row, the rest would only wait for the same.
@@ -61,7 +63,7 @@ impl Pool {
         halting: Halting,
     ) -> Result<Pool, OptionError> {
         let (key, timeout) = (code.program.key(), code.timeout);
-        let concurrency = code.concurrency.unwrap_or(if launch.is_python { 16 } else { 4 });
+        let concurrency = code.concurrency.unwrap_or(if launch.is_function() { 16 } else { 4 });
         if !(1..=4096).contains(&concurrency) {
             return Err(OptionError::at("concurrency", "must be from 1 to 4096"));
         }
@@ -69,13 +71,13 @@ impl Pool {
             .await
             .map_err(|message| OptionError::at(key, message))?;
         let (mut shared, mut idle) = (Shared::default(), Vec::new());
-        if launch.is_python {
+        if launch.is_function() {
             shared.processes.push(Arc::new(process))
         } else {
             idle.push(process)
         }
         Ok(Pool {
-            alone: Semaphore::new(if launch.is_python { MOST_ALONE } else { concurrency }),
+            alone: Semaphore::new(if launch.is_function() { MOST_ALONE } else { concurrency }),
             launch,
             greeting,
             concurrency,
@@ -105,12 +107,12 @@ impl Pool {
     pub async fn call(&self, row: &Row<'_>) -> Answer {
         let _slot = self.slots.acquire().await;
         let row = self.request(row);
-        if self.launch.is_python && self.concurrency > 1 && self.launch.caller.is_none() {
+        if self.launch.is_function() && self.concurrency > 1 && self.launch.caller.is_none() {
             // The row at fault may be any of those in the process, so none is blamed yet.
             if let Ok(answer) = self.attempt(&*self.least_busy().await?, &row).await {
                 return answer;
             }
-        } else if self.launch.is_python {
+        } else if self.launch.is_function() {
             return self.settle(self.attempt(&*self.least_busy().await?, &row).await);
         }
         let _turn = self.alone.acquire().await;
@@ -122,6 +124,14 @@ impl Pool {
         let answer = self.settle(self.attempt(&process, &row).await);
         self.idle.lock().await.extend(Some(process).filter(Process::is_usable));
         answer
+    }
+
+    /// The outcome of the function as a metric.
+    pub async fn score(&self, row: &Row<'_>) -> Result<Outcome, Failure> {
+        let (result, _) = self.call(row).await?;
+        let is_javascript = self.launch.language == Some(Language::JavaScript);
+        let verdict = is_javascript.then(|| outcome_of_verdict(&result)).flatten();
+        Ok(verdict.unwrap_or_else(|| outcome_of(&result)))
     }
 
     /// Cells keep their spelling, so that a long number keeps its digits.
@@ -152,7 +162,7 @@ impl Pool {
         let mut shared = self.shared.lock().await;
         shared.processes.retain(|process| process.is_usable());
         let may_grow = shared.first_call.get_or_insert_with(Instant::now).elapsed() > GROW_AFTER
-            && shared.processes.len() < rayon::current_num_threads().min(MOST_PYTHON_PROCESSES);
+            && shared.processes.len() < rayon::current_num_threads().min(MOST_SHARED_PROCESSES);
         // Each call in hand holds a reference.
         match shared.processes.iter().min_by_key(|process| Arc::strong_count(process)) {
             Some(process) if Arc::strong_count(process) == 1 || !may_grow => Ok(process.clone()),
@@ -209,7 +219,10 @@ impl Pool {
 
     /// Tracebacks with the same frames are one fault, whatever their messages.
     async fn show_once(&self, traceback: &str) {
-        let frames: String = traceback.lines().filter(|line| line.starts_with("  File ")).collect();
+        let frames: String = traceback
+            .lines()
+            .filter(|line| line.starts_with("  File ") || line.starts_with("    at "))
+            .collect();
         let mut shown = self.tracebacks_shown.lock().await;
         if shown.len() < MOST_TRACEBACKS && shown.insert(frames) {
             let traceback = self.launch.env.redact(traceback.trim_end());

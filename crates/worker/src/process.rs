@@ -16,8 +16,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{timeout, timeout_at};
 
-use crate::Launch;
 use crate::group::{ProcessGroup, until_drained};
+use crate::launch::{Language, Launch};
 
 /// After its output closes, how long a process gets to finish its last words and exit.
 const LAST_WORDS: Duration = Duration::from_millis(500);
@@ -27,7 +27,7 @@ const PROTOCOL_PATIENCE: Duration = Duration::from_secs(3);
 /// Loading a function gets its `timeout`, but at least this long, since imports can be slow.
 const SHORTEST_START: Duration = Duration::from_secs(20);
 
-/// What the Python worker says once it has loaded the function.
+/// What a worker says once it has loaded the function.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Greeting {
@@ -126,8 +126,11 @@ impl Process {
             return caller.function(&launch.title);
         }
         let cannot_start = |cause: &dyn std::fmt::Display| {
-            let remedy =
-                if launch.is_python { ". Name your Python with `interpreter`" } else { "" };
+            let remedy = match launch.language {
+                Some(Language::Python) => ". Name your Python with `interpreter`",
+                Some(Language::JavaScript) => ". Install Node, or name yours with EVALPIPE_NODE",
+                None => "",
+            };
             format!("cannot start `{}`: {cause}{remedy}", launch.program().display())
         };
         let mut child = launch.to_command().spawn().map_err(|cause| cannot_start(&cause))?;
@@ -139,7 +142,7 @@ impl Process {
 
         let (mut greeting, patience) = (None, patience.max(SHORTEST_START));
         let deadline = tokio::time::Instant::now() + patience;
-        while launch.is_python && greeting.is_none() {
+        while launch.is_function() && greeting.is_none() {
             let Ok(line) = timeout_at(deadline, read_line(&mut output)).await else {
                 return Err(format!(
                     "loading `{}` took over {patience:?}; `timeout` allows more",

@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use evalpipe_config::Pipeline;
+use evalpipe_config::Program;
 use evalpipe_core::interface::Interface;
 use evalpipe_core::{Error, ExitCode, Progress, Result};
 use evalpipe_pipeline::RunOptions;
@@ -68,7 +69,7 @@ pub(super) struct PipelineArgs {
     /// A pipeline TOML, or a data file to score with -m
     #[arg(value_name = "PIPELINE|DATA", default_value = "pipeline.toml")]
     target: String,
-    /// A built-in metric, a prompt file or file.py:function; NAME=... names its column
+    /// A built-in metric, a prompt file, file.py:function or file.js:function; NAME=... names its column
     #[arg(short, long = "metric", value_name = "[NAME=]METRIC")]
     metrics: Vec<String>,
     /// Override a key of the pipeline, as in --set data.sample=100
@@ -126,6 +127,7 @@ fn metric_setting(argument: &str) -> (String, String) {
     let file = Path::new(metric);
     let (kind, own_name) = match metric.rsplit_once(':') {
         Some((source, function)) if source.ends_with(".py") => ("python", function),
+        Some((source, function)) if Program::is_node_file(source) => ("node", function),
         _ if file.extension().is_some() => {
             ("prompt", file.file_stem().and_then(|stem| stem.to_str()).unwrap_or(metric))
         }

@@ -101,7 +101,9 @@ pub struct VariantConfig {
     pub model: OneOrMany,
     /// A function, as `file.py:name` or `module:name`.
     pub python: Option<String>,
-    /// Keyword arguments for the Python function, or for its class.
+    /// A JavaScript or TypeScript function, as `file.ts:name` or `package:name`.
+    pub node: Option<String>,
+    /// Named arguments for the function, or for its Python class.
     pub args: Options,
     /// A program and its arguments. It is started once, and answers JSON lines.
     pub command: Vec<String>,
@@ -173,7 +175,9 @@ pub struct ExprOptions {
 pub struct CodeOptions {
     /// A function or callable class, as `file.py:name` or `module:name`.
     pub python: Option<String>,
-    /// Keyword arguments for the Python function, or for its class.
+    /// A JavaScript or TypeScript function, as `file.ts:name` or `package:name`.
+    pub node: Option<String>,
+    /// Named arguments for the function, or for its Python class.
     pub args: Options,
     /// A program and its arguments. It is started once, and answers JSON lines.
     pub command: Vec<String>,
@@ -181,7 +185,7 @@ pub struct CodeOptions {
     pub columns: BTreeMap<String, String>,
     /// The deadline of one row. The default is "60s".
     pub timeout: Option<Timeout>,
-    /// The most rows at once. The default is 16 for Python, and 4 copies of a command.
+    /// The most rows at once. The default is 16 for a function, and 4 copies of a command.
     pub concurrency: Option<usize>,
 }
 

@@ -14,7 +14,7 @@ use crate::catalog::Entry;
 use crate::file::{Checker, CodeOptions, CommonOptions, Config, ExprOptions, PromptOptions};
 
 const COMMON_KEYS: [&str; 5] = ["type", "scale", "higher_is_better", "threshold", "when"];
-const CUSTOM_KEYS: [&str; 5] = ["expr", "python", "command", "prompt", "template"];
+const CUSTOM_KEYS: [&str; 6] = ["expr", "python", "node", "command", "prompt", "template"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -67,7 +67,7 @@ fn lower(key: &str, table: &Options, checker: &mut Checker) -> Option<MetricSpec
     let custom = CUSTOM_KEYS.into_iter().find(|key| options.contains_key(*key));
     let source = match custom.filter(|_| common.kind.is_none()) {
         Some("expr") => MetricSource::Expr(parse::<ExprOptions>(&path, options, checker)?.expr),
-        Some("python" | "command") => {
+        Some("python" | "node" | "command") => {
             let options = parse(&path, options, checker)?;
             checker.accept(&path, code(options))?
         }
@@ -94,8 +94,8 @@ fn lower(key: &str, table: &Options, checker: &mut Checker) -> Option<MetricSpec
 }
 
 fn code(options: CodeOptions) -> Result<MetricSource, OptionError> {
-    let CodeOptions { python, args, command, columns, timeout, concurrency } = options;
-    let program = Program::lower(python, args, command)?;
+    let CodeOptions { python, node, args, command, columns, timeout, concurrency } = options;
+    let program = Program::lower(python, node, args, command)?;
     let timeout = timeout.map_or(Ok(DEFAULT_TIMEOUT), |timeout| timeout.duration())?;
     Ok(MetricSource::Code { code: CodeSpec { program, timeout, concurrency }, columns })
 }
@@ -111,7 +111,7 @@ fn builtin(key: &str, common: &CommonOptions, options: &Options) -> Result<Entry
                 OptionError::at(key, format!("unknown key `{key}`. Did you mean `{meant}`?"))
             }
             (None, None) => OptionError::general(
-                message + ". A metric of your own needs `expr`, `python`, `command` or `prompt`",
+                message + ". A metric of your own needs `expr`, `python`, `node`, `command` or `prompt`",
             ),
         }
     })

@@ -160,7 +160,7 @@ fn step(path: &[&str], table: &VariantConfig, config: &Config) -> Result<StepSpe
             )?;
             StepKind::Prompt(PromptSpec { prompt, model: models.first().cloned() })
         }
-        (["python"], _) if !has_lists => {
+        (["python" | "node"], _) if !has_lists => {
             let mut args = table.args.clone();
             if let Some(name) = models.first() {
                 let model =
@@ -169,7 +169,8 @@ fn step(path: &[&str], table: &VariantConfig, config: &Config) -> Result<StepSpe
                     return Err(OptionError::at("model", "`args` has a `model` too. Keep one"));
                 }
             }
-            let program = Program::lower(table.python.clone(), args, Vec::new())?;
+            let program =
+                Program::lower(table.python.clone(), table.node.clone(), args, Vec::new())?;
             StepKind::Code(CodeSpec { program, timeout, concurrency })
         }
         (["command"], _) => StepKind::Code(CodeSpec {
@@ -182,12 +183,12 @@ fn step(path: &[&str], table: &VariantConfig, config: &Config) -> Result<StepSpe
         }
         ([], _) => {
             return Err(OptionError::general(
-                "say what produces the response: `prompt`, `python`, `command`, `http`, `column` or `steps`",
+                "say what produces the response: `prompt`, `python`, `node`, `command`, `http`, `column` or `steps`",
             ));
         }
         ([_], _) => {
             return Err(OptionError::general(
-                "a step takes one `prompt`, `template`, `python`, `command` or `http`, and no lists",
+                "a step takes one `prompt`, `template`, `python`, `node`, `command` or `http`, and no lists",
             ));
         }
         (several, _) => {
@@ -280,6 +281,7 @@ fn kinds(config: &VariantConfig) -> Vec<&'static str> {
         ("prompt", !config.prompt.as_slice().is_empty()),
         ("template", config.template.is_some()),
         ("python", config.python.is_some()),
+        ("node", config.node.is_some()),
         ("command", !config.command.is_empty()),
         ("http", config.http.is_some()),
         ("column", config.column.is_some()),
@@ -305,7 +307,7 @@ fn settings(config: &VariantConfig) -> Vec<&'static str> {
 fn keys_of(kind: &str) -> &'static [&'static str] {
     match kind {
         "prompt" | "template" => &["model", "output"],
-        "python" => &["model", "args", "output", "timeout", "concurrency"],
+        "python" | "node" => &["model", "args", "output", "timeout", "concurrency"],
         "command" | "http" => &["output", "timeout", "concurrency"],
         "steps" => &INHERITED,
         _ => &[],
@@ -321,7 +323,9 @@ fn inherit(
     let (kind, given) = (kinds(&step).first().copied().unwrap_or_default(), settings(&step));
     // A function in a chain, such as a retriever, gets a model only if its own step names one.
     let applies = |key: &&str| {
-        keys_of(kind).contains(key) && !given.contains(key) && (kind, *key) != ("python", "model")
+        keys_of(kind).contains(key)
+            && !given.contains(key)
+            && !matches!((kind, *key), ("python" | "node", "model"))
     };
     for key in INHERITED.into_iter().filter(applies) {
         match key {

@@ -2,7 +2,7 @@
 
 use evalpipe_core::{Cell, Outcome, Result, Row};
 use evalpipe_llm::{HaltKind, Meter};
-use evalpipe_worker::{Failure, Unfinished, first_halt, outcome_of};
+use evalpipe_worker::{Failure, Unfinished, first_halt};
 use futures::{StreamExt, stream};
 use tokio::task::block_in_place;
 
@@ -111,7 +111,7 @@ async fn call(
             for (parameter, path) in columns {
                 mapped.set_column(parameter.as_str().into(), unit.path(path).map(Cell::into_owned));
             }
-            Ok(outcome_of(&pool.call(&mapped).await?.0))
+            pool.score(&mapped).await
         }
     }
 }

@@ -15,8 +15,8 @@ const HEIGHT: usize = 52;
 const COLUMN: usize = WIDTH + 56;
 const LINE: usize = HEIGHT + 14;
 const LONGEST_LABEL: usize = 25;
-const KINDS: [&str; 8] =
-    ["prompt", "template", "python", "command", "http", "column", "expr", "type"];
+const KINDS: [&str; 9] =
+    ["prompt", "template", "python", "node", "command", "http", "column", "expr", "type"];
 
 #[derive(Serialize)]
 struct Node {
@@ -126,7 +126,7 @@ impl Graph {
 /// What a step or a metric does, in a few words.
 fn action(table: &Json) -> String {
     match KINDS.into_iter().find_map(|kind| Some((kind, table.get(kind)?))) {
-        Some((kind @ ("prompt" | "python" | "column"), Json::String(what))) => {
+        Some((kind @ ("prompt" | "python" | "node" | "column"), Json::String(what))) => {
             format!("{kind} {}", what.rsplit('/').next().unwrap_or_default())
         }
         Some(("type", _)) | None => "built-in".to_owned(),
