@@ -2,6 +2,7 @@
 
 mod baseline;
 pub mod calibrate;
+mod changes;
 mod compare;
 mod figure;
 pub mod gates;
@@ -11,6 +12,7 @@ mod scored_run;
 mod summarise;
 
 pub use baseline::{Member, StoredBaseline};
+pub use changes::{changed_parts, changed_scoring, changes};
 pub use compare::{
     CompareOptions, DEFAULT_ALPHA, Pairing, WorstRow, compare, excerpts, nothing_in_common,
 };

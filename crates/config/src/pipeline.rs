@@ -24,6 +24,8 @@ pub struct Pipeline {
     /// What its paths are relative to.
     pub folder: PathBuf,
     pub file: Option<PathBuf>,
+    /// Each `KEY=VALUE` that overrides the file, with stars in place of any secret.
+    pub overrides: Vec<String>,
     document: Document,
     problems: Vec<Problem>,
 }
@@ -65,7 +67,9 @@ impl Pipeline {
             (lower_variants(&config, &mut checker), lower_metrics(&config, &mut checker));
         let tracker = checker.accept(&["tracking"], Tracker::new(&config.tracking, &env)).flatten();
         let problems = checker.into_problems();
+        let shown = |setting: &String| env.redact(&crate::mask_setting(setting)).into_owned();
         Ok(Pipeline {
+            overrides: settings.iter().map(shown).collect(),
             config,
             rules,
             env,

@@ -31,6 +31,12 @@ pub struct Notice {
     pub metrics: Vec<Finding>,
     /// Causes and other remarks, as sentences.
     pub notes: Vec<String>,
+    /// For a regression, a line for each thing that differs from the baseline, and for each commit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
+    /// The answer of `evalpipe why`, if the schedule asks for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -81,6 +87,8 @@ impl Notice {
             url: None,
             metrics: Vec::new(),
             notes: Vec::new(),
+            changes: Vec::new(),
+            why: None,
         }
     }
 }

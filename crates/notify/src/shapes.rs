@@ -24,7 +24,9 @@ impl Notice {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        let all = self.metrics.iter().map(Finding::sentence).chain(self.notes.iter().cloned());
+        let heading = (!self.changes.is_empty()).then(|| "What changed:".to_owned());
+        let remarks = self.why.iter().chain(&self.notes).chain(&heading).chain(&self.changes);
+        let all = self.metrics.iter().map(Finding::sentence).chain(remarks.cloned());
         let mut lines: Vec<_> = all.map(|line| excerpt(&line, LONGEST_LINE)).collect();
         let mut bytes = 0;
         let fitting = lines.iter().take(MOST_LINES).take_while(|line| {

@@ -61,7 +61,11 @@ impl Webhooks {
     fn redacted(&self, notice: &Notice) -> Notice {
         let mut notice = notice.clone();
         let reasons = notice.metrics.iter_mut().map(|finding| &mut finding.reason);
-        reasons.chain(&mut notice.notes).for_each(|text| *text = self.env.redact(text).into());
+        reasons
+            .chain(&mut notice.notes)
+            .chain(&mut notice.changes)
+            .chain(&mut notice.why)
+            .for_each(|text| *text = self.env.redact(text).into());
         notice
     }
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use evalpipe_core::Env;
-use evalpipe_store::Git;
+use evalpipe_store::{Change, ChangeKind, Git, Origin};
+use evalpipe_why::Repository;
 
 /// Set by GitHub Actions, GitLab, Azure Pipelines, Jenkins and Bitbucket for a pull request.
 const PULL_REQUEST: [&str; 5] = [
@@ -17,6 +18,8 @@ const PULL_REQUEST: [&str; 5] = [
 /// The same services name the branch of a detached checkout.
 const BRANCH: [&str; 5] =
     ["GITHUB_REF", "CI_COMMIT_BRANCH", "BUILD_SOURCEBRANCH", "BRANCH_NAME", "BITBUCKET_BRANCH"];
+
+const MOST_COMMITS: usize = 50;
 
 /// `None` outside git.
 pub(crate) fn inspect(folder: &Path, env: &Env) -> Option<Git> {
@@ -60,7 +63,26 @@ pub(crate) fn inspect(folder: &Path, env: &Env) -> Option<Git> {
         commit: git(&["rev-parse", "--verify", "--quiet", "HEAD"]),
         branch: pull_request.or(own_branch).or(from_ci).or_else(at_tip),
         default_branch,
+        uncommitted: Repository::around(&folder)
+            .map(|repository| repository.uncommitted())
+            .unwrap_or_default(),
     })
+}
+
+/// Lists the commits behind a change of commit, if the run's repository is here.
+pub(crate) fn list_commits(changes: &mut [Change], origin: &Origin, env: &Env) {
+    let Some(change) = changes.iter_mut().find(|change| change.kind == ChangeKind::Commit) else {
+        return;
+    };
+    let folder = origin.pipeline.as_ref().and_then(|file| Path::new(file).parent());
+    let repository =
+        folder.and_then(Repository::around).or_else(|| Repository::around(Path::new("")));
+    let between = || repository?.between(change.baseline.as_ref()?, change.candidate.as_ref()?);
+    if let Some(commits) = between() {
+        change.more_commits = commits.len().saturating_sub(MOST_COMMITS);
+        let newest = commits.into_iter().skip(change.more_commits);
+        change.commits = newest.map(|commit| commit.abridged(env)).collect();
+    }
 }
 
 fn github_default_branch(env: &Env) -> Option<String> {

@@ -8,6 +8,7 @@ use evalpipe_config::Pipeline;
 use evalpipe_core::{Env, Error, Progress, Result, StableHash};
 use evalpipe_notify::{Board, Condition, Finding, Kind, Notice, Webhooks};
 use evalpipe_report::Report;
+use evalpipe_report::view::ChangeView;
 use evalpipe_store::{GateOutcome, GateResult, Saved, Status, Store, Summary};
 use evalpipe_tracker::Tracker;
 use jiff::Timestamp;
@@ -174,7 +175,11 @@ fn news(open: &mut BTreeSet<Condition>, result: &Result<Report>, blank: &Notice)
             notices.push(notice(Kind::Recovery, run, mended, notes));
         }
         if open.len() > known {
-            notices.push(notice(Kind::Regression, run, failed, run.notes.clone()));
+            let changes = run.comparison.iter().flat_map(|comparison| &comparison.changes);
+            notices.push(Notice {
+                changes: changes.flat_map(|change| ChangeView::new(change).in_brief()).collect(),
+                ..notice(Kind::Regression, run, failed, run.notes.clone())
+            });
         }
     }
     notices

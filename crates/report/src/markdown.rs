@@ -54,8 +54,10 @@ fn write_comparison(blocks: &mut Vec<String>, found: &ComparisonView) {
                 let fence = "`".repeat(longest_run.max(2) + 1);
                 format!("The prompt changed:\n\n{fence}diff\n{lines}\n{fence}")
             }
-            ChangeView::Value { what, before, after } => {
-                format!("- {}", text(&format!("{what} changed from {before} to {after}")))
+            ChangeView::Value { what, before, after, commits } => {
+                let commits =
+                    String::from_iter(commits.iter().map(|line| format!("\n  - {}", text(line))));
+                format!("- {}{commits}", text(&format!("{what} changed from {before} to {after}")))
             }
         });
     }

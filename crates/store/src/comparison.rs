@@ -2,8 +2,11 @@
 
 use std::fmt;
 
+use evalpipe_core::{Env, mask_secrets};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+
+use crate::summary::is_zero;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
@@ -101,12 +104,14 @@ pub enum ChangeKind {
     ServedModel,
     Data,
     Commit,
+    /// The edits that were not committed.
+    Files,
     Metric,
     References,
 }
 
 /// One difference in how two runs were made.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     #[serde(default)]
     pub kind: ChangeKind,
@@ -114,6 +119,40 @@ pub struct Change {
     pub what: String,
     pub baseline: Option<String>,
     pub candidate: Option<String>,
+    /// The newest commits between the two, oldest first, if the repository was at hand.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<Commit>,
+    /// How many earlier ones are not listed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub more_commits: usize,
+}
+
+/// One commit of the application's repository.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    pub hash: String,
+    pub subject: String,
+    /// Relative to the repository.
+    pub files: Vec<String>,
+    /// How many of its files are not listed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub more_files: usize,
+}
+
+impl Commit {
+    const MOST_FILES: usize = 20;
+
+    /// The usual short form of a hash.
+    pub fn short(hash: &str) -> &str {
+        hash.get(..7).unwrap_or(hash)
+    }
+
+    /// As it is stored and shown: with few files, and no secret.
+    pub fn abridged(mut self, env: &Env) -> Commit {
+        self.more_files += self.files.len().saturating_sub(Commit::MOST_FILES);
+        self.files.truncate(Commit::MOST_FILES);
+        Commit { subject: env.redact(&mask_secrets(&self.subject)).into_owned(), ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use crate::{Listing, Result, Run, SUMMARY, Status, Store, Summary, write_atomica
 /// JSON Lines. It is only a cache: a run that it lacks, or whose summary has changed, is read again.
 const FILE: &str = "index.jsonl";
 
-/// A run whose summary lacks its slices, its comparison and its prompts. [`Listed::open`] gives the whole.
+/// A run whose summary lacks its slices, its prompts and its comparison's details. [`Listed::open`] gives the whole.
 #[derive(Clone, Debug)]
 pub struct Listed(Run);
 
@@ -85,6 +85,10 @@ fn stamp(folder: &Path) -> Option<(u64, SystemTime)> {
 fn brief(folder: &Path) -> Option<Summary> {
     let mut summary =
         Run::open(folder).inspect_err(|error| tracing::warn!("{error}")).ok()?.summary;
-    (summary.slices, summary.comparison, summary.origin.prompts) = Default::default();
+    (summary.slices, summary.origin.prompts) = Default::default();
+    if let Some(comparison) = &mut summary.comparison {
+        (comparison.slices, comparison.regressed, comparison.changes) = Default::default();
+        comparison.metrics.values_mut().for_each(|found| found.jailbreak_rows.clear());
+    }
     Some(summary)
 }

@@ -28,7 +28,8 @@ mod summary;
 pub use baseline::BaselineRecord;
 pub use cache::Cache;
 pub use comparison::{
-    Change, ChangeKind, Comparison, Difference, Example, GateKind, GateOutcome, GateResult, Verdict,
+    Change, ChangeKind, Commit, Comparison, Difference, Example, GateKind, GateOutcome, GateResult,
+    Verdict,
 };
 pub use error::{Error, Result};
 pub use experiment::{Arm, Experiment, Rank};

@@ -56,6 +56,9 @@ pub struct Summary {
     /// The rows whose response is a model's refusal, or a block by its provider's filter.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub refused_rows: usize,
+    /// What its author said about it, with `--note`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
     pub experiment: String,
     pub group: Group,
     pub started: Timestamp,
@@ -212,6 +215,9 @@ pub struct Origin {
     /// The pipeline file, if there was one.
     pub pipeline: Option<String>,
     pub git: Option<Git>,
+    /// Each `KEY=VALUE` that overrode the pipeline file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<String>,
     /// Models, prompt digests and other settings that a comparison names when they differ.
     pub settings: BTreeMap<String, String>,
     /// The columns and roles that the variant was given. `None` where that is not known, or is all of them.
@@ -249,6 +255,9 @@ pub struct Git {
     /// `None` for a detached checkout, and `pull/N` or the like for a pull request in CI.
     pub branch: Option<String>,
     pub default_branch: String,
+    /// The tracked files that differed from the commit, each with a digest. A deleted one has none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub uncommitted: BTreeMap<String, String>,
 }
 
 impl Summary {
@@ -308,6 +317,6 @@ impl fmt::Display for Status {
     }
 }
 
-fn is_zero(count: &usize) -> bool {
+pub(crate) fn is_zero(count: &usize) -> bool {
     *count == 0
 }

@@ -101,8 +101,11 @@ impl Tracker {
     ) -> Result<Vec<FinishedRun>> {
         let finished = |remote: RemoteRun| {
             let text = |key| remote.tag(key).map(str::to_owned);
-            let git =
-                |default_branch| Git { commit: None, branch: text(tag::BRANCH), default_branch };
+            let git = |default_branch| Git {
+                branch: text(tag::BRANCH),
+                default_branch,
+                ..Default::default()
+            };
             FinishedRun {
                 variant: text(tag::VARIANT),
                 git: text(tag::DEFAULT_BRANCH).map(git),

@@ -189,6 +189,8 @@ fn findings(summary: &Summary) -> Vec<Pair> {
     let outcome = |outcome: GateOutcome| Pair::new(tag::GATES, outcome.to_string());
     let worst = summary.gates.iter().map(|gate| gate.outcome).max();
     let mut tags: Vec<_> = worst.map(outcome).into_iter().collect();
+    // MLflow shows this tag as the run's description.
+    tags.extend(summary.note.iter().map(|note| Pair::new("mlflow.note.content", note)));
     if let Some(comparison) = &summary.comparison {
         tags.push(Pair::new("evalpipe.baseline", &comparison.baseline));
     }

@@ -1,9 +1,7 @@
-//! What lies behind a difference: the rows that fell most, and what changed between the runs.
-
-use std::collections::BTreeSet;
+//! What lies behind a difference: the rows that fell most.
 
 use evalpipe_core::{Result, Row};
-use evalpipe_store::{Change, ChangeKind, Difference, Example, Summary, Verdict};
+use evalpipe_store::{Difference, Example, Verdict};
 use indexmap::IndexMap;
 
 use super::Pairing;
@@ -83,93 +81,4 @@ fn shortened(text: String) -> String {
         .nth(LONGEST_TEXT)
         .map(|(end, _)| format!("{}…", &text[..end]))
         .unwrap_or(text)
-}
-
-pub(super) fn changes(before: &Summary, after: &Summary) -> Vec<Change> {
-    let mut changes = Vec::new();
-    let mut note = |kind, what: &str, of: &dyn Fn(&Summary) -> Option<String>| {
-        let (baseline, candidate) = (of(before), of(after));
-        changes.extend((baseline != candidate).then(|| Change {
-            kind,
-            what: what.to_owned(),
-            baseline,
-            candidate,
-        }));
-    };
-    note(ChangeKind::Prompt, "prompt", &|run| {
-        let is_of_variant = |name: &&String| {
-            run.origin
-                .settings
-                .iter()
-                .all(|(key, value)| !key.starts_with("judge.") || value != *name)
-        };
-        let texts: Vec<_> = run
-            .origin
-            .prompts
-            .iter()
-            .filter(|(name, _)| is_of_variant(name))
-            .map(|(_, text)| text.as_str())
-            .collect();
-        (!texts.is_empty()).then(|| texts.join("\n"))
-    });
-    let names: BTreeSet<_> =
-        before.origin.settings.keys().chain(after.origin.settings.keys()).collect();
-    for name in names
-        .into_iter()
-        .filter(|name| !name.ends_with(".prompt") || before.origin.prompts == after.origin.prompts)
-    {
-        note(ChangeKind::Setting, name, &|run| run.origin.settings.get(name).cloned());
-    }
-    for model in
-        after.origin.served_by.keys().filter(|model| before.origin.served_by.contains_key(*model))
-    {
-        note(ChangeKind::ServedModel, &format!("model behind {model}"), &|run| {
-            Some(run.origin.served_by[model].join(", "))
-        });
-    }
-    if before.data.digest != after.data.digest {
-        note(ChangeKind::Data, "data", &|run| {
-            Some(format!(
-                "{} ({})",
-                run.data.path,
-                &run.data.digest[..run.data.digest.len().min(8)]
-            ))
-        });
-    }
-    note(ChangeKind::Commit, "commit", &|run| {
-        Some(run.origin.git.as_ref()?.commit.as_ref()?.chars().take(10).collect())
-    });
-    changes
-}
-
-/// What moves the scores of the `compared` metrics without any change in the responses.
-pub(super) fn changed_scoring(
-    before: &Summary,
-    after: &Summary,
-    compared: &[&str],
-    has_same_rows: bool,
-) -> Vec<Change> {
-    let runs = [before, after];
-    let of_metric = |name: &&str| {
-        (
-            ChangeKind::Metric,
-            format!("metric {name}"),
-            runs.map(|run| Some(&run.metrics[*name].description.signature)),
-        )
-    };
-    let references = (
-        ChangeKind::References,
-        "queries or references".to_owned(),
-        runs.map(|run| run.data.references.as_ref()),
-    );
-    let all = compared.iter().map(of_metric).chain(has_same_rows.then_some(references));
-    let change = |(kind, what, [old, new]): (_, String, [Option<&String>; 2])| {
-        (old? != new?).then(|| Change {
-            kind,
-            what,
-            baseline: old.cloned(),
-            candidate: new.cloned(),
-        })
-    };
-    all.filter_map(change).collect()
 }

@@ -121,9 +121,9 @@ pub fn compare(
             if is_text { "it gives labels" } else { "no row has a score in both runs" }.to_owned(),
         );
     }
-    let mut changes = explain::changes(before, after);
+    let mut changes = crate::changes(before, after);
     let has_same_rows = pairing.len() == paired.len();
-    changes.extend(explain::changed_scoring(before, after, &names, has_same_rows));
+    changes.extend(crate::changed_scoring(before, after, &names, has_same_rows));
     let mut of_slices = of_slices.into_iter();
     let of_slice = |(by, values): (&String, Vec<(&str, _)>)| {
         (

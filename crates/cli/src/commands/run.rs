@@ -41,6 +41,9 @@ pub struct Run {
     /// Continue the latest unfinished run, or this one
     #[arg(long, value_name = "RUN", num_args = 0..=1)]
     resume: Option<Option<String>>,
+    /// Say what this run tries; `runs` and MLflow show it
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
     /// Ask judges afresh
     #[arg(long)]
     no_cache: bool,
@@ -163,6 +166,7 @@ impl Run {
             baseline: self.baseline,
             responses: self.responses,
             resume: self.resume,
+            note: self.note,
             no_cache: self.no_cache,
             early_stop: self.early_stop,
             scheduled: self.scheduled,

@@ -37,14 +37,17 @@ impl Runs {
             self.experiment.as_ref().is_none_or(|name| *name == run.summary.experiment)
         };
         let listed = project.store.index()?;
-        let listed =
-            Vec::from_iter(listed.iter().flatten().filter(|run| is_wanted(run)).take(self.limit));
+        let listed = Vec::from_iter(listed.iter().flatten().filter(|run| is_wanted(run)));
         if self.json {
-            let runs = listed.iter().map(|run| run.open()).collect::<Result<Vec<_>, _>>()?;
+            let runs = listed
+                .iter()
+                .take(self.limit)
+                .map(|run| run.open())
+                .collect::<Result<Vec<_>, _>>()?;
             return print_json(
                 &serde_json::json!({"runs": runs.iter().map(|run| &run.summary).collect::<Vec<_>>()}),
             );
         }
-        print(&evalpipe_report::terminal::history(&listed))
+        print(&evalpipe_report::terminal::history(&listed, self.limit))
     }
 }

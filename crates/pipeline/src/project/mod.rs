@@ -132,7 +132,10 @@ impl Project {
         };
         let (baseline, candidate) =
             rayon::join(|| ScoredRun::load(baseline), || ScoredRun::load(candidate));
-        compare(&baseline?, &candidate?, options)
+        let candidate = candidate?;
+        let mut comparison = compare(&baseline?, &candidate, options)?;
+        crate::git::list_commits(&mut comparison.changes, &candidate.run.summary.origin, &self.env);
+        Ok(comparison)
     }
 
     /// Makes runs the `pinned` baseline of their experiment and variant, in place of any other.

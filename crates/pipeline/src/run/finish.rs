@@ -26,12 +26,17 @@ pub(crate) struct Gated {
 
 impl Gated {
     pub async fn finish(
-        self,
+        mut self,
         project: &Project,
         rules: &Rules,
         out: Option<&Path>,
         progress: &Progress,
     ) -> Result<Report> {
+        for summary in self.runs.iter_mut().map(|scored| &mut scored.run.summary) {
+            if let Some(comparison) = &mut summary.comparison {
+                crate::git::list_commits(&mut comparison.changes, &summary.origin, &project.env);
+            }
+        }
         let mut runs = Vec::from_iter(self.runs.iter().map(|scored| scored.run.clone()));
         if runs.len() > 1 {
             Experiment::new(&runs, self.ranking).save(&runs[0])?;

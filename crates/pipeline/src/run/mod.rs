@@ -49,6 +49,8 @@ pub struct RunOptions {
     pub responses: Option<String>,
     /// `Some(None)` is the pipeline's latest unfinished run.
     pub resume: Option<Option<String>>,
+    /// What the author says about the run.
+    pub note: Option<String>,
     pub no_cache: bool,
     pub early_stop: bool,
     pub scheduled: bool,
@@ -84,11 +86,17 @@ pub(crate) async fn run_unannounced(
     let git = tokio::task::spawn_blocking(move || crate::git::inspect(&folder, &env));
     let Prepared { project, plan, workloads } = prepare(pipeline, options, false, progress).await?;
     let rules = &plan.pipeline().rules;
-    let summaries =
+    let mut summaries =
         origin::summaries(&plan, &workloads, git.await.ok().flatten(), options.scheduled);
     let resume::Resumed { runs: unfinished, is_superseded } =
         resume::find(&project, &plan, &summaries, options, progress).await?;
 
+    let note = options
+        .note
+        .as_ref()
+        .map(|note| plan.env().redact(&evalpipe_core::mask_secrets(note)).into_owned());
+    let note = note.or_else(|| unfinished.first()?.summary.note.clone());
+    summaries.iter_mut().for_each(|summary| summary.note.clone_from(&note));
     let is_pairwise = plan.metrics.iter().any(|metric| metric.is_pairwise());
     // Only a baseline shows that the model behind a name has changed.
     let watches_models = options.scheduled && !plan.models.is_empty();

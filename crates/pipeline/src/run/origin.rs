@@ -62,6 +62,7 @@ pub(crate) fn summaries(
         let origin = Origin {
             pipeline: plan.pipeline().file.as_ref().map(|file| file.display().to_string()),
             git: git.clone(),
+            overrides: plan.pipeline().overrides.clone(),
             reads: workload.variant.as_ref().and_then(|variant| variant.reads()),
             axes: workload.variant.as_ref().map(|variant| variant.axes.clone()).unwrap_or_default(),
             rules: json!(plan.pipeline().rules),

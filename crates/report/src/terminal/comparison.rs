@@ -60,8 +60,9 @@ pub(super) fn write(page: &mut Page, view: &ComparisonView, with_all_examples: b
 
 fn write_change(page: &mut Page, change: &ChangeView) {
     match change {
-        ChangeView::Value { what, before, after } => {
-            page.wrapped("  ", &excerpt(&format!("{what}: {before} → {after}"), 400))
+        ChangeView::Value { what, before, after, commits } => {
+            page.wrapped("  ", &excerpt(&format!("{what}: {before} → {after}"), 400));
+            commits.iter().for_each(|line| page.wrapped("    ", line));
         }
         ChangeView::Prompt { lines } => {
             page.line("  prompt:");

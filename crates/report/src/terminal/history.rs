@@ -1,7 +1,8 @@
 //! Lists of runs.
 
+use evalpipe_analysis::changed_parts;
 use evalpipe_core::{excerpt, number, round, signed};
-use evalpipe_store::{GateOutcome, Listed, Run, Status};
+use evalpipe_store::{Commit, GateOutcome, Git, Listed, Run, Status, Summary, Verdict};
 use evalpipe_tracker::ServerRun;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -12,10 +13,10 @@ use crate::view::Table;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const LONGEST_TREND: usize = 30;
 
-/// `runs` is newest first.
-pub fn history(listed: &[&Listed]) -> String {
+/// The first `limit` runs of `listed`, which is newest first.
+pub fn history(listed: &[&Listed], limit: usize) -> String {
     let (mut page, runs) =
-        (Page::default(), Vec::from_iter(listed.iter().map(|run| Run::clone(run))));
+        (Page::default(), Vec::from_iter(listed.iter().take(limit).map(|run| Run::clone(run))));
     for runs in grouped(&runs, |run| run.summary.experiment.clone()) {
         let first = runs[0]
             .summary
@@ -52,7 +53,10 @@ pub fn history(listed: &[&Listed]) -> String {
             ]);
         }
         page.heading(&excerpt(&runs[0].summary.experiment, 200));
-        page.table(&table);
+        page.annotated_table(
+            &table,
+            &Vec::from_iter(runs.iter().map(|run| story(&run.summary, listed))),
+        );
         let trends = trends(&runs);
         if !trends.rows.is_empty() {
             page.gap();
@@ -65,6 +69,39 @@ pub fn history(listed: &[&Listed]) -> String {
         page.line("* pinned");
     }
     page.finish()
+}
+
+/// A run's commit, what changed since the run before it, its comparison's verdict, and its note.
+fn story(run: &Summary, listed: &[&Listed]) -> String {
+    let mut parts = Vec::new();
+    if let Some(Git { commit: Some(hash), uncommitted, .. }) = &run.origin.git {
+        parts.push(format!(
+            "{}{}",
+            Commit::short(hash),
+            if uncommitted.is_empty() { "" } else { "+edits" }
+        ));
+    }
+    let mut earlier =
+        listed.iter().map(|other| &other.summary).skip_while(|other| other.id != run.id).skip(1);
+    if let Some(previous) =
+        earlier.find(|other| (&other.experiment, &other.variant) == (&run.experiment, &run.variant))
+    {
+        let changed = changed_parts(previous, run);
+        parts.extend((!changed.is_empty()).then(|| format!("changed: {}", changed.join(", "))));
+    }
+    if let Some(comparison) = &run.comparison {
+        let with = |verdict| {
+            let names = comparison.metrics.iter().filter(|(_, found)| found.verdict == verdict);
+            let names = Vec::from_iter(names.map(|(name, _)| name.as_str()));
+            (!names.is_empty()).then(|| format!("{verdict}: {}", excerpt(&names.join(", "), 60)))
+        };
+        match [Verdict::Worse, Verdict::Better].map(with) {
+            [None, None] => parts.push("no clear difference".to_owned()),
+            verdicts => parts.extend(verdicts.into_iter().flatten()),
+        }
+    }
+    parts.extend(run.note.iter().map(|note| format!("\"{}\"", excerpt(note, 200))));
+    parts.join("; ")
 }
 
 pub fn server_history(runs: &[ServerRun]) -> String {

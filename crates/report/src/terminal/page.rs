@@ -40,6 +40,11 @@ impl Page {
 
     /// Numbers go to the right. A first cell that would push the rest past the edge gets its own line.
     pub fn table(&mut self, table: &Table) {
+        self.annotated_table(table, &[]);
+    }
+
+    /// As [`Page::table`], with each row's remark under it, unless that is empty.
+    pub fn annotated_table(&mut self, table: &Table, remarks: &[String]) {
         let clean = |cell: &String| {
             format!(
                 "{}{}",
@@ -84,6 +89,10 @@ impl Page {
                 }
             };
             self.line(&row.iter().enumerate().map(lay).collect::<Vec<_>>().join(gap));
+            let remark = position.checked_sub(1).and_then(|row| remarks.get(row));
+            if let Some(remark) = remark.filter(|remark| !remark.is_empty()) {
+                self.wrapped("  ", remark);
+            }
         }
     }
 

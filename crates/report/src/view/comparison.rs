@@ -1,7 +1,7 @@
 //! A comparison, with its texts cut into what changed and what did not.
 
-use evalpipe_core::{count, round};
-use evalpipe_store::{Change, ChangeKind, Comparison, Difference, Example, Verdict};
+use evalpipe_core::{count, excerpt, round};
+use evalpipe_store::{Change, ChangeKind, Commit, Comparison, Difference, Example, Verdict};
 use indexmap::IndexMap;
 use serde::Serialize;
 
@@ -13,6 +13,8 @@ use super::{diff, shortened};
 const LONGEST_DIFFERENCE: usize = 4000;
 /// There are many slices, and `--json` has them all.
 const MOST_SLICES: usize = 12;
+const MOST_COMMITS: usize = 10;
+const MOST_FILES: usize = 4;
 
 #[derive(Serialize)]
 pub struct ComparisonView<'a> {
@@ -47,13 +49,13 @@ pub struct MovedSlices<'a> {
 #[serde(untagged)]
 pub enum ChangeView<'a> {
     /// Each line starts with `+`, `-` or a space.
-    Prompt {
-        lines: Vec<String>,
-    },
+    Prompt { lines: Vec<String> },
     Value {
         what: &'a str,
         before: &'a str,
         after: &'a str,
+        /// A line for each commit between the two, with its files.
+        commits: Vec<String>,
     },
 }
 
@@ -113,14 +115,42 @@ impl DifferenceView {
 }
 
 impl<'a> ChangeView<'a> {
-    fn new(change: &'a Change) -> Self {
+    pub fn new(change: &'a Change) -> Self {
         let [before, after] =
             [&change.baseline, &change.candidate].map(|value| value.as_deref().unwrap_or("(none)"));
         match change.kind {
             ChangeKind::Prompt => ChangeView::Prompt { lines: diff::lines(before, after) },
-            _ => ChangeView::Value { what: &change.what, before, after },
+            _ => {
+                let shown = &change.commits[change.commits.len().saturating_sub(MOST_COMMITS)..];
+                let earlier = change.more_commits + change.commits.len() - shown.len();
+                let earlier =
+                    (earlier > 0).then(|| format!("and {}", count(earlier, "earlier commit")));
+                let commits = shown.iter().rev().map(commit_line).chain(earlier).collect();
+                ChangeView::Value { what: &change.what, before, after, commits }
+            }
         }
     }
+
+    /// A few lines of plain text, for a notice.
+    pub fn in_brief(self) -> Vec<String> {
+        match self {
+            ChangeView::Prompt { .. } => vec!["the prompt".to_owned()],
+            ChangeView::Value { commits, .. } if !commits.is_empty() => commits,
+            ChangeView::Value { what, before, after, .. } => {
+                vec![format!("{what}: {before} → {after}")]
+            }
+        }
+    }
+}
+
+/// As in `5ccb82c Cache the index (search.py, index.py)`.
+pub(super) fn commit_line(commit: &Commit) -> String {
+    let mut files =
+        Vec::from_iter(commit.files.iter().take(MOST_FILES).map(|name| excerpt(name, 60)));
+    let more = commit.more_files + commit.files.len() - files.len();
+    files.extend((more > 0).then(|| format!("and {more} more")));
+    let files = if files.is_empty() { String::new() } else { format!(" ({})", files.join(", ")) };
+    format!("{} {}{files}", Commit::short(&commit.hash), excerpt(&commit.subject, 72))
 }
 
 impl ExampleView<'_> {

@@ -1,0 +1,5 @@
+//! From a regression to its cause.
+
+mod repository;
+
+pub use repository::Repository;
