@@ -7,6 +7,9 @@ use evalpipe_core::{Description, Result};
 use evalpipe_stats::{Formula, Scale, Values};
 use evalpipe_store::{ScoreColumn, StoredColumn};
 
+use crate::ScoredRun;
+use crate::passes::Tasks;
+
 pub(crate) struct FigureValues<'a, RowAt> {
     pub column: &'a ScoreColumn,
     pub description: &'a Description,
@@ -28,7 +31,7 @@ impl<RowAt: Fn(usize) -> Option<usize> + Sync> Values for FigureValues<'_, RowAt
     fn score(&self, place: usize) -> Option<f64> {
         let score = self.column.get((self.row_at)(place)?)?;
         match self.figure {
-            Figure::Mean | Figure::P50 | Figure::P95 => Some(score),
+            Figure::Mean | Figure::P50 | Figure::P95 | Figure::Pass(_) => Some(score),
             Figure::Corpus => (self.column.width() > 0).then_some(score),
             Figure::PassRate => passes(self.description, score).map(f64::from),
             Figure::DefectRate => Some((score >= self.description.defect_at?).into()),
@@ -43,9 +46,43 @@ impl<RowAt: Fn(usize) -> Option<usize> + Sync> Values for FigureValues<'_, RowAt
     }
 }
 
-/// Reads what a figure needs. Counts are most of a column, and only a corpus score needs them.
-pub(crate) fn read_column(figure: Figure, column: &StoredColumn) -> Result<ScoreColumn> {
-    Ok(if figure == Figure::Corpus { column.scores_and_counts() } else { column.scores() }?)
+/// Reads what a figure needs, as `description` has the metric now. Counts are most of a column,
+/// so they are read only where they count.
+pub(crate) fn read_column(
+    figure: Figure,
+    side: &ScoredRun,
+    stored: &StoredColumn,
+    description: &Description,
+) -> Result<ScoreColumn> {
+    let Figure::Pass(figure) = figure else {
+        return Ok(if figure == Figure::Corpus {
+            stored.scores_and_counts()
+        } else {
+            stored.scores()
+        }?);
+    };
+    let (summary, column) = (&side.run.summary, stored.scores_and_counts()?);
+    // Repeats were counted when they were scored, by the threshold of that day.
+    let counted_by =
+        summary.metrics.get(&stored.name).and_then(|metric| metric.description.threshold);
+    let is_current = column.width() == 0 || counted_by == description.threshold;
+    let tasks = Tasks::new(&side.table, summary.data.has_trials, &column, description);
+    Ok(tasks
+        .filter(|_| is_current)
+        .unwrap_or_else(|| Tasks::none(side.table.rows()))
+        .column(figure))
+}
+
+/// Whether a higher figure is better, and its scale.
+pub(crate) fn direction_and_scale(
+    figure: Figure,
+    description: &Description,
+) -> (bool, Option<Scale>) {
+    match figure {
+        Figure::PassRate | Figure::Pass(_) => (true, Some(Scale(0.0, 1.0))),
+        Figure::DefectRate => (false, Some(Scale(0.0, 1.0))),
+        _ => (description.higher_is_better, scale(description)),
+    }
 }
 
 /// `None` for a metric that has no corpus score.

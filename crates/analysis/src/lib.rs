@@ -4,8 +4,10 @@ mod baseline;
 pub mod calibrate;
 mod changes;
 mod compare;
+mod divergence;
 mod figure;
 pub mod gates;
+mod passes;
 mod queue;
 mod ranking;
 mod scored_run;
@@ -16,6 +18,7 @@ pub use changes::{changed_parts, changed_scoring, changes};
 pub use compare::{
     CompareOptions, DEFAULT_ALPHA, Pairing, WorstRow, compare, excerpts, nothing_in_common,
 };
+pub use divergence::divergence;
 pub use figure::{leading_figure, passes, scale};
 pub use queue::QueueOptions;
 pub use ranking::rank;

@@ -48,7 +48,8 @@ pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
             let ScoredRun { run, table } = pairing.baseline;
             let Some(stored) = table.column(name) else { return Ok(None) };
             let (description, seed) = (&metric.description, run.summary.data.seed);
-            let column = read_column(leading_figure(description), stored)?;
+            let column =
+                read_column(leading_figure(description), pairing.baseline, stored, description)?;
             let rows = Vec::from_iter(shared.iter().filter_map(|&at| pairing.rows(at).0));
             Ok(figures(table, &column, description, &rows, seed).mean)
         };

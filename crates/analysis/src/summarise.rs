@@ -4,9 +4,12 @@ use evalpipe_config::Figure;
 use evalpipe_core::{Description, Result, Shape, count};
 use evalpipe_stats as stats;
 use evalpipe_stats::{Interval, Kind};
-use evalpipe_store::{Figures, ScoreColumn, ScoreTable, Shortfall, Slice, State, Status, Summary};
+use evalpipe_store::{
+    FailedTries, Figures, ScoreColumn, ScoreTable, Shortfall, Slice, State, Status, Summary,
+};
 
 use crate::figure::{FigureValues, formula, scale};
+use crate::passes::{Tasks, chance_description};
 
 /// Fills in every figure, and the status, problems and notes that the counts show.
 pub fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rate: f64) -> Result<()> {
@@ -34,6 +37,16 @@ pub fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rate: f64)
         let Some(metric) = summary.metrics.get_mut(&stored.name) else { continue };
         let (name, column) = (&stored.name, &stored.scores_and_counts()?);
         let description = &mut metric.description;
+        let has_tries = (summary.data.has_trials || column.width() == 2)
+            && metric.metric.is_some()
+            && !metric.is_detail;
+        let tasks = has_tries
+            .then(|| Tasks::new(table, summary.data.has_trials, column, description))
+            .flatten();
+        if description.shape == Shape::Unknown && tasks.is_some() && description.threshold.is_none()
+        {
+            description.shape = Shape::PassFail;
+        }
         if description.shape == Shape::Unknown && column.states.contains(&State::Number) {
             description.shape = match Kind::infer(column.values().flatten(), scale(description)) {
                 Kind::PassFail => Shape::PassFail,
@@ -46,6 +59,33 @@ pub fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rate: f64)
             for (slice, (_, rows)) in summary.slices[*by].values_mut().zip(values) {
                 slice.metrics.insert(name.clone(), figures(table, column, description, rows, seed));
             }
+        }
+        for (figure, chances) in tasks.iter().flat_map(|tasks| {
+            tasks.figures().into_iter().map(|figure| (figure, tasks.column(figure)))
+        }) {
+            let add = |to: &mut Figures, rows: &[usize]| {
+                let Figures { mean, ci, .. } =
+                    figures(table, &chances, &chance_description(), rows, seed);
+                to.passes.0.extend(mean.map(|mean| (figure, (mean, ci))));
+            };
+            add(&mut metric.figures, &all);
+            for (by, values) in &members {
+                for (slice, (_, rows)) in summary.slices[*by].values_mut().zip(values) {
+                    add(&mut slice.metrics[name], rows);
+                }
+            }
+        }
+        let (worst, sign) =
+            (description.worst(), if description.higher_is_better { 1.0 } else { -1.0 });
+        let has_worst =
+            summary.failed_tries.scored_worst > 0 && metric.metric.is_some() && !metric.is_detail;
+        if has_worst
+            && description.pooling.is_none()
+            && column.values().flatten().any(|score| sign * (score - worst) < 0.0)
+        {
+            summary.problems.push(format!(
+        "`{name}` has scores worse than the {worst} that its failed tries got. Give it a `scale`"
+    ));
         }
         let Figures { n, errors, skipped, .. } = metric.figures;
         match &metric.metric {
@@ -69,10 +109,28 @@ pub fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rate: f64)
             _ => {}
         }
     }
+    note_failed_tries(summary, max_error_rate);
     summary.shortfall = (!summary.problems.is_empty()).then_some(Shortfall::RowErrors);
     summary.status =
         if summary.shortfall.is_some() { Status::Incomplete } else { Status::Finished };
     Ok(())
+}
+
+/// The tries that answered are the lucky ones, so the others count as failed rows do.
+fn note_failed_tries(summary: &mut Summary, max_error_rate: f64) {
+    let FailedTries { left_out, scored_worst, of, .. } = summary.failed_tries;
+    let words = format!("{left_out} of {of} tries failed, and their rows are scored on the others");
+    if left_out as f64 > max_error_rate * of as f64 {
+        let remedy = "To score the application's own failures, set `on_error = \"fail\"`";
+        summary.problems.push(format!("{words} (max_error_rate = {max_error_rate}). {remedy}"));
+    } else if left_out > 0 {
+        summary.notes.push(words);
+    }
+    if scored_worst > 0 {
+        summary
+            .notes
+            .push(format!("{scored_worst} of {of} tries failed, and got the worst scores"));
+    }
 }
 
 pub(crate) fn figures(
@@ -130,6 +188,7 @@ pub(crate) fn figures(
         pass_rate_ci,
         defect_rate,
         defect_rate_ci,
+        passes: Default::default(),
     }
 }
 

@@ -50,6 +50,21 @@ impl Description {
         Description { shape, scale: Some(Scale(low, high)), ..self }
     }
 
+    /// Whether one try's score is a success. `None` for a score that is neither a pass nor a failure.
+    pub fn try_passes(&self, score: f64) -> Option<bool> {
+        let is_binary = matches!(self.shape, Shape::Unknown | Shape::PassFail)
+            && self.scale.is_none_or(|scale| scale == Scale(0.0, 1.0))
+            && (score == 0.0 || score == 1.0);
+        let limit = self.threshold.or(is_binary.then_some(0.5))?;
+        Some(if self.higher_is_better { score >= limit } else { score <= limit })
+    }
+
+    /// The worst score. Without a scale, it is that of a pass/fail metric.
+    pub fn worst(&self) -> f64 {
+        let Scale(low, high) = self.scale.unwrap_or(Scale(0.0, 1.0));
+        if self.higher_is_better { low } else { high }
+    }
+
     pub fn parsing(self) -> Self {
         Description { parses: true, ..self }
     }

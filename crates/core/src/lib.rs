@@ -17,6 +17,7 @@ mod role;
 mod row;
 mod score_id;
 mod secrets;
+mod span;
 mod text;
 mod transcript;
 mod usage;
@@ -36,9 +37,10 @@ pub use role::{Role, same_name};
 pub use row::{Row, follow};
 pub use score_id::ScoreId;
 pub use secrets::{Secrets, is_secret_name, map_strings, mask_secrets, secrets_in};
+pub use span::{SPANS, Span, SpanKind};
 pub use text::{excerpt, nearest};
 pub use transcript::{
-    FILTERED, Media, MediaKind, Message, Part, REFUSED, Speaker, ToolCall, ToolDefinition,
-    ToolResult, Transcript, Turn,
+    AgentStep, AgentStepKind, FILTERED, Media, MediaKind, Message, Part, REFUSED, STEPS, Speaker,
+    ToolCall, ToolDefinition, ToolResult, Transcript, Turn,
 };
 pub use usage::Usage;

@@ -43,7 +43,7 @@ impl Meter {
         std::mem::take(&mut lock(&self.exchanges))
     }
 
-    pub(crate) fn add(&self, usage: Usage) {
+    pub fn add(&self, usage: Usage) {
         *lock(&self.usage) += usage;
     }
 

@@ -78,7 +78,7 @@ fn write_comparison(blocks: &mut Vec<String>, found: &ComparisonView) {
         ];
         rows.push(format!(
             "| {} | {} | {} |",
-            about.map(|line| text(&line)).join("<br>"),
+            Vec::from_iter(about.iter().chain(&row.parting).map(|line| text(line))).join("<br>"),
             marked(&before, "del"),
             marked(&after, "ins")
         ));

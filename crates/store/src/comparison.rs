@@ -60,6 +60,9 @@ pub struct Difference {
     /// The same comparison of the corpus scores.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub corpus: Option<Box<Difference>>,
+    /// The same comparison of pass@k and pass^k, by their names.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub passes: IndexMap<String, Difference>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline_defect_rate: Option<f64>,
     /// The candidate's.
@@ -91,6 +94,46 @@ pub struct Example {
     pub candidate: Option<String>,
     /// The baseline's score and the candidate's, for each metric that got worse.
     pub scores: IndexMap<String, [f64; 2]>,
+    /// Where the row has several tries: the number of the candidate's worst, which is the one shown, and how many it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_try: Option<[usize; 2]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub divergence: Option<Divergence>,
+}
+
+/// The first step at which two answers to one row part.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Divergence {
+    pub stage: Stage,
+    /// Its number among the candidate's steps. Retrieval has none.
+    pub step: Option<usize>,
+    /// The tool that it concerns.
+    pub tool: Option<String>,
+    /// What each did there, in a few words.
+    pub baseline: String,
+    pub candidate: String,
+}
+
+/// A kind of step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Retrieval,
+    /// Which tool the model called, or with what.
+    ToolCall,
+    ToolResult,
+    Answer,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Stage::Retrieval => "retrieval",
+            Stage::ToolCall => "a tool call",
+            Stage::ToolResult => "a tool's result",
+            Stage::Answer => "the answer",
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

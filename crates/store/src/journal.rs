@@ -141,6 +141,13 @@ impl Journal {
         read().map_err(Error::reading(self.0.path()))
     }
 
+    /// The first result of this step that holds scores.
+    pub fn first_scores(&self, step: &str) -> Option<String> {
+        let query =
+            r#"SELECT result FROM entries WHERE step = ? AND result LIKE '%{"scored":%' LIMIT 1"#;
+        self.0.reader().query_row(query, [step], |found| found.get(0)).ok()
+    }
+
     /// For each step, how many rows have an entry.
     pub fn rows_by_step(&self) -> Result<BTreeMap<String, usize>> {
         let mut rows = BTreeMap::new();

@@ -24,12 +24,13 @@ mod scores;
 mod simulation;
 mod store;
 mod summary;
+mod tries;
 
 pub use baseline::BaselineRecord;
 pub use cache::Cache;
 pub use comparison::{
-    Change, ChangeKind, Commit, Comparison, Difference, Example, GateKind, GateOutcome, GateResult,
-    Verdict,
+    Change, ChangeKind, Commit, Comparison, Difference, Divergence, Example, GateKind, GateOutcome,
+    GateResult, Stage, Verdict,
 };
 pub use error::{Error, Result};
 pub use experiment::{Arm, Experiment, Rank};
@@ -56,3 +57,5 @@ pub use summary::{
     DataRecord, FORMAT, Figures, Git, Group, MetricSummary, Origin, RESPONSES_SETTING, Shard,
     Shortfall, Slice, Status, Summary, Tracking,
 };
+
+pub use tries::{FailedTries, PassFigure, PassRates, REPEATS_COLUMN, StoredTry};

@@ -172,7 +172,8 @@ impl Run {
         let summary = &self.summary;
         let errors =
             summary.metrics.values().map(|metric| metric.figures.errors).max().unwrap_or(0);
-        let has_only_crashes = summary.crashed_rows > 0 && errors <= summary.crashed_rows;
+        let troubled = errors + summary.failed_tries.rows;
+        let has_only_crashes = summary.crashed_rows > 0 && troubled <= summary.crashed_rows;
         summary.status == Status::Interrupted
             || (summary.status == Status::Incomplete && self.has_journal() && !has_only_crashes)
     }

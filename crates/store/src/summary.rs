@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::fingerprint::Fingerprint;
-use crate::{Comparison, GateOutcome, GateResult};
+use crate::{Comparison, FailedTries, GateOutcome, GateResult, PassRates};
 
 /// The version of the store's layout and of each run's files.
 pub const FORMAT: u32 = 2;
@@ -56,6 +56,8 @@ pub struct Summary {
     /// The rows whose response is a model's refusal, or a block by its provider's filter.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub refused_rows: usize,
+    #[serde(default, skip_serializing_if = "FailedTries::is_empty")]
+    pub failed_tries: FailedTries,
     /// What its author said about it, with `--note`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -168,6 +170,9 @@ pub struct Figures {
     pub defect_rate: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub defect_rate_ci: Option<[f64; 2]>,
+    /// pass@k and pass^k, where a pass/fail score has several tries of each task.
+    #[serde(flatten)]
+    pub passes: PassRates,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -196,6 +201,9 @@ pub struct DataRecord {
     pub given: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_by: Option<String>,
+    /// Whether the rows of one cluster are tries of one task.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_trials: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
     /// Seeds sampling, shuffling and resampling.

@@ -257,6 +257,13 @@ fn metrics(summary: &Summary) -> Vec<(String, f64)> {
             }
         }
     }
+    for (name, metric) in &summary.metrics {
+        for (figure, (rate, _)) in &metric.figures.passes.0 {
+            // MLflow's names may hold neither `@` nor `^`.
+            let figure = figure.to_string().replace('@', "_at_").replace('^', "_all_");
+            add(format!("{name}/{figure}"), Some(*rate));
+        }
+    }
     if let Some(latency) = summary.metrics.get("latency") {
         add("latency/p50".into(), latency.figures.p50);
         add("latency/p95".into(), latency.figures.p95);

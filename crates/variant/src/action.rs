@@ -44,7 +44,7 @@ pub trait Action: Send + Sync {
     fn call<'a>(
         &'a self,
         row: &'a Row<'a>,
-        meter: &'a Meter,
+        context: CallContext<'a>,
     ) -> BoxFuture<'a, Result<Called, Failure>>;
 }
 
@@ -54,4 +54,19 @@ pub struct Called {
     pub result: Option<Json>,
     /// The columns beside the result, and what the call took.
     pub output: VariantOutput,
+}
+
+/// What a call has besides its row.
+#[derive(Clone, Copy)]
+pub struct CallContext<'a> {
+    pub meter: &'a Meter,
+    pub checkpoints: &'a dyn Checkpoints,
+}
+
+/// Where a step that makes several calls keeps each one's result, so that a resume repeats none.
+pub trait Checkpoints: Send + Sync {
+    fn recall(&self, name: &str) -> Option<Json>;
+
+    /// `meter` has that call alone.
+    fn record(&self, name: &str, result: &Json, meter: &Meter);
 }

@@ -1,13 +1,13 @@
 //! A step that calls the user's function or program.
 
 use evalpipe_core::{Role, Row, excerpt};
-use evalpipe_llm::{Meter, StreamEvent, assemble};
+use evalpipe_llm::{StreamEvent, assemble};
 use evalpipe_worker::{Failure, Pool};
 use futures::future::BoxFuture;
 use serde_json::Value as Json;
 
 use crate::reply::reported_error;
-use crate::{Action, Called, VariantOutput};
+use crate::{Action, CallContext, Called, VariantOutput};
 
 impl Action for Pool {
     fn needs(&self) -> &[String] {
@@ -39,7 +39,7 @@ impl Action for Pool {
     fn call<'a>(
         &'a self,
         row: &'a Row<'a>,
-        _: &'a Meter,
+        _: CallContext<'a>,
     ) -> BoxFuture<'a, Result<Called, Failure>> {
         Box::pin(async move {
             let (result, took) = Pool::call(self, row).await?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use evalpipe_config::HttpSpec;
 use evalpipe_core::{Env, OptionError, Role, Row, excerpt};
-use evalpipe_llm::{Halt, HaltKind, Meter};
+use evalpipe_llm::{Halt, HaltKind};
 use evalpipe_net::{Retry, RetryPolicy, retry_after, root_cause};
 use evalpipe_worker::{Failure, Halting};
 use futures::future::BoxFuture;
@@ -15,10 +15,10 @@ use minijinja::value::Serde;
 use reqwest::{Client, RequestBuilder, StatusCode, header};
 use tokio::sync::Semaphore;
 
-use crate::VariantOutput;
 use crate::action::{Action, Called};
 use crate::reply::{Body, Unusable};
 use crate::request::RequestTemplate;
+use crate::{CallContext, VariantOutput};
 
 const RETRIES: RetryPolicy = RetryPolicy {
     attempts: 5,
@@ -210,7 +210,7 @@ impl Http {
                     columns: reply.columns,
                     seconds: Some(took.as_secs_f64()),
                     first_token,
-                    usage: None,
+                    ..Default::default()
                 })
             }
             _ if status.is_redirection() => Err(Fault::Outage(format!(
@@ -255,7 +255,7 @@ impl Action for Http {
     fn call<'a>(
         &'a self,
         row: &'a Row<'a>,
-        _: &'a Meter,
+        _: CallContext<'a>,
     ) -> BoxFuture<'a, Result<Called, Failure>> {
         Box::pin(async move {
             let mut output = self.ask(row).await?;

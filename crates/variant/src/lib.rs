@@ -11,20 +11,18 @@ mod step;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use evalpipe_config::OnError;
 use evalpipe_core::{Cell, Role, Row, Transcript};
-use evalpipe_store::{RESPONSES_SETTING, Summary};
+use evalpipe_store::{REPEATS_COLUMN, RESPONSES_SETTING, StoredTry, Summary};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
-pub use self::action::{Action, Called};
+pub use self::action::{Action, CallContext, Called, Checkpoints};
 pub use self::http::Http;
-pub use self::output::{FINISH_REASON, FinishReason, VARIANT_SCORES, VariantOutput};
+pub use self::output::{FINISH_REASON, FinishReason, TryFailure, VARIANT_SCORES, VariantOutput};
 pub use self::prompt::PromptAction;
 pub use self::step::Step;
-
-/// With several repeats, the results' column that lists what each one gave.
-pub const REPEATS_COLUMN: &str = "repeats";
 
 /// The roles that a variant may give.
 pub const GIVEN_ROLES: [Role; 3] = [Role::Response, Role::Context, Role::ToolCalls];
@@ -38,6 +36,7 @@ pub struct Variant {
     /// What it takes from each list of its table.
     pub axes: IndexMap<String, String>,
     pub repeats: usize,
+    pub on_error: OnError,
     pub source: Source,
 }
 
@@ -61,27 +60,38 @@ pub enum StepResult {
     Disconnected(String),
     /// The application itself failed.
     Crashed(String),
+    /// The same, with how far it came.
+    Unfinished(String, VariantOutput),
 }
 
 impl StepResult {
-    pub fn into_result(self) -> Result<VariantOutput, String> {
+    pub fn into_output(self) -> VariantOutput {
+        let blank = VariantOutput::default();
         match self {
-            StepResult::Ok(given) => Ok(given),
-            StepResult::Outage(cause)
-            | StepResult::Disconnected(cause)
-            | StepResult::Crashed(cause) => Err(cause),
+            StepResult::Ok(given) => given,
+            StepResult::Outage(cause) | StepResult::Disconnected(cause) => {
+                blank.failed(cause, false)
+            }
+            StepResult::Crashed(cause) => blank.failed(cause, true),
+            StepResult::Unfinished(cause, given) => given.failed(cause, true),
         }
     }
 }
 
-/// One entry per repeat, or why the row has no response.
+/// One entry per try, or why the row could not be tried.
 pub type Answers = Result<Vec<VariantOutput>, String>;
 
 impl Variant {
     /// The variant whose responses a stored run has.
     pub fn stored(run: &Summary) -> Variant {
         let (name, axes) = (run.variant.clone(), run.origin.axes.clone());
-        Variant { name, axes, repeats: 1, source: Source::Stored(Box::new(run.clone())) }
+        Variant {
+            name,
+            axes,
+            repeats: 1,
+            on_error: OnError::Error,
+            source: Source::Stored(Box::new(run.clone())),
+        }
     }
 
     pub fn steps(&self) -> &[Step] {
@@ -127,11 +137,7 @@ impl Variant {
     }
 
     /// A row's answers, from what `done` says that each repeat gave.
-    pub fn answers(
-        &self,
-        row: &Row,
-        done: impl FnMut(usize) -> Result<VariantOutput, String>,
-    ) -> Answers {
+    pub fn answers(&self, row: &Row, done: impl FnMut(usize) -> VariantOutput) -> Answers {
         let with = |columns| VariantOutput { columns, ..Default::default() };
         let answers = match &self.source {
             Source::Column(name) => {
@@ -147,9 +153,20 @@ impl Variant {
                 Ok(vec![given])
             }
             Source::Recorded => broke_off(row).map_or(Ok(Vec::new()), Err),
-            Source::Stored(summary) => match row.get(REPEATS_COLUMN).and_then(Cell::structure) {
-                Some(Json::Array(repeats)) if self.name.is_some() => {
-                    Ok(repeats.iter().filter_map(Json::as_object).cloned().map(with).collect())
+            Source::Stored(summary) => match StoredTry::of_row(row) {
+                tries
+                    if !tries.is_empty()
+                        && summary.data.given.iter().any(|name| name == REPEATS_COLUMN) =>
+                {
+                    let restored = |StoredTry { columns, error, scored_worst, .. }| VariantOutput {
+                        failure: error.map(|cause| TryFailure {
+                            cause,
+                            is_crash: scored_worst,
+                            scores_worst: scored_worst,
+                        }),
+                        ..with(columns)
+                    };
+                    Ok(tries.into_iter().map(restored).collect())
                 }
                 _ if summary.data.given.is_empty() || row.role(Role::Response).is_none() => {
                     Ok(Vec::new())
@@ -161,9 +178,12 @@ impl Variant {
                     Ok(vec![with(summary.data.given.iter().map(value).collect())])
                 }
             },
-            Source::Steps(_) => (0..self.repeats).map(done).collect(),
+            Source::Steps(_) => Ok((0..self.repeats).map(done).collect()),
         };
         let mut answers: Vec<VariantOutput> = answers?;
+        for failure in answers.iter_mut().filter_map(|given| given.failure.as_mut()) {
+            failure.scores_worst |= failure.is_crash && self.on_error == OnError::Fail;
+        }
         // The calls in the data are another application's.
         if row.role(Role::ToolCalls).is_some() {
             for given in &mut answers {
@@ -201,6 +221,10 @@ impl Variant {
                             .map(|(name, value)| (format!("{prefix}.{name}"), value)),
                     );
                 }
+                settings.extend(
+                    (self.on_error == OnError::Fail)
+                        .then(|| ("variant.on_error".to_owned(), "fail".to_owned())),
+                );
                 settings.extend(
                     (self.repeats > 1)
                         .then(|| ("variant.repeats".to_owned(), self.repeats.to_string())),

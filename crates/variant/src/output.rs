@@ -1,7 +1,7 @@
 //! What a variant gives for a row. It replaces every output that the row had.
 
 use evalpipe_core::{
-    Answer, Cell, Message, REASONING, Role, Row, Speaker, ToolCall, Transcript, Usage,
+    Answer, Cell, Message, REASONING, Role, Row, SPANS, Span, Speaker, ToolCall, Transcript, Usage,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
@@ -28,9 +28,52 @@ pub struct VariantOutput {
     pub first_token: Option<f64>,
     /// `None` where no model was.
     pub usage: Option<Usage>,
+    /// Its steps, where it took several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spans: Vec<Span>,
+    /// What a tool loop needs in order to go on in a conversation's next turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_state: Option<Json>,
+    /// Why it has no response. The rest then says how far it came.
+    #[serde(skip)]
+    pub failure: Option<TryFailure>,
+}
+
+/// Why a try has no response.
+#[derive(Clone, Debug)]
+pub struct TryFailure {
+    pub cause: String,
+    /// Whether the application itself failed, as opposed to something that it calls.
+    pub is_crash: bool,
+    /// Whether the try gets the worst scores for it.
+    pub scores_worst: bool,
 }
 
 impl VariantOutput {
+    /// The same, as a try that gave no response.
+    pub fn failed(self, cause: String, is_crash: bool) -> VariantOutput {
+        VariantOutput { failure: Some(TryFailure { cause, is_crash, scores_worst: false }), ..self }
+    }
+
+    pub fn into_result(self) -> Result<VariantOutput, String> {
+        match self.failure {
+            Some(failure) => Err(failure.cause),
+            None => Ok(self),
+        }
+    }
+
+    /// Its columns as the results keep them.
+    pub fn stored_columns(&self) -> Map<String, Json> {
+        let mut columns = self.columns.clone();
+        if self.failure.is_some() {
+            columns.insert(Role::Response.to_string(), Json::Null);
+        }
+        if !self.spans.is_empty() {
+            columns.insert(SPANS.to_owned(), serde_json::json!(self.spans));
+        }
+        columns
+    }
+
     /// Takes a step's response apart if it is more than text, and reads any chat that came with it.
     /// `row` is what the step was asked.
     pub(crate) fn read_response(&mut self, row: &Row) -> Result<(), String> {
@@ -99,6 +142,9 @@ impl VariantOutput {
                 None => row.set_column(name.clone().into(), Cell::from_json(value)),
             }
         }
+        if let Some(tools) = self.columns.get(Role::ToolDefinitions.name()) {
+            row.give(Role::ToolDefinitions, Cell::from_json(tools));
+        }
         if let Some(Ok(chat)) = self.columns.get(TRANSCRIPT).and_then(Transcript::read_chat) {
             row.set_chat(chat, false);
         }
@@ -108,6 +154,9 @@ impl VariantOutput {
         // The wait for the last step's first output includes the steps before it.
         self.first_token = later.first_token.map(|wait| wait + self.seconds.unwrap_or(0.0));
         self.columns.extend(later.columns);
+        self.spans.extend(later.spans);
+        self.tool_state = later.tool_state.or(self.tool_state.take());
+        self.failure = later.failure;
         self.seconds = [self.seconds, later.seconds].into_iter().flatten().reduce(|a, b| a + b);
         if let Some(usage) = later.usage {
             *self.usage.get_or_insert_default() += usage;

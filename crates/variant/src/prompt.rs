@@ -1,13 +1,13 @@
 //! A step that sends a prompt to a model.
 
 use evalpipe_core::{REASONING, Role, Row};
-use evalpipe_llm::{Finish, Meter, Model, Reply};
+use evalpipe_llm::{Finish, Model, Reply};
 use evalpipe_prompt::Prompt;
 use evalpipe_worker::Failure;
 use futures::future::BoxFuture;
 use serde_json::{Map, Value as Json};
 
-use crate::{Action, Called, FINISH_REASON, FinishReason, VariantOutput};
+use crate::{Action, CallContext, Called, FINISH_REASON, FinishReason, VariantOutput};
 
 pub struct PromptAction {
     pub prompt: Prompt,
@@ -51,11 +51,11 @@ impl Action for PromptAction {
     fn call<'a>(
         &'a self,
         row: &'a Row<'a>,
-        meter: &'a Meter,
+        context: CallContext<'a>,
     ) -> BoxFuture<'a, Result<Called, Failure>> {
         Box::pin(async move {
             let request = self.prompt.request_for(row).map_err(Failure::Row)?;
-            let reply = self.model.generate(&request, meter).await?;
+            let reply = self.model.generate(&request, context.meter).await?;
             Ok(Called {
                 output: of_model(&reply, self.is_response),
                 result: Some(reply.text.into()),
@@ -83,5 +83,5 @@ fn of_model(reply: &Reply, is_response: bool) -> VariantOutput {
     let is_timed = reply.finish != Finish::Filtered;
     let (seconds, usage) =
         (is_timed.then_some(reply.latency.as_secs_f64()), is_timed.then_some(reply.usage));
-    VariantOutput { columns, seconds, usage, first_token: None }
+    VariantOutput { columns, seconds, usage, ..Default::default() }
 }

@@ -1,14 +1,14 @@
 //! One step of a variant: a prompt, a function or program, or an HTTP call.
 
-use evalpipe_core::{Role, Row};
-use evalpipe_llm::{Meter, Model};
+use evalpipe_core::{Role, Row, Span, SpanKind};
+use evalpipe_llm::Model;
 use evalpipe_prompt::Prompt;
 use evalpipe_worker::Failure;
 use serde_json::{Map, Value as Json};
 
 use crate::action::{Action, Called};
 use crate::reply::is_envelope;
-use crate::{GIVEN_ROLES, VariantOutput};
+use crate::{CallContext, GIVEN_ROLES, VariantOutput};
 
 /// One call in a variant's chain, and where its result goes.
 pub struct Step {
@@ -55,16 +55,45 @@ impl Step {
         settings
     }
 
-    pub async fn call(&self, row: &Row<'_>, meter: &Meter) -> Result<VariantOutput, Failure> {
+    pub async fn call(
+        &self,
+        row: &Row<'_>,
+        context: CallContext<'_>,
+    ) -> Result<VariantOutput, Failure> {
         if let Some(missing) = self.needs().iter().find(|name| row.get(name).is_none()) {
             return Err(Failure::Row(format!("the row has no `{missing}`")));
         }
-        let Called { result, mut output } = self.action.call(row, meter).await?;
+        let Called { result, mut output } = self.action.call(row, context).await?;
+        if output.failure.is_some() {
+            return Ok(output);
+        }
         if let Some(result) = result {
             self.place(result, &mut output.columns)?;
         }
         output.read_response(row).map_err(Failure::Row)?;
         Ok(output)
+    }
+
+    /// The span of a call that has just ended, and that reported none of its own.
+    pub fn span(&self, output: &VariantOutput) -> Span {
+        let (kind, name) = match (self.prompt(), output.columns.contains_key(Role::Context.name()))
+        {
+            (Some(prompt), _) => (SpanKind::Model, prompt.name().to_owned()),
+            (None, true) => (SpanKind::Retrieval, self.action.settings().swap_remove(0).1),
+            (None, false) => (SpanKind::Other, self.action.settings().swap_remove(0).1),
+        };
+        let names = [
+            self.output.as_deref().map(column_name),
+            Some(Role::Context.name()),
+            Some(Role::Response.name()),
+        ];
+        let result = names.into_iter().flatten().find_map(|name| output.columns.get(name));
+        let span = Span::since(Span::now() - output.seconds.unwrap_or(0.0), kind, &name);
+        Span {
+            output: result.cloned().unwrap_or_default(),
+            model: self.model().map(|model| model.identity().to_owned()),
+            ..span.with_usage(output.usage)
+        }
     }
 
     /// What a dry run uses in place of the step's result. `label` makes each differ, as real ones would.

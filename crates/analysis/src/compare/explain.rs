@@ -1,11 +1,13 @@
 //! What lies behind a difference: the rows that fell most.
 
 use evalpipe_core::{Result, Row};
-use evalpipe_store::{Difference, Example, Verdict};
+use evalpipe_store::{Difference, Example, Stage, Verdict};
 use indexmap::IndexMap;
 
 use super::Pairing;
+use super::contrast::Contrast;
 use super::worst::lowest;
+use crate::divergence;
 
 /// The summary holds examples, not whole documents.
 const LONGEST_TEXT: usize = 2000;
@@ -54,7 +56,18 @@ pub(super) fn most_regressed(
     let old_rows = baseline.run.rows(&baseline.table, fallen.iter().map(|((old, _), _)| *old))?;
     let new_rows = candidate.run.rows(&candidate.table, fallen.iter().map(|((_, new), _)| *new))?;
     let example = |pair: &(usize, usize), old: &Row, new: &Row| {
-        let [baseline_text, candidate_text] = match [old.exchange().1, new.exchange().1] {
+        let scores = fallen_scores(*pair)?;
+        let leading = scores
+            .keys()
+            .next()
+            .map(|name| (name, &candidate.run.summary.metrics[name].description));
+        let tries = leading
+            .map(|(name, description)| Contrast::of(old, new, name, description))
+            .unwrap_or_default();
+        let (old, new) = (tries.good.as_ref().unwrap_or(old), tries.bad.as_ref().unwrap_or(new));
+        let failure = tries.error.map(|error| format!("(failed: {error})"));
+        let [baseline_text, candidate_text] = match [old.exchange().1, failure.or(new.exchange().1)]
+        {
             [Some(before), Some(after)] => super::excerpts(&before, &after, LONGEST_TEXT).map(Some),
             texts => texts.map(|text| text.map(shortened)),
         };
@@ -63,7 +76,10 @@ pub(super) fn most_regressed(
             query: new.exchange().0.map(shortened),
             baseline: baseline_text,
             candidate: candidate_text,
-            scores: fallen_scores(*pair)?,
+            failed_try: tries.number,
+            // The two responses already show a difference in the answer alone.
+            divergence: divergence(old, new).filter(|found| found.stage != Stage::Answer),
+            scores,
         })
     };
     let rows = fallen.iter().zip(old_rows.iter().zip(&new_rows));

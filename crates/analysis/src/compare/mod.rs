@@ -1,5 +1,6 @@
 //! Two runs, row by row: what got better, what got worse, and whether it is real.
 
+mod contrast;
 mod excerpts;
 mod explain;
 mod pairing;
@@ -96,10 +97,12 @@ pub fn compare(
         let Some(columns) = pairing.columns(name, Some(Figure::Corpus))? else {
             return Ok((None, Vec::new()));
         };
+        let leading = leading_figure(columns.description);
         let of_rows =
-            |rows, is_slice| difference(&pairing, &columns, rows, options.alpha, is_slice);
+            |rows, is_slice| difference(&pairing, &columns, leading, rows, options.alpha, is_slice);
+        let passes = pass_differences(&pairing, &columns, &paired, options.alpha)?;
         Ok((
-            of_rows(&paired, false),
+            of_rows(&paired, false).map(|found| Difference { passes, ..found }),
             sliced.par_iter().map(|(_, rows)| of_rows(rows, true)).collect(),
         ))
     };
@@ -185,10 +188,31 @@ pub(crate) fn trifling_change(column: &str, metric: &MetricSummary, level: f64) 
     }
 }
 
+/// pass@k and pass^k for each k that both runs have, from 2.
+fn pass_differences(
+    pairing: &Pairing,
+    columns: &Columns,
+    rows: &[usize],
+    alpha: f64,
+) -> Result<IndexMap<String, Difference>> {
+    let theirs = &pairing.baseline.run.summary.metrics[columns.name].figures.passes.0;
+    let shared =
+        columns.metric.figures.passes.0.keys().filter(|figure| theirs.contains_key(*figure));
+    let mut differences = IndexMap::new();
+    for &pass in shared.filter(|figure| figure.tries() > 1) {
+        let figure = Figure::Pass(pass);
+        let Some(tasks) = pairing.columns(columns.name, Some(figure))? else { continue };
+        let found = difference(pairing, &tasks, figure, rows, alpha, true);
+        differences.extend(found.map(|found| (pass.to_string(), found)));
+    }
+    Ok(differences)
+}
+
 /// `rows` are positions in the pairing that both runs have.
 fn difference(
     pairing: &Pairing,
     columns: &Columns,
+    leading: Figure,
     rows: &[usize],
     alpha: f64,
     is_slice: bool,
@@ -230,12 +254,11 @@ fn difference(
             ..Default::default()
         })
     };
-    let leading = leading_figure(description);
     let has_second = leading == Figure::Mean && description.pooling.is_some() && !is_slice;
     let (found, corpus) =
         rayon::join(|| test(leading), || has_second.then(|| test(Figure::Corpus)).flatten());
     let mut found = Difference { corpus: corpus.map(Box::new), ..found? };
-    if let Some(severity) = description.defect_at {
+    if let Some(severity) = description.defect_at.filter(|_| !leading.is_rate()) {
         let scored: Vec<_> = pairs()
             .filter_map(|(old, new)| Some((before.get(old)?, after.get(new)?, new)))
             .collect();

@@ -5,7 +5,7 @@ use evalpipe_core::{Description, Result};
 use evalpipe_stats::{Formula, Paired, Scale, Scores, Values};
 use evalpipe_store::{MetricSummary, ScoreColumn};
 
-use crate::figure::{FigureValues, formula, leading_figure, read_column, scale};
+use crate::figure::{FigureValues, direction_and_scale, formula, leading_figure, read_column};
 use crate::scored_run::ScoredRun;
 
 /// Its positions are the candidate's rows in order, then those that only the baseline has.
@@ -44,8 +44,10 @@ impl<'a> Pairing<'a> {
         let Some(((_, before), (metric, after))) = both else { return Ok(None) };
         let (name, description) = (&after.name, &metric.description);
         let figure = figure.unwrap_or(leading_figure(description));
-        let (before, after) =
-            rayon::join(|| read_column(figure, before), || read_column(figure, after));
+        let (before, after) = rayon::join(
+            || read_column(figure, self.baseline, before, description),
+            || read_column(figure, self.candidate, after, description),
+        );
         Ok(Some(Columns { name, metric, description, before: before?, after: after? }))
     }
 
@@ -109,11 +111,7 @@ impl<'a> Series<'a> {
             Figure::Corpus => Some(formula(description)?),
             _ => None,
         };
-        let (higher_is_better, scale) = match figure {
-            Figure::PassRate => (true, Some(Scale(0.0, 1.0))),
-            Figure::DefectRate => (false, Some(Scale(0.0, 1.0))),
-            _ => (description.higher_is_better, scale(description)),
-        };
+        let (higher_is_better, scale) = direction_and_scale(figure, description);
         let row_at = move |place: usize| pairing.rows(positions[place]).0;
         let baseline = Box::new(FigureValues { column: before, description, figure, rows, row_at });
         let row_at = move |place: usize| pairing.rows(positions[place]).1;

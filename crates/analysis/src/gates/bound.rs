@@ -4,10 +4,11 @@ use evalpipe_config::{Figure, GateConfig};
 use evalpipe_core::{Result, count, round};
 use evalpipe_stats as stats;
 use evalpipe_stats::{Bound, BoundGate, BoundReason, MAX_MISSING};
-use evalpipe_store::{Figures, MetricSummary};
+use evalpipe_store::{Figures, MetricSummary, State};
 
 use super::{Decision, in_slice, outcome};
 use crate::figure::{leading_figure, read_column, scale};
+use crate::passes::chance_description;
 use crate::scored_run::ScoredRun;
 use crate::summarise::figures;
 
@@ -18,16 +19,24 @@ pub(super) fn figures_of<'s>(
     gate: &GateConfig,
 ) -> Result<Option<(&'s MetricSummary, Figures)>> {
     let Some((metric, stored)) = side.metric(column) else { return Ok(None) };
-    if gate.slice.is_empty() {
+    let (description, seed) = (&metric.description, side.run.summary.data.seed);
+    let figure = gate.of.unwrap_or(leading_figure(description));
+    let is_pass = matches!(figure, Figure::Pass(_));
+    if gate.slice.is_empty() && !is_pass {
         return Ok(Some((metric, metric.figures.clone())));
     }
-    let scores = read_column(gate.of.unwrap_or(leading_figure(&metric.description)), stored)?;
+    let scores = read_column(figure, side, stored, description)?;
     let is_in = in_slice(&side.table, gate);
-    let rows: Vec<_> = (0..side.table.rows()).filter(|&row| is_in(row)).collect();
-    Ok(Some((
-        metric,
-        figures(&side.table, &scores, &metric.description, &rows, side.run.summary.data.seed),
-    )))
+    let mut rows: Vec<_> = (0..side.table.rows()).filter(|&row| is_in(row)).collect();
+    if is_pass {
+        // A task's later rows are no tasks of their own.
+        rows.retain(|&row| scores.states[row] != State::Skipped);
+        return Ok(Some((
+            metric,
+            figures(&side.table, &scores, &chance_description(), &rows, seed),
+        )));
+    }
+    Ok(Some((metric, figures(&side.table, &scores, description, &rows, seed))))
 }
 
 pub(super) fn check(
@@ -43,6 +52,7 @@ pub(super) fn check(
         Figure::Corpus => (figures.corpus, None),
         Figure::PassRate => (figures.pass_rate, rate),
         Figure::DefectRate => (figures.defect_rate, rate),
+        Figure::Pass(_) => (figures.mean, rate),
         Figure::P50 => (figures.p50, None),
         Figure::P95 => (figures.p95, None),
     };
@@ -58,7 +68,7 @@ pub(super) fn check(
         assume_worst,
     }
     .check();
-    let stated = format!("the {} is {}", figure.name(), round(value.unwrap_or(0.0)));
+    let stated = format!("the {figure} is {}", round(value.unwrap_or(0.0)));
     let gaps = count(unscored, "unscored row");
     let beyond = match bound {
         Bound::Min(limit) => format!("below {limit}"),
@@ -77,11 +87,16 @@ pub(super) fn check(
             format!("{unscored} of {} have no score", count(figures.n + unscored, "row"))
         }
         BoundReason::NoScore if metric.labels.is_empty() => {
-            format!("no row gives a {}", figure.name())
+            format!("no row gives a {figure}")
         }
         BoundReason::NoScore => "it gives labels, not numbers".to_owned(),
     };
-    if found.outcome() == stats::Outcome::Undecided && figures.withheld > 0 {
+    if let (stats::Outcome::Undecided, Figure::Pass(pass)) = (found.outcome(), figure) {
+        reason += &format!(
+            ". It needs a pass/fail score or a `threshold`, and {} scored tries of each task",
+            pass.tries()
+        );
+    } else if found.outcome() == stats::Outcome::Undecided && figures.withheld > 0 {
         reason += &format!(
             ". On {} the variant did not give what the metric reads, or the metric returned no number. If it does not \
              apply to them, say so with `when`",

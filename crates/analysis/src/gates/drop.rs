@@ -1,16 +1,16 @@
 //! `max_drop` gates: each side's tries laid out on the candidate's rows, tested and explained.
 
 use evalpipe_config::{Figure, GateConfig};
-use evalpipe_core::{Result, count, round};
+use evalpipe_core::{Description, Result, count, round};
 use evalpipe_stats::{
-    DropGate, DropGates, DropReason, DropResult, Look, Policy, Scale, Shift, Statistic, Values,
+    DropGate, DropGates, DropReason, DropResult, Look, Policy, Shift, Statistic, Values,
 };
 use evalpipe_store::{GateOutcome, ScoreColumn, State};
 
 use super::{Against, Decision, in_slice, outcome};
 use crate::baseline::Member;
 use crate::compare::trifling_change;
-use crate::figure::{FigureValues, formula, leading_figure, read_column, scale};
+use crate::figure::{FigureValues, direction_and_scale, formula, leading_figure, read_column};
 use crate::scored_run::ScoredRun;
 
 /// One try of the candidate's rows.
@@ -40,10 +40,15 @@ fn read<'a>(
     tries: &[Try<'a>],
     column: &str,
     figure: Figure,
+    description: &Description,
 ) -> Result<Vec<(Try<'a>, ScoreColumn)>> {
     let stored =
         tries.iter().filter_map(|&attempt| Some((attempt, attempt.side.table.column(column)?)));
-    stored.map(|(attempt, stored)| Ok((attempt, read_column(figure, stored)?))).collect()
+    stored
+        .map(|(attempt, stored)| {
+            Ok((attempt, read_column(figure, attempt.side, stored, description)?))
+        })
+        .collect()
 }
 
 /// Gives `then` the gate as the statistics take it. The first of `after` is the run itself.
@@ -58,8 +63,10 @@ fn with_gate<T>(
     let Some((metric, _)) = side.metric(column) else { return Ok(None) };
     let description = &metric.description;
     let figure = gate.of.unwrap_or(leading_figure(description));
-    let (before, after) =
-        rayon::join(|| read(before, column, figure), || read(after, column, figure));
+    let (before, after) = rayon::join(
+        || read(before, column, figure, description),
+        || read(after, column, figure, description),
+    );
     let (before, after, rows) = (before?, after?, side.table.rows());
     let formula = formula(description);
     let statistic = match (figure, &formula) {
@@ -67,13 +74,11 @@ fn with_gate<T>(
         (Figure::Corpus, None) => return Ok(None),
         (Figure::P50, _) => Statistic::Quantile(0.5),
         (Figure::P95, _) => Statistic::Quantile(0.95),
-        (Figure::Mean | Figure::PassRate | Figure::DefectRate, _) => Statistic::Mean,
+        (Figure::Mean | Figure::PassRate | Figure::DefectRate | Figure::Pass(_), _) => {
+            Statistic::Mean
+        }
     };
-    let (higher_is_better, scale) = match figure {
-        Figure::PassRate => (true, Some(Scale(0.0, 1.0))),
-        Figure::DefectRate => (false, Some(Scale(0.0, 1.0))),
-        _ => (description.higher_is_better, scale(description)),
-    };
+    let (higher_is_better, scale) = direction_and_scale(figure, description);
     // A row that the baseline lacks or skipped is new. One that it scored must be scored again.
     let is_in = in_slice(&side.table, gate);
     let is_included = |row: usize| {
@@ -186,7 +191,12 @@ pub fn shift(
 
 /// Whether the run scored a row that no run of the pool did.
 pub fn has_new_rows(pool: &[&Member], side: &ScoredRun, column: &str) -> Result<bool> {
-    let before = read(&Vec::from_iter(pool.iter().map(Try::of)), column, Figure::Mean)?;
+    let before = read(
+        &Vec::from_iter(pool.iter().map(Try::of)),
+        column,
+        Figure::Mean,
+        &Description::default(),
+    )?;
     let Some(after) = side.table.column(column).map(|stored| stored.scores()).transpose()? else {
         return Ok(false);
     };
@@ -261,7 +271,7 @@ impl Explanation<'_> {
             Some(p) => format!(" (p = {})", round(p)),
             None => String::new(),
         };
-        format!("the {} went from {} to {}{tries}{p}", self.figure.name(), round(from), round(to))
+        format!("the {} went from {} to {}{tries}{p}", self.figure, round(from), round(to))
     }
 
     fn sensitivity(&self) -> String {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{Checker, Config, DataConfig};
+use super::{Checker, Config, DataConfig, Figure};
 
 const DEFAULT_MAX_ERROR_RATE: f64 = 0.01;
 
@@ -39,31 +39,6 @@ pub struct GateConfig {
     pub slice: BTreeMap<String, Json>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Figure {
-    Mean,
-    Corpus,
-    PassRate,
-    DefectRate,
-    P50,
-    P95,
-}
-
-impl Figure {
-    /// As a sentence names it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Figure::Mean => "mean",
-            Figure::Corpus => "corpus score",
-            Figure::PassRate => "pass rate",
-            Figure::DefectRate => "defect rate",
-            Figure::P50 => "median",
-            Figure::P95 => "95th percentile",
-        }
-    }
-}
-
 /// What decides a run's status and gates. A run keeps it, so that merged shards are judged alike.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Rules {
@@ -84,6 +59,12 @@ impl Rules {
         }
         if let Some(Err(error)) = config.batch_wait.as_ref().map(|wait| wait.duration()) {
             checker.report(&["batch_wait"], error.message.replace("`timeout` ", ""));
+        }
+        if config.data.trials_by.is_some() && config.data.cluster_by.is_some() {
+            checker.report_key(
+                &["data", "cluster_by"],
+                "`trials_by` already groups the rows. Keep one of the two",
+            );
         }
         if config.data.sample == Some(0) {
             checker.report(&["data", "sample"], "must be at least 1");
@@ -108,7 +89,7 @@ impl Rules {
                 let position = position.to_string();
                 let path = &["gates", column, &position][..2 + usize::from(listed.is_some())];
                 let Some(gate) = checker.parse::<GateConfig>(path, table.clone()) else { continue };
-                match gate.fault(&config.data) {
+                match gate.fault(&config.data).or_else(|| gate.lacks_tries(config)) {
                     Some(fault) => checker.report(path, fault),
                     None => gates.extend(gate.spelled_out().map(|gate| (column.clone(), gate))),
                 }
@@ -155,9 +136,19 @@ impl GateConfig {
         has_others.then_some(self).into_iter().chain(of_defects)
     }
 
+    fn lacks_tries(&self, config: &Config) -> Option<String> {
+        let Some(Figure::Pass(figure)) = self.of else { return None };
+        let repeats =
+            config.variants.values().map(|variant| variant.repeats.or(config.repeats).unwrap_or(1));
+        let tries = figure.tries();
+        (config.data.trials_by.is_none() && repeats.max().unwrap_or(1) < tries).then(|| {
+        format!("{figure} needs {tries} tries of each row. Set `repeats = {tries}`, or `trials_by` under [data]")
+    })
+    }
+
     fn fault(&self, data: &DataConfig) -> Option<String> {
         let unsliced = self.slice.keys().find(|column| !data.slice_by.as_slice().contains(column));
-        let is_rate = matches!(self.of, Some(Figure::PassRate | Figure::DefectRate));
+        let is_rate = self.of.is_some_and(Figure::is_rate);
         let bounds = [self.min, self.max].into_iter().flatten().filter(|_| is_rate);
         if bounds.chain(self.max_defect_rate).any(|rate| !(0.0..=1.0).contains(&rate)) {
             return Some("a rate is a share from 0 to 1, such as 0.05 for 5%".into());

@@ -66,6 +66,8 @@ pub struct DataConfig {
     pub slice_by: OneOrMany,
     /// A column whose rows with equal values are not independent. It widens intervals and tests.
     pub cluster_by: Option<String>,
+    /// A column whose rows with equal values are tries of one task.
+    pub trials_by: Option<String>,
     /// An expression that is true for the rows to keep.
     pub filter: Option<String>,
     /// Keeps this many rows, chosen at random by their ids.
@@ -122,6 +124,14 @@ pub struct VariantConfig {
     pub steps: Vec<Json>,
     /// Overrides the pipeline's `repeats`.
     pub repeats: Option<usize>,
+    /// The tools that the prompt's model may call until it answers.
+    pub tools: Option<super::ToolsConfig>,
+    /// The most model calls in one try with `tools`. The default is 10.
+    pub max_steps: Option<usize>,
+    /// What a try counts as when the application fails. The default is "error".
+    pub on_error: Option<super::OnError>,
+    /// Collects the application's own OpenTelemetry spans for each row.
+    pub trace: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -200,6 +210,11 @@ pub struct PromptOptions {
 }
 
 impl DataConfig {
+    /// The column whose rows with equal values are not independent.
+    pub fn grouped_by(&self) -> Option<&String> {
+        self.trials_by.as_ref().or(self.cluster_by.as_ref())
+    }
+
     pub fn layout(&self) -> Layout {
         let DataConfig { sheet, rows, header, split, .. } = self.clone();
         Layout { sheet, rows, header, split }

@@ -7,7 +7,7 @@ use evalpipe_core::OptionError;
 use indexmap::IndexMap;
 
 use super::{CodeSpec, Program, PromptSource};
-use crate::file::{Checker, Config, HttpConfig, OneOrMany, VariantConfig};
+use crate::file::{Checker, Config, HttpConfig, OnError, OneOrMany, VariantConfig};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// What a variant with `steps` hands down to them.
@@ -23,6 +23,7 @@ pub struct VariantSpec {
     /// What it takes from each of its table's lists.
     pub axes: IndexMap<String, String>,
     pub repeats: usize,
+    pub on_error: OnError,
     pub source: VariantSource,
 }
 
@@ -97,7 +98,14 @@ pub(crate) fn lower_variants(config: &Config, checker: &mut Checker) -> Vec<Vari
                 checker.report(place, format!("must be from 1 to {MOST_REPEATS}"));
             }
             if let Some(source) = source(&path, &table, config, checker) {
-                variants.push(VariantSpec { name, key: key.clone(), axes, repeats, source });
+                variants.push(VariantSpec {
+                    name,
+                    key: key.clone(),
+                    axes,
+                    repeats,
+                    on_error: table.on_error.unwrap_or_default(),
+                    source,
+                });
             }
         }
     }
@@ -110,7 +118,7 @@ fn source(
     config: &Config,
     checker: &mut Checker,
 ) -> Option<VariantSource> {
-    check_keys(path, table, &["repeats"], checker);
+    check_keys(path, table, &["repeats", "on_error"], checker);
     match (&table.column, kinds(table).len()) {
         (Some(column), 1) => Some(VariantSource::Column(column.clone())),
         (None, 1) if !table.steps.is_empty() => {
@@ -266,7 +274,7 @@ fn check_keys(path: &[&str], config: &VariantConfig, also: &[&str], checker: &mu
             ("command", "args" | "model") => "Add it to the command's own list",
             ("http", "args" | "model") => "Put it in the request's `body`",
             ("steps", _) => "Give it in a step",
-            (_, "repeats") if kind != "column" => "Give it beside `steps`",
+            (_, "repeats" | "on_error") if kind != "column" => "Give it beside `steps`",
             _ => "Remove it",
         };
         checker.report_key(
@@ -299,6 +307,10 @@ fn settings(config: &VariantConfig) -> Vec<&'static str> {
         ("timeout", config.timeout.is_some()),
         ("concurrency", config.concurrency.is_some()),
         ("repeats", config.repeats.is_some()),
+        ("on_error", config.on_error.is_some()),
+        ("tools", config.tools.is_some()),
+        ("max_steps", config.max_steps.is_some()),
+        ("trace", config.trace),
     ];
     given.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| key).collect()
 }

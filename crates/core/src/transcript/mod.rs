@@ -6,12 +6,14 @@
 mod dialects;
 mod read;
 mod schema;
+mod steps;
 mod think;
 mod tools;
 mod write;
 
 use serde_json::{Map, Value as Json};
 
+pub use self::steps::{AgentStep, AgentStepKind, STEPS};
 pub use self::think::split_reasoning;
 pub use self::tools::{ToolCall, ToolDefinition, ToolResult};
 

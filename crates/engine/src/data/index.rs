@@ -32,6 +32,8 @@ struct Marks {
 enum Id {
     Given(String),
     Hashed(u64),
+    /// A try of this task. Tries pair by their task and their place among its tries.
+    Trial(String),
 }
 
 /// `known_ids` are those of a stored run, whose own filter and sample were applied when it was made.
@@ -44,7 +46,8 @@ pub(super) fn build(
     known_ids: Option<&StringArray>,
 ) -> Result<Data> {
     let config = &plan.pipeline().config.data;
-    let names: Vec<&String> = config.cluster_by.iter().chain(config.slice_by.as_slice()).collect();
+    let names: Vec<&String> =
+        config.grouped_by().into_iter().chain(config.slice_by.as_slice()).collect();
     let mut categories: Vec<_> = names.iter().map(|name| Categories::new(name)).collect();
     let (mut ids, mut keep) =
         (Ids::with_capacity(dataset.rows()), Vec::with_capacity(dataset.rows()));
@@ -54,7 +57,12 @@ pub(super) fn build(
         let mark_row = |(place, row): (usize, Row)| {
             let id = match known_ids {
                 Some(known) => Ok(Id::Given(known.value(rows.start + place).to_owned())),
-                None => id_of(&row, &roles),
+                None => match config.trials_by.as_ref().and_then(|name| row.path(name)) {
+                    Some(task) if !task.as_str().trim().is_empty() => {
+                        Ok(Id::Trial(task.as_str().trim().to_owned()))
+                    }
+                    _ => id_of(&row, &roles),
+                },
             };
             let is_kept = if known_ids.is_some() { Ok(true) } else { passes_filter(plan, &row) };
             let categories = names
@@ -95,7 +103,7 @@ pub(super) fn build(
                 {
                     // Rows without a cluster are independent, not one cluster.
                     let alone = || {
-                        (position == 0 && config.cluster_by.is_some())
+                        (position == 0 && config.grouped_by().is_some())
                             .then(|| format!("({})", ids.get(keep.len() - 1)))
                     };
                     all.push(
@@ -121,14 +129,18 @@ pub(super) fn build(
     }
     let (sample, seed) =
         selection.sample.map_or((config.sample, config.seed), |(size, seed)| (Some(size), seed));
-    let is_cut = select(&mut keep, &ids, sample.filter(|_| known_ids.is_none()), seed, selection);
-    let clusters = config.cluster_by.is_some().then(|| categories.remove(0));
+    // A sample takes a task's tries together.
+    let tasks = config.trials_by.as_ref().map(|_| &categories[0]);
+    let key = |row: usize| tasks.map_or(ids.value(row), |tasks| tasks.value(row));
+    let is_cut = select(&mut keep, key, sample.filter(|_| known_ids.is_none()), seed, selection);
+    let clusters = config.grouped_by().is_some().then(|| categories.remove(0));
     let kept = references.into_iter().zip(&keep).filter(|(_, is_kept)| **is_kept);
     let references = kept.fold(0, |sum: u64, (hash, _)| sum.wrapping_add(hash));
     let about = evalpipe_store::DataRecord {
         references: (references != 0).then(|| format!("{references:016x}")),
         is_whole: about.is_whole && !is_cut,
-        cluster_by: config.cluster_by.clone(),
+        cluster_by: config.grouped_by().cloned(),
+        has_trials: config.trials_by.is_some(),
         shard: None,
         seed,
         ..about
@@ -230,9 +242,9 @@ pub fn passes_filter(plan: &Plan, row: &Row) -> Result<bool, String> {
 }
 
 /// Applies the sample, then the limit. Says whether the limit left anything out.
-fn select(
+fn select<'k>(
     keep: &mut [bool],
-    ids: &StringArray,
+    key: impl Fn(usize) -> &'k str,
     sample: Option<usize>,
     seed: u64,
     selection: Selection,
@@ -241,9 +253,7 @@ fn select(
     if let Some(size) = sample {
         // By hash, so that a row stays in the sample when others are added, removed or moved.
         let (mut rows, seed) = (kept(keep), seed.to_string());
-        rows.sort_by_cached_key(|&row| {
-            StableHash::of_texts([seed.as_str(), ids.value(row)]).number()
-        });
+        rows.sort_by_cached_key(|&row| StableHash::of_texts([seed.as_str(), key(row)]).number());
         rows.iter().skip(size).for_each(|&row| keep[row] = false);
     }
     let beyond = selection
@@ -260,6 +270,7 @@ struct Ids {
     given: HashTable<u32>,
     hasher: RandomState,
     repeats: HashMap<u64, u32>,
+    trials: HashMap<String, u32>,
     count: u32,
 }
 
@@ -267,7 +278,14 @@ impl Ids {
     fn with_capacity(rows: usize) -> Self {
         let (text, given) =
             (StringBuilder::with_capacity(rows, rows * 8), HashTable::with_capacity(rows));
-        Ids { text, given, hasher: RandomState::default(), repeats: HashMap::default(), count: 0 }
+        Ids {
+            text,
+            given,
+            hasher: RandomState::default(),
+            repeats: HashMap::default(),
+            trials: HashMap::default(),
+            count: 0,
+        }
     }
 
     fn get(&self, row: usize) -> &str {
@@ -276,7 +294,7 @@ impl Ids {
 
     /// Arrow addresses a column's text with 32 bits.
     fn has_room_for(&self, id: &Id) -> bool {
-        let length = if let Id::Given(text) = id { text.len() } else { 32 };
+        let length = if let Id::Given(text) | Id::Trial(text) = id { text.len() + 32 } else { 32 };
         i32::try_from(self.text.values_slice().len() + length).is_ok()
     }
 
@@ -288,6 +306,12 @@ impl Ids {
             Id::Hashed(hash) => {
                 let earlier = self.repeats.entry(hash).and_modify(|seen| *seen += 1).or_default();
                 self.text.append_value(format!("{hash:016x}-{earlier}"));
+                None
+            }
+            Id::Trial(task) => {
+                let number =
+                    self.trials.entry(task.clone()).and_modify(|seen| *seen += 1).or_insert(1);
+                self.text.append_value(format!("{task}#{number}"));
                 None
             }
             Id::Given(id) => {

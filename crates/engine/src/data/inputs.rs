@@ -69,6 +69,7 @@ pub(super) fn check(
         .iter()
         .for_each(|name| inputs.require(&["data", "slice_by"], name, &[]));
     data.cluster_by.iter().for_each(|name| inputs.require(&["data", "cluster_by"], name, &[]));
+    data.trials_by.iter().for_each(|name| inputs.require(&["data", "trials_by"], name, &[]));
     for variable in plan
         .filter
         .iter()
@@ -203,8 +204,12 @@ impl Inputs<'_> {
             row.get(head).is_some()
                 || (role == Some(Role::ToolCalls) && matches!(answer, Ok(Some(_))))
         };
+        let has_path = || {
+            [Role::Messages, Role::ToolCalls].iter().any(|role| self.supplies(role.name(), earlier))
+        };
         is_column
             || in_chat
+            || (head == evalpipe_core::STEPS && has_path())
             || earlier.iter().any(|step| step.may_give(head))
             || self.sample.iter().any(is_within)
     }

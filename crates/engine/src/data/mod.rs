@@ -199,7 +199,7 @@ fn read(plan: &Plan, sources: Sources, layout: &Layout) -> Result<Dataset> {
         .columns
         .values()
         .chain(config.slice_by.as_slice())
-        .chain(&config.cluster_by)
+        .chain(config.grouped_by())
         .cloned();
     let read_by_variants = plan.variants.iter().flat_map(|variant| match &variant.source {
         variant::Source::Column(name) => vec![name.clone()],

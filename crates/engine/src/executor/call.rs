@@ -2,8 +2,9 @@
 
 use evalpipe_core::Row;
 use evalpipe_llm::{Halt, Meter};
-use evalpipe_variant::{Step, StepResult, Variant, VariantOutput, posed};
+use evalpipe_variant::{CallContext, Checkpoints, Step, StepResult, Variant, VariantOutput, posed};
 use evalpipe_worker::Failure;
+use serde_json::Value as Json;
 
 use super::Executor;
 
@@ -22,6 +23,47 @@ pub trait StepLog {
 
     /// Makes a dry run's stand-in for the step's result differ from others, as real ones would.
     fn label(&self, position: usize) -> String;
+
+    /// Where the step keeps the calls that it makes on the way. By default they are only counted.
+    fn checkpoints<'s>(
+        &'s self,
+        _position: usize,
+        _step: &'s Step,
+    ) -> Option<Box<dyn Checkpoints + 's>> {
+        None
+    }
+}
+
+/// Adds each call's usage to that of its step.
+struct Unkept<'a>(&'a Meter);
+
+impl Checkpoints for Unkept<'_> {
+    fn recall(&self, _: &str) -> Option<Json> {
+        None
+    }
+
+    fn record(&self, _: &str, _: &Json, meter: &Meter) {
+        self.0.add(meter.usage());
+    }
+}
+
+/// The result of a step whose call came back.
+fn ended(
+    variant: &Variant,
+    step: &Step,
+    mut output: VariantOutput,
+    owes_response: bool,
+) -> StepResult {
+    if let Some(failure) = output.failure.take() {
+        return StepResult::Unfinished(failure.cause, output);
+    }
+    if owes_response && output.response().is_none() {
+        return StepResult::Crashed(output.no_response());
+    }
+    if variant.steps().len() > 1 && output.spans.is_empty() {
+        output.spans.push(step.span(&output));
+    }
+    StepResult::Ok(output)
 }
 
 impl Executor {
@@ -32,11 +74,21 @@ impl Executor {
         row: &Row<'_>,
         log: &mut impl StepLog,
     ) -> Result<Result<VariantOutput, String>, Halt> {
+        Ok(self.attempt(variant, row, log).await?.into_result())
+    }
+
+    /// One try, as far as it comes.
+    pub async fn attempt(
+        &self,
+        variant: &Variant,
+        row: &Row<'_>,
+        log: &mut impl StepLog,
+    ) -> Result<VariantOutput, Halt> {
+        let mut whole = VariantOutput::default();
         let mut row = match posed(row) {
             Ok(row) => row,
-            Err(fault) => return Ok(Err(fault)),
+            Err(fault) => return Ok(whole.failed(fault, false)),
         };
-        let mut whole = VariantOutput::default();
         for (position, step) in variant.steps().iter().enumerate() {
             let result = match log.recall(position, step) {
                 Some(known) => known,
@@ -44,14 +96,17 @@ impl Executor {
                     StepResult::Ok(step.placeholder(&log.label(position)))
                 }
                 None => {
+                    let meter = Meter::default();
+                    let checkpoints =
+                        log.checkpoints(position, step).unwrap_or_else(|| Box::new(Unkept(&meter)));
+                    let called = step
+                        .call(&row, CallContext { meter: &meter, checkpoints: &*checkpoints })
+                        .await;
+                    drop(checkpoints);
                     let owes_response =
                         position + 1 == variant.steps().len() && whole.response().is_none();
-                    let meter = Meter::default();
-                    let result = match step.call(&row, &meter).await {
-                        Ok(output) if owes_response && output.response().is_none() => {
-                            StepResult::Crashed(output.no_response())
-                        }
-                        Ok(output) => StepResult::Ok(output),
+                    let result = match called {
+                        Ok(output) => ended(variant, step, output, owes_response),
                         Err(Failure::Row(cause)) => StepResult::Crashed(cause),
                         Err(Failure::Disconnected(cause)) => StepResult::Disconnected(cause),
                         Err(Failure::Unavailable(cause)) => StepResult::Outage(cause),
@@ -64,14 +119,13 @@ impl Executor {
                     result
                 }
             };
-            match result.into_result() {
-                Ok(output) => {
-                    output.apply(&mut row);
-                    whole.extend(output);
-                }
-                Err(cause) => return Ok(Err(cause)),
+            let output = result.into_output();
+            output.apply(&mut row);
+            whole.extend(output);
+            if whole.failure.is_some() {
+                break;
             }
         }
-        Ok(Ok(whole))
+        Ok(whole)
     }
 }

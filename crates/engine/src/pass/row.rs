@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use evalpipe_core::{Outcome, Result, Role, Row};
 use evalpipe_llm::{HaltKind, Meter};
-use evalpipe_variant::{Answers, Step, StepResult, Variant};
+use evalpipe_variant::{Answers, Checkpoints, Step, StepResult, Variant};
 use evalpipe_worker::{Unfinished, first_halt};
 use futures::future::join_all;
+use serde_json::Value as Json;
 
 use super::variant_run::{Opponent, VariantRun};
 use crate::executor::StepLog;
 use crate::plan::{Metric, PaidMetric, Plan};
-use crate::score::{Journalled, Subject, combine_tries, score_free, score_paid};
+use crate::score::{Journalled, Subject, combine_tries, score_forfeits, score_free, score_paid};
 
 /// A row as one variant starts on it.
 pub(super) struct Input {
@@ -48,8 +49,8 @@ impl RowWork {
         }));
         let answers = first_halt(answers.await)?;
         let first_response = || match answers[0].as_deref().ok()? {
-            [first, ..] => first.response(),
             [] => inputs[0].as_ref()?.row.exchange().1,
+            tries => tries.iter().find(|given| given.failure.is_none())?.response(),
         };
         let outcomes =
             join_all(variant_runs().zip(&answers).map(async |(variant_run, answers)| {
@@ -97,7 +98,8 @@ impl RowWork {
                 tokio::task::block_in_place(|| {
                     score_free(&self.plan, &variant_run.workload.active, &subjects, &mut outcomes)
                 });
-                Ok(Some(combine_tries(&self.plan, &mut outcomes).collect()))
+                score_forfeits(&self.plan, &variant_run.workload, &subjects, &mut outcomes);
+                Ok(Some(combine_tries(&self.plan, &subjects, &mut outcomes).collect()))
             }));
         first_halt(outcomes.await)
     }
@@ -111,12 +113,16 @@ impl RowWork {
         variant_run.warn_of_unread_history(variant, &input.row);
         let repeats = (0..variant.repeats).map(async |repeat| {
             let mut log = JournalLog { work: self, variant_run, input, repeat };
-            self.plan.executor.call(variant, &input.row, &mut log).await.map_err(Unfinished::Halt)
+            self.plan
+                .executor
+                .attempt(variant, &input.row, &mut log)
+                .await
+                .map_err(Unfinished::Halt)
         });
         match first_halt(join_all(repeats).await) {
-            Ok(mut outputs) => Ok(variant.answers(&input.row, |repeat| {
-                std::mem::replace(&mut outputs[repeat], Err(String::new()))
-            })),
+            Ok(mut outputs) => {
+                Ok(variant.answers(&input.row, |repeat| std::mem::take(&mut outputs[repeat])))
+            }
             // A variant that cannot be reached must not cost the others their results.
             Err(Unfinished::Halt(halt)) if halt.kind != HaltKind::Budget => {
                 let halt = variant_run.halt.get_or_init(|| halt);
@@ -141,8 +147,10 @@ impl RowWork {
         subjects: &[Subject<'_>],
         stored: &Journalled,
     ) -> Result<Vec<Outcome>, Unfinished> {
-        if let Some(cause) = subjects[0].failure() {
-            return Ok(vec![Outcome::Failed(cause.to_owned())]);
+        let failed =
+            subjects.iter().map(|subject| Some(Outcome::Failed(subject.failure()?.to_owned())));
+        if let Some(failed) = failed.collect() {
+            return Ok(failed);
         }
         let is_settled = |outcome: &Outcome| match outcome {
             Outcome::Scored(_) | Outcome::Withheld => true,
@@ -196,12 +204,28 @@ impl StepLog for JournalLog<'_> {
     fn recall(&mut self, position: usize, _: &Step) -> Option<StepResult> {
         let is_due = self.work.retries && !self.variant_run.crashed.contains(&self.work.row);
         let known = self.input.stored.get(&Variant::journal_key(self.repeat, position));
-        known.filter(|result| matches!(result, StepResult::Ok(_)) || !is_due)
+        known.filter(|result| match result {
+            StepResult::Ok(_) => true,
+            StepResult::Outage(_) => !self.work.retries,
+            _ => !is_due,
+        })
     }
 
     async fn record(&mut self, position: usize, step: &Step, result: &StepResult, meter: &Meter) {
         let key = Variant::journal_key(self.repeat, position);
         self.variant_run.record(self.work.row, &key, result, meter, step.model());
+    }
+
+    fn checkpoints<'s>(
+        &'s self,
+        position: usize,
+        step: &'s Step,
+    ) -> Option<Box<dyn Checkpoints + 's>> {
+        Some(Box::new(JournalCheckpoints {
+            log: self,
+            step,
+            key: Variant::journal_key(self.repeat, position),
+        }))
     }
 
     fn label(&self, position: usize) -> String {
@@ -213,5 +237,25 @@ impl StepLog for JournalLog<'_> {
             self.work.row + 1,
             Variant::journal_key(self.repeat, position)
         )
+    }
+}
+
+/// The journal's entries for the calls within one step.
+struct JournalCheckpoints<'a> {
+    log: &'a JournalLog<'a>,
+    step: &'a Step,
+    key: String,
+}
+
+// They are written as `Ok`, which is how the journal tells steps that went well.
+impl Checkpoints for JournalCheckpoints<'_> {
+    fn recall(&self, name: &str) -> Option<Json> {
+        self.log.input.stored.get::<Result<Json, ()>>(&format!("{}/{name}", self.key))?.ok()
+    }
+
+    fn record(&self, name: &str, result: &Json, meter: &Meter) {
+        let JournalLog { work, variant_run, .. } = self.log;
+        let key = format!("{}/{name}", self.key);
+        variant_run.record(work.row, &key, &Ok::<_, ()>(result), meter, self.step.model());
     }
 }

@@ -44,6 +44,13 @@ impl Planner<'_> {
                 (Some(Figure::PassRate), Some(about)) if about.threshold.is_none() => {
                     format!("`{column}` has no pass rate. Give the metric a `threshold`")
                 }
+                (Some(figure @ Figure::Pass(_)), Some(about))
+                    if about.try_passes(1.0).is_none() || about.pooling.is_some() =>
+                {
+                    format!(
+                        "{figure} needs a pass/fail score. Give `{column}` a `threshold`, unless it has a corpus score"
+                    )
+                }
                 (Some(Figure::DefectRate), Some(about)) if about.defect_at.is_none() => {
                     format!("`{column}` has no defect rate")
                 }
@@ -63,7 +70,7 @@ impl Planner<'_> {
 
 /// Such a limit always holds or never does, and is usually a percentage meant as a share.
 fn outside_scale(column: &str, gate: &GateConfig, description: &Description) -> Option<String> {
-    let is_rate = matches!(gate.of, Some(Figure::PassRate | Figure::DefectRate));
+    let is_rate = gate.of.is_some_and(Figure::is_rate);
     let scale @ Scale(low, high) = if is_rate { Scale(0.0, 1.0) } else { description.scale? };
     let bound = [gate.min, gate.max].into_iter().flatten().find(|&limit| !scale.contains(limit));
     let limit = bound.or(gate.max_drop.filter(|&drop| drop > scale.width()))?;

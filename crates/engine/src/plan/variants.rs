@@ -19,7 +19,13 @@ impl Planner<'_> {
             }
         };
         let name = Some(spec.name.clone()).filter(|_| !self.is_callers_target(spec));
-        Some(Variant { name, axes: spec.axes.clone(), repeats: spec.repeats, source })
+        Some(Variant {
+            name,
+            axes: spec.axes.clone(),
+            repeats: spec.repeats,
+            on_error: spec.on_error,
+            source,
+        })
     }
 
     /// The Python package's `target` has no name, so its files lie in `--out` itself.

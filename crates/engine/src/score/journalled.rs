@@ -26,19 +26,18 @@ impl Journalled {
     }
 
     /// What one repeat of the variant gave. `unreached` is the error for a step that has no entry.
-    pub fn output(
-        &self,
-        variant: &Variant,
-        repeat: usize,
-        unreached: &str,
-    ) -> Result<VariantOutput, String> {
+    pub fn output(&self, variant: &Variant, repeat: usize, unreached: &str) -> VariantOutput {
         let mut whole = VariantOutput::default();
         for step in 0..variant.steps().len() {
-            let result: StepResult =
-                self.get(&Variant::journal_key(repeat, step)).ok_or(unreached)?;
-            whole.extend(result.into_result()?);
+            let result = self.get(&Variant::journal_key(repeat, step));
+            whole.extend(
+                result.unwrap_or_else(|| StepResult::Outage(unreached.to_owned())).into_output(),
+            );
+            if whole.failure.is_some() {
+                break;
+            }
         }
-        Ok(whole)
+        whole
     }
 
     /// A metric's outcome for each of the row's tries. A single one stands for all.

@@ -4,7 +4,9 @@ mod collect;
 mod journalled;
 mod paid;
 mod results;
+mod steps;
 mod subject;
+mod tries;
 mod workload;
 mod write;
 
@@ -25,6 +27,7 @@ pub use self::paid::score_paid;
 pub use self::results::{Unreached, Written, write_results};
 pub(crate) use self::subject::missing_input;
 pub use self::subject::{Subject, combine, within_scale};
+pub(crate) use self::tries::{combine_tries, score_forfeits};
 pub use self::workload::Workload;
 pub use self::write::{Placement, Rows, Scored, Writer};
 
@@ -157,24 +160,6 @@ fn evaluate(
         }
     });
     if outcome == Outcome::Skipped && subject.is_owed(metric) { Outcome::Withheld } else { outcome }
-}
-
-/// A row's outcome for each metric, from those of its tries, which it takes out of `outcomes`.
-pub(crate) fn combine_tries<'o>(
-    plan: &'o Plan,
-    outcomes: &'o mut [Outcome],
-) -> impl Iterator<Item = Outcome> + 'o {
-    let width = plan.metrics.len();
-    plan.metrics.iter().enumerate().map(move |(position, metric)| {
-        let take = |outcome: &mut Outcome| std::mem::replace(outcome, Outcome::Skipped);
-        if outcomes.len() == width {
-            return take(&mut outcomes[position]);
-        }
-        combine(
-            outcomes.iter_mut().skip(position).step_by(width).map(take).collect(),
-            &metric.description,
-        )
-    })
 }
 
 /// One score by its name, or under the metric's key a table of its named scores.

@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use evalpipe_core::{Cell, Name, Outcome, Result, Role, Score, Secrets};
 use evalpipe_ingest::{Batch, BatchBuilder};
-use evalpipe_store::{Run, ScoreTable};
-use evalpipe_variant::{
-    Answers, FinishReason, REPEATS_COLUMN, Source, VARIANT_SCORES, VariantOutput,
-};
+use evalpipe_store::{FailedTries, REPEATS_COLUMN, Run, ScoreTable};
+use evalpipe_variant::{FinishReason, Source, VARIANT_SCORES, VariantOutput};
 use serde_json::Value as Json;
 
 use super::journalled::Journalled;
+use super::tries::{left_out, score_forfeits, stored_try};
 use super::workload::Workload;
 use super::write::{Placement, Rows, Scored, Scorer, Writer};
 use super::{Subject, combine_tries, score_free};
@@ -117,20 +116,19 @@ fn score_batch(
         for (position, metric) in
             plan.metrics.iter().enumerate().filter(|(_, metric)| metric.paid().is_some())
         {
-            let failed = |cause: &str| vec![Outcome::Failed(cause.to_owned()); tries];
-            let known = match subjects[first].failure() {
-                None => {
-                    stored.outcomes(&metric.key, tries).unwrap_or_else(|| failed(&unreached.cause))
-                }
-                Some(cause) => failed(cause),
-            };
+            let known = stored
+                .outcomes(&metric.key, tries)
+                .unwrap_or_else(|| vec![Outcome::Failed(unreached.cause.clone()); tries]);
             for (at, outcome) in (first..).zip(known) {
-                outcomes[at * width + position] = outcome;
+                outcomes[at * width + position] = subjects[at]
+                    .failure()
+                    .map_or(outcome, |cause| Outcome::Failed(cause.to_owned()));
             }
         }
         answers.push((given, first..subjects.len()));
     }
     score_free(plan, &workload.active, &subjects, &mut outcomes);
+    score_forfeits(plan, workload, &subjects, &mut outcomes);
 
     let mut scored = Scored::new(width, &plan.env().secrets);
     let gives = workload
@@ -144,7 +142,24 @@ fn score_batch(
             |ending| subjects[tries.clone()].iter().any(|subject| subject.ending == Some(ending));
         scored.cut_off_rows += usize::from(has(FinishReason::CutOff));
         scored.refused_rows += usize::from(has(FinishReason::Refused));
-        let combined = combine_tries(plan, &mut outcomes[tries.start * width..tries.end * width]);
+        let (subjects, outcomes) =
+            (&subjects[tries.clone()], &mut outcomes[tries.start * width..tries.end * width]);
+        let answers = answers.as_deref().unwrap_or_default();
+        if is_reached {
+            scored.failed_tries += failed_tries(subjects);
+        }
+        if gives {
+            write_given(answers, &mut scored.given);
+        }
+        let has_forfeit = subjects.iter().any(|subject| subject.forfeit().is_some());
+        if is_reached && answers.len() == subjects.len() && (answers.len() > 1 || has_forfeit) {
+            let tries = answers.iter().zip(outcomes.chunks(width.max(1)));
+            let tries = tries.map(|(given, outcomes)| {
+                stored_try(plan, &workload.active, given, outcomes).into_json()
+            });
+            write(REPEATS_COLUMN, &tries.collect(), &mut scored.given);
+        }
+        let combined = combine_tries(plan, subjects, outcomes);
         for ((position, metric), outcome) in plan.metrics.iter().enumerate().zip(combined) {
             let outcome =
                 if is_reached && workload.active[position] { outcome } else { Outcome::Skipped };
@@ -152,14 +167,22 @@ fn score_batch(
         }
         if gives {
             scored.push(width, "", variant_scores(answers));
-            write_given(answers, &mut scored.given);
         }
     }
     Ok(scored)
 }
 
-fn variant_scores(answers: &Answers) -> Outcome {
-    let Ok(answers) = answers else { return Outcome::Skipped };
+fn failed_tries(subjects: &[Subject]) -> FailedTries {
+    let left_out = left_out(subjects).filter(|&is_left_out| is_left_out).count();
+    let scored_worst = subjects.iter().filter(|subject| subject.forfeit().is_some()).count();
+    FailedTries { left_out, rows: left_out.min(1), scored_worst, of: subjects.len() }
+}
+
+fn variant_scores(answers: &[VariantOutput]) -> Outcome {
+    let answers = Vec::from_iter(answers.iter().filter(|given| given.failure.is_none()));
+    if answers.is_empty() {
+        return Outcome::Skipped;
+    }
     let figures = |given: &VariantOutput| {
         let usage = given.usage;
         [
@@ -177,28 +200,18 @@ fn variant_scores(answers: &Answers) -> Outcome {
     Outcome::Scored(VARIANT_SCORES.into_iter().enumerate().filter_map(mean).collect())
 }
 
-fn write_given(answers: &Answers, builder: &mut BatchBuilder) {
-    let mut write = |name: &str, value: &Json| {
-        let column = builder.column(name);
-        builder.set(column, &Cell::from_json(value).unwrap_or(Cell::Json("null".into())));
+/// The row shows its first try that has a response, or else how far its first came.
+fn write_given(answers: &[VariantOutput], builder: &mut BatchBuilder) {
+    let Some(shown) = answers.iter().find(|given| given.failure.is_none()).or(answers.first())
+    else {
+        return write(Role::Response.name(), &Json::Null, builder);
     };
-    match answers.as_deref() {
-        Ok([first, others @ ..]) => {
-            first
-                .columns
-                .iter()
-                .filter(|(name, _)| *name != REPEATS_COLUMN)
-                .for_each(|(name, value)| write(name, value));
-            if !others.is_empty() {
-                write(
-                    REPEATS_COLUMN,
-                    &std::iter::once(first)
-                        .chain(others)
-                        .map(|given| given.columns.clone())
-                        .collect(),
-                );
-            }
-        }
-        _ => write(Role::Response.name(), &Json::Null),
+    for (name, value) in shown.stored_columns().iter().filter(|(name, _)| *name != REPEATS_COLUMN) {
+        write(name, value, builder);
     }
+}
+
+fn write(name: &str, value: &Json, builder: &mut BatchBuilder) {
+    let column = builder.column(name);
+    builder.set(column, &Cell::from_json(value).unwrap_or(Cell::Json("null".into())));
 }

@@ -4,11 +4,13 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use evalpipe_core::{
-    Description, Input, Name, Outcome, Role, Row, Score, Secrets, Turn, Turns, Value, excerpt,
+    Cell, Description, Input, Name, Outcome, Role, Row, SPANS, STEPS, Score, Secrets, Turn, Turns,
+    Value, excerpt,
 };
 use evalpipe_variant::{Answers, FinishReason, VariantOutput};
 use indexmap::IndexMap;
 
+use super::steps::{add_steps, steps_before_query, wants_steps};
 use crate::plan::{Metric, PaidMetric, object_fault};
 
 pub struct Subject<'a> {
@@ -21,11 +23,23 @@ pub struct Subject<'a> {
     /// Whether it is a stored response from which a secret was removed.
     has_lost_text: bool,
     pub ending: Option<FinishReason>,
+    /// For a failed try that gets the worst scores: the row with an empty response.
+    forfeit: Option<Box<Row<'a>>>,
+    /// How many of the chat's steps are history that the application was given.
+    earlier_steps: usize,
 }
 
 impl<'a> Subject<'a> {
     fn new(row: Result<Row<'a>, String>) -> Subject<'a> {
-        Subject { row, turns: Vec::new(), lacking: Vec::new(), has_lost_text: false, ending: None }
+        Subject {
+            row,
+            turns: Vec::new(),
+            lacking: Vec::new(),
+            has_lost_text: false,
+            ending: None,
+            forfeit: None,
+            earlier_steps: 0,
+        }
     }
 
     pub fn failed(cause: String) -> Subject<'a> {
@@ -50,10 +64,13 @@ impl<'a> Subject<'a> {
             (None, _) if has_responses => return Subject::failed(NO_RESPONSE.to_owned()),
             _ => Vec::new(),
         };
+        let earlier_steps =
+            if row.role(Role::Response).is_some() { steps_before_query(&row) } else { 0 };
         let has_lost_text =
             row.text(Role::Response).is_some_and(|text| text.contains(Secrets::REMOVED));
         Subject {
             turns,
+            earlier_steps,
             has_lost_text,
             ending: answer.as_ref().and_then(FinishReason::of),
             ..Subject::new(Ok(row))
@@ -87,14 +104,32 @@ impl<'a> Subject<'a> {
             Err(cause) => subjects.push(Subject::failed(format!("no response: {cause}"))),
             Ok(answers) => {
                 row.pose();
+                let earlier_steps = steps_before_query(&row);
                 for given in answers {
                     let mut row = row.clone();
+                    if let Some(failure) = &given.failure {
+                        row.give(Role::Response, Some("".into()));
+                        subjects.push(Subject {
+                            lacking: lacking(&row, None),
+                            forfeit: failure.scores_worst.then(|| row.into()),
+                            ..Subject::failed(format!("no response: {}", failure.cause))
+                        });
+                        continue;
+                    }
+                    if !given.spans.is_empty() {
+                        row.set_column(
+                            SPANS.into(),
+                            Cell::from_json(&serde_json::json!(given.spans)),
+                        );
+                    }
+
                     row.give_tool_calls(&[]);
                     given.apply(&mut row);
                     row.end_chat_with_response();
                     let lacking = lacking(&row, Some(given));
                     subjects.push(Subject {
                         lacking,
+                        earlier_steps,
                         ending: given.finish_reason(),
                         ..Subject::new(Ok(row))
                     });
@@ -112,6 +147,10 @@ impl<'a> Subject<'a> {
         self.row.as_ref().err().map(String::as_str)
     }
 
+    pub(super) fn forfeit(&self) -> Option<&Row<'a>> {
+        self.forfeit.as_deref()
+    }
+
     /// The rows that the metric scores. A chat's turns are made one at a time, and borrow from it.
     pub fn units<'s>(
         &'s self,
@@ -121,9 +160,19 @@ impl<'a> Subject<'a> {
         let row: Option<&'s Row<'s>> = self.row.as_ref().ok();
         let turns = if is_whole { &[] } else { self.turns.as_slice() };
         let whole = row.filter(|_| is_whole).map(Cow::Borrowed);
-        whole
-            .into_iter()
-            .chain(turns.iter().filter_map(move |turn| Some(Cow::Owned(row?.turn(*turn)))))
+        let wants_steps = row.is_some_and(|row| wants_steps(metric, row));
+        let whole = whole.into_iter().map(|unit| (unit, self.earlier_steps));
+        let turns = turns.iter().filter_map(move |turn| {
+            let unit = row?.turn(*turn);
+            let earlier = if wants_steps { steps_before_query(&unit) } else { 0 };
+            Some((Cow::Owned(unit), earlier))
+        });
+        whole.chain(turns).map(move |(mut unit, earlier)| {
+            if wants_steps {
+                add_steps(unit.to_mut(), earlier);
+            }
+            unit
+        })
     }
 
     /// The try's outcome, from `score` on each unit that the metric applies to.
@@ -143,32 +192,45 @@ impl<'a> Subject<'a> {
         };
         match &self.row {
             Err(cause) => Outcome::Failed(cause.clone()),
-            Ok(row) if self.turns.is_empty() => of_unit(row),
+            Ok(row) if self.turns.is_empty() && !wants_steps(metric, row) => of_unit(row),
             Ok(_) => combine(self.units(metric).map(|unit| of_unit(&unit)).collect(), description),
         }
     }
 
     /// Whether a metric that gave no score should have. Rows that the data or `when` exempts are not missed.
     pub fn is_owed(&self, metric: &Metric) -> bool {
-        let is_lacking = |name: &str| {
-            let head = name.split('.').next().unwrap_or(name);
-            let role = Role::named(head);
-            self.lacking
-                .iter()
-                .any(|needed| needed == head || (role.is_some() && Role::named(needed) == role))
-        };
         let is_owed_by = |unit: &Row| {
-            let is_exempt = |name: &str| {
-                unit.chat_named(name).is_none()
-                    && unit.path(name).is_none_or(|cell| cell.as_str().is_empty())
-                    && !is_lacking(name)
-            };
-            let inputs = metric.description.inputs.iter().map(Input::name);
-            metric.when.as_ref().is_none_or(|when| when.holds(unit).unwrap_or(true))
-                && !inputs.chain(metric.optional_inputs()).any(is_exempt)
-                && (metric.is_user_code() || metric.may_read(is_lacking))
+            !self.is_exempt(metric, unit)
+                && !metric.optional_inputs().into_iter().any(|name| self.lacks_in_data(unit, name))
+                && (metric.is_user_code() || metric.may_read(|name| self.is_lacking(name)))
         };
         self.units(metric).any(|unit| is_owed_by(&unit))
+    }
+
+    /// Whether `when` or the data itself keeps the metric from this unit.
+    pub(super) fn is_exempt(&self, metric: &Metric, unit: &Row) -> bool {
+        let is_output = |name: &str| {
+            self.forfeit.is_some()
+                && (name == STEPS
+                    || matches!(Role::named(name), Some(Role::Response | Role::ToolCalls)))
+        };
+        let mut inputs = metric.description.inputs.iter().map(Input::name);
+        metric.when.as_ref().is_some_and(|when| !when.holds(unit).unwrap_or(true))
+            || inputs.any(|name| !is_output(name) && self.lacks_in_data(unit, name))
+    }
+
+    fn lacks_in_data(&self, unit: &Row, name: &str) -> bool {
+        unit.chat_named(name).is_none()
+            && unit.path(name).is_none_or(|cell| cell.as_str().is_empty())
+            && !self.is_lacking(name)
+    }
+
+    fn is_lacking(&self, name: &str) -> bool {
+        let head = name.split('.').next().unwrap_or(name);
+        let role = Role::named(head);
+        self.lacking
+            .iter()
+            .any(|needed| needed == head || (role.is_some() && Role::named(needed) == role))
     }
 }
 

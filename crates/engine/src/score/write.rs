@@ -10,7 +10,7 @@ use evalpipe_core::{
     Description, Error, Name, Outcome, Progress, Result, Role, ScoreId, Secrets, Shape,
 };
 use evalpipe_ingest::{Batch, BatchBuilder, Column, Columns, Spool, map_ordered};
-use evalpipe_store::{MetricSummary, ResultsWriter, Run, ScoreTable};
+use evalpipe_store::{FailedTries, MetricSummary, REPEATS_COLUMN, ResultsWriter, Run, ScoreTable};
 use evalpipe_variant::GIVEN_ROLES;
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +52,7 @@ pub struct Scored {
     pub given: BatchBuilder,
     pub cut_off_rows: usize,
     pub refused_rows: usize,
+    pub failed_tries: FailedTries,
     secrets: Secrets,
 }
 
@@ -81,6 +82,7 @@ impl Scored {
             given: BatchBuilder::default(),
             cut_off_rows: 0,
             refused_rows: 0,
+            failed_tries: FailedTries::default(),
             secrets: secrets.clone(),
         }
     }
@@ -128,10 +130,11 @@ impl Writer {
         let mut outputs: Vec<_> = (0..=self.scorers.len()).map(|_| Collected::new()).collect();
         let mut numbers = Spool::new(scratch)?;
         progress.stage("Scoring", Some(total));
-        (run.summary.cut_off_rows, run.summary.refused_rows) = (0, 0);
+        (run.summary.cut_off_rows, run.summary.refused_rows, run.summary.failed_tries) =
+            Default::default();
         let score = |(part, rows): (usize, Range<usize>)| {
             progress.check()?;
-            let Scored { outputs, texts, given, cut_off_rows, refused_rows, .. } =
+            let Scored { outputs, texts, given, cut_off_rows, refused_rows, failed_tries, .. } =
                 source.score(part, rows.clone())?;
             let (texts, given) = (texts.finish("".into(), false), given.finish("".into(), false));
             Ok::<_, Error>((
@@ -139,14 +142,15 @@ impl Writer {
                 Spool::encode(&texts)?,
                 Spool::encode(&given)?,
                 Columns::of(&given),
-                [cut_off_rows, refused_rows],
+                (cut_off_rows, refused_rows, failed_tries),
                 rows.end,
             ))
         };
         map_ordered(
             parts.iter().cloned().enumerate().map(Ok),
             score,
-            |(more, own_texts, own_given, columns, [cut_off, refused], done)| {
+            |(more, own_texts, own_given, columns, (cut_off, refused, failed_tries), done)| {
+                run.summary.failed_tries += failed_tries;
                 run.summary.cut_off_rows += cut_off;
                 run.summary.refused_rows += refused;
                 for (all, more) in outputs.iter_mut().zip(more) {
@@ -305,7 +309,8 @@ fn input_columns(
             .map(|role| (role, role.to_string())),
     );
     run.summary.data.roles = roles;
-    if given.names().next().is_some() {
+    // Stored responses that are scored again bring only their tries' new scores.
+    if given.names().any(|name| name != REPEATS_COLUMN) {
         run.summary.data.given = given.names().map(str::to_owned).collect();
     }
     run.summary.data.columns = columns.names().chain(given.names()).map(str::to_owned).collect();

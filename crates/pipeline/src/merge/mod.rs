@@ -250,6 +250,7 @@ fn write(
     let (table, _) = manifest.writer.write(rows, &project.store.scratch()?, &mut run, progress)?;
     run.summary.cut_off_rows = parts.iter().map(|part| part.run.summary.cut_off_rows).sum();
     run.summary.refused_rows = parts.iter().map(|part| part.run.summary.refused_rows).sum();
+    parts.iter().for_each(|part| run.summary.failed_tries += part.run.summary.failed_tries);
     summarise(&mut run.summary, &table, rules.max_error_rate)?;
     for (name, metric) in &mut run.summary.metrics {
         metric.judged_by = parts.iter().flat_map(|part| part.run.summary.judged_by(name)).collect();

@@ -229,7 +229,8 @@ impl Attempt<'_> {
         }
         let summary = &mut run.summary;
         summarise(summary, &table, self.rules.max_error_rate)?;
-        let has_errors = summary.metrics.values().any(|metric| metric.figures.errors > 0);
+        let has_errors = summary.metrics.values().any(|metric| metric.figures.errors > 0)
+            || summary.failed_tries.left_out > 0;
         // One cause explains all the rows that it left without a score.
         if let Some(cause) = ended.cause(variant_run).filter(|_| has_errors) {
             summary.problems.clear();

@@ -69,7 +69,13 @@ pub(super) fn load(
             .find(|spec| Some(&spec.name) == name)
             .map(|spec| spec.axes.clone())
             .unwrap_or_default();
-        let variant = Variant { name: name.cloned(), axes, repeats: 1, source: Source::Recorded };
+        let variant = Variant {
+            name: name.cloned(),
+            axes,
+            repeats: 1,
+            on_error: Default::default(),
+            source: Source::Recorded,
+        };
         Ok((data, variant))
     };
     let loaded = names.into_iter().map(load).collect::<Result<Vec<_>>>()?;

@@ -55,6 +55,9 @@ pub(super) fn write(page: &mut Page, view: &ComparisonView, with_all_examples: b
         let [before, after] = diff::words(row.example);
         page.wrapped("  before ", &marked(&before, BAD, ["[-", "-]"]));
         page.wrapped("  after  ", &marked(&after, GOOD, ["{+", "+}"]));
+        if let Some(parting) = &row.parting {
+            page.wrapped("  path   ", &excerpt(parting, 500));
+        }
     }
 }
 

@@ -66,6 +66,8 @@ pub struct ExampleView<'a> {
     pub example: &'a Example,
     /// The response before and after.
     pub texts: [Vec<Piece>; 2],
+    /// Which try is shown, and where it parts from the baseline's.
+    pub parting: Option<String>,
 }
 
 impl<'a> ComparisonView<'a> {
@@ -77,6 +79,7 @@ impl<'a> ComparisonView<'a> {
         };
         let example = |example: &'a Example| ExampleView {
             example,
+            parting: parting(example),
             texts: marked(example.baseline.as_deref(), example.candidate.as_deref()),
         };
         ComparisonView {
@@ -178,6 +181,15 @@ fn moved<'a>(
     let mut moved = each.filter(|(_, metrics)| !metrics.is_empty());
     let values = Vec::from_iter(moved.by_ref().take(MOST_SLICES));
     (!values.is_empty()).then(|| MovedSlices { column, values, unlisted: moved.count() })
+}
+
+fn parting(example: &Example) -> Option<String> {
+    let shown = example.failed_try.map(|[number, of]| format!("Try {number} of {of} is shown."));
+    let parted = example.divergence.as_ref().map(|found| {
+        let place = found.step.map_or("In retrieval".to_owned(), |step| format!("At step {step}"));
+        format!("{place}, the baseline: {}. Now: {}.", found.baseline, found.candidate)
+    });
+    shown.into_iter().chain(parted).reduce(|shown, parted| format!("{shown} {parted}"))
 }
 
 /// Two responses, each in pieces.

@@ -6,6 +6,8 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 const MOST_LABELS: usize = 30;
+/// Past this k, only the largest pass@k and pass^k are shown.
+const MOST_TRIES: usize = 4;
 
 #[derive(Serialize)]
 pub struct ScoreView {
@@ -30,7 +32,7 @@ pub struct ScoreView {
 /// A figure beside the mean, such as a pass rate.
 #[derive(Serialize)]
 pub struct FigureView {
-    pub name: &'static str,
+    pub name: String,
     pub value: f64,
     pub ci: Option<[f64; 2]>,
     pub is_rate: bool,
@@ -55,6 +57,20 @@ impl ScoreView {
             ("p50", figures.p50.filter(|_| is_latency), None, false),
             ("p95", figures.p95.filter(|_| is_latency), None, false),
         ];
+        let most_tries = figures.passes.0.keys().map(|figure| figure.tries()).max();
+        let passes = figures
+            .passes
+            .0
+            .iter()
+            .filter(|(figure, _)| {
+                (2..=MOST_TRIES).contains(&figure.tries()) || Some(figure.tries()) == most_tries
+            })
+            .map(|(figure, &(value, ci))| FigureView {
+                name: figure.to_string(),
+                value,
+                ci,
+                is_rate: true,
+            });
         // Beside numbers, a label counts as a skipped row.
         let rows = if figures.mean.is_some() { figures.n + figures.skipped } else { figures.n };
         let label = |(label, &times): (&String, &u64)| LabelView {
@@ -76,8 +92,9 @@ impl ScoreView {
             figures: beside
                 .into_iter()
                 .filter_map(|(name, value, ci, is_rate)| {
-                    Some(FigureView { name, value: value?, ci, is_rate })
+                    Some(FigureView { name: name.to_owned(), value: value?, ci, is_rate })
                 })
+                .chain(passes)
                 .collect(),
             labels: metric.labels.iter().take(MOST_LABELS).map(label).collect(),
             chart: None,

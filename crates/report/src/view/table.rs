@@ -73,6 +73,13 @@ impl ComparisonView<'_> {
             whole.rows.extend(
                 difference.corpus.iter().map(|corpus| row("  corpus".to_owned(), corpus, false)),
             );
+            // Each kind is listed by rising k, and the largest says most.
+            for kind in ["pass@", "pass^"] {
+                let largest = difference.passes.iter().rfind(|(name, _)| name.starts_with(kind));
+                whole
+                    .rows
+                    .extend(largest.map(|(name, found)| row(format!("  {name}"), found, true)));
+            }
             if let Some((before, after)) =
                 difference.baseline_defect_rate.zip(difference.defect_rate)
             {

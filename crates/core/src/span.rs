@@ -1,0 +1,89 @@
+//! One timed step of an application's work.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json};
+
+use crate::{Cell, Row};
+
+/// The column that lists a try's spans.
+pub const SPANS: &str = "spans";
+
+/// One timed step of an application's work, whether evalpipe ran it or the application reported it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Span {
+    /// Sixteen hexadecimal digits.
+    pub id: String,
+    /// `None` at the top.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    pub name: String,
+    pub kind: SpanKind,
+    /// In seconds since 1970.
+    pub start: f64,
+    pub seconds: f64,
+    #[serde(skip_serializing_if = "Json::is_null")]
+    pub input: Json,
+    #[serde(skip_serializing_if = "Json::is_null")]
+    pub output: Json,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Only a model call has tokens and a cost, so they add up over a trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+    /// The application's other attributes.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub attributes: Map<String, Json>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SpanKind {
+    Agent,
+    Model,
+    Embedding,
+    Tool,
+    Retrieval,
+    #[default]
+    Other,
+}
+
+impl Span {
+    /// The time, as [`Span::start`] counts it.
+    pub fn now() -> f64 {
+        std::time::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_micros() as f64 / 1e6)
+    }
+
+    /// A span that began at `start` and ends now.
+    pub fn since(start: f64, kind: SpanKind, name: &str) -> Span {
+        let seconds = ((Span::now() - start) * 1e6).round().max(0.0) / 1e6;
+        let id = crate::StableHash::of_json(&(start, seconds, name)).hex(16);
+        Span { id, name: name.to_owned(), kind, start, seconds, ..Span::default() }
+    }
+
+    /// The spans of a row. It has none if its `spans` column holds something else.
+    pub fn of_row(row: &Row) -> Vec<Span> {
+        let read = |cell: &Cell| serde_json::from_str::<Vec<Span>>(cell.as_str()).ok();
+        let spans = row.get(SPANS).and_then(read).unwrap_or_default();
+        if spans.iter().all(|span| !span.id.is_empty()) { spans } else { Vec::new() }
+    }
+
+    pub fn with_usage(self, usage: Option<crate::Usage>) -> Span {
+        Span {
+            input_tokens: usage.map(|usage| usage.input_tokens),
+            output_tokens: usage.map(|usage| usage.output_tokens),
+            cost: usage.and_then(|usage| usage.cost),
+            ..self
+        }
+    }
+
+    pub fn end(&self) -> f64 {
+        self.start + self.seconds
+    }
+}
