@@ -73,7 +73,7 @@ def test_the_prompt_diff_is_shown_and_no_key_is(evalpipe, mock_model):
     evalpipe("run")
     evalpipe("report", "latest~1", "latest", env={"OPENAI_API_KEY": "sk-not-for-anyone"})
     text = (evalpipe.folder / "report.html").read_text(encoding="utf-8")
-    assert 'removed">-Be brief.' in text and 'added">+Be kind.' in text
+    assert "-Be <del>brief.</del>" in text and "+Be <ins>kind.</ins>" in text
     assert "my key is [secret removed]" in text and "sk-not-for-anyone" not in text
 
 
@@ -86,6 +86,56 @@ def test_a_large_run_stays_small_and_says_which_rows_it_holds(evalpipe, rows, te
     page = (evalpipe.folder / "report.html").read_text(encoding="utf-8")
     assert f"This file holds {page.count('<tr tabindex'):,} of the {rows:,} rows" in page
     assert f">r{rows - 7}<" in page
+
+
+def test_a_long_edit_and_a_late_difference_are_both_in_view(evalpipe, scripted_model, page):
+    def script(request):
+        return "word " * 1000 + ("4" if "never" in request["messages"][0]["content"] else "5")
+
+    prompt_project(evalpipe, scripted_model(script))
+    for bullet, word in (("*", "always"), ("-", "never")):
+        rules = "".join(f"{bullet} Rule {n} holds {word if n == 44 else 'too'}\n" for n in range(45))
+        evalpipe.write("answer.prompty", f"system:\n{rules}\nuser:\n{{{{query}}}}")
+        evalpipe("run")
+    evalpipe("report", "latest~1", "latest")
+    page.goto((evalpipe.folder / "report.html").as_uri())
+    expect(page.locator(".diff .added")).to_have_count(45)
+    expect(page.locator(".diff ins").last).to_have_text("never")
+    expect(page.locator(".regressed").first.locator("del, ins")).to_have_text(["5", "4"])
+    terminal = evalpipe("compare", "latest~1", "latest").stdout
+    assert "+- Rule 0" in terminal and "{+4+}" in terminal
+
+
+def test_runs_of_one_variant_are_told_apart(evalpipe, page):
+    ids = [run["id"] for _ in range(2) for run in evalpipe.json("run", ROOT / "pipelines/quickstart.toml")["runs"]]
+    evalpipe("report", "latest~1", "latest")
+    page.goto((evalpipe.folder / "report.html").as_uri())
+    expect(page.locator("nav bdi")).to_contain_text(ids)
+    expect(page.locator(".comparison h2")).to_contain_text(ids[1:])
+    assert len(set(page.locator("th a[href^='#run-']").all_inner_texts())) == 4
+
+
+def test_without_script_every_row_is_open(evalpipe, mock_model, chromium):
+    judged_run(evalpipe, mock_model("--reply", REASONED))
+    evalpipe("report")
+    with chromium.new_context(java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto((evalpipe.folder / "report.html").as_uri())
+        expect(page.get_by_text("it reads as a 5").last).to_be_visible()
+        for control in ("text=select one", "[name=q]", "text=Next"):
+            expect(page.locator(control)).to_be_hidden()
+
+
+def test_a_large_report_holds_every_failed_row(evalpipe, page):
+    evalpipe.write("data.jsonl", [{"id": i, "response": "x", "n": i % 9} for i in range(2700)])
+    evalpipe("run", "data.jsonl", "--set", 'metrics.share={ expr = "9 // n" }', code=3)
+    evalpipe("report")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((evalpipe.folder / "report.html").as_uri())
+    page.select_option("[name=state]", "failed")
+    expect(page.locator("output")).to_contain_text("300 of 2000 rows")
+    page.click("text=Next")
+    expect(page.locator(".rows tbody tr").first).to_be_in_viewport()
 
 
 def test_only_a_tracked_run_gets_a_report(evalpipe, mlflow3):

@@ -1,141 +1,206 @@
-"""`evalpipe serve`: a run's pages, exports, and who may ask."""
+"""`evalpipe serve`: the list of runs, comparisons, experiments, and runs started from the browser."""
 
-import csv
-import io
 import re
+import threading
 
-import openpyxl
-import pytest
+from conftest import ROOT
 from playwright.sync_api import expect
-from web_fixtures import MARKUP, Site, judged_run
+from web_fixtures import Site, judged_run, prompt_project, shown, until
 
-TOKEN = "a-token-of-enough-length"
-
-
-def ids(site, run, query):
-    return re.findall(r'/row\?at=\d+">([^<]*)</a></th>', site.ask(f"/runs/{run}/rows?{query}").text)
+QUICKSTART = ROOT / "pipelines/quickstart.toml"
 
 
-def test_from_the_list_of_runs_to_the_call_behind_a_score_and_a_comparison(evalpipe, mock_model, page):
-    model = mock_model()
-    first = judged_run(evalpipe, model)["id"]
-    second = judged_run(evalpipe, model)["id"]
+def run_of(evalpipe, values, expression="x", gates="", code=0):
+    evalpipe.write("data.jsonl", [{"id": i, "response": f"a{x}", "x": x} for i, x in enumerate(values)])
+    metrics = f'[metrics]\nvalue = {{ expr = "{expression}" }}\n'
+    evalpipe.write("pipeline.toml", f'[data]\npath = "data.jsonl"\n{metrics}{gates}')
+    return evalpipe.json("run", code=code)["runs"][0]["id"]
+
+
+def test_from_the_list_of_runs_to_the_call_behind_a_score(evalpipe, mock_model, page):
+    run = judged_run(evalpipe, mock_model())["id"]
     page.goto(Site(evalpipe).url)
-    expect(page.locator(".trend circle")).to_have_count(2)
-    page.click(f".history >> text={second}")
+    page.click(f".history >> text={run}")
     expect(page.locator(".metric strong")).to_have_text("3")
-    page.click(".tabs >> text=Pipeline")
-    expect(page.locator(".node")).to_have_count(2)
     page.click(".tabs >> text=Rows")
     page.click("thead >> text=coherence")
     page.click(".rows >> text=r5")
     expect(page.locator(".exchange")).to_contain_text("You assess the coherence")
     expect(page.locator(".exchange")).to_contain_text("answer 5 [[score:1]]")
+
+
+def test_compare_opens_on_the_newest_change_with_the_command_lines_figures(evalpipe, page):
+    v1, v2 = (run["id"] for run in evalpipe.json("run", QUICKSTART)["runs"])
+    run_of(evalpipe, [1])
+    found = evalpipe.json("compare", v1, v2)
+    page.goto(Site(evalpipe).url)
+    expect(page.locator(f"#run-{v2} .badge").last).to_have_text("mixed")
     page.click(".top >> text=Compare")
-    page.click("button:text('Compare')")
-    expect(page.locator("h2")).to_contain_text(f"{second} against {first}")
-    expect(page.locator(".differences")).to_contain_text("no evidence")
+    expect(page.locator("h2")).to_contain_text("v2 against v1")
+    for name, metric in found["metrics"].items():
+        if name != "words":
+            cells = page.locator(".differences").first.locator("tr", has_text=name).locator("td")
+            expect(cells).to_contain_text([shown(metric[key]) for key in ("baseline", "candidate", "delta")])
+            expect(cells.first).to_have_text(metric["verdict"].replace("_", " "))
+    worst = found["regressed"][0]
+    expect(page.locator(".regressed").first).to_contain_text("reference")
+    page.click(f".regressed >> text={worst['id']}")
+    expect(page.locator(".against .field > .text")).to_have_text([worst["baseline"], worst["candidate"]])
 
 
-def test_pages_of_rows_agree_with_a_plain_sort_and_filter(evalpipe):
+def test_any_run_can_be_compared_however_many_came_after(evalpipe):
+    v1, v2 = (run["id"] for run in evalpipe.json("run", QUICKSTART)["runs"])
+    variants = "".join(f'v{n} = {{ column = "response" }}\n' for n in range(205))
+    evalpipe.write("many.jsonl", [{"response": "a", "reference": "a"}])
+    evalpipe.write("many.toml", f'[data]\npath = "many.jsonl"\n[variants]\n{variants}[metrics]\nf1_score = {{}}\n')
+    oldest = evalpipe.json("run", "many.toml")["runs"][1]
+    site = Site(evalpipe)
+    for run, baseline in ((v2, v1), (oldest["id"], oldest["comparison"]["baseline"])):
+        text = site.ask(f"/compare?candidate={run}").text
+        assert re.findall(r'value="(\w+)" selected', text) == [baseline, run]
+        assert "· f1_score 1 ·" in text
+
+
+def test_a_trend_ends_at_the_latest_run_and_leads_to_its_comparison(evalpipe, page):
+    run_of(evalpipe, [1] * 20, "x / 2")
+    run_of(evalpipe, [1] * 20, "x * 1")
+    before = run_of(evalpipe, [1] * 20, "x * 1")
+    last = run_of(evalpipe, [0] * 18 + [{}] * 2, "x * 1", code=3)
+    page.goto(Site(evalpipe).url)
+    expect(page.locator(".trend footer")).to_contain_text("latest 0, incomplete")
+    expect(page.locator(".history tbody td:last-child")).to_have_text(["0", "1", "1", "0.500*"])
+    evalpipe("run", "--limit", 3)
+    page.reload()
+    expect(page.locator(".trend footer")).to_contain_text("Leaves out 1 later run")
+    page.locator(".trend circle").nth(1).click(trial=True)
+    page.locator(".trend circle").last.click()
+    expect(page.locator("h2")).to_have_text(re.compile(f"{last}.* against {before}"))
+
+
+def test_accepting_a_run_moves_the_gate_unless_another_tab_was_first(evalpipe, page):
+    gates = "[gates]\nvalue = { max_drop = 0.1 }\n"
+    run_of(evalpipe, [1] * 40, gates=gates)
+    worse, worst = (run_of(evalpipe, [value] * 40, gates=gates, code=1) for value in (0.5, 0))
+    site, other = Site(evalpipe), page.context.new_page()
+    page.goto(f"{site.url}/runs/{worse}")
+    other.goto(f"{site.url}/runs/{worst}")
+    page.dblclick("text=Accept as the baseline")
+    expect(page.locator("#message")).to_have_text("This run is now the baseline.")
+    other.click("text=Accept as the baseline")
+    expect(other.locator("#message")).to_contain_text("the baseline has changed")
+    assert evalpipe.json("show", "baseline")["id"] == worse
+    run_of(evalpipe, [0.5] * 40, gates=gates)
+
+
+def test_the_grid_lists_the_rows_in_which_variants_differ(evalpipe, page):
     rows = [
-        {"id": f"r{i}", "response": f'Say "Größe" {i}', "kind": "ab"[i % 2], "context": [f"你好{i}"]}
-        | ({"x": i * 37 % 23} if i % 10 else {})
-        for i in range(1200)
+        {"id": f"r{i}", "reference": "yes", "a": "yes" if i else "no", "b": "Yes" if i % 4 else "yes"}
+        | {"c": "no" if i % 10 == 5 else "yes"}
+        for i in range(30)
     ]
     evalpipe.write("data.jsonl", rows)
-    ran = evalpipe.json(
-        "run", "data.jsonl", "--set", 'metrics.y={ expr = "x" }', "--set", "data.slice_by=kind"
-    )
-    site, run = Site(evalpipe), ran["runs"][0]["id"]
-
-    def named(chosen):
-        return [row["id"] for row in chosen]
-
-    falling = sorted(rows, key=lambda row: -row.get("x", -1))
-    for number in (1, 7, 22, 24, 25):
-        assert ids(site, run, f"sort=y&order=desc&page={number}") == named(
-            falling[50 * number - 50 : 50 * number]
-        )
-    within = [row for row in rows if row["kind"] == "b" and 3 <= row.get("x", -1) <= 4]
-    assert ids(site, run, "slice=kind%3Db&metric=y&min=3&max=4") == named(within[:50])
-    assert ids(site, run, "state=skipped") == named(rows[:500:10])
-    assert ids(site, run, "q=GR%C3%96%C3%9FE%22+119") == ["r119", *named(rows[1190:])]
-    assert ids(site, run, "q=%E4%BD%A0%E5%A5%BD1024") == ["r1024"]
-    assert ids(site, run, "q=response") == []
-    assert "no score" in site.ask(f"/runs/{run}/rows?sort=z", status=400).text
-    site.ask(f"/runs/{run}/row?at=1200", status=400)
+    variants = "".join(f'{name} = {{ column = "{name}" }}\n' for name in "abc")
+    evalpipe.write("pipeline.toml", f'[data]\npath = "data.jsonl"\n[variants]\n{variants}[metrics]\nf1_score = {{}}\n')
+    runs = evalpipe.json("run")["runs"]
+    page.goto(f"{Site(evalpipe).url}/runs/{runs[0]['id']}")
+    page.click("text=All variants")
+    page.click(".tabs >> text=Rows")
+    expect(page.locator(".grid thead b")).to_have_text([shown(run["metrics"]["f1_score"]["mean"]) for run in runs])
+    listed = page.locator(".grid tbody th code")
+    for show, expected in (("scores", [0, 5, 15, 25]), ("better", [0]), ("worse", [5, 15, 25])):
+        page.select_option("[name=show]", show)
+        expect(listed).to_have_text([f"r{i}" for i in expected])
+    expect(page.locator(".grid tbody tr").first.locator("td .text")).to_have_text(["yes", "Yes", "no"])
+    page.select_option("[name=show]", "answers")
+    expect(page.locator("#count")).to_contain_text("23 rows")
+    page.select_option("[name=candidate]", label="c")
+    expect(listed).to_have_count(4)
+    page.reload()
+    page.locator(".grid .loss a").first.click()
+    expect(page.locator("h2 bdi")).to_have_text("r5")
 
 
-def test_a_run_of_another_process_shows_its_progress_and_then_its_end(evalpipe, page):
-    code = "import os, time\ndef wait(id):\n    while id == 'last' and not os.path.exists('go'):\n"
-    evalpipe.write("slow.py", code + "        time.sleep(0.05)\n    return 1\n")
-    evalpipe.write("data.jsonl", [{"id": name, "response": "x"} for name in ("a", "b", "last")])
-    site = Site(evalpipe)
-    running = evalpipe.start("run", "data.jsonl", "-m", "slow.py:wait")
-    while "running" not in site.ask("/").text:
-        assert running.poll() is None
+def test_the_graph_shows_what_ran(evalpipe, mock_model, page):
+    prompt_project(evalpipe, mock_model())
+    for name in ("b", "c"):
+        evalpipe.write(f"{name}.prompty", "user:\n{{query}}")
+    settings = ("--set", 'variants.v1.prompt=["b.prompty", "c.prompty"]', "--set", "gates.latency.max=0")
+    run = evalpipe.json("run", *settings, code=1)["runs"][1]["id"]
+    page.goto(f"{Site(evalpipe).url}/runs/{run}/pipeline")
+    expect(page.locator(".node.variant .detail")).to_have_text(["prompt b.prompty", "prompt c.prompty"])
+    expect(page.locator(".node.own")).to_contain_text("v1-c")
+    expect(page.locator(".node.failed")).to_contain_text("max = 0")
+
+
+def test_progress_waits_for_a_slow_judge_and_leaves_the_reader_alone(evalpipe, scripted_model, page):
+    release = threading.Event()
+
+    def script(request):
+        text = request["messages"][-1]["content"]
+        if "response_format" not in request:
+            return text
+        if "question 0" not in text:
+            release.wait(120)
+        return {"reason": "Fine.", "score": 4}
+
+    prompt_project(evalpipe, scripted_model(script))
+    site, running = Site(evalpipe), evalpipe.start("run", "-m", "coherence")
+    until(lambda: "running" in site.ask("/").text or running.poll())
     page.goto(site.url)
-    expect(page.locator(".history")).to_contain_text("2 of 3")
-    evalpipe.write("go", "")
+    expect(page.locator(".history")).to_contain_text("1 of 6")
+    page.focus(".history a")
+    page.route("**/", lambda route: route.abort())
+    expect(page.locator("#message")).to_have_text("The server does not answer.")
+    page.unroute("**/")
+    expect(page.locator("#message")).to_be_hidden()
+    release.set()
     expect(page.locator(".history")).to_contain_text("finished")
+    expect(page.locator(".history a").first).to_be_focused()
 
 
-def test_formulas_and_markup_stay_text_in_pages_and_exports(evalpipe):
-    texts = ["=1+1", "+SUM(A1)", "@x", " -2+3", "a;=1+1", MARKUP, "你好\nworld", "007"]
-    evalpipe.write("data.jsonl", [{"response": text, "=big": 10**19 + 1, "n": -2} for text in texts])
-    run = evalpipe.json("run", "data.jsonl", "--set", 'metrics.m={ expr = "n / 4" }')["runs"][0]["id"]
-    site = Site(evalpipe)
-    assert "<img" not in site.ask(f"/runs/{run}/rows").text + site.ask(f"/runs/{run}/row?at=5").text
+def test_a_run_from_the_browser_says_how_it_ended(evalpipe, scripted_model, page):
+    release, replies = threading.Event(), []
+    model = scripted_model(lambda _: replies[0] if replies else release.wait(120) and "late")
+    prompt_project(evalpipe, model)
+    page.goto(Site(evalpipe).url)
+    page.dblclick("text=Run pipeline.toml")
+    until(lambda: len(model.requests) == 6, page)
+    page.click("text=Cancel")
+    expect(page.locator(".job.cancelled")).to_contain_text("--resume")
+    assert len(model.requests) == 6
+    release.set()
 
-    exported = site.ask(f"/runs/{run}/export?format=csv").content.decode("utf-8-sig")
-    lines = list(csv.reader(io.StringIO(exported)))
-    assert lines[0] == ["response", "'=big", "n", "m"]
-    assert [line[0] for line in lines[1:]] == [f"'{text}" for text in texts[:4]] + texts[4:]
-    assert lines[1][2:] == ["-2", "-0.5"] and '"a;=1+1"' in exported
-
-    sheet = openpyxl.load_workbook(io.BytesIO(site.ask(f"/runs/{run}/export?format=xlsx").content)).active
-    assert [(cell.value, cell.data_type) for cell in sheet["A"][1:]] == [(text, "s") for text in texts]
-    assert [cell.value for cell in sheet[2]][1:] == [str(10**19 + 1), -2, -0.5]
-    assert site.ask(f"/runs/{run}/export?format=csv&q=SUM").text.count("\n") == 2
-
-
-def test_another_site_can_neither_read_nor_trigger(evalpipe):
-    site = Site(evalpipe)
-    assert "default-src 'none'" in site.ask("/").headers["content-security-policy"]
-    site.ask("/", host="localhost:1234")
-    for host in ("other.test", "localhost.other.test", "127.0.0.1.other.test"):
-        site.ask("/", status=403, host=host)
-    feedback = {"trace_id": "tr-1", "value": True}
-    for origin in ("http://other.test", "null", "http://127.0.0.1:1"):
-        site.ask("/api/feedback", feedback, 403, origin=origin)
-    site.ask("/", status=403, sec_fetch_site="cross-site", sec_fetch_dest="iframe")
-    site.ask("/api/feedback", feedback, 415, content_type="text/plain")
-    site.ask("/api/feedback", feedback, origin=site.url)
+    pipeline = evalpipe.folder / "pipeline.toml"
+    pipeline.write_text(pipeline.read_text() + "[gates]\nhas_five = { min = 1 }\n")
+    for reply, outcome, text in (
+        ((401, {"error": {"message": "wrong key"}}), "failed", "no access"),
+        ((400, {"error": {"message": "no"}}), "incomplete", "failed on 6 of 6 rows"),
+        ("4", "failed", "gate failed"),
+        ("5", "passed", "See the results"),
+    ):
+        replies[:] = [reply]
+        with page.expect_navigation():
+            page.click("text=Run pipeline.toml")
+        expect(page.locator(f".job.{outcome}")).to_contain_text(text)
 
 
-def test_any_address_but_loopback_needs_a_token(evalpipe, page):
-    assert "EVALPIPE_TOKEN" in evalpipe("serve", "--host", "0.0.0.0", "--port", 0, code=2).stderr
-    site = Site(evalpipe, env={"EVALPIPE_TOKEN": TOKEN})
-    site.ask("/", status=401)
-    site.ask("/?token=wrong", status=401, authorization="Bearer wrong", cookie="evalpipe=" + "0" * 64)
-    site.ask("/", authorization=f"Bearer {TOKEN}")
-    page.goto(f"{site.url}/?token={TOKEN}")
-    expect(page.locator("h1")).to_have_text("Runs")
-    assert TOKEN not in page.url
-
-
-@pytest.mark.parametrize("name", ["../outside.csv", "link.csv", ".hidden.csv", "{folder}/outside.csv"])
-def test_no_file_outside_the_project_is_read(evalpipe, name):
-    outside = evalpipe.write("outside.csv", "response\nnot for the browser\n")
-    project = evalpipe.write("project/.hidden.csv", outside.read_text()).parent
-    (project / "link.csv").symlink_to(outside)
-    text = Site(evalpipe, cwd=project).ask("/new?data=" + name.format(folder=evalpipe.folder)).text
-    assert "the project has no file" in text and "not for the browser" not in text
-
-
-def test_a_signal_ends_the_server(evalpipe):
-    site = Site(evalpipe)
-    assert "cannot listen" in evalpipe("serve", "--port", site.url.split(":")[-1], code=2).stderr
-    site.process.terminate()
-    assert site.process.wait(60) == 143
+def test_no_page_is_wider_than_a_phone(evalpipe, mock_model, page):
+    prompt_project(evalpipe, mock_model())
+    evalpipe.write("other.prompty", "user:\nIn many more words, " + "please " * 30 + "{{query}}")
+    ran = evalpipe.json("run", "--set", "variants.v2.prompt=other.prompty", "-m", "coherence")["runs"][1]
+    site, run, group = Site(evalpipe), ran["id"], ran["group"]["id"]
+    queue = site.queue(run, rubric="Long. " * 2000)
+    site.post("/api/labels", queue=queue, at=0, reviewer="a", value=1, comment="word " * 50)
+    site.post("/api/feedback", run=run, row="r0", value=True, user="u" * 200, comment="word " * 50)
+    page.set_viewport_size({"width": 390, "height": 800})
+    paths = ["/", "/compare", "/playground", "/review", "/feedback", "/new?data=data.jsonl&metric=rubric"]
+    paths += [f"/runs/{run}{tab}" for tab in ("", "/rows", "/row?id=r0", "/pipeline", "/agreement")]
+    paths += [f"/experiments/{group}", f"/experiments/{group}/rows", f"/review/{queue}?reviewer=a"]
+    for path in paths:
+        assert page.goto(site.url + path).ok, path
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390, path
+    expect(page.locator(".choices")).to_be_in_viewport(ratio=1)
+    expect(page.locator(".top >> text=New")).to_be_in_viewport(ratio=1)
+    page.goto(f"{site.url}/compare")
+    change = page.locator(".differences tr", has_text="input_tokens").locator("td").nth(3)
+    assert (box := change.bounding_box())["x"] + box["width"] <= 390

@@ -1,7 +1,9 @@
 """`evalpipe serve`, a browser, and small projects for them to show."""
 
+import contextlib
 import json
 import shutil
+import time
 import urllib.error
 import urllib.request
 from types import SimpleNamespace
@@ -9,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 MARKUP = '</td></script><img src=x onerror="document.title=1"><script>document.title=1</script>{{ 7 * 7 }}'
+PATIENCE_MS = 60_000
 CHROMIUM_FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -67,19 +70,57 @@ def chromium():
 
 @pytest.fixture
 def page(chromium):
-    """Fails the test on a script error, or on anything that the content policy had to block."""
+    """Fails the test on a script error, or on anything that the content policy had to block.
+
+    Dialogs are accepted. `page.context.new_page()` is a second tab.
+    """
     from playwright.sync_api import expect
 
-    expect.set_options(timeout=60_000)
-    own, faults = chromium.new_page(), []
-    own.set_default_timeout(60_000)
-    own.on("pageerror", lambda error: faults.append(str(error)))
-    own.on(
-        "console", lambda message: "Content Security Policy" in message.text and faults.append(message.text)
-    )
-    yield own
-    own.close()
+    def watch(tab):
+        tab.on("pageerror", lambda error: faults.append(str(error)))
+        tab.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
+        tab.on("dialog", lambda dialog: dialog.accept())
+
+    expect.set_options(timeout=PATIENCE_MS)
+    # The TLS proxy's certificate is made by its test.
+    context, faults = chromium.new_context(ignore_https_errors=True), []
+    context.set_default_timeout(PATIENCE_MS)
+    context.on("page", watch)
+    yield context.new_page()
+    context.close()
     assert not faults
+
+
+def slow_link(page):
+    """Adds 150 ms to each request."""
+    session = page.context.new_cdp_session(page)
+    session.send("Network.enable")
+    conditions = {"offline": False, "latency": 150, "downloadThroughput": -1, "uploadThroughput": -1}
+    session.send("Network.emulateNetworkConditions", conditions)
+
+
+@contextlib.contextmanager
+def held(page, pattern):
+    """Keeps the page's requests for these addresses from the server until the block ends."""
+    waiting, is_holding = [], True
+    page.route(pattern, lambda route: waiting.append(route) if is_holding else route.continue_())
+    yield
+    is_holding = False
+    for route in waiting:
+        route.continue_()
+
+
+def until(condition, page=None):
+    """A page's events are handled only while it is waited on."""
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    while not condition():
+        assert time.monotonic() < deadline
+        page.wait_for_timeout(50) if page else time.sleep(0.05)
+
+
+def shown(number):
+    """As pages and the terminal print a figure below 10."""
+    return str(int(number)) if number == int(number) else f"{number:.3f}"
 
 
 def judged_run(evalpipe, model, rows=30, metric="coherence = {}", **options):

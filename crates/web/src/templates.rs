@@ -3,11 +3,21 @@
 use std::sync::LazyLock;
 
 use evalpipe_core::{Env, Result};
-use evalpipe_report::html::{ROWS_SCRIPT, Templates};
+use evalpipe_report::html::{ROWS_SCRIPT, STYLE, Templates};
 use serde_json::Value as Json;
 
-pub static APP_SCRIPT: LazyLock<String> =
-    LazyLock::new(|| [ROWS_SCRIPT, include_str!("../assets/app.js")].concat());
+const CSS: &str = "text/css; charset=utf-8";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+/// Each with its path and its media type.
+pub const ASSETS: [(&str, &str, &str); 6] = [
+    ("/assets/style.css", CSS, STYLE),
+    ("/assets/app.css", CSS, include_str!("../assets/app.css")),
+    ("/assets/rows.js", SCRIPT, ROWS_SCRIPT),
+    ("/assets/page.js", SCRIPT, include_str!("../assets/page.js")),
+    ("/assets/playground.js", SCRIPT, include_str!("../assets/playground.js")),
+    ("/assets/review.js", SCRIPT, include_str!("../assets/review.js")),
+];
 
 macro_rules! templates {
     ($($name:literal),*) => {
@@ -19,8 +29,12 @@ const SOURCES: &[(&str, &str)] = &templates![
     "app",
     "calibration",
     "compare",
+    "conversation",
     "error",
+    "experiment",
+    "feedback",
     "graph",
+    "grid",
     "home",
     "playground",
     "queue",
@@ -29,7 +43,8 @@ const SOURCES: &[(&str, &str)] = &templates![
     "rows_page",
     "run_page",
     "setup",
-    "trial"
+    "trial",
+    "widgets"
 ];
 
 static TEMPLATES: LazyLock<Templates> = LazyLock::new(|| Templates::with(SOURCES));

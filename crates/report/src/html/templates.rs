@@ -46,12 +46,7 @@ impl Templates {
         templates.add_filter("counted", |count: u64, noun: &str| {
             format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
         });
-        templates.add_filter("moment", |text: &str| {
-            let local = |at: Timestamp| at.to_zoned_datetime(TimeZone::system());
-            text.parse()
-                .map(|at| local(at).strftime("%Y-%m-%d %H:%M").to_string())
-                .unwrap_or_default()
-        });
+        templates.add_filter("moment", |text: &str| text.parse().map(moment).unwrap_or_default());
         templates.add_filter("url", in_url);
         Templates(templates)
     }
@@ -66,6 +61,11 @@ impl Templates {
 
 pub fn in_url(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+/// In the machine's time zone.
+pub(super) fn moment(at: Timestamp) -> String {
+    at.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }
 
 /// With commas between thousands.

@@ -1,11 +1,16 @@
 //! Differences between two texts, for any of the forms to mark up.
 
+use std::time::Duration;
+
+use evalpipe_analysis::excerpts;
 use evalpipe_core::excerpt;
 use evalpipe_store::Example;
-use similar::{ChangeTag, TextDiff};
+use similar::{ChangeTag, DiffTag, TextDiff};
 
 const LONGEST_ANSWER: usize = 420;
 const MOST_LINES: usize = 40;
+/// Finding a difference takes time in the square of the length. After this, it is marked coarsely.
+const PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(serde::Serialize)]
 pub struct Piece {
@@ -13,17 +18,26 @@ pub struct Piece {
     is_changed: bool,
 }
 
+/// One line of a difference.
+#[derive(serde::Serialize)]
+pub struct Line {
+    /// `+`, `-` or a space.
+    sign: char,
+    pieces: Vec<Piece>,
+}
+
 /// Each answer in pieces, with the words that the other lacks marked as changed.
 pub fn words(example: &Example) -> [Vec<Piece>; 2] {
-    let texts = [&example.baseline, &example.candidate]
-        .map(|text| excerpt(text.as_deref().unwrap_or("(no response)"), LONGEST_ANSWER));
-    pieces(&texts[0], &texts[1])
+    let [before, after] = [&example.baseline, &example.candidate]
+        .map(|text| excerpt(text.as_deref().unwrap_or("(no response)"), usize::MAX));
+    let [before, after] = excerpts(&before, &after, LONGEST_ANSWER);
+    pieces(&before, &after)
 }
 
 /// As [`words`], for any two texts.
 pub fn pieces(before: &str, after: &str) -> [Vec<Piece>; 2] {
     let [before, after] = [before, after].map(tokens);
-    let diff = TextDiff::from_slices(&before, &after);
+    let diff = TextDiff::configure().timeout(PATIENCE).diff_slices(&before, &after);
     [ChangeTag::Insert, ChangeTag::Delete].map(|of_other| {
         let mut pieces = Vec::<Piece>::new();
         for change in diff.iter_all_changes().filter(|change| change.tag() != of_other) {
@@ -54,14 +68,36 @@ pub fn join(
     pieces.iter().map(mark).collect()
 }
 
-/// The changed lines with one around them, each after `+`, `-` or a space.
-pub fn lines(before: &str, after: &str) -> Vec<String> {
+/// Every changed line with one around it. An edited line stands right above what it became.
+pub fn marked_lines(before: &str, after: &str) -> Vec<Line> {
     let [before, after] = [before, after].map(|text| text.lines().collect::<Vec<_>>());
-    let diff = TextDiff::from_slices(&before, &after);
-    let groups = diff.grouped_ops(1);
-    let changes = groups.iter().flatten().flat_map(|operation| diff.iter_changes(operation));
-    let mut lines: Vec<_> =
-        changes.map(|change| format!("{}{}", change.tag(), change.value())).collect();
+    let diff = TextDiff::configure().timeout(PATIENCE).diff_slices(&before, &after);
+    let whole = |sign, text: &str| Line {
+        sign,
+        pieces: vec![Piece { text: text.to_owned(), is_changed: false }],
+    };
+    let mut lines = Vec::new();
+    for operation in diff.grouped_ops(1).iter().flatten() {
+        let (old, new) = (&before[operation.old_range()], &after[operation.new_range()]);
+        if operation.tag() == DiffTag::Equal {
+            lines.extend(old.iter().map(|text| whole(' ', text)));
+            continue;
+        }
+        for (old, new) in old.iter().zip(new) {
+            let [removed, added] = pieces(old, new);
+            lines.extend([Line { sign: '-', pieces: removed }, Line { sign: '+', pieces: added }]);
+        }
+        lines.extend(old.iter().skip(new.len()).map(|text| whole('-', text)));
+        lines.extend(new.iter().skip(old.len()).map(|text| whole('+', text)));
+    }
+    lines
+}
+
+/// The first of [`marked_lines`] as plain text, each after its sign.
+pub fn lines(before: &str, after: &str) -> Vec<String> {
+    let plain =
+        |line: &Line| format!("{}{}", line.sign, join(&line.pieces, str::to_owned, str::to_owned));
+    let mut lines = Vec::from_iter(marked_lines(before, after).iter().map(plain));
     if lines.len() > MOST_LINES {
         let more = format!(" … and {} more lines", lines.len() - MOST_LINES);
         lines.splice(MOST_LINES.., [more]);

@@ -1,6 +1,7 @@
 //! What is shown of runs, comparisons, gates and rows, whichever form it is drawn in.
 
 mod comparison;
+mod conversation;
 pub mod diff;
 mod gate;
 mod histogram;
@@ -11,8 +12,9 @@ mod score;
 mod table;
 
 pub use self::comparison::{ChangeView, ComparisonView, DifferenceView, marked};
+pub use self::conversation::{MessageView, conversation, messages};
 pub use self::gate::GateView;
-pub use self::row::{row, shortened};
+pub use self::row::{readable, row, score, shortened};
 pub use self::run::{RunView, score_names, usage};
 pub use self::score::ScoreView;
 pub use self::table::{Table, ranking};

@@ -9,9 +9,11 @@ use axum::response::{IntoResponse, Response};
 use evalpipe_analysis::ScoredRun;
 use evalpipe_core::{Cell, Env, Error, Result};
 use rust_xlsxwriter::{Format, Workbook};
+use serde::Deserialize;
 
 use super::app::App;
-use super::paging::Selection;
+use super::feedback::labels_on;
+use super::selection::Selection;
 
 const ROWS_AT_ONCE: usize = 1024;
 const SHEET_ROWS: usize = 1_048_575;
@@ -28,9 +30,18 @@ struct Sheet<'a> {
     env: &'a Env,
 }
 
-pub fn export(app: &App, id: &str, selection: Selection) -> Result<Response> {
+#[derive(Deserialize)]
+pub struct Request {
+    #[serde(flatten)]
+    selection: Selection,
+    #[serde(default)]
+    format: String,
+}
+
+pub fn export(app: &App, id: &str, Request { selection, format }: Request) -> Result<Response> {
     let side = app.side(id)?;
-    let rows = selection.rows(&side, &app.searches, 0..usize::MAX)?.1;
+    let selected = selection.select(app, &side, &labels_on(app, &side)?)?;
+    let rows = selected.at(0..selected.total());
     // Sorted rows are read one by one, which is quickest from a file of lines.
     let scratch = app.project.store.scratch()?;
     let folder = tempfile::tempdir_in(&scratch)?;
@@ -41,7 +52,7 @@ pub fn export(app: &App, id: &str, selection: Selection) -> Result<Response> {
         evalpipe_ingest::parquet_columns(&path).map_err(evalpipe_store::Error::reading(&path))?;
     let sheet = Sheet { side: &side, rows, columns, env: &app.project.env };
     let mut file = tempfile::tempfile_in(&scratch)?;
-    let kind = match selection.format.as_str() {
+    let kind = match format.as_str() {
         "csv" => sheet.csv(&mut file).map(|()| "text/csv; charset=utf-8"),
         "xlsx" => sheet.xlsx(&mut file, &scratch).map(|()| XLSX),
         _ => Err(Error::Input("give `format=csv` or `format=xlsx`".to_owned())),
@@ -52,7 +63,7 @@ pub fn export(app: &App, id: &str, selection: Selection) -> Result<Response> {
         let read = (&mut file).take(1 << 18).read_to_end(&mut chunk);
         read.map(|length| (length > 0).then_some(chunk)).transpose()
     });
-    let name = format!("attachment; filename=\"{}.{}\"", side.run.summary.id, selection.format);
+    let name = format!("attachment; filename=\"{}.{format}\"", side.run.summary.id);
     let headers = [(header::CONTENT_TYPE, kind.to_owned()), (header::CONTENT_DISPOSITION, name)];
     Ok((headers, Body::from_stream(futures::stream::iter(chunks))).into_response())
 }

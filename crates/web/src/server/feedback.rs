@@ -1,17 +1,27 @@
-//! End users' feedback coming in, and all labels going out to the tracking server.
+//! End users' feedback: taking it, finding its rows, and listing it. Also all labels going out to the tracking server.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::response::{IntoResponse, Redirect, Response};
+use evalpipe_analysis::ScoredRun;
+use evalpipe_analysis::calibrate::Reviews;
 use evalpipe_core::{Cell, Error, Result};
 use evalpipe_pipeline::SentLabels;
+use evalpipe_report::html::in_url;
 use evalpipe_store::{Form, Label, new_id};
+use rayon::prelude::*;
 use serde::Deserialize;
-use serde_json::Value as Json;
 use serde_json::value::RawValue;
+use serde_json::{Value as Json, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::app::App;
+use super::Nothing;
+use super::app::{App, row_with_id};
+use super::runs::PAGE;
+use super::search::Search;
+use super::selection::Page;
 
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 const ROUND: Duration = Duration::from_secs(600);
@@ -29,6 +39,13 @@ pub struct Feedback {
     value: Json,
     comment: Option<String>,
     user: Option<Id>,
+}
+
+#[derive(Deserialize)]
+pub struct Listing {
+    #[serde(default)]
+    q: String,
+    page: Option<usize>,
 }
 
 /// An application may hold an id as a number, which keeps all its digits here.
@@ -51,11 +68,9 @@ pub fn receive(app: &App, feedback: Feedback) -> Result<Json> {
     let Feedback { run, row, trace_id, name, value, comment, user } = feedback;
     let (run, row) = match (run, row, trace_id) {
         (Some(run), Some(Id(row)), None) => {
-            let (side, row) = (app.side(&run)?, row.as_str());
-            if !side.table.ids.iter().any(|id| id == Some(row)) {
-                return Err(Error::Input(format!("run {run} has no row `{row}`")));
-            }
-            (Some(side.run.summary.id.clone()), row.to_owned())
+            let side = app.side(&run)?;
+            row_with_id(&side, &row)?;
+            (Some(side.run.summary.id.clone()), row)
         }
         // It becomes part of an address.
         (None, None, Some(Id(trace))) => {
@@ -89,8 +104,97 @@ pub fn receive(app: &App, feedback: Feedback) -> Result<Json> {
     })
 }
 
+/// All feedback, newest first.
+pub fn list(app: &App, _: &str, Listing { q, page }: Listing) -> Result<Response> {
+    let (mut all, mut unsent) = (Vec::new(), HashSet::new());
+    if app.project.store.has_labels() {
+        all = app.labels()?.feedback()?;
+        unsent.extend(app.labels()?.unsent()?.into_iter().map(|label| label.id));
+    }
+    let (mut found, search) = (Label::current(&all), Search::new(&q)?);
+    found.retain(|label| {
+        label
+            .comment
+            .iter()
+            .chain([&label.reviewer, &label.row, &label.name])
+            .any(|text| search.is_in(text))
+    });
+    found.sort_by_key(|label| std::cmp::Reverse(label.at));
+    let page = Page::new(page, PAGE, found.len());
+    let found = &found[page.places.clone()];
+    let waiting = found.iter().filter(|label| label.run.is_none() && unsent.contains(&label.id));
+    let context = json!({
+        "labels": found,
+        "waiting": Vec::from_iter(waiting.map(|label| &label.id)),
+        "has_server": app.project.tracker.is_some(),
+        "page": page,
+        "q": q,
+    });
+    app.page("feedback.html", context)
+}
+
+/// Leads to the row whose trace this is.
+pub fn row_of_trace(app: &App, trace: &str, _: Nothing) -> Result<Response> {
+    for run in app
+        .project
+        .store
+        .index()?
+        .iter()
+        .flatten()
+        .filter(|run| run.has_results() && run.summary.tracking.is_some())
+    {
+        if let Some(row) =
+            rows_by_trace(app, &*app.load(run.open()?)?, &app.labels()?.history(None)?)?.get(trace)
+        {
+            return Ok(Redirect::to(&format!("/runs/{}/row?id={}", run.summary.id, in_url(row)))
+                .into_response());
+        }
+    }
+    Err(Error::Input(format!(
+        "`{trace}` is the trace of no stored row. Look for it on the tracking server"
+    )))
+}
+
+/// Every label and all feedback on the run's responses, oldest first. That on a row's trace names the row.
+pub fn labels_on(app: &App, side: &ScoredRun) -> Result<Vec<Label>> {
+    let mut labels = Reviews::of(&app.project.store, &side.run.summary)?.history;
+    if side.run.summary.tracking.is_some() && app.project.store.has_labels() {
+        let on_traces = app.labels()?.history(None)?;
+        let rows = rows_by_trace(app, side, &on_traces)?;
+        labels.extend(
+            on_traces
+                .into_iter()
+                .filter_map(|label| Some(Label { row: rows.get(&label.row)?.clone(), ..label })),
+        );
+        labels.sort_by_key(|label| label.at);
+    }
+    Ok(labels)
+}
+
+/// The ids of the run's rows whose traces have any of this feedback.
+fn rows_by_trace(
+    app: &App,
+    side: &ScoredRun,
+    on_traces: &[Label],
+) -> Result<Arc<HashMap<String, String>>> {
+    let Some(tracking) = side.run.summary.tracking.as_ref().filter(|_| !on_traces.is_empty())
+    else {
+        return Ok(Arc::default());
+    };
+    app.memos.traces.get(format!("{} {}", tracking.run_id, on_traces.len()), || {
+        let wanted: HashSet<_> = on_traces.iter().map(|label| &label.row).collect();
+        let with_feedback = |row: usize| {
+            let id = side.table.ids.value(row);
+            let trace = evalpipe_tracker::row_trace_id(&tracking.run_id, id);
+            wanted.contains(&trace).then(|| (trace, id.to_owned()))
+        };
+        Ok((0..side.table.rows()).into_par_iter().filter_map(with_feedback).collect())
+    })
+}
+
 /// Sends what is owed at the start, after new labels, and now and then.
 pub async fn send_labels(app: &App) {
+    let mut has_warned = false;
     loop {
         // What was refused, such as feedback on a trace that has yet to arrive, waits a round.
         let (mut refused, round_end) = (HashSet::new(), Instant::now() + ROUND);
@@ -101,12 +205,18 @@ pub async fn send_labels(app: &App) {
                 ..Default::default()
             });
             refused.extend(sent.refused);
+            if sent.waiting > 0 && !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!(
+                    "feedback on traces is stored, and waits for a tracking server. Set MLFLOW_TRACKING_URI"
+                );
+            }
             if let Some(error) = sent.error {
                 tracing::warn!("labels are stored, and not yet on the tracking server: {error}");
                 sleep(RETRY_AFTER).await;
             } else {
                 sleep(GATHER).await;
-                let _either_will_do = timeout_at(round_end, app.labelled.notified()).await;
+                // A new label and the end of the round both call for another look.
+                let _ = timeout_at(round_end, app.labelled.notified()).await;
             }
         }
     }

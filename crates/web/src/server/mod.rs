@@ -1,18 +1,26 @@
 //! The web UI's server. Each page is a plain function, run on a thread that may block.
 
 mod app;
+mod compare;
+mod experiment;
 mod export;
 mod feedback;
 mod files;
 mod graph;
+mod grid;
 mod guard;
 mod home;
 mod jobs;
-mod paging;
+mod memo;
 mod playground;
 mod review;
+mod row;
 mod runs;
+mod search;
+mod selection;
 mod setup;
+mod trend;
+mod tries;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -25,14 +33,13 @@ use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router, middleware};
 use evalpipe_core::{Error, Progress, Result};
 use evalpipe_pipeline::Project;
-use evalpipe_report::html::STYLE;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use self::app::App;
 use self::guard::Guard;
-use crate::templates::APP_SCRIPT;
+use crate::templates::ASSETS;
 
 pub struct Server {
     listener: TcpListener,
@@ -73,40 +80,50 @@ impl Server {
         let serving =
             progress.unless_stopped(axum::serve(self.listener, service).into_future()).await;
         progress.stop.cancel();
-        let _ends_only_by_being_stopped = sending.await;
+        // It ends only by being stopped.
+        let _ = sending.await;
         app.jobs.finish().await;
         Ok(serving??)
     }
 }
 
 fn routes() -> Router<Arc<App>> {
-    let asset = |kind: &'static str, text: &'static str| {
-        get(move || async move { ([(header::CONTENT_TYPE, kind)], text) })
-    };
-    Router::new()
-        .route("/style.css", asset("text/css; charset=utf-8", STYLE))
-        .route("/app.js", asset("text/javascript; charset=utf-8", &APP_SCRIPT))
+    let mut router = Router::new();
+    for (path, kind, text) in ASSETS {
+        router =
+            router.route(path, get(move || async move { ([(header::CONTENT_TYPE, kind)], text) }));
+    }
+    router
         .route("/", page(home::home))
+        .route("/experiments/{id}", page(experiment::page))
+        .route("/experiments/{id}/rows", page(grid::of_experiment))
         .route("/runs/{id}", page(runs::overview))
         .route("/runs/{id}/rows", page(runs::rows))
-        .route("/runs/{id}/row", page(runs::row))
+        .route("/runs/{id}/row", page(row::page))
         .route("/runs/{id}/pipeline", page(graph::of_run))
+        .route("/runs/{id}/agreement", page(review::agreement::of_run))
         .route("/runs/{id}/export", page(export::export))
-        .route("/compare", page(runs::comparison))
+        .route("/compare", page(compare::page))
+        .route("/compare/rows", page(grid::of_pair))
         .route("/review", page(review::queues))
-        .route("/review/{id}", page(review::next_row))
-        .route("/review/{id}/agreement", page(review::agreement))
+        .route("/review/{id}", page(review::labelling::page))
+        .route("/review/{id}/agreement", page(review::agreement::of_queue))
+        .route("/feedback", page(feedback::list))
+        .route("/traces/{id}", page(feedback::row_of_trace))
         .route("/playground", page(playground::editor))
         .route("/new", page(setup::form))
+        .route("/api/baselines", action(runs::accept))
         .route("/api/queues", action(review::create))
-        .route("/api/labels", action(review::label))
+        .route("/api/queues/remove", action(review::remove))
+        .route("/api/labels", action(review::labelling::label))
         .route("/api/feedback", action(feedback::receive))
-        .route("/api/playground/try", action(playground::try_out))
-        .route("/api/playground/mark", action(playground::mark))
+        .route("/api/playground/try", action(tries::start))
+        .route("/api/playground/mark", action(tries::mark))
         .route("/api/playground/save", action(playground::save))
-        .route("/api/pipelines/draft", action(setup::draft))
         .route("/api/pipelines", action(setup::save))
         .route("/api/runs", action(jobs::start))
+        .route("/api/jobs/cancel", action(jobs::cancel))
+        .route("/api/jobs/dismiss", action(jobs::dismiss))
         .fallback(async |State(app): State<Arc<App>>| {
             (StatusCode::NOT_FOUND, app.error_page("there is no such page"))
         })

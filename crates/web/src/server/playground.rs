@@ -1,131 +1,129 @@
-//! Editing a variant's or a judge's prompt, and trying it on a few rows beside the saved one.
+//! Editing a variant's or a judge's prompt, and saving it. `tries` runs an edit beside the saved text.
+
+use std::collections::BTreeMap;
 
 use axum::response::Response;
-use evalpipe_analysis::ScoredRun;
 use evalpipe_core::{Error, Result};
-use evalpipe_pipeline::playground::{Editable, Trial, prompt_files};
-use evalpipe_report::view;
-use evalpipe_report::view::RunView;
-use evalpipe_store::{Form, Label, Store, new_id};
-use serde::Deserialize;
+use evalpipe_pipeline::playground::{Editable, PromptId, prompt_files};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::app::{App, stored_run};
-use super::wait;
-use crate::templates::render;
+use super::app::{App, lock, query_string};
+use super::{tries, wait};
 
-const LONGEST_TEXT: usize = 20_000;
-
-#[derive(Deserialize)]
-pub struct Choice {
-    prompt: Option<String>,
+/// One prompt file of one pipeline.
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+pub struct Place {
+    pipeline: String,
+    #[serde(flatten)]
+    prompt: PromptId,
 }
 
 #[derive(Deserialize)]
-pub struct Try {
-    prompt: String,
+pub struct Choice {
+    /// By default, the first prompt of all.
     #[serde(flatten)]
-    trial: Trial,
+    place: Option<Place>,
+    /// The try to show.
+    r#try: Option<String>,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
 pub struct Save {
-    prompt: String,
+    #[serde(flatten)]
+    place: Place,
     text: String,
     version: String,
 }
 
-#[derive(Deserialize)]
-pub struct Mark {
-    run: String,
-    at: usize,
-    is_good: bool,
+impl Place {
+    pub fn open(&self, app: &App) -> Result<Editable> {
+        let pipeline = app.files.pipeline(&self.pipeline)?;
+        app.files.require(&pipeline.folder.join(&self.prompt.file))?;
+        Editable::open(pipeline, &self.prompt)
+    }
+
+    /// The address of its editor, ready for more of a query.
+    pub fn link(&self) -> String {
+        let PromptId { table, file } = &self.prompt;
+        format!(
+            "/playground?{}",
+            query_string([("pipeline", &*self.pipeline), ("table", table), ("file", file)])
+        )
+    }
 }
 
-pub fn editor(app: &App, _: &str, Choice { prompt }: Choice) -> Result<Response> {
-    let (pipelines, mut prompts) = (app.files.pipelines(), Vec::new());
-    for name in &pipelines {
-        let Ok(pipeline) = app.files.pipeline(name) else { continue };
-        let files = prompt_files(&pipeline).into_iter().enumerate();
-        let files = files.filter(|(_, file)| app.files.holds(&pipeline.folder.join(&file.name)));
-        prompts.extend(files.map(|(position, file)| {
-            let models = Vec::from_iter(pipeline.config.models.keys());
-            json!({"id": format!("{position}:{name}"), "pipeline": name, "file": file, "models": models})
-        }));
+pub fn editor(app: &App, _: &str, Choice { place, r#try, unknown }: Choice) -> Result<Response> {
+    let (places, mut problems) = prompts(app);
+    let is_outdated = place.is_none() && !unknown.is_empty();
+    if is_outdated {
+        problems.push("This link names no prompt. Choose one from the list.".to_owned());
     }
-    let chosen = prompts.iter().find(|other| prompt.as_ref().is_none_or(|id| other["id"] == **id));
-    let mut context = json!({"prompts": prompts, "chosen": chosen, "pipelines": pipelines});
-    match chosen.and_then(|run| run["id"].as_str()).map(|id| open(app, id)) {
-        Some(Ok(file)) => {
-            (context["text"], context["version"]) = (file.text().into(), file.version().into())
+    let entry = |place: &Place| json!({"place": place, "link": place.link()});
+    let mut context = json!({"prompts": Vec::from_iter(places.iter().map(entry))});
+    let chosen = place.or(places.into_iter().next().filter(|_| !is_outdated));
+    match chosen.map(|place| (place.open(app), place)) {
+        Some((Ok(file), place)) => {
+            context["editor"] = json!({
+                "place": place,
+                "link": place.link(),
+                "path": file.path,
+                "text": file.shown_text(),
+                "version": file.version(),
+                "mistake": file.mistake(),
+                "models": Vec::from_iter(app.files.pipeline(&place.pipeline)?.config.models.keys()),
+            });
+            context["trial"] =
+                r#try.map(|id| tries::view(app, &place, &file, &id)).transpose()?.into();
+            context["is_held"] = context["trial"]["job"].is_object().into();
+            context["earlier"] = tries::list(app, &place)?;
+            evalpipe_core::map_strings(&mut context, &|text| file.env().redact(text));
         }
-        Some(Err(error)) => context["problem"] = error.to_string().into(),
-        None => {}
+        Some((Err(error), _)) if !problems.contains(&error.to_string()) => {
+            problems.push(error.to_string())
+        }
+        _ => {}
     }
+    context["problems"] = problems.into();
     app.page("playground.html", context)
 }
 
-pub fn try_out(app: &App, Try { prompt, trial }: Try) -> Result<Json> {
-    let file = open(app, &prompt)?;
-    file.check(&trial.text, |path| app.files.holds(path))?;
-    let runs = wait(file.try_out(&trial, trials(app)?, &app.jobs.quiet))?;
-    let sides = runs.into_iter().map(ScoredRun::load).collect::<Result<Vec<_>>>()?;
-    let [saved, edited] = &sides[..] else {
-        return Err(Error::Internal("the trial's runs are gone".to_owned()));
+/// Text that compiles is saved even if it cannot run on this data, and the answer then says why.
+pub fn save(app: &App, Save { place, text, version }: Save) -> Result<Json> {
+    let saved = {
+        let _writing = lock(&app.writing);
+        let file = place.open(app)?;
+        file.check(&text, |path| app.files.holds(path))?;
+        file.save(&text, &version)?;
+        place.open(app)?
     };
-    let all = |side: &ScoredRun| side.run.rows(&side.table, 0..side.table.rows());
-    let (before, after) = (all(saved)?, all(edited)?);
-    let rows = before.iter().zip(&after).enumerate().map(|(at, (before, after))| {
-        json!({
-            "sides": [view::row(saved, at, before, LONGEST_TEXT), view::row(edited, at, after, LONGEST_TEXT)],
-            "texts": view::marked(before.exchange().1.as_deref(), after.exchange().1.as_deref()),
-        })
+    let name = saved.path.display();
+    let warning = wait(saved.rehearse_saved(&app.jobs.quiet)).err().map(|error: Error| {
+        format!("Saved {name}, but it cannot run yet: {}", saved.env().redact(&error.to_string()))
     });
-    let context = json!({"runs": [RunView::of_stored(&saved.run), RunView::of_stored(&edited.run)], "rows": Vec::from_iter(rows)});
-    Ok(json!({"html": render("trial.html", context, file.env())?}))
+    Ok(json!({"version": saved.version(), "message": format!("Saved {name}."), "warning": warning}))
 }
 
-pub fn save(app: &App, Save { prompt, text, version }: Save) -> Result<Json> {
-    let file = open(app, &prompt)?;
-    file.check(&text, |path| app.files.holds(path))?;
-    file.save(&text, &version)?;
-    Ok(json!({"version": open(app, &prompt)?.version()}))
-}
-
-pub fn mark(app: &App, Mark { run, at, is_good }: Mark) -> Result<Json> {
-    let run = stored_run(&trials(app)?, &run)?;
-    let table = run.scores()?;
-    let row = table
-        .ids
-        .iter()
-        .flatten()
-        .nth(at)
-        .ok_or_else(|| Error::Input("the trial has no such row".to_owned()))?;
-    app.record(Label {
-        id: new_id(),
-        run: Some(run.summary.id),
-        row: row.to_owned(),
-        name: "playground".to_owned(),
-        reviewer: "playground".to_owned(),
-        value: is_good.into(),
-        form: Form::Thumbs,
-        comment: None,
-        queue: None,
-        is_random: false,
-        at: jiff::Timestamp::now(),
-    })
-}
-
-/// `id` is `POSITION:PIPELINE`.
-fn open(app: &App, id: &str) -> Result<Editable> {
-    let (position, pipeline) = id.split_once(':').unwrap_or_default();
-    let file =
-        Editable::open(app.files.pipeline(pipeline)?, position.parse().unwrap_or(usize::MAX))?;
-    app.files.require(&file.file)?;
-    Ok(file)
-}
-
-/// The store of the trials, so that none becomes `latest` or a baseline.
-fn trials(app: &App) -> Result<Store> {
-    Ok(app.project.store.nested("playground")?)
+/// The project's prompt files, and what is wrong with the pipelines that may have more.
+fn prompts(app: &App) -> (Vec<Place>, Vec<String>) {
+    let (mut places, mut problems) = (Vec::new(), Vec::new());
+    for name in app.files.pipelines() {
+        match app.files.pipeline(&name) {
+            Ok(pipeline) => {
+                problems.extend(
+                    pipeline.checker().finish(&pipeline.env).err().map(|error| error.to_string()),
+                );
+                for prompt in prompt_files(&pipeline) {
+                    match app.files.require(&pipeline.folder.join(&prompt.file)) {
+                        Ok(_) => places.push(Place { pipeline: name.clone(), prompt }),
+                        Err(error) => problems.push(format!("{name}: {error}")),
+                    }
+                }
+            }
+            Err(error) => problems.push(error.to_string()),
+        }
+    }
+    (places, problems)
 }

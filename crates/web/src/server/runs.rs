@@ -1,148 +1,144 @@
-//! One run's pages, and the comparison of two.
+//! One run's overview and its table of rows, and making it the baseline.
+
+use std::collections::HashMap;
 
 use axum::response::Response;
-use evalpipe_analysis::{CompareOptions, DEFAULT_ALPHA, compare};
-use evalpipe_core::{Error, Result};
-use evalpipe_report::html::in_url;
-use evalpipe_report::view;
-use evalpipe_report::view::{ComparisonView, RunView};
-use evalpipe_store::{Label, Listed, Run, Status, Summary};
-use indexmap::IndexMap;
+use evalpipe_core::{Error, Result, count};
+use evalpipe_report::html;
+use evalpipe_report::view::{self, RunView};
+use evalpipe_store::{Label, Run, Status, Summary};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::Nothing;
 use super::app::App;
-use super::paging::Selection;
+use super::feedback::labels_on;
+use super::selection::{Page, Selection};
+use super::{Nothing, wait};
 
-const PAGE: usize = 50;
-/// In a table of rows, and on a row's own page.
+pub const PAGE: usize = 50;
 const LONGEST_IN_TABLE: usize = 4000;
-pub const LONGEST_ALONE: usize = 1 << 20;
-const MOST_REGRESSED: usize = 40;
-const MOST_OFFERED: usize = 200;
 
 #[derive(Deserialize)]
-pub struct Place {
-    at: usize,
+pub struct Listing {
+    #[serde(flatten)]
+    selection: Selection,
+    page: Option<usize>,
 }
 
 #[derive(Deserialize)]
-pub struct Two {
-    baseline: Option<String>,
-    candidate: Option<String>,
+pub struct Acceptance {
+    run: String,
+    /// The [`baselines_version`] that the page saw.
+    version: u64,
 }
 
 pub fn overview(app: &App, id: &str, _: Nothing) -> Result<Response> {
     let run = app.run(id)?;
-    let view = match run.has_results() {
-        true => json!(RunView::with_charts(&run, &app.side(id)?.table)?),
-        false => super::home::with_progress(&run),
-    };
-    let stored = run.summary.comparison.as_ref();
-    app.page(
-        "run_page.html",
-        json!({
-            "run": view,
-            "comparison": stored.map(ComparisonView::new),
-            "baseline": stored.map(|comparison| &comparison.baseline).filter(|id| app.run(id).is_ok()),
-            "is_live": run.summary.status == Status::Running,
-        }),
-    )
+    if !run.has_results() {
+        let is_live = run.summary.status == Status::Running;
+        return app.page("run_page.html", json!({"run": with_progress(&run), "is_live": is_live}));
+    }
+    let side = app.load(run)?;
+    let summary = &side.run.summary;
+    let baseline = summary.comparison.as_ref().and_then(|stored| app.run(&stored.baseline).ok());
+    let named = Vec::from_iter(baseline.iter().flat_map(|baseline| [&baseline.summary, summary]));
+    let stored = summary.comparison.as_ref().map(|stored| html::comparison(stored, &side, &named));
+    let records = app.project.store.baselines(Some(&summary.experiment))?;
+    let labels = labels_on(app, &side)?;
+    let current = Label::current(&labels);
+    let feedback = current.iter().filter(|label| label.queue.is_none()).count();
+    let context = json!({
+        "run": RunView::with_charts(&side.run, &side.table)?,
+        "comparison": stored.transpose()?,
+        "has_baseline": baseline.is_some(),
+        "is_baseline": records.iter().any(|record| record.anchor == summary.id),
+        "version": baselines_version(app, summary)?,
+        "feedback": feedback,
+        "labels": current.len() - feedback,
+    });
+    app.page("run_page.html", context)
 }
 
-pub fn rows(app: &App, id: &str, selection: Selection) -> Result<Response> {
+pub fn rows(app: &App, id: &str, Listing { selection, page }: Listing) -> Result<Response> {
     let side = app.side(id)?;
-    let page = selection.page.clamp(1, usize::MAX / PAGE);
-    let (total, chosen) = selection.rows(&side, &app.searches, (page - 1) * PAGE..page * PAGE)?;
+    let labels = labels_on(app, &side)?;
+    let selected = selection.select(app, &side, &labels)?;
+    let page = Page::new(page, PAGE, selected.total());
+    let chosen = selected.at(page.places.clone());
     let rows = side.run.rows(&side.table, chosen.iter().copied())?;
     let rows =
         chosen.iter().zip(&rows).map(|(&at, row)| view::row(&side, at, row, LONGEST_IN_TABLE));
-    let selection = json!(selection);
-    let query = |names: &[&str]| {
-        let given = names.iter().filter_map(|name| Some((name, selection[name].as_str()?)));
-        let given = given.filter(|(_, value)| !value.is_empty());
-        String::from_iter(given.map(|(name, value)| format!("{name}={}&", in_url(value))))
-    };
-    app.page(
-        "rows_page.html",
-        json!({
-            "run": RunView::of_stored(&side.run),
-            "rows": Vec::from_iter(rows),
-            "total": total,
-            "page": page,
-            "pages": total.div_ceil(PAGE).max(1),
-            "filters": query(&["q", "metric", "state", "min", "max", "slice"]),
-            "sorting": query(&["sort", "order"]),
-            "selection": selection,
-        }),
-    )
+    let ids = Vec::from_iter(chosen.iter().map(|&at| side.table.ids.value(at)));
+    let context = json!({
+        "run": RunView::of_stored(&side.run),
+        "rows": Vec::from_iter(rows),
+        "marks": marks(&labels, &ids),
+        "has_labels": !labels.is_empty(),
+        "page": page,
+        "filters": selection.filters(),
+        "query": selection.query(),
+        "selection": selection,
+    });
+    app.page("rows_page.html", context)
 }
 
-pub fn row(app: &App, id: &str, Place { at }: Place) -> Result<Response> {
-    let side = app.side(id)?;
-    if at >= side.table.rows() {
-        return Err(Error::Input(format!("the run has {} rows", side.table.rows())));
+/// As `evalpipe accept`.
+pub fn accept(app: &App, Acceptance { run, version }: Acceptance) -> Result<Json> {
+    let run = app.run(&run)?;
+    if version != baselines_version(app, &run.summary)? {
+        return Err(Error::Input(
+            "the baseline has changed since you opened this page. Reload it".to_owned(),
+        ));
     }
-    let mut history = match app.project.store.has_labels() {
-        true => app.labels()?.history(Some(&side.run.summary.id))?,
-        false => Vec::new(),
-    };
-    history.retain(|label| label.row == side.table.ids.value(at));
-    app.page(
-        "row_page.html",
-        json!({
-            "run": RunView::of_stored(&side.run),
-            "row": view::row(&side, at, &side.run.rows(&side.table, [at])?[0], LONGEST_ALONE),
-            "calls": calls(&side.run, at)?,
-            "current": Vec::from_iter(Label::current(&history).iter().map(|label| &label.id)),
-            "labels": history,
-        }),
-    )
+    wait(app.project.accept(std::slice::from_ref(&run)))?;
+    let synced = wait(app.project.sync(Vec::new(), false))?;
+    let warning = synced.into_iter().find_map(|run| run.error).map(|cause| {
+        format!("This run is now the baseline here, but the tracking server lacks that: {cause}")
+    });
+    Ok(json!({"message": "This run is now the baseline.", "warning": warning}))
 }
 
-/// The exact prompts and replies of each step.
-fn calls(run: &Run, row: usize) -> Result<Vec<Json>> {
-    let latest: IndexMap<_, _> =
-        run.journal_entries(row)?.into_iter().map(|entry| (entry.step, entry.exchanges)).collect();
-    let call = |(step, exchanges): (String, Option<String>)| {
-        let exchanges: Json = serde_json::from_str(&exchanges?).unwrap_or_default();
-        Some(json!({"metric": (!step.starts_with('@')).then_some(step), "exchanges": exchanges}))
-    };
-    Ok(latest.into_iter().filter_map(call).collect())
-}
-
-pub fn comparison(app: &App, _: &str, Two { baseline, candidate }: Two) -> Result<Response> {
-    let mut context = json!({"runs": offered(app)?, "baseline": baseline, "candidate": candidate});
-    if let Some((baseline, candidate)) = baseline.zip(candidate) {
-        let (baseline, candidate) = (app.side(&baseline)?, app.side(&candidate)?);
-        let alpha = candidate.run.summary.origin.rules["compare"]["alpha"].as_f64();
-        let options = CompareOptions {
-            examples: MOST_REGRESSED,
-            alpha: alpha.unwrap_or(DEFAULT_ALPHA),
-            ..Default::default()
-        };
-        match compare(&baseline, &candidate, options) {
-            Ok(found) => context["comparison"] = json!(ComparisonView::new(&found)),
-            Err(error) => context["problem"] = error.to_string().into(),
+/// The journal tells how far a run has got, whichever process is making it.
+pub fn with_progress(run: &Run) -> Json {
+    let mut view = json!(RunView::of_stored(run));
+    let journal = (!run.has_results() && run.has_journal()).then(|| run.journal().ok()).flatten();
+    if let Some(journal) = journal {
+        let mut steps = journal.rows_by_step().unwrap_or_default();
+        for judge in run.summary.origin.judges_read.keys() {
+            steps.entry(judge.clone()).or_default();
         }
+        view["rows_done"] = json!(steps.into_values().min().unwrap_or(0));
+        view["usage"] = json!(journal.usage().unwrap_or_default());
     }
-    app.page("compare.html", context)
+    view
 }
 
-/// The newest runs with results, for a form to choose among.
-pub fn offered(app: &App) -> Result<Vec<Json>> {
-    let runs = app
-        .project
-        .store
-        .index()?
-        .into_iter()
-        .flatten()
-        .filter(|run| run.has_results())
-        .take(MOST_OFFERED);
-    let brief = |run: Listed| {
-        let Summary { id, experiment, variant, started, .. } = &run.summary;
-        json!({"id": id, "experiment": experiment, "variant": variant, "started": started})
+/// The scores of the pipeline's metrics, without the variant's latency, tokens and cost.
+pub fn quality_scores(run: &Summary) -> impl Iterator<Item = &str> {
+    view::score_names(run).filter(|name| run.metrics[*name].metric.is_some())
+}
+
+/// Rises whenever a baseline of the run's experiment changes.
+fn baselines_version(app: &App, run: &Summary) -> Result<u64> {
+    let records = app.project.store.baselines(Some(&run.experiment))?;
+    Ok(records.iter().map(|record| record.sequence).max().unwrap_or(0))
+}
+
+/// For each of these rows, how much feedback and how many labels it has, in words.
+fn marks<'a>(labels: &[Label], ids: &[&'a str]) -> HashMap<&'a str, Vec<String>> {
+    let current = Label::current(labels);
+    let of_row = |id: &&'a str| {
+        let on_row = current.iter().filter(|label| label.row == *id);
+        let (given, sent): (Vec<&Label>, Vec<&Label>) =
+            on_row.partition(|label| label.queue.is_some());
+        let feedback = (!sent.is_empty()).then(|| format!("{} feedback", sent.len()));
+        (
+            *id,
+            feedback
+                .into_iter()
+                .chain((!given.is_empty()).then(|| count(given.len(), "label")))
+                .collect(),
+        )
     };
-    Ok(runs.map(brief).collect())
+    ids.iter().map(of_row).collect()
 }

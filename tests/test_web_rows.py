@@ -1,0 +1,160 @@
+"""A run's rows in `evalpipe serve`: the table, its exports, and a row's own page."""
+
+import csv
+import io
+import re
+
+import openpyxl
+from playwright.sync_api import expect
+from web_fixtures import MARKUP, Site, judged_run, prompt_project, slow_link
+
+PIXEL = "data:image/gif;base64,R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw=="
+
+
+def ids(site, run, query):
+    return re.findall(r'/row\?[^"]*at=\d+">([^<]*)</a>', site.ask(f"/runs/{run}/rows?{query}").text)
+
+
+def scored(evalpipe, rows, expression="1"):
+    evalpipe.write("data.jsonl", rows)
+    settings = ("--set", f'metrics.y={{ expr = "{expression}" }}', "--set", "max_error_rate=1")
+    return evalpipe.json("run", "data.jsonl", *settings)["runs"][0]["id"]
+
+
+def test_pages_of_rows_agree_with_a_plain_sort_and_filter(evalpipe):
+    rows = [
+        {"id": f"r{i}", "response": f'Say "Größe" {i}', "kind": "ab"[i % 2], "context": [f"你好{i}"]}
+        | ({"x": i * 37 % 23} if i % 10 else {})
+        for i in range(1200)
+    ]
+    evalpipe.write("data.jsonl", rows)
+    ran = evalpipe.json(
+        "run", "data.jsonl", "--set", 'metrics.y={ expr = "x" }', "--set", "data.slice_by=kind"
+    )
+    site, run = Site(evalpipe), ran["runs"][0]["id"]
+
+    def named(chosen):
+        return [row["id"] for row in chosen]
+
+    falling = sorted(rows, key=lambda row: -row.get("x", -1))
+    for number in (1, 7, 22, 24):
+        assert ids(site, run, f"sort=y&order=desc&page={number}") == named(
+            falling[50 * number - 50 : 50 * number]
+        )
+    assert "page 24 of 24" in site.ask(f"/runs/{run}/rows?page=999").text
+    within = [row for row in rows if row["kind"] == "b" and 3 <= row.get("x", -1) <= 4]
+    assert ids(site, run, "slice=kind%3Db&metric=y&min=3&max=4") == named(within[:50])
+    assert ids(site, run, "state=skipped") == named(rows[:500:10])
+    assert ids(site, run, "q=GR%C3%96%C3%9FE%22+119") == ["r119", *named(rows[1190:])]
+    assert ids(site, run, "q=%E4%BD%A0%E5%A5%BD1024") == ["r1024"]
+    assert ids(site, run, "q=response") == []
+    assert "no score" in site.ask(f"/runs/{run}/rows?sort=z", status=400).text
+    site.ask(f"/runs/{run}/row?at=1200", status=400)
+
+
+def test_search_finds_what_a_reader_sees(evalpipe):
+    texts = ["null", None, "The end.\nThe start", ["\u00dcber", "a\nThe"], {"null": "x"}]
+    run = scored(evalpipe, [{"id": f"r{i}", "response": "x", "note": text} for i, text in enumerate(texts)])
+    site = Site(evalpipe)
+    found = {"null": ["r0"], "nthe": [], "end.+the": ["r2"], "%C3%BCber": ["r3"], "a+the": ["r3"]}
+    assert {query: ids(site, run, f"q={query}") for query in found} == found
+    assert "Über" in site.ask(f"/runs/{run}/row?id=r3").text
+
+
+def test_bounds_on_any_metric_leave_out_latency_and_tokens(evalpipe, mock_model):
+    prompt_project(evalpipe, mock_model("--reply", "5"))
+    run, site = evalpipe.json("run")["runs"][0]["id"], Site(evalpipe)
+    assert ids(site, run, "max=0.9") == ids(site, run, "min=2") == []
+    assert len(ids(site, run, "metric=input_tokens&min=2")) == 6
+
+
+def test_the_filter_the_table_and_the_export_agree_after_back(evalpipe, page):
+    rows = [{"id": f"ticket-2026-01-{i:05}", "response": f"answer {i}", "n": i % 10} for i in range(120)]
+    run = scored(evalpipe, rows, "10 // n")
+    page.goto(f"{Site(evalpipe).url}/runs/{run}/rows")
+    slow_link(page)
+
+    def exported():
+        with page.expect_download() as download:
+            page.click("text=↓ csv")
+        return len(download.value.path().read_text().splitlines()) - 1
+
+    page.focus("[name=state]")
+    for count in ("108 rows", "12 rows"):
+        page.keyboard.press("ArrowDown")
+        expect(page.locator("#count")).to_contain_text(count)
+    expect(page.locator("[name=state]")).to_be_focused()
+    assert exported() == 12
+    page.go_back()
+    expect(page.locator("#count")).to_contain_text("108 rows")
+    expect(page.locator("[name=state]")).to_have_value("scored")
+    assert exported() == 108
+    page.fill("[name=q]", "answer 11")
+    assert exported() == 10
+    expect(page.locator("#count")).to_have_text("10 rows")
+    assert page.locator(".rows tbody a").first.evaluate("link => link.scrollWidth <= link.clientWidth")
+
+
+def test_a_row_page_walks_through_the_selection(evalpipe, mock_model, page):
+    run = judged_run(evalpipe, mock_model())["id"]
+    page.goto(f"{Site(evalpipe).url}/runs/{run}/rows?slice=lang%3Db&min=4&sort=coherence&order=desc")
+    page.click(".rows >> text=r19")
+    for row in ("r29", "r3"):
+        page.click("text=Next row")
+        expect(page.locator("h2 bdi")).to_have_text(row)
+    expect(page.locator("h2")).to_contain_text("4 of 6 selected")
+    page.click(".tabs >> text=Rows")
+    expect(page.locator(".rows tbody a")).to_have_text(["r9", "r19", "r29", "r3", "r13", "r23"])
+
+
+def test_a_call_that_failed_shows_its_prompt(evalpipe, scripted_model):
+    def script(request):
+        is_judge, text = "response_format" in request, request["messages"][-1]["content"]
+        if "question 1" in text and not is_judge:
+            return 400, {"error": {"message": "the application was refused"}}
+        if is_judge:
+            return 400, {"error": {"message": "the judge was refused", "code": "content_filter"}}
+        return "an answer"
+
+    prompt_project(evalpipe, scripted_model(script))
+    run, site = evalpipe.json("run", "-m", "coherence", code=3)["runs"][0]["id"], Site(evalpipe)
+    for row, texts in (("r1", ["Be brief.", "application was"]), ("r0", ["You assess", "judge was"])):
+        last_call = site.ask(f"/runs/{run}/row?id={row}").text.split("The call behind")[-1]
+        assert all(text in last_call for text in texts)
+
+
+def test_a_row_reads_like_its_conversation_and_loads_nothing(evalpipe, page):
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in (PIXEL, "https://a.test/b.png")]
+    call = {"id": "c", "type": "function", "function": {"name": "find_order", "arguments": '{"id": 7}'}}
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": MARKUP}, *images]},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "shipped"},
+        {"role": "assistant", "content": "<think>It left today.</think>It is on its way."},
+    ]
+    run = scored(evalpipe, [{"messages": messages}])
+    page.goto(f"{Site(evalpipe).url}/runs/{run}/row?at=0")
+    expect(page.locator(".message")).to_contain_text([MARKUP, "find_order", "shipped", "on its way"])
+    expect(page.locator(".message img")).to_have_js_property("naturalWidth", 1)
+    expect(page.get_by_text("It left today.")).to_be_hidden()
+    page.click("text=Reasoning")
+    expect(page.get_by_text("It left today.")).to_be_visible()
+
+
+def test_formulas_and_markup_stay_text_in_pages_and_exports(evalpipe):
+    texts = ["=1+1", "+SUM(A1)", "@x", " -2+3", "a;=1+1", MARKUP, "你好\nworld", "007"]
+    evalpipe.write("data.jsonl", [{"response": text, "=big": 10**19 + 1, "n": -2} for text in texts])
+    run = evalpipe.json("run", "data.jsonl", "--set", 'metrics.m={ expr = "n / 4" }')["runs"][0]["id"]
+    site = Site(evalpipe)
+    assert "<img" not in site.ask(f"/runs/{run}/rows").text + site.ask(f"/runs/{run}/row?at=5").text
+
+    exported = site.ask(f"/runs/{run}/export?format=csv").content.decode("utf-8-sig")
+    lines = list(csv.reader(io.StringIO(exported)))
+    assert lines[0] == ["response", "'=big", "n", "m"]
+    assert [line[0] for line in lines[1:]] == [f"'{text}" for text in texts[:4]] + texts[4:]
+    assert lines[1][2:] == ["-2", "-0.5"] and '"a;=1+1"' in exported
+
+    sheet = openpyxl.load_workbook(io.BytesIO(site.ask(f"/runs/{run}/export?format=xlsx").content)).active
+    assert [(cell.value, cell.data_type) for cell in sheet["A"][1:]] == [(text, "s") for text in texts]
+    assert [cell.value for cell in sheet[2]][1:] == [str(10**19 + 1), -2, -0.5]
+    assert site.ask(f"/runs/{run}/export?format=csv&q=SUM").text.count("\n") == 2
