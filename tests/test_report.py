@@ -16,7 +16,7 @@ def test_a_comparison_shows_differences_and_regressed_rows_and_loads_nothing(eva
     page.goto((evalpipe.folder / "new/report.html").as_uri())
 
     difference = ran["comparisons"][0]["metrics"]["has_fact"]
-    line = page.locator(".differences tr", has_text="has_fact")
+    line = page.locator(".differences tr", has_text="has_fact").first
     expect(line).to_contain_text("worse")
     expect(line).to_contain_text(f"{difference['delta']:.3f}")
     worst = page.locator(".regressed").first

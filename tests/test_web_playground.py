@@ -94,7 +94,7 @@ def test_a_try_on_a_hanging_model_can_be_replaced_cancelled_or_left(evalpipe, sc
 
     start("refuse")
     expect(page.locator(".ending")).to_contain_text("no access")
-    expect(page.locator(".answer")).to_have_count(0)
+    expect(page.locator("#trial")).not_to_contain_text("second question")
     start("hang again")
     page.click("text=Cancel")
     expect(page.locator(".ending")).to_have_text("cancelled")

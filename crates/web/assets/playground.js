@@ -5,6 +5,9 @@ const form = find("#playground");
 const editor = form.elements.text;
 const place = JSON.parse(form.dataset.place);
 
+// A bare /playground means the first prompt, which may be another by the time the page is drawn again.
+if (!location.search) history.replaceState(null, "", `?${new URLSearchParams(place)}`);
+
 // The text and version that the edit began from. While there is none, the editor follows the file.
 let base = null;
 const isEdited = () => base !== null && editor.value !== base.text;

@@ -2,8 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use evalpipe_core::{Env, Error, Result, mask_secrets};
+use evalpipe_core::{Env, Error, Result, Secrets, mask_secrets};
 use evalpipe_prompt::Prompt;
+
+/// Local servers are given shorter words, such as `none`.
+const SHORTEST_KEY: usize = 8;
 
 /// Refuses text for the file at `path` that would reach further than the `saved` prompt does: to a
 /// key, another endpoint, or a file for which `may_read` is false.
@@ -54,7 +57,7 @@ pub(super) fn front_matter(text: &str) -> &str {
     closing.map_or(text, |closing| &text[..start + closing + 1 + rule.len()])
 }
 
-/// With stars in place of any credential in the front matter's `model` section. The rest is what the
+/// Without any credential in the front matter's `model` section. The rest is what the
 /// model is sent, where text that only looks like a key is an example.
 pub(super) fn mask_connection(text: &str) -> String {
     let front = front_matter(text);
@@ -65,9 +68,20 @@ pub(super) fn mask_connection(text: &str) -> String {
             if is_toml { line.starts_with('[') } else { line.starts_with(char::is_alphabetic) };
         let names_model = line.trim_start_matches(['[', '{', '"', ' ']).starts_with("model");
         is_in_model = names_model || (is_in_model && !starts_section);
-        masked += &if is_in_model { mask_secrets(line) } else { line.to_owned() };
+        masked += &if is_in_model { mask_key(&mask_secrets(line)) } else { line.to_owned() };
     }
     masked + &text[front.len()..]
+}
+
+/// A typed `api_key` is a key whatever it looks like, as is a variable's default in its place.
+fn mask_key(line: &str) -> String {
+    let Some((_, rest)) = ["api_key", "apiKey"].into_iter().find_map(|name| line.split_once(name)) else {
+        return line.to_owned();
+    };
+    let Some(value) = rest.trim_start_matches(['"', ' ']).strip_prefix([':', '=']) else { return line.to_owned() };
+    let value = value.trim().trim_matches(['"', '\'']);
+    let key = if value.starts_with("${") { value.splitn(3, ':').nth(2).unwrap_or_default() } else { value };
+    if key.len() < SHORTEST_KEY { line.to_owned() } else { line.replace(key, Secrets::REMOVED) }
 }
 
 #[cfg(test)]
