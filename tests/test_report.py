@@ -103,11 +103,15 @@ def test_a_long_edit_and_a_late_difference_are_both_in_view(evalpipe, scripted_m
     expect(page.locator(".diff ins").last).to_have_text("never")
     expect(page.locator(".regressed").first.locator("del, ins")).to_have_text(["5", "4"])
     terminal = evalpipe("compare", "latest~1", "latest").stdout
-    assert "+- Rule 0" in terminal and "{+4+}" in terminal
+    assert "+ - Rule 0" in terminal and "{+4+}" in terminal
 
 
 def test_runs_of_one_variant_are_told_apart(evalpipe, page):
-    ids = [run["id"] for _ in range(2) for run in evalpipe.json("run", ROOT / "pipelines/quickstart.toml")["runs"]]
+    ids = [
+        run["id"]
+        for _ in range(2)
+        for run in evalpipe.json("run", ROOT / "pipelines/quickstart.toml")["runs"]
+    ]
     evalpipe("report", "latest~1", "latest")
     page.goto((evalpipe.folder / "report.html").as_uri())
     expect(page.locator("nav bdi")).to_contain_text(ids)

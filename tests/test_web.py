@@ -51,8 +51,10 @@ def test_compare_opens_on_the_newest_change_with_the_command_lines_figures(evalp
 def test_any_run_can_be_compared_however_many_came_after(evalpipe):
     v1, v2 = (run["id"] for run in evalpipe.json("run", QUICKSTART)["runs"])
     variants = "".join(f'v{n} = {{ column = "response" }}\n' for n in range(205))
-    evalpipe.write("many.jsonl", [{"response": "a", "reference": "a"}])
-    evalpipe.write("many.toml", f'[data]\npath = "many.jsonl"\n[variants]\n{variants}[metrics]\nf1_score = {{}}\n')
+    evalpipe.write("many.jsonl", [{"response": "x", "reference": "x"}])
+    evalpipe.write(
+        "many.toml", f'[data]\npath = "many.jsonl"\n[variants]\n{variants}[metrics]\nf1_score = {{}}\n'
+    )
     oldest = evalpipe.json("run", "many.toml")["runs"][1]
     site = Site(evalpipe)
     for run, baseline in ((v2, v1), (oldest["id"], oldest["comparison"]["baseline"])):
@@ -100,12 +102,16 @@ def test_the_grid_lists_the_rows_in_which_variants_differ(evalpipe, page):
     ]
     evalpipe.write("data.jsonl", rows)
     variants = "".join(f'{name} = {{ column = "{name}" }}\n' for name in "abc")
-    evalpipe.write("pipeline.toml", f'[data]\npath = "data.jsonl"\n[variants]\n{variants}[metrics]\nf1_score = {{}}\n')
+    evalpipe.write(
+        "pipeline.toml", f'[data]\npath = "data.jsonl"\n[variants]\n{variants}[metrics]\nf1_score = {{}}\n'
+    )
     runs = evalpipe.json("run")["runs"]
     page.goto(f"{Site(evalpipe).url}/runs/{runs[0]['id']}")
     page.click("text=All variants")
     page.click(".tabs >> text=Rows")
-    expect(page.locator(".grid thead b")).to_have_text([shown(run["metrics"]["f1_score"]["mean"]) for run in runs])
+    expect(page.locator(".grid thead b")).to_have_text(
+        [shown(run["metrics"]["f1_score"]["mean"]) for run in runs]
+    )
     listed = page.locator(".grid tbody th code")
     for show, expected in (("scores", [0, 5, 15, 25]), ("better", [0]), ("worse", [5, 15, 25])):
         page.select_option("[name=show]", show)

@@ -176,7 +176,9 @@ def test_a_key_is_hidden_and_kept_but_an_example_is_ordinary_text(evalpipe, scri
     prompt_project(evalpipe, model)
     site, examples = Site(evalpipe), '{"sort_key": "created_at"} https://a.test/?token=abcdef123456'
     for ending in ("{{query}}", "{{query"):
-        evalpipe.write("answer.prompty", f"---\nmodel:\n  configuration:\n    api_key: {KEY}\n---\n{ending}\n")
+        evalpipe.write(
+            "answer.prompty", f"---\nmodel:\n  configuration:\n    api_key: {KEY}\n---\n{ending}\n"
+        )
         assert KEY not in site.ask("/playground").text
         refusal = site.post("/api/playground/save", 400, **PROMPT, text="{{query}}", version=version(site))
         assert "holds a key" in refusal["error"]

@@ -63,7 +63,10 @@ def test_a_comment_is_kept_after_a_rating_and_on_a_skipped_row(evalpipe, mock_mo
         expect(page.locator("main")).to_contain_text(then)
 
     press("3", "Row 2")
-    for comment, key, row in (("on a skipped row", "ArrowLeft", "Row 1"), ("after it", "ArrowRight", "Row 2")):
+    for comment, key, row in (
+        ("on a skipped row", "ArrowLeft", "Row 1"),
+        ("after it", "ArrowRight", "Row 2"),
+    ):
         page.keyboard.type("c" + comment)
         page.keyboard.press("Escape")
         press(key, row)
@@ -113,7 +116,9 @@ def test_ten_is_one_label_and_a_new_scale_keeps_the_agreement(evalpipe, scripted
         evalpipe.write("pipeline.toml", f'[data]\npath = "data.jsonl"\n{model.table}[metrics]\n{own}\n')
         return evalpipe.json("run", *arguments)["runs"][0]["id"]
 
-    rows = [{"id": f"r{i}", "response": f"score:{i}", "lang": "read by it", "human": "unread"} for i in range(6)]
+    rows = [
+        {"id": f"r{i}", "response": f"score:{i}", "lang": "read by it", "human": "unread"} for i in range(6)
+    ]
     evalpipe.write("data.jsonl", rows)
     site = Site(evalpipe)
     queue = site.queue(judged(2), order="worst")
@@ -135,7 +140,9 @@ def test_every_page_shares_labels_across_responses_as_calibrate_does(evalpipe, m
 
     def label(queue, rows, value, **more):
         for at in range(rows):
-            site.post("/api/labels", queue=queue, at=at, reviewer="a", value=value(row_at(site, queue, at)), **more)
+            site.post(
+                "/api/labels", queue=queue, at=at, reviewer="a", value=value(row_at(site, queue, at)), **more
+            )
 
     blind = site.queue(first, size=30)
     label(blind, 30, lambda row: 1 + (row + (row % 7 == 0)) % 5, comment="blind")
@@ -144,7 +151,9 @@ def test_every_page_shares_labels_across_responses_as_calibrate_does(evalpipe, m
     thumbs = site.queue(second, order="worst", form="thumbs", shows_scores=True)
     label(thumbs, 10, lambda _: 1)
     found = calibrate(evalpipe)
-    assert (found["n"], found["kappa"]) == (30, alone["kappa"]) and "10 labels gave way" in str(found["notes"])
+    assert (found["n"], found["kappa"]) == (30, alone["kappa"]) and "10 labels gave way" in str(
+        found["notes"]
+    )
     assert found["disagreements"][0]["comments"] == ["blind"]
     for path in (f"/runs/{second}/agreement", f"/review/{thumbs}/agreement", f"/review/{blind}/agreement"):
         page.goto(site.url + path)
@@ -178,7 +187,9 @@ def test_a_pairwise_queue_asks_which_response_is_better(evalpipe, scripted_model
     evalpipe.write("data.jsonl", rows)
     variants = '[variants]\nold = { column = "old" }\nnew = { column = "new" }\n'
     table = scripted_model(script).table
-    evalpipe.write("pipeline.toml", f'[data]\npath = "data.jsonl"\n{table}{variants}[metrics]\npairwise = {{}}\n')
+    evalpipe.write(
+        "pipeline.toml", f'[data]\npath = "data.jsonl"\n{table}{variants}[metrics]\npairwise = {{}}\n'
+    )
     run, site = evalpipe.json("run")["runs"][1]["id"], Site(evalpipe)
     page.goto(f"{site.url}/review/{site.queue(run, metric='pairwise')}?reviewer=a")
     for done in range(1, 7):

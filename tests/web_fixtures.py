@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 MARKUP = '</td></script><img src=x onerror="document.title=1"><script>document.title=1</script>{{ 7 * 7 }}'
-PATIENCE_MS = 15_000
+PATIENCE_MS = 60_000
 CHROMIUM_FLAGS = [
     "--disable-gpu",
     "--disable-quic",

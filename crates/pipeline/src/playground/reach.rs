@@ -75,12 +75,19 @@ pub(super) fn mask_connection(text: &str) -> String {
 
 /// A typed `api_key` is a key whatever it looks like, as is a variable's default in its place.
 fn mask_key(line: &str) -> String {
-    let Some((_, rest)) = ["api_key", "apiKey"].into_iter().find_map(|name| line.split_once(name)) else {
+    let Some((_, rest)) = ["api_key", "apiKey"].into_iter().find_map(|name| line.split_once(name))
+    else {
         return line.to_owned();
     };
-    let Some(value) = rest.trim_start_matches(['"', ' ']).strip_prefix([':', '=']) else { return line.to_owned() };
+    let Some(value) = rest.trim_start_matches(['"', ' ']).strip_prefix([':', '=']) else {
+        return line.to_owned();
+    };
     let value = value.trim().trim_matches(['"', '\'']);
-    let key = if value.starts_with("${") { value.splitn(3, ':').nth(2).unwrap_or_default() } else { value };
+    let key = if value.starts_with("${") {
+        value.splitn(3, ':').nth(2).unwrap_or_default()
+    } else {
+        value
+    };
     if key.len() < SHORTEST_KEY { line.to_owned() } else { line.replace(key, Secrets::REMOVED) }
 }
 
