@@ -20,7 +20,7 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
 from types import SimpleNamespace
 from typing import IO, Any, Callable, NoReturn
 
@@ -48,6 +48,29 @@ MOST_CAUSES = 10
 
 class UnusableError(Exception):
     """A mistake that needs no traceback."""
+
+
+def follow_move(original: str, copy: str) -> None:
+    """Imports from the copy of a project, though PYTHONPATH or `pip install -e` names the original."""
+
+    def moved(path: str) -> str:
+        real = os.path.realpath(path)
+        is_own = (real + os.sep).startswith(original + os.sep) and "site-packages" not in real
+        return copy + real[len(original) :] if is_own else path
+
+    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
+        # A submodule is found through its package, which has moved already.
+        others = [] if path else [finder for finder in sys.meta_path if finder is not redirect]
+        specs = (finder.find_spec(name, None, target) for finder in others if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec is None or not spec.origin or moved(spec.origin) == spec.origin:
+            return spec
+        place = os.path.dirname(spec.origin) if spec.submodule_search_locations else spec.origin
+        return PathFinder.find_spec(name, [os.path.dirname(moved(place))]) or spec
+
+    redirect: Any = SimpleNamespace(find_spec=find_spec)
+    sys.path[:] = map(moved, sys.path)
+    sys.meta_path.insert(0, redirect)
 
 
 def load(target: str) -> tuple[Any, str | None]:
@@ -342,6 +365,8 @@ def main() -> None:
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     order = json.loads(sys.argv.pop())
+    if order.get("moved"):
+        follow_move(*order["moved"])
     try:
         found, file = load(order["target"])
         function = Function(found, order["args"])

@@ -26,6 +26,8 @@ pub struct Pipeline {
     pub file: Option<PathBuf>,
     /// Each `KEY=VALUE` that overrides the file, with stars in place of any secret.
     pub overrides: Vec<String>,
+    /// For a copy of a project, the original's root and its own. Python then imports from the copy.
+    pub moved: Option<[PathBuf; 2]>,
     document: Document,
     problems: Vec<Problem>,
 }
@@ -75,6 +77,7 @@ impl Pipeline {
             env,
             folder: folder.to_owned(),
             file: None,
+            moved: None,
             variants,
             metrics,
             tracker,

@@ -22,5 +22,5 @@ pub use pass::{Opponent, PassEnd, Steering, VariantRun, crashed_rows};
 pub use plan::{Forecast, Metric, MetricKind, PaidMetric, Plan, PlanSpec, Planner, Purpose};
 pub use score::{
     Placement, Rows, Scored, Subject, Unreached, Workload, Writer, Written, combine, score_free,
-    score_paid, within_scale, write_results,
+    score_paid, variant_scores, within_scale, write_results,
 };

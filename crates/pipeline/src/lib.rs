@@ -10,9 +10,12 @@ mod project;
 mod prompt;
 mod run;
 pub mod schedule;
+mod why;
 
 pub use improve::improve;
 pub use merge::{MergeOptions, merge};
 pub use project::{Project, Pruned, SentLabels, Synced};
 pub use prompt::PromptCall;
 pub use run::{RunOptions, dry_run, run};
+
+pub use why::WhyOptions;

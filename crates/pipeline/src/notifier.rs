@@ -177,6 +177,11 @@ fn news(open: &mut BTreeSet<Condition>, result: &Result<Report>, blank: &Notice)
         if open.len() > known {
             let changes = run.comparison.iter().flat_map(|comparison| &comparison.changes);
             notices.push(Notice {
+                why: report
+                    .why
+                    .iter()
+                    .find(|found| found.run == run.id)
+                    .map(|found| found.answer.clone()),
                 changes: changes.flat_map(|change| ChangeView::new(change).in_brief()).collect(),
                 ..notice(Kind::Regression, run, failed, run.notes.clone())
             });

@@ -260,8 +260,11 @@ mod tests {
     use super::*;
 
     fn times(cron: &str, after: &str) -> Vec<String> {
-        let config =
-            ScheduleConfig { cron: Some(cron.into()), timezone: Some("Europe/Berlin".into()) };
+        let config = ScheduleConfig {
+            cron: Some(cron.into()),
+            timezone: Some("Europe/Berlin".into()),
+            why: false,
+        };
         let timetable = Timetable::new(&config).unwrap();
         let times = timetable.times(after.parse().unwrap()).take(3);
         times.map(|time| time.strftime("%d %R%z").to_string()).collect()

@@ -3,10 +3,10 @@
 use evalpipe_core::excerpt;
 
 use crate::report::Report;
-use crate::view::{ChangeView, ComparisonView, RunView, Table, diff, ranking};
+use crate::view::{ChangeView, ComparisonView, RunView, Table, WhyView, diff, ranking};
 
 pub fn markdown(report: &Report) -> String {
-    let mut blocks = Vec::new();
+    let mut blocks = Vec::from_iter(report.why.iter().map(|found| why(&WhyView::new(found))));
     if !report.gates.is_empty() {
         let mut gates = Table::new(&["gate", "outcome", "reason"]);
         gates.rows.extend(
@@ -40,6 +40,25 @@ pub fn markdown(report: &Report) -> String {
         );
     }
     blocks.join("\n\n") + "\n"
+}
+
+/// The answer, with its evidence folded away.
+fn why(view: &WhyView) -> String {
+    let mut blocks = Vec::new();
+    for section in &view.sections {
+        blocks.push(format!("**{}**", section.heading));
+        blocks.extend(section.table.iter().map(table));
+        blocks.push(
+            Vec::from_iter(section.lines.iter().map(|line| {
+                format!("- {}", text(line).replacen('-', "\\-", 1).replacen('+', "\\+", 1))
+            }))
+            .join("\n"),
+        );
+    }
+    let (title, answer, evidence) = (text(&view.title), escape(&view.answer), blocks.join("\n\n"));
+    format!(
+        "### {title}\n\n{answer}\n\n<details><summary>Evidence</summary>\n\n{evidence}\n\n</details>"
+    )
 }
 
 fn write_comparison(blocks: &mut Vec<String>, found: &ComparisonView) {

@@ -1,7 +1,9 @@
 //! All that a command has to say about its runs.
 
 use evalpipe_core::ExitCode;
-use evalpipe_store::{Comparison, Experiment, GateOutcome, GateResult, Rank, Run, Status, Summary};
+use evalpipe_store::{
+    Comparison, Experiment, Explanation, GateOutcome, GateResult, Rank, Run, Status, Summary,
+};
 use serde::Serialize;
 
 use crate::view::GateView;
@@ -15,6 +17,9 @@ pub struct Report {
     /// With three or more variants.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranking: Vec<Rank>,
+    /// What `evalpipe why` has found about any of the runs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub why: Vec<Explanation>,
     /// Why the tracking server lacks the runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracking_error: Option<String>,
@@ -39,6 +44,7 @@ impl Report {
                 .flatten()
                 .map(|experiment| experiment.ranking)
                 .unwrap_or_default(),
+            why: runs.iter().filter_map(Explanation::of).collect(),
             is_resumable: runs.iter().any(Run::is_resumable),
             ..Default::default()
         }

@@ -25,6 +25,7 @@ mod simulation;
 mod store;
 mod summary;
 mod tries;
+mod why;
 
 pub use baseline::BaselineRecord;
 pub use cache::Cache;
@@ -59,3 +60,7 @@ pub use summary::{
 };
 
 pub use tries::{FailedTries, PassFigure, PassRates, REPEATS_COLUMN, StoredTry};
+pub use why::{
+    Cause, CauseKind, Explanation, Fall, Feature, Finding, Onset, Pattern, PlannedStep, Question,
+    StepKind, Suspect, Theme, Themes, Trial, TrialPlan, Untested,
+};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use evalpipe_store::{Figures, GateOutcome, Run, Status, Summary};
+use evalpipe_store::{Explanation, Figures, GateOutcome, Run, Status, Summary};
 use serde_json::{Map, Value as Json, json};
 
 use crate::api::{DataRecord, Metric, Pair};
@@ -68,6 +68,7 @@ impl Record {
         tags.retain(|tag| more_tags.iter().all(|given| given.key != tag.key));
         tags.extend_from_slice(more_tags);
         tags.extend(findings(summary));
+        tags.extend(Explanation::of(run).map(|found| Pair::new("evalpipe.why", found.answer)));
 
         let mut fit = |kind: &str, pairs: &[Pair], count, length| {
             let (fitted, whole) = fit_pairs(pairs, limits.key_length, length, count);

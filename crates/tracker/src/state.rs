@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use evalpipe_store::{
-    BaselineRecord, Error as StoreError, OUTPUT_FILES, REPORT, Run, SOURCES, Status, Summary,
-    write_atomically,
+    BaselineRecord, Error as StoreError, Explanation, OUTPUT_FILES, REPORT, Run, SOURCES, Status,
+    Summary, write_atomically,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -180,7 +180,8 @@ pub(crate) fn files(run: &Run) -> Vec<StoredFile> {
     if run.has_results() {
         let report = Some(REPORT).filter(|name| run.folder.join(name).exists());
         let record = run.baseline_record().map(|record| BaselineRecord::file_name(record.sequence));
-        let results = report.into_iter().chain(record.as_deref()).chain(OUTPUT_FILES);
+        let why = Some(Explanation::FILE).filter(|name| run.folder.join(name).exists());
+        let results = report.into_iter().chain(why).chain(record.as_deref()).chain(OUTPUT_FILES);
         files.extend(results.map(|name| (name.to_owned(), run.folder.join(name))));
     }
     let measured = |(name, path): (String, PathBuf)| {

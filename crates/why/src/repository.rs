@@ -62,6 +62,52 @@ impl Repository {
         Some(log.split('\u{1}').filter_map(commit).collect())
     }
 
+    pub(crate) fn has(&self, hash: &str) -> bool {
+        as_hash(hash).is_some_and(|hash| {
+            self.read(&["cat-file", "-e", &format!("{hash}^{{commit}}")]).is_some()
+        })
+    }
+
+    pub(crate) fn tracks(&self, hash: &str, file: &Path) -> bool {
+        let file = file.to_string_lossy().replace('\\', "/");
+        self.read(&["cat-file", "-e", &format!("{hash}:./{file}")]).is_some()
+    }
+
+    /// The last commit that both have in their history.
+    pub(crate) fn fork(&self, first: &str, second: &str) -> Option<String> {
+        Some(self.read(&["merge-base", as_hash(first)?, as_hash(second)?])?.trim().to_owned())
+    }
+
+    pub(crate) fn parents(&self, hash: &str) -> Vec<String> {
+        let listed = self.read(&["rev-parse", &format!("{hash}^@")]).unwrap_or_default();
+        listed.lines().map(str::to_owned).collect()
+    }
+
+    /// The files and whole folders that no commit holds, ignored ones too, and the submodules.
+    pub(crate) fn untracked(&self) -> Vec<String> {
+        let others = self.read(&["ls-files", "-z", "--others", "--directory"]).unwrap_or_default();
+        let modules = self
+            .read(&["config", "-z", "--file", ".gitmodules", "--get-regexp", r"\.path$"])
+            .unwrap_or_default();
+        let modules =
+            modules.split_terminator('\0').filter_map(|entry| Some(entry.split_once('\n')?.1));
+        others
+            .split_terminator('\0')
+            .chain(modules)
+            .map(|name| name.trim_end_matches('/').to_owned())
+            .collect()
+    }
+
+    /// Writes a commit's files into `folder`, through an index of its own. Says whether that worked.
+    pub(crate) fn write_tree(&self, hash: &str, index: &Path, folder: &Path) -> bool {
+        let prefix = format!("--prefix={}/", folder.display());
+        let steps = [&["read-tree", hash][..], &["checkout-index", "--all", &prefix]];
+        steps.into_iter().all(|arguments| {
+            let output = self.git().args(arguments).env("GIT_INDEX_FILE", index).output();
+            output.is_ok_and(|output| output.status.success())
+        })
+    }
+
     fn read(&self, arguments: &[&str]) -> Option<String> {
         let output = self.git().args(arguments).output().ok()?;
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())

@@ -56,7 +56,8 @@ impl Launch {
             folder: Path::new(".").join(folder),
         };
         let function = |language, target: &String, args: &Options, program, script: [&str; 2]| {
-            let order = json!({"target": target, "args": args}).to_string();
+            let order =
+                json!({"target": target, "args": args, "moved": pipeline.moved}).to_string();
             let arguments = vec![script[0].to_owned(), script[1].to_owned(), order];
             Launch {
                 language: Some(language),

@@ -18,6 +18,7 @@ mod show;
 mod simulate;
 mod store;
 mod tracking;
+mod why;
 
 use std::path::{Path, PathBuf};
 
@@ -59,6 +60,8 @@ pub enum Command {
     Export(export::Export),
     /// Compare two runs row by row
     Compare(compare::Compare),
+    /// Find what caused a run's regression
+    Why(why::Why),
     /// Make a run the baseline, as after a drop that you meant
     Accept(accept::Accept),
     /// Join the shards of a run; compare, gate and track it
@@ -106,6 +109,7 @@ impl Command {
         let done = |()| ExitCode::Success;
         match self {
             Command::Run(command) => command.run(progress).await,
+            Command::Why(command) => command.run(progress).await,
             Command::Merge(command) => command.run(progress).await,
             Command::Simulate(command) => command.run(progress).await,
             Command::Init(command) => command.run().map(done),

@@ -208,7 +208,7 @@ pub(super) fn conclude(report: &Report) -> ExitCode {
             .as_ref()
             .map_or_else(|| run.id.clone(), |tracking| format!("mlflow:{}", tracking.run_id));
         note(&format!(
-            "If you meant this drop, make the run the baseline:\n  evalpipe accept {id}"
+            "To find the cause:\n  evalpipe why {id}\nIf you meant this drop, make the run the baseline:\n  evalpipe accept {id}"
         ));
     }
     let mut problems: Vec<_> = report.runs.iter().flat_map(|run| &run.problems).collect();

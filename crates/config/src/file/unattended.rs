@@ -17,6 +17,8 @@ pub struct ScheduleConfig {
     pub cron: Option<String>,
     /// An IANA name such as "Europe/Berlin". The default is the machine's zone.
     pub timezone: Option<String>,
+    /// Whether a scheduled run that fails a gate looks for the cause, as `evalpipe why` does.
+    pub why: bool,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]

@@ -70,6 +70,21 @@ impl Executor {
         Ok(Arc::new(Executor { pipeline, store, clients, progress, options, cache, stop, halt }))
     }
 
+    /// An executor for another version of the pipeline, which shares this one's models, budget and
+    /// cache. A function or program of its own that cannot go on halts it alone.
+    pub fn beside(&self, pipeline: Pipeline) -> Arc<Executor> {
+        Arc::new(Executor {
+            pipeline,
+            store: self.store.clone(),
+            clients: self.clients.clone(),
+            progress: self.progress.clone(),
+            options: self.options.clone(),
+            cache: self.cache.clone(),
+            stop: Arc::default(),
+            halt: OnceLock::new(),
+        })
+    }
+
     pub fn env(&self) -> &Env {
         &self.pipeline.env
     }

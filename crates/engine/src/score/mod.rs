@@ -24,7 +24,7 @@ use crate::plan::{Metric, MetricKind, Plan};
 
 pub(crate) use self::journalled::Journalled;
 pub use self::paid::score_paid;
-pub use self::results::{Unreached, Written, write_results};
+pub use self::results::{Unreached, Written, variant_scores, write_results};
 pub(crate) use self::subject::missing_input;
 pub use self::subject::{Subject, combine, within_scale};
 pub(crate) use self::tries::{combine_tries, score_forfeits};

@@ -1,13 +1,15 @@
 //! Scoring with the metrics that cost money: judges, hosted embeddings and users' code.
 
-use evalpipe_core::{Cell, Outcome, Result, Row};
+use evalpipe_core::{Cell, Outcome, Result, Role, Row};
 use evalpipe_llm::{HaltKind, Meter};
+use evalpipe_variant::Answers;
 use evalpipe_worker::{Failure, Unfinished, first_halt};
 use futures::{StreamExt, stream};
 use tokio::task::block_in_place;
 
 use super::score_free;
 use super::subject::{Subject, combine, missing_input, within_scale};
+use super::tries::{combine_tries, score_forfeits};
 use crate::plan::{Metric, PaidMetric, Plan, row_fault};
 
 /// Each turn's prompt holds the chat so far, so only this many of one chat are made at once.
@@ -21,6 +23,35 @@ pub struct Outcomes {
 }
 
 impl Plan {
+    /// As [`Plan::score`], with the outcomes of each row's tries put together as in a run.
+    pub async fn score_answers(
+        &self,
+        rows: &[Row<'_>],
+        answers: &[Answers],
+        meter: &Meter,
+    ) -> Result<Outcomes> {
+        let (mut subjects, mut tries, width) = (Vec::new(), Vec::new(), self.metrics.len());
+        for (row, answers) in rows.iter().zip(answers) {
+            let first = subjects.len();
+            Subject::push_tries(
+                &mut subjects,
+                row.borrowed(),
+                answers,
+                row.role(Role::Response).is_some(),
+                &[],
+            );
+            tries.push(first..subjects.len());
+        }
+        let Outcomes { all: mut outcomes, over_budget } = self.score(&subjects, meter).await?;
+        score_forfeits(self, None, &subjects, &mut outcomes);
+        let mut all = Vec::new();
+        for tries in tries {
+            let outcomes = &mut outcomes[tries.start * width..tries.end * width];
+            all.extend(combine_tries(self, &subjects[tries], outcomes));
+        }
+        Ok(Outcomes { all, over_budget })
+    }
+
     /// Scores outputs with every metric, without a journal. Fails if an endpoint is down or refuses its key.
     pub async fn score(&self, subjects: &[Subject<'_>], meter: &Meter) -> Result<Outcomes> {
         let (executor, width) = (&self.executor, self.metrics.len());

@@ -178,7 +178,8 @@ fn failed_tries(subjects: &[Subject]) -> FailedTries {
     FailedTries { left_out, rows: left_out.min(1), scored_worst, of: subjects.len() }
 }
 
-fn variant_scores(answers: &[VariantOutput]) -> Outcome {
+/// The latency, tokens and cost of a row's answers.
+pub fn variant_scores(answers: &[VariantOutput]) -> Outcome {
     let answers = Vec::from_iter(answers.iter().filter(|given| given.failure.is_none()));
     if answers.is_empty() {
         return Outcome::Skipped;

@@ -8,26 +8,27 @@ use evalpipe_variant::VariantOutput;
 use super::{Subject, Workload, combine};
 use crate::plan::{Metric, MetricKind, Plan};
 
-/// Gives the worst scores to the tries that failed under `on_error = "fail"`.
-pub(crate) fn score_forfeits(
+/// Gives the worst scores to the tries that failed under `on_error = "fail"`. Without a workload,
+/// every metric is scored.
+pub(crate) fn score_forfeits<'w>(
     plan: &Plan,
-    workload: &Workload,
+    workload: impl Into<Option<&'w Workload>>,
     subjects: &[Subject],
     outcomes: &mut [Outcome],
 ) {
     if subjects.iter().all(|subject| subject.forfeit().is_none()) {
         return;
     }
-    let width = plan.metrics.len();
-    for (position, metric) in plan.metrics.iter().enumerate().filter(|(at, _)| workload.active[*at])
-    {
+    let (width, workload) = (plan.metrics.len(), workload.into());
+    let is_active = |at: usize| workload.is_none_or(|workload| workload.active[at]);
+    for (position, metric) in plan.metrics.iter().enumerate().filter(|(at, _)| is_active(*at)) {
         let scored = outcomes
             .iter()
             .skip(position)
             .step_by(width)
             .find(|outcome| !outcome.scores().is_empty());
         let names =
-            score_names(metric, scored.cloned().or_else(|| journalled_example(workload, metric)));
+            score_names(metric, scored.cloned().or_else(|| journalled_example(workload?, metric)));
         for (subject, outcomes) in subjects.iter().zip(outcomes.chunks_mut(width)) {
             let (Some(row), Some(cause)) = (subject.forfeit(), subject.failure()) else { continue };
             outcomes[position] = match &metric.kind {

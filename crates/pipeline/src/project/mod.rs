@@ -106,7 +106,21 @@ impl Project {
         options: CompareOptions,
     ) -> Result<Comparison> {
         let candidate = self.resolve_one(candidate, Scope::default()).await?;
-        let summary = &candidate.summary;
+        let baseline = self.baseline_called(baseline, &candidate.summary).await?;
+        let (baseline, candidate) =
+            rayon::join(|| ScoredRun::load(baseline), || ScoredRun::load(candidate));
+        let candidate = candidate?;
+        let mut comparison = compare(&baseline?, &candidate, options)?;
+        crate::git::list_commits(&mut comparison.changes, &candidate.run.summary.origin, &self.env);
+        Ok(comparison)
+    }
+
+    /// The run that a reference names as this one's baseline. Of several variants, that is its namesake.
+    pub(crate) async fn baseline_called(
+        &self,
+        baseline: &str,
+        summary: &evalpipe_store::Summary,
+    ) -> Result<Run> {
         let is_automatic = Reference::parse(baseline, Path::new("")).is_ok_and(|reference| {
             matches!(reference.target, Target::Baseline | Target::LastPassed | Target::Pinned)
         });
@@ -126,16 +140,10 @@ impl Project {
         let namesake = runs
             .iter()
             .position(|run| run.summary.variant == summary.variant && run.summary.id != summary.id);
-        let baseline = match namesake {
+        Ok(match namesake {
             Some(position) => runs.swap_remove(position),
             None => only(runs, &text)?,
-        };
-        let (baseline, candidate) =
-            rayon::join(|| ScoredRun::load(baseline), || ScoredRun::load(candidate));
-        let candidate = candidate?;
-        let mut comparison = compare(&baseline?, &candidate, options)?;
-        crate::git::list_commits(&mut comparison.changes, &candidate.run.summary.origin, &self.env);
-        Ok(comparison)
+        })
     }
 
     /// Makes runs the `pinned` baseline of their experiment and variant, in place of any other.
@@ -169,7 +177,8 @@ impl Project {
     }
 }
 
-fn only(mut runs: Vec<Run>, text: &str) -> Result<Run> {
+/// The one run of a reference, which is an error if it has several variants.
+pub(crate) fn only(mut runs: Vec<Run>, text: &str) -> Result<Run> {
     let names: Vec<_> = runs.iter().filter_map(|run| run.summary.variant.as_deref()).collect();
     if let [first, _, ..] = names[..] {
         let (names, text) = (names.join(", "), text.trim_end_matches('/'));

@@ -156,6 +156,9 @@ pub(crate) async fn run_unannounced(
         let mut runs = Vec::from_iter(first.runs.into_iter().map(|side| side.run));
         tracking_error = publish::track(&project, &mut runs, progress).await?;
     }
-    let report = gated.finish(&project, rules, options.out.as_deref(), progress).await?;
+    let mut report = gated.finish(&project, rules, options.out.as_deref(), progress).await?;
+    if options.scheduled && plan.pipeline().config.schedule.why {
+        Box::pin(project.explain_failures(plan.pipeline(), &mut report, progress)).await?;
+    }
     Ok(Report { tracking_error: report.tracking_error.clone().or(tracking_error), ..report })
 }

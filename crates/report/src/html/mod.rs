@@ -9,11 +9,11 @@ use std::sync::LazyLock;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use evalpipe_analysis::{DEFAULT_ALPHA, ScoredRun, rank};
 use evalpipe_core::{Env, Result};
-use evalpipe_store::Run;
+use evalpipe_store::{Explanation, Run};
 use serde_json::json;
 
 use self::templates::REPORT_SCRIPT;
-use crate::view::RunView;
+use crate::view::{RunView, WhyView};
 
 pub use self::comparison::{compare, comparison, name_among};
 pub use self::templates::{ROWS_SCRIPT, STYLE, Templates, in_url};
@@ -57,8 +57,9 @@ pub fn report(runs: &[Run], env: &Env) -> Result<String> {
         hash(&style),
         hash(&script)
     );
-    let context =
-        json!({"runs": views, "comparisons": comparisons, "ranking": ranking, "notes": notes});
+    let explanations =
+        Vec::from_iter(runs.iter().filter_map(Explanation::of).map(|found| WhyView::new(&found)));
+    let context = json!({"runs": views, "comparisons": comparisons, "ranking": ranking, "notes": notes, "explanations": explanations});
     let page = TEMPLATES.render("report.html", context, env)?;
     // Put in last, since a key that is an ordinary word would be redacted from them too.
     let head = format!(

@@ -13,13 +13,14 @@ pub const ROWS_SCRIPT: &str = include_str!("../../assets/rows.js");
 pub(super) const REPORT_SCRIPT: &str =
     concat!(include_str!("../../assets/rows.js"), include_str!("../../assets/report.js"));
 
-const SOURCES: [(&str, &str); 6] = [
+const SOURCES: [(&str, &str); 7] = [
     ("comparison.html", include_str!("../../templates/comparison.html")),
     ("parts.html", include_str!("../../templates/parts.html")),
     ("report.html", include_str!("../../templates/report.html")),
     ("row.html", include_str!("../../templates/row.html")),
     ("rows.html", include_str!("../../templates/rows.html")),
     ("summary.html", include_str!("../../templates/summary.html")),
+    ("why.html", include_str!("../../templates/why.html")),
 ];
 
 /// The report's templates and filters, with any that build on them.

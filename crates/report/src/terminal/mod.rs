@@ -5,6 +5,7 @@ mod comparison;
 mod history;
 mod page;
 mod run;
+mod why;
 
 use anstyle::{AnsiColor, Style};
 
@@ -12,6 +13,7 @@ pub use self::calibration::calibration;
 pub use self::history::{history, server_history};
 pub use self::page::Page;
 pub use self::run::{report, worst_rows};
+pub use self::why::why;
 
 pub const BOLD: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();

@@ -35,6 +35,7 @@ pub fn report(report: &Report) -> String {
             &excerpt(&format!("{title}: {reason}"), 1000),
         );
     }
+    report.why.iter().for_each(|found| super::why::write_answer(&mut page, found));
     page.finish()
 }
 

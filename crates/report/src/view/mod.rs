@@ -10,6 +10,7 @@ mod row;
 mod run;
 mod score;
 mod table;
+mod why;
 
 pub use self::comparison::{ChangeView, ComparisonView, DifferenceView, marked};
 pub use self::conversation::{MessageView, conversation, messages};
@@ -18,3 +19,5 @@ pub use self::row::{readable, row, score, shortened};
 pub use self::run::{RunView, score_names, usage};
 pub use self::score::ScoreView;
 pub use self::table::{Table, ranking};
+
+pub use self::why::{Section, WhyView};

@@ -8,6 +8,7 @@ use super::{ComparisonView, DifferenceView, RunView};
 const MOST_LABELS: usize = 10;
 
 /// A first cell that starts with two spaces belongs under the row above.
+#[derive(serde::Serialize)]
 pub struct Table {
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,
