@@ -13,12 +13,12 @@ from timing import Cost, measure
 CONCURRENCY = 64
 
 
-def install(peers: Path) -> None:
+def install(peers: Path, with_inspect: bool) -> None:
     def run(*command: str | Path) -> None:
         path = f"{peers}/node/bin:{os.environ['PATH']}"
         subprocess.run(command, check=True, env={**os.environ, "PATH": path})
 
-    if not (peers / "inspect/bin/inspect").exists():
+    if with_inspect and not (peers / "inspect/bin/inspect").exists():
         run("uv", "venv", "--python", "3.11", peers / "inspect")
         packages = ("inspect-ai==0.3.299", "openai==3.77.0")
         run("uv", "pip", "install", "--compile-bytecode", "--python", peers / "inspect/bin/python", *packages)
@@ -27,10 +27,10 @@ def install(peers: Path) -> None:
         run("npm", "install", "--prefix", peers / "promptfoo", "--ignore-scripts", "promptfoo@0.126.0")
 
 
-def isolate(peers: Path) -> None:
+def isolate(peers: Path, with_inspect: bool = True) -> None:
     """Restarts this script with only loopback: promptfoo contacts its vendor even with telemetry off."""
     if len(Path("/proc/net/route").read_text().splitlines()) > 1:
-        install(peers)
+        install(peers, with_inspect)
         isolated = ["unshare", "--net", "--map-root-user", "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"]
         os.execvp("unshare", [*isolated, sys.executable, *sys.argv])
 

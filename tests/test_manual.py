@@ -38,6 +38,10 @@ FILES = {
     **dict.fromkeys(["questions.csv", "tests.csv", "data/qa.csv"], TABLE),
     **dict.fromkeys(["a.prompty", "b.prompty", "answer.prompty", "v1.prompty", "v2.prompty"], ANSWERING),
     **dict.fromkeys(["v1.txt", "v2.txt", "prompts/v1.prompty", "prompts/answer.prompty"], ANSWERING),
+    "cases.yaml": "- { query: Where?, answer: In Lyon., checks: [contains: Lyon] }",
+    "exam.jsonl": [{"answer": "The answer is (B).", "expected": "B"}],
+    "invoices.yaml": "- { invoice: invoice.pdf, expected: { total: 1 } }",
+    "invoice.pdf": "%PDF-1.4",
     "tone.prompty": "Rate the tone of {{response}} from 1 to 5.",
     "answer.schema.json": "{}",
     "tasks.csv": "task\nBuy a bell.\n",
@@ -109,8 +113,8 @@ def completed(example):
     for name in {"f1_score", *gated} - {"latency"}:
         if "[metrics" not in example:
             yield f"metrics.{name}={{}}"
-    if not re.search(r"^path =", example, re.M) and "[simulate" not in example:
-        yield "data.path=qa.jsonl"
+    if not re.search(r"^(path =|\[\[data.rows)", example, re.M) and "[simulate" not in example:
+        yield "data.path=cases.yaml" if "checks = {}" in example else "data.path=qa.jsonl"
     if "slice = " in example:
         yield "data.slice_by=['language']"
     if "[variants" not in example and re.search("^(latency|seeds) =|simulate.seeds", example, re.M):

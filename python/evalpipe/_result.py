@@ -86,15 +86,17 @@ class Result:
         return not self._faults()
 
     def assert_gates(self) -> None:
-        """Raises `AssertionError`, with the reasons, unless the result has `passed`."""
+        """Raises `AssertionError`, with the reasons, unless there are gates and the result has `passed`."""
         __tracebackhide__ = True
+        if not self.gates and not self._faults():
+            raise AssertionError("no gate was checked, so nothing could fail. Add one under `gates`")
         if faults := self._faults():
             raise AssertionError("\n".join(faults))
 
     def _faults(self) -> list[str]:
         variants = {run["id"]: f" of {run['variant']}" for run in self.report["runs"] if run["variant"]}
         gates = [
-            f"gate {gate['outcome']}: {gate['metric']}{variants.get(gate['run'], '')}: " + gate["reason"]
+            f"gate {gate['outcome']}: {gate['metric']}{variants.get(gate['run'], '')}: " + describe(gate)
             for gate in self.gates
             if gate["outcome"] != "passed"
         ]
@@ -164,6 +166,16 @@ class Result:
             body = "".join(f"<tr>{tagged('td', *row)}</tr>" for row in rows)
             parts.append(f"<table>{tagged('caption', title)}<tr>{tagged('th', *headings)}</tr>{body}</table>")
         return "".join(parts) + tagged("p", *self._faults())
+
+
+def describe(gate: dict[str, Any]) -> str:
+    """A gate's reason, and each case that it keeps."""
+    lines = [gate["reason"]]
+    for case in gate.get("cases", []):
+        texts = [("input", case["query"]), ("answer", case["response"])]
+        texts += [("check", fault) for fault in case["faults"]]
+        lines += [f"  {case['name']}", *(f"    {label}: {text}" for label, text in texts if text is not None)]
+    return "\n".join(lines)
 
 
 def problems(report: dict[str, Any]) -> list[str]:

@@ -2,6 +2,7 @@
 
 mod baseline;
 pub mod calibrate;
+mod cases;
 mod changes;
 mod compare;
 mod divergence;
@@ -14,6 +15,7 @@ mod scored_run;
 mod summarise;
 
 pub use baseline::{Member, StoredBaseline};
+pub use cases::case_name;
 pub use changes::{changed_parts, changed_scoring, changes};
 pub use compare::{
     CompareOptions, DEFAULT_ALPHA, Pairing, WorstRow, compare, excerpts, nothing_in_common,

@@ -2,11 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use evalpipe_core::interface::IN_MEMORY;
 use evalpipe_core::{Env, Error, Problem, Result, nearest};
+use evalpipe_ingest::Source;
 use evalpipe_prompt::Prompt;
 use evalpipe_tracker::Tracker;
 use serde_json::Value as Json;
 
+use crate::file::RowsConfig;
 use crate::file::{Checker, Config, Document, Rules, expand_all, learn_secrets, load_env};
 use crate::specs::{MetricSpec, PromptSource, VariantSpec, lower_metrics, lower_variants};
 
@@ -64,6 +67,14 @@ impl Pipeline {
             return Err(checker.into_error(&env));
         };
         config.notify.check(&env, &mut checker);
+        let has_both =
+            config.data.path.is_some() && matches!(config.data.rows, Some(RowsConfig::Inline(_)));
+        if has_both && !document.is_overridden(&["data", "path"]) {
+            checker.report_key(
+                &["data", "path"],
+                "the pipeline holds rows of its own. Keep either those or `path`",
+            );
+        }
         let rules = Rules::check(&config, &mut checker);
         let (variants, metrics) =
             (lower_variants(&config, &mut checker), lower_metrics(&config, &mut checker));
@@ -124,6 +135,24 @@ impl Pipeline {
 
     pub async fn prompt(&self, source: &PromptSource) -> Result<Prompt> {
         source.load(&self.folder, &self.env, self.tracker.as_ref()).await
+    }
+
+    /// The rows that stand in the pipeline itself, if there are any and no `path` replaces them.
+    pub fn inline_rows(&self) -> Option<Source> {
+        let (None, Some(RowsConfig::Inline(rows))) =
+            (&self.config.data.path, &self.config.data.rows)
+        else {
+            return None;
+        };
+        let breaks = Vec::from_iter(self.document.text.match_indices('\n').map(|(at, _)| at));
+        let placed = rows.iter().enumerate().map(|(position, row)| {
+            let span = self.document.span(&["data", "rows", &position.to_string()], false);
+            let line = span.map_or(position, |span| breaks.partition_point(|&at| at < span.start));
+            (line as u64 + 1, Json::from(row.clone()).to_string())
+        });
+        let name =
+            self.file.as_ref().map_or(IN_MEMORY.to_owned(), |file| file.display().to_string());
+        Some(Source::of_rows(name, placed.collect()))
     }
 
     /// The name under which a run keeps its text.

@@ -10,6 +10,9 @@ pub struct Description {
     /// What a row must have. The runner checks these, so a metric is never called without them.
     #[serde(skip)]
     pub inputs: Vec<Input>,
+    /// The columns that it reads where a row has them.
+    #[serde(skip)]
+    pub also_reads: Vec<String>,
     /// Equal signatures mean comparable scores. See [`signature`].
     pub signature: String,
     #[serde(default)]
@@ -26,6 +29,9 @@ pub struct Description {
     pub defect_at: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pooling: Option<Pooling>,
+    /// Whether `when` chooses its rows, so that skipping most of them is meant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_conditional: bool,
     #[serde(skip)]
     pub turns: Turns,
     /// Whether it reads values and not words, so that its inputs may be objects.
@@ -67,6 +73,27 @@ impl Description {
 
     pub fn parsing(self) -> Self {
         Description { parses: true, ..self }
+    }
+
+    /// Whether a test case can pass or fail by this metric, as far as is known before it scores.
+    pub fn has_verdict(&self) -> bool {
+        self.threshold.or(self.defect_at).is_some()
+            || (matches!(self.shape, Shape::PassFail | Shape::Unknown)
+                && self.case_passes(1.0).is_some())
+    }
+
+    /// Whether a test case with this score passes. Without a threshold only the best of 0 and 1
+    /// does, so one failed try or turn fails the case. `None` for a score on another scale.
+    pub fn case_passes(&self, score: f64) -> Option<bool> {
+        let unit = Scale(0.0, 1.0);
+        match (self.threshold, self.defect_at) {
+            (Some(threshold), _) => {
+                Some(if self.higher_is_better { score >= threshold } else { score <= threshold })
+            }
+            (None, Some(severity)) if self.shape != Shape::PassFail => Some(score < severity),
+            _ if self.scale.unwrap_or(unit) != unit || !unit.contains(score) => None,
+            _ => Some(score == f64::from(self.higher_is_better)),
+        }
     }
 
     pub fn lower_is_better(self) -> Self {

@@ -42,6 +42,8 @@ pub enum Name {
     Key,
     /// A name that the metric chose, or `KEY.NAME` if that is taken. The metric's scale applies.
     Own(String),
+    /// `KEY.PATH`: one field of an object, which a row need not have. The metric's scale applies.
+    Field(String),
     /// `KEY_SUFFIX`: a detail beside the score, such as a label or a spread, with no scale.
     Detail(String),
 }
@@ -57,6 +59,15 @@ pub enum Value {
 impl Name {
     /// The detail that a row has only if its text was cut to fit a model.
     pub const TRUNCATED: &str = "truncated";
+    /// The detail with the text that `extract` took from the response.
+    pub const EXTRACTED: &str = "extracted";
+    /// The detail with the option that a response chose.
+    pub const PICKED: &str = "picked";
+
+    /// Whether it is a detail that holds a part of the response, which is stored and not counted.
+    pub fn is_excerpt(&self) -> bool {
+        matches!(self, Name::Detail(suffix) if suffix == Name::EXTRACTED || suffix == Name::PICKED)
+    }
 
     fn is_key(&self) -> bool {
         *self == Name::Key

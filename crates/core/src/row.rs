@@ -13,6 +13,8 @@ pub struct Row<'a> {
     roles: [Option<Cell<'a>>; Role::ALL.len()],
     /// Set by [`Row::read_inputs`]. From then on it stands for the `messages` role.
     pub(crate) chat: Option<Chat>,
+    /// The files that its columns name, once they have been found.
+    pub files: Vec<crate::RowFile>,
 }
 
 impl<'a> Row<'a> {
@@ -157,6 +159,29 @@ impl<'a> Row<'a> {
         Some(parsed.unwrap_or_else(|| cell.to_json()))
     }
 
+    /// The row with what `show` makes of each file in place of its name.
+    pub fn with_files_as<E>(
+        &self,
+        show: impl Fn(&crate::RowFile) -> Result<String, E>,
+    ) -> Result<Row<'_>, E> {
+        let mut row = self.borrowed();
+        for files in self.files.chunk_by(|a, b| a.column == b.column) {
+            let column = &files[0].column;
+            let mut shown = files.iter().map(&show).collect::<Result<Vec<_>, _>>()?;
+            let is_list =
+                self.get(column).and_then(Cell::structure).is_some_and(|value| value.is_array());
+            let cell =
+                if is_list { Cell::from_json(&shown.into()) } else { shown.pop().map(Cell::from) };
+            if let Some(role) =
+                Role::ALL.into_iter().find(|&role| self.role(role) == self.get(column))
+            {
+                row.give(role, cell.clone());
+            }
+            row.set_column(column.into(), cell);
+        }
+        Ok(row)
+    }
+
     /// All of [`Row::variables`] as one JSON object.
     pub fn to_object(&self) -> Map<String, Json> {
         self.variables()
@@ -172,6 +197,7 @@ impl<'a> Row<'a> {
                 .collect(),
             roles: self.roles.each_ref().map(|cell| cell.as_ref().map(Cell::borrowed)),
             chat: self.chat.clone(),
+            files: self.files.clone(),
         }
     }
 
@@ -183,6 +209,7 @@ impl<'a> Row<'a> {
                 .collect(),
             roles: self.roles.map(|cell| cell.map(Cell::into_owned)),
             chat: self.chat,
+            files: self.files,
         }
     }
 

@@ -17,6 +17,7 @@ impl ScoreId<'_> {
             Name::Key => self.metric.to_owned(),
             Name::Own(name) if name.is_empty() => self.full_name(),
             Name::Own(name) => name.clone(),
+            Name::Field(_) => self.full_name(),
             Name::Detail(suffix) => format!("{}_{suffix}", self.metric),
         }
     }
@@ -25,7 +26,9 @@ impl ScoreId<'_> {
     pub fn full_name(self) -> String {
         match self.name {
             Name::Key => self.metric.to_owned(),
-            Name::Own(name) | Name::Detail(name) => format!("{}.{name}", self.metric),
+            Name::Own(name) | Name::Field(name) | Name::Detail(name) => {
+                format!("{}.{name}", self.metric)
+            }
         }
     }
 

@@ -15,11 +15,14 @@ mod plan;
 mod score;
 
 pub use data::{
-    Data, Edited, Edits, Selection, Sources, Whole, find_sources, passes_filter, present_version,
+    Data, Edited, Edits, RowFiles, Selection, Sources, Whole, find_sources, passes_filter,
+    present_version,
 };
 pub use executor::{Executor, ExecutorOptions, StepLog};
 pub use pass::{Opponent, PassEnd, Steering, VariantRun, crashed_rows};
-pub use plan::{Forecast, Metric, MetricKind, PaidMetric, Plan, PlanSpec, Planner, Purpose};
+pub use plan::{
+    Checks, Forecast, Metric, MetricKind, PaidMetric, Plan, PlanSpec, Planner, Purpose,
+};
 pub use score::{
     Placement, Rows, Scored, Subject, Unreached, Workload, Writer, Written, combine, score_free,
     score_paid, variant_scores, within_scale, write_results,

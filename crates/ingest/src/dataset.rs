@@ -15,7 +15,7 @@ use crate::{Batch, Columns, DataError, Error, MAX_COLUMNS, Source, Spool, format
 pub struct Layout {
     /// The workbook's sheet. By default, the one that looks like data.
     pub sheet: Option<String>,
-    /// The dotted path to the list of rows in a JSON document.
+    /// The dotted path to the list of rows in a JSON, YAML or TOML document.
     pub rows: Option<String>,
     /// The column names of a table that has no header row.
     pub header: Option<Vec<String>>,
@@ -41,6 +41,8 @@ pub struct Dataset {
     digest: String,
     empty_is_text: Vec<String>,
     hidden: Vec<String>,
+    /// Each column's stored name, and the one that it goes by.
+    renamed: Vec<(String, String)>,
 }
 
 struct Part {
@@ -102,7 +104,15 @@ impl Dataset {
             return Err(DataError::in_file(&names.join(", "), message).into());
         }
         let digest = hasher.finalize().to_hex()[..32].to_owned();
-        Ok(Dataset { spool, parts, columns, digest, empty_is_text: Vec::new(), hidden: Vec::new() })
+        Ok(Dataset {
+            spool,
+            parts,
+            columns,
+            digest,
+            empty_is_text: Vec::new(),
+            hidden: Vec::new(),
+            renamed: Vec::new(),
+        })
     }
 
     /// Rows that evalpipe already holds. It has no digest.
@@ -129,6 +139,7 @@ impl Dataset {
             digest: String::new(),
             empty_is_text: Vec::new(),
             hidden: Vec::new(),
+            renamed: Vec::new(),
         })
     }
 
@@ -160,6 +171,12 @@ impl Dataset {
         let part = &self.parts[part];
         let mut batch = self.spool.get(part.stored_at)?;
         batch.columns.retain(|column| !self.hidden.contains(&column.name));
+        for column in &mut batch.columns {
+            if let Some((_, name)) = self.renamed.iter().find(|(stored, _)| *stored == column.name)
+            {
+                column.name.clone_from(name);
+            }
+        }
         if batch.tabular {
             for column in batch.columns.iter_mut().filter(|c| self.empty_is_text.contains(&c.name))
             {
@@ -173,6 +190,28 @@ impl Dataset {
     /// Reads a spreadsheet's empty cells in this column as empty text, as suits a response.
     pub fn keep_empty_cells(&mut self, column: &str) {
         self.empty_is_text.push(column.to_owned());
+    }
+
+    pub fn rename(&mut self, old: &str, new: &str) {
+        self.columns.rename(old, new);
+        self.renamed.push((old.to_owned(), new.to_owned()));
+    }
+
+    /// The rows as `change` leaves each batch, under a digest that covers the change.
+    pub fn changed<E: From<io::Error> + From<Error>>(
+        &self,
+        scratch: &Path,
+        mut change: impl FnMut(&mut Batch) -> Result<(), E>,
+    ) -> Result<Dataset, E> {
+        let mut hasher = blake3::Hasher::new();
+        let batches = (0..self.parts.len()).map(|part| {
+            let mut batch = self.batch(part)?;
+            change(&mut batch)?;
+            hasher.update(hash(&batch).as_bytes());
+            Ok::<_, E>(batch)
+        });
+        let dataset = Dataset::of_batches(scratch, batches)?;
+        Ok(Dataset { digest: hasher.finalize().to_hex()[..32].to_owned(), ..dataset })
     }
 
     /// Hides every other column.

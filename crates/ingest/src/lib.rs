@@ -14,6 +14,7 @@ mod formats;
 mod ids;
 mod parallel;
 mod roles;
+mod row_files;
 mod source;
 mod spool;
 
@@ -24,10 +25,11 @@ pub use dataset::{Dataset, Layout, ReadOptions};
 pub use error::{DataError, Error};
 pub use expansion::gunzip;
 pub use export::{ParquetSink, RowGroup, parquet_columns};
-pub use formats::{parse_json_row, parse_json_rows};
+pub use formats::{line_of_item, parse_json_row, parse_json_rows, yaml_to_json};
 pub use ids::UniqueIds;
 pub use parallel::map_ordered;
 pub use roles::{RoleError, Roles};
+pub use row_files::{FileKind, read_row_file};
 pub use source::{Source, read_text};
 pub use spool::Spool;
 

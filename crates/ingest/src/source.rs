@@ -21,6 +21,8 @@ pub struct Source {
     /// The stored size in bytes, if known.
     size: Option<u64>,
     open: Box<dyn FnOnce() -> io::Result<Bytes> + Send>,
+    /// In place of bytes to read: each row's line, and its JSON object.
+    pub(crate) rows: Option<Vec<(u64, String)>>,
 }
 
 impl Source {
@@ -29,7 +31,12 @@ impl Source {
         size: Option<u64>,
         open: impl FnOnce() -> io::Result<Bytes> + Send + 'static,
     ) -> Source {
-        Source { name, path: None, size, open: Box::new(open) }
+        Source { name, path: None, size, open: Box::new(open), rows: None }
+    }
+
+    /// Rows that stand within another file, each with its line there and as a JSON object.
+    pub fn of_rows(name: String, rows: Vec<(u64, String)>) -> Source {
+        Source { rows: Some(rows), ..Source::stream(name, None, || Ok(Box::new(io::empty()))) }
     }
 
     pub fn file(path: PathBuf) -> Source {

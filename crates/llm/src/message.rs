@@ -113,6 +113,19 @@ impl Message {
         }
     }
 
+    /// Puts a note in place of each large file's content, which would be stored with every call.
+    pub(crate) fn outline_media(&mut self) {
+        const LARGEST_KEPT: usize = 4096;
+        let Content::Parts(parts) = &mut self.content else { return };
+        for part in parts {
+            if let Some((media_type, data)) =
+                part.inline().filter(|(_, data)| data.len() > LARGEST_KEPT)
+            {
+                *part = Part::text(format!("[{media_type}, {} kB]", data.len() * 3 / 4000));
+            }
+        }
+    }
+
     pub(crate) fn is_system(&self) -> bool {
         matches!(self.role.as_str(), "system" | "developer")
     }

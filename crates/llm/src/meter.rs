@@ -59,6 +59,9 @@ impl Meter {
     }
 
     fn push(&self, mut messages: Vec<Message>, reply: &Reply, error: Option<String>) {
+        for message in &mut messages {
+            message.outline_media();
+        }
         let mut exchanges = lock(&self.exchanges);
         if let Some(prompt) =
             messages.last_mut().and_then(|last| last.texts_mut().into_iter().next())

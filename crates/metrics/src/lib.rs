@@ -14,6 +14,7 @@ mod workspace;
 
 use evalpipe_core::{Builtin, Pooling};
 
+pub use classification::responses_without_label;
 pub use metric::{Metric, Premise, response};
 pub use text::{sentences, words};
 pub use workspace::Workspace;
@@ -39,12 +40,14 @@ pub static BUILTINS: &[Builtin<Box<dyn Metric>>] = &[
     rules::json_valid::JSON_VALID,
     rules::json_schema::JSON_SCHEMA,
     rules::json_equal::JSON_EQUAL,
+    rules::json_fields::JSON_FIELDS,
     rules::xml_valid::XML_VALID,
     rules::list_format::LIST_FORMAT,
     rules::length::LENGTH,
     rules::keywords::KEYWORDS,
     rules::regex::REGEX,
     rules::numeric_match::NUMERIC_MATCH,
+    rules::choice::CHOICE,
     rules::exact_quotation::EXACT_QUOTATION,
     rules::pii::PII,
     rules::canary::CANARY,

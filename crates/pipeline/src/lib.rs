@@ -16,6 +16,5 @@ pub use improve::improve;
 pub use merge::{MergeOptions, merge};
 pub use project::{Project, Pruned, SentLabels, Synced};
 pub use prompt::PromptCall;
-pub use run::{RunOptions, dry_run, run};
-
+pub use run::{RowChoice, RunOptions, dry_run, list_cases, run};
 pub use why::WhyOptions;

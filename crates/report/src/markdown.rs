@@ -17,6 +17,17 @@ pub fn markdown(report: &Report) -> String {
         );
         blocks.extend(["### Gates".to_owned(), table(&gates)]);
     }
+    let cases = report.case_views();
+    if !cases.is_empty() {
+        blocks.push("### Cases that did not pass".to_owned());
+    }
+    for case in cases {
+        let lines = case.lines.iter().map(|(label, line)| format!("- {label}: {}", text(line)));
+        blocks.extend([
+            format!("**{}**: {}", case.outcome, text(&case.title)),
+            Vec::from_iter(lines).join("\n"),
+        ]);
+    }
     if !report.ranking.is_empty() {
         blocks.extend(["### Ranking".to_owned(), table(&ranking(&report.ranking))]);
     }

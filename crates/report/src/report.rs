@@ -2,11 +2,12 @@
 
 use evalpipe_core::ExitCode;
 use evalpipe_store::{
-    Comparison, Experiment, Explanation, GateOutcome, GateResult, Rank, Run, Status, Summary,
+    Comparison, Experiment, Explanation, GateKind, GateOutcome, GateResult, Rank, Run, Status,
+    Summary,
 };
 use serde::Serialize;
 
-use crate::view::GateView;
+use crate::view::{CaseView, GateView};
 
 /// What `run --json` prints.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -29,6 +30,9 @@ pub struct Report {
     /// Whether `--resume` would have anything to do.
     #[serde(skip)]
     pub is_resumable: bool,
+    /// Those of the runs that have a `must_pass` gate, from which JUnit reads every case.
+    #[serde(skip)]
+    pub suites: Vec<Run>,
 }
 
 impl Report {
@@ -45,6 +49,11 @@ impl Report {
                 .map(|experiment| experiment.ranking)
                 .unwrap_or_default(),
             why: runs.iter().filter_map(Explanation::of).collect(),
+            suites: runs
+                .iter()
+                .filter(|run| run.summary.gates.iter().any(|gate| gate.kind == GateKind::MustPass))
+                .cloned()
+                .collect(),
             is_resumable: runs.iter().any(Run::is_resumable),
             ..Default::default()
         }
@@ -52,9 +61,18 @@ impl Report {
 
     /// Each gate, with its variant where the runs have one.
     pub fn gate_views(&self) -> Vec<GateView<'_>> {
-        let variant =
-            |gate: &GateResult| self.runs.iter().find(|run| run.id == gate.run)?.variant.as_deref();
-        self.gates.iter().map(|gate| GateView::new(gate, variant(gate))).collect()
+        self.gates.iter().map(|gate| GateView::new(gate, self.variant_of(gate))).collect()
+    }
+
+    /// The cases that the gates keep of those that did not pass.
+    pub fn case_views(&self) -> Vec<CaseView<'_>> {
+        let cases =
+            self.gates.iter().flat_map(|gate| gate.cases.iter().map(move |case| (case, gate)));
+        cases.map(|(case, gate)| CaseView::new(case, self.variant_of(gate))).collect()
+    }
+
+    fn variant_of(&self, gate: &GateResult) -> Option<&str> {
+        self.runs.iter().find(|run| run.id == gate.run)?.variant.as_deref()
     }
 
     pub fn exit_code(&self) -> ExitCode {

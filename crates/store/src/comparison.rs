@@ -205,6 +205,7 @@ pub enum GateKind {
     Min,
     Max,
     MaxDrop,
+    MustPass,
 }
 
 /// What one gate decided about one run.
@@ -227,6 +228,22 @@ pub struct GateResult {
     /// How often the variant was asked for each row, if more than once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tries: Option<usize>,
+    /// For `must_pass`, the first cases that did not pass.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cases: Vec<Case>,
+}
+
+/// A row as a test case.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Case {
+    pub id: String,
+    pub name: String,
+    /// `None` where no gate covers it.
+    pub outcome: Option<GateOutcome>,
+    pub query: Option<String>,
+    pub response: Option<String>,
+    /// Each check that failed with its reason, or why there is no score.
+    pub faults: Vec<String>,
 }
 
 impl GateKind {
@@ -236,6 +253,7 @@ impl GateKind {
             GateKind::Min => "min",
             GateKind::Max => "max",
             GateKind::MaxDrop => "max_drop",
+            GateKind::MustPass => "must_pass",
         }
     }
 }

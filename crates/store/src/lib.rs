@@ -18,6 +18,7 @@ mod packed_journal;
 mod prune;
 mod reference;
 mod results;
+mod row_files;
 mod run;
 mod saved;
 mod scores;
@@ -30,8 +31,8 @@ mod why;
 pub use baseline::BaselineRecord;
 pub use cache::Cache;
 pub use comparison::{
-    Change, ChangeKind, Commit, Comparison, Difference, Divergence, Example, GateKind, GateOutcome,
-    GateResult, Stage, Verdict,
+    Case, Change, ChangeKind, Commit, Comparison, Difference, Divergence, Example, GateKind,
+    GateOutcome, GateResult, Stage, Verdict,
 };
 pub use error::{Error, Result};
 pub use experiment::{Arm, Experiment, Rank};
@@ -43,6 +44,7 @@ pub use labels::{Form, Label, Labels, Order, Queue, Remark};
 pub use prune::{Size, bytes_in};
 pub use reference::{Reference, Scope, Target, in_folder};
 pub use results::{EncodedPart, PartEncoder, Results, ResultsWriter};
+pub use row_files::FileCopies;
 pub use run::{
     OUTPUT_FILES, REPORT, RESULTS_JSONL, RESULTS_PARQUET, Run, RunLock, SCORES, SHARD, SOURCES,
     SUMMARY,

@@ -42,14 +42,24 @@ impl Objects {
         Ok(lock)
     }
 
+    pub fn id_of(bytes: &[u8]) -> ObjectId {
+        StableHash::of_bytes(bytes).hex(32)
+    }
+
     pub fn put(&self, bytes: &[u8]) -> Result<ObjectId> {
-        let id = StableHash::of_bytes(bytes).hex(32);
-        let path = self.path(&id);
+        let id = Objects::id_of(bytes);
+        self.put_as(&id, bytes)?;
+        Ok(id)
+    }
+
+    /// `name` starts with the content's id.
+    pub fn put_as(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let path = self.path(name);
         // A power cut can leave a file short.
         if path.metadata().ok().is_none_or(|about| about.len() != bytes.len() as u64) {
             write_atomically(&path, bytes)?;
         }
-        Ok(id)
+        Ok(())
     }
 
     pub fn get(&self, id: &str) -> Result<Vec<u8>> {

@@ -55,6 +55,7 @@ impl Store {
             let mut wanted = HashSet::new();
             for run in self.groups()?.iter().flatten().filter(|run| !gone.contains(&run.id)) {
                 wanted.extend(Manifest::read(&run.folder)?.into_iter().flat_map(Manifest::objects));
+                wanted.extend(crate::row_files::listed(&run.folder)?);
             }
             Ok(wanted)
         };

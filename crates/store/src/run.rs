@@ -251,6 +251,11 @@ impl Run {
         Manifest::is_in(&self.folder)
     }
 
+    /// Whether its rows' text is stored. A run outside the store's list keeps only its scores.
+    pub fn keeps_text(&self) -> bool {
+        self.store_root().is_some()
+    }
+
     /// The folder of the store that lists it.
     pub(crate) fn store_root(&self) -> Option<&Path> {
         self.folder.parent().filter(|runs| runs.ends_with("runs"))?.parent()

@@ -136,6 +136,12 @@ pub struct MetricSummary {
 }
 
 impl MetricSummary {
+    /// Whether this column, of this name, holds a part of each response, and so has nothing to sum up.
+    pub fn is_excerpt(&self, name: &str) -> bool {
+        let suffix = name.rsplit(['_', '.']).next().unwrap_or_default();
+        self.is_detail && evalpipe_core::Name::Detail(suffix.to_owned()).is_excerpt()
+    }
+
     /// Whether this column, of this name, marks the rows that were cut to fit a model.
     pub fn counts_cut_rows(&self, name: &str) -> bool {
         self.is_detail && name.rsplit(['_', '.']).next() == Some(evalpipe_core::Name::TRUNCATED)
@@ -192,6 +198,9 @@ pub struct DataRecord {
     pub references: Option<String>,
     /// False when `--limit`, `--shard` or the like left out rows that the pipeline asks for.
     pub is_whole: bool,
+    /// A digest of the rows' ids, where `--failed` or `--filter` chose them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen: Option<String>,
     /// The column or path of the results that holds each role.
     pub roles: BTreeMap<Role, String>,
     /// The results' columns that are not scores.

@@ -89,7 +89,9 @@ impl Http {
 
     async fn ask(&self, row: &Row<'_>) -> Result<VariantOutput, Failure> {
         let _slot = self.slots.acquire().await;
-        let inputs = Value::from(Serde(self.template.variables.inputs(row)));
+        let as_url = |file: &_| evalpipe_prompt::read_media(file).map(|media| media.source);
+        let row = row.with_files_as(as_url).map_err(Failure::Row)?;
+        let inputs = Value::from(Serde(self.template.variables.inputs(&row)));
         let decide = |fault: &Fault, _| match fault {
             Fault::Passing(_, pause) => Retry::Yes(*pause),
             Fault::Unreachable(_) | Fault::Crashed(_) => Retry::Yes(None),

@@ -167,6 +167,16 @@ impl VariantOutput {
         Some(Cell::from_json(self.columns.get(Role::Response.name())?)?.as_str().to_owned())
     }
 
+    /// Where a function returned an object that has no response, takes that object for the response.
+    pub fn with_object_as_response(mut self) -> VariantOutput {
+        let is_reply =
+            [Role::Response.name(), TRANSCRIPT].iter().any(|name| self.columns.contains_key(*name));
+        if !is_reply && self.columns.get("error").is_none_or(Json::is_null) {
+            self.columns = Map::from_iter([(Role::Response.to_string(), self.columns.into())]);
+        }
+        self
+    }
+
     /// The row error for a last step that gave no response.
     pub fn no_response(&self) -> String {
         if self.columns.contains_key(Role::Response.name()) {

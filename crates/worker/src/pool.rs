@@ -106,7 +106,9 @@ impl Pool {
     /// The result, and how long the call took, without any wait for a process.
     pub async fn call(&self, row: &Row<'_>) -> Answer {
         let _slot = self.slots.acquire().await;
-        let row = self.request(row);
+        let with_paths =
+            row.with_files_as(|file| Ok::<_, Failure>(file.path.display().to_string()))?;
+        let row = self.request(&with_paths);
         if self.launch.is_function() && self.concurrency > 1 && self.launch.caller.is_none() {
             // The row at fault may be any of those in the process, so none is blamed yet.
             if let Ok(answer) = self.attempt(&*self.least_busy().await?, &row).await {

@@ -2,9 +2,10 @@
 
 mod bound;
 mod drop;
+mod must_pass;
 
 use evalpipe_config::{GateConfig, Rules};
-use evalpipe_core::{Cell, Result, count};
+use evalpipe_core::{Cell, Description, Result, count};
 use evalpipe_stats as stats;
 use evalpipe_stats::{Bound, Look, Policy};
 use evalpipe_store::{GateKind, GateOutcome, GateResult, ScoreTable};
@@ -31,7 +32,7 @@ pub enum Against<'a> {
 
 /// One run's gates at one look.
 pub struct Checked {
-    /// One for each `min`, `max` and `max_drop`, in the pipeline's order.
+    /// One for each `min`, `max`, `max_drop` and `must_pass`, in the pipeline's order.
     pub gates: Vec<GateResult>,
     pub needs_more_tries: bool,
 }
@@ -72,6 +73,10 @@ pub fn check(
     let needs_more_tries = drops.iter().any(wants_more);
     let (mut drops, mut gates) = (drops.into_iter(), Vec::new());
     for (column, gate) in &rules.gates {
+        if let Some(rows) = &gate.must_pass {
+            gates.push(must_pass::check(side, column, gate, rows)?);
+            continue;
+        }
         let figures = bound::figures_of(side, column, gate)?;
         let mut decisions = Vec::new();
         for (kind, bound) in
@@ -87,7 +92,8 @@ pub fn check(
         for (kind, limit, decision) in decisions {
             let Decision { outcome, reason, test } = match (&figures, decision) {
                 (Some((metric, figures)), Some(decision)) => {
-                    in_view_of_skipped(decision, figures, metric.description.defect_at.is_some())
+                    let Description { defect_at, is_conditional, .. } = metric.description;
+                    in_view_of_skipped(decision, figures, defect_at.is_some() && !is_conditional)
                 }
                 _ => Decision::new(
                     GateOutcome::Undecided,
@@ -104,6 +110,7 @@ pub fn check(
                 detectable: test.and_then(|test| test.detectable),
                 rows_needed: test.and_then(|test| test.rows_needed),
                 tries: Some(tries.len()).filter(|&tries| tries > 1 && test.is_some()),
+                cases: Vec::new(),
             });
         }
     }
@@ -111,7 +118,7 @@ pub fn check(
 }
 
 /// Rows that a metric does not apply to are no defects. But a few scores among many skipped rows
-/// more likely mean a missing column than a safe application.
+/// more likely mean a missing column than a safe application, unless `when` chose them.
 fn in_view_of_skipped(
     mut decision: Decision,
     figures: &evalpipe_store::Figures,
@@ -147,7 +154,10 @@ fn outcome(outcome: stats::Outcome) -> GateOutcome {
 }
 
 /// A test for whether a row is in the gate's slice.
-fn in_slice<'a>(table: &'a ScoreTable, gate: &GateConfig) -> impl Fn(usize) -> bool + use<'a> {
+pub(crate) fn in_slice<'a>(
+    table: &'a ScoreTable,
+    gate: &GateConfig,
+) -> impl Fn(usize) -> bool + use<'a> {
     let wanted = |(column, value): (&String, _)| {
         (table.slices.iter().find(|slice| slice.column == *column), Cell::from_json(value))
     };

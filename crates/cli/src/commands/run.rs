@@ -29,6 +29,18 @@ pub struct Run {
     /// Use only the first N rows
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: Option<u32>,
+    /// Use only the rows that failed in the latest run, or all if none did
+    #[arg(long)]
+    failed: bool,
+    /// Use only the rows for which this expression is true
+    #[arg(long, value_name = "EXPR")]
+    filter: Option<String>,
+    /// Use only the row with this id; may be repeated
+    #[arg(long = "row", value_name = "ID")]
+    row_ids: Vec<String>,
+    /// Print the test cases as JSON and run nothing, as the pytest plugin needs
+    #[arg(long, hide = true)]
+    list_cases: bool,
     /// Run only this variant; may be repeated
     #[arg(long = "variant", value_name = "NAME")]
     variants: Vec<String>,
@@ -162,6 +174,11 @@ impl Run {
             data: self.data,
             out: self.out,
             limit: self.limit.map(|limit| limit as usize),
+            rows: evalpipe_pipeline::RowChoice {
+                failed: self.failed,
+                filter: self.filter,
+                ids: self.row_ids,
+            },
             variants: self.variants,
             baseline: self.baseline,
             responses: self.responses,
@@ -172,6 +189,11 @@ impl Run {
             scheduled: self.scheduled,
             shard: self.shard,
         };
+        if self.list_cases {
+            let listing = evalpipe_pipeline::list_cases(pipeline, &options, progress).await?;
+            progress.done();
+            return print_json(&listing).map(|()| ExitCode::Success);
+        }
         if self.dry_run {
             let forecast = evalpipe_pipeline::dry_run(pipeline, &options, progress).await?;
             progress.done();

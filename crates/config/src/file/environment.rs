@@ -9,8 +9,8 @@ use serde_json::Value as Json;
 use super::Checker;
 
 /// Keys whose text is an expression, a template or a pattern, where `$` is its own.
-const LITERAL_KEYS: [&str; 7] =
-    ["expr", "filter", "when", "template", "pattern", "patterns", "regex"];
+const LITERAL_KEYS: [&str; 8] =
+    ["expr", "filter", "when", "must_pass", "template", "pattern", "patterns", "regex"];
 
 /// The real environment, over a `.env` in `folder`, over one in the working directory.
 pub fn load_env(folder: &Path) -> Result<Env> {
@@ -83,6 +83,8 @@ pub(crate) fn expand_all(
             }
             return;
         }
+        // Rows are data, wherever they stand.
+        Json::Array(_) if *path == ["data", "rows"] => return,
         Json::Array(items) => {
             items.iter_mut().enumerate().map(|(at, item)| (at.to_string(), item)).collect()
         }
@@ -107,6 +109,7 @@ pub(crate) fn expand_all(
 /// Adds the secrets in a pipeline's value at `key`, once its variables are expanded.
 pub(crate) fn learn_secrets(key: &str, value: &Json, env: &Env) {
     match value {
+        Json::Array(_) if key == "rows" => {}
         Json::Array(words) if key == "command" => {
             env.secrets
                 .learn(key, &Vec::from_iter(words.iter().filter_map(Json::as_str)).join(" "));

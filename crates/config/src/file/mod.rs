@@ -15,7 +15,7 @@ pub(crate) use self::document::Document;
 pub use self::document::mask_setting;
 pub use self::environment::load_env;
 pub(crate) use self::environment::{expand_all, learn_secrets};
-pub use self::rules::{CompareConfig, GateConfig, Rules};
+pub use self::rules::{CompareConfig, GateConfig, MustPass, Rules};
 pub use self::simulate::{
     InjectInto, MOST_SIMULATED_ROWS, SimulateConfig, SimulationKind, dataset_at, labelled,
 };

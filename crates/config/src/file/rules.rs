@@ -33,10 +33,21 @@ pub struct GateConfig {
     /// Fails when a larger share of rows are defects. Short for `max` with `of = "defect_rate"`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_defect_rate: Option<f64>,
+    /// Fails when one row does: `true` for every row, or an expression that picks the rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub must_pass: Option<MustPass>,
     /// The figure that the gate is about. The default is the mean.
     pub of: Option<Figure>,
     /// Only the rows with these values of `slice_by` columns.
     pub slice: BTreeMap<String, Json>,
+}
+
+/// The rows that must each pass.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(untagged, expecting = "expected true, or an expression that picks the rows")]
+pub enum MustPass {
+    All(bool),
+    Where(String),
 }
 
 /// What decides a run's status and gates. A run keeps it, so that merged shards are judged alike.
@@ -117,6 +128,11 @@ impl GateConfig {
         format!("{column}{}", self.qualifiers())
     }
 
+    /// The expression that picks the rows which must pass, if it has one.
+    pub fn picks(&self) -> Option<&str> {
+        if let Some(MustPass::Where(source)) = &self.must_pass { Some(source) } else { None }
+    }
+
     /// Its figure and slice as the pipeline writes them, each after a comma.
     pub fn qualifiers(&self) -> String {
         let of = self.of.map(|figure| format!(", of = {}", serde_json::json!(figure)));
@@ -124,7 +140,7 @@ impl GateConfig {
         of.into_iter().chain(slice).collect()
     }
 
-    /// With `max_defect_rate` as a gate of its own, since the other keys may be about another figure.
+    /// With `max_defect_rate` and `must_pass` as gates of their own, since the other keys may be about another figure.
     fn spelled_out(mut self) -> impl Iterator<Item = GateConfig> {
         let of_defects = self.max_defect_rate.take().map(|rate| GateConfig {
             max: Some(rate),
@@ -132,8 +148,13 @@ impl GateConfig {
             slice: self.slice.clone(),
             ..Default::default()
         });
+        let of_cases = self.must_pass.take().map(|rows| GateConfig {
+            must_pass: Some(rows),
+            slice: self.slice.clone(),
+            ..Default::default()
+        });
         let has_others = self.min.or(self.max).or(self.max_drop).is_some();
-        has_others.then_some(self).into_iter().chain(of_defects)
+        has_others.then_some(self).into_iter().chain(of_defects).chain(of_cases)
     }
 
     fn lacks_tries(&self, config: &Config) -> Option<String> {
@@ -154,8 +175,17 @@ impl GateConfig {
             return Some("a rate is a share from 0 to 1, such as 0.05 for 5%".into());
         }
         match (self.min, self.max, self.max_drop, unsliced) {
-            (None, None, None, _) if self.max_defect_rate.is_none() => {
-                Some("a gate needs `min`, `max`, `max_drop` or `max_defect_rate`".into())
+            _ if matches!(self.must_pass, Some(MustPass::All(false))) => {
+                Some("`must_pass = false` checks nothing. Remove it".into())
+            }
+            (None, None, None, _) if self.must_pass.is_some() && self.of.is_some() => {
+                Some("`must_pass` is about single rows, so `of` does not apply. Remove it".into())
+            }
+            (None, None, None, _) if self.max_defect_rate.is_none() && self.must_pass.is_none() => {
+                Some(
+                    "a gate needs `min`, `max`, `max_drop`, `max_defect_rate` or `must_pass`"
+                        .into(),
+                )
             }
             (Some(min), Some(max), ..) if min > max => {
                 Some("`min` is above `max`, so no run could pass".into())

@@ -76,12 +76,21 @@ pub struct DataConfig {
     pub seed: u64,
     /// The workbook's sheet. By default, the one that looks like data.
     pub sheet: Option<String>,
-    /// The dotted path to the list of rows within a JSON document.
-    pub rows: Option<String>,
+    /// The rows themselves, or the dotted path to their list within a JSON, YAML or TOML document.
+    pub rows: Option<RowsConfig>,
+    /// Columns whose values name files below the dataset's folder, such as images, PDFs or recordings.
+    pub files: OneOrMany,
     /// The column names of a table that has no header row.
     pub header: Option<Vec<String>>,
     /// For each column whose cells hold several values, the text that parts them.
     pub split: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a dotted path, or the rows as [[data.rows]] tables")]
+pub enum RowsConfig {
+    Within(String),
+    Inline(Vec<Options>),
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -170,6 +179,8 @@ pub struct CommonOptions {
     pub threshold: Option<f64>,
     /// An expression that is true for the rows that the metric applies to. Gates do not miss the others.
     pub when: Option<String>,
+    /// The part of the response to score: "answer", "json", "code", or a table such as `{ regex = "..." }`.
+    pub extract: Option<evalpipe_answer::Extract>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -216,8 +227,14 @@ impl DataConfig {
     }
 
     pub fn layout(&self) -> Layout {
-        let DataConfig { sheet, rows, header, split, .. } = self.clone();
-        Layout { sheet, rows, header, split }
+        let rows =
+            if let Some(RowsConfig::Within(path)) = &self.rows { Some(path.clone()) } else { None };
+        Layout {
+            rows,
+            sheet: self.sheet.clone(),
+            header: self.header.clone(),
+            split: self.split.clone(),
+        }
     }
 }
 

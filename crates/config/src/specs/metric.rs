@@ -13,7 +13,8 @@ use crate::catalog;
 use crate::catalog::Entry;
 use crate::file::{Checker, CodeOptions, CommonOptions, Config, ExprOptions, PromptOptions};
 
-const COMMON_KEYS: [&str; 5] = ["type", "scale", "higher_is_better", "threshold", "when"];
+pub(super) const COMMON_KEYS: [&str; 6] =
+    ["type", "scale", "higher_is_better", "threshold", "when", "extract"];
 const CUSTOM_KEYS: [&str; 6] = ["expr", "python", "node", "command", "prompt", "template"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -43,6 +44,14 @@ pub enum MetricSource {
         code: CodeSpec,
         columns: BTreeMap<String, String>,
     },
+}
+
+impl MetricSpec {
+    /// Whether it may score a response that is an object, and not text.
+    pub fn reads_objects(&self) -> bool {
+        let is_about_json = |name: &str| name.starts_with("json_") || name == "checks";
+        matches!(&self.source, MetricSource::Builtin { entry, .. } if is_about_json(entry.name))
+    }
 }
 
 /// The metrics that are right. The others' mistakes go to `checker`.

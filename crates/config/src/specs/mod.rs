@@ -1,10 +1,12 @@
 //! Variants and metrics as typed values. The engine builds from these, and so can any command.
 
+mod check;
 mod code;
 mod metric;
 mod prompt;
 mod variant;
 
+pub use self::check::{CheckSpec, CheckTest, split_checks};
 pub use self::code::{CodeSpec, Program};
 pub(crate) use self::metric::lower_metrics;
 pub use self::metric::{MetricSource, MetricSpec};

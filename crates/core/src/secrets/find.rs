@@ -78,6 +78,8 @@ fn classify(name: &str) -> Name {
     };
     match words.clone().next_back() {
         Some(last) if LOCATORS.contains(&last) && !has("WEBHOOK") => Name::Ordinary,
+        // A gate's key, whose value is an expression.
+        _ if name.ends_with("MUST_PASS") => Name::Ordinary,
         Some(last) if SECRET_ENDINGS.contains(&last) => Name::Secret,
         _ if SECRET_WORDS.into_iter().any(has) => Name::Secret,
         _ if !has("KEY") => Name::Ordinary,

@@ -10,23 +10,29 @@ use evalpipe_ingest::{Batch, BatchBuilder, Columns, Dataset, Roles, Source};
 use evalpipe_store::{Run, ScoreTable};
 use evalpipe_variant::GIVEN_ROLES;
 
-use super::sources::find_sources;
 use super::{Cursor, Data, Selection, index, read};
-use crate::plan::Plan;
+use super::{RowFiles, own_sources, stored_column};
+use crate::plan::{Metric, Plan};
 
 /// The pipeline's data file as it is now, if the run was made from it and it has changed since.
 pub fn present_version(plan: &Plan, run: &Run) -> Result<Option<Data>> {
     let (config, stored) = (&plan.pipeline().config.data, &run.summary.data);
-    let is_own = |path: &&str| {
-        *path == stored.path && *path != "-" && !evalpipe_net::objects::is_object_url(path)
-    };
-    let Some(path) = config.path.as_deref().filter(is_own) else { return Ok(None) };
-    let sources = find_sources(path, &plan.pipeline().folder, plan.env(), &plan.executor.progress);
-    let is_here = |source: &Source| source.path.as_deref().is_some_and(Path::is_file);
-    let Some(sources) = sources.ok().filter(|sources| sources.all.iter().all(is_here)) else {
+    let is_remote = config
+        .path
+        .as_deref()
+        .is_some_and(|path| path == "-" || evalpipe_net::objects::is_object_url(path));
+    if is_remote {
         return Ok(None);
+    }
+    let is_here = |source: &Source| {
+        config.path.is_none() || source.path.as_deref().is_some_and(Path::is_file)
     };
-    let dataset = read(plan, sources, &config.layout())?;
+    let own = own_sources(plan)
+        .ok()
+        .filter(|(path, sources)| *path == stored.path && sources.all.iter().all(is_here));
+    let Some((path, sources)) = own else { return Ok(None) };
+    let mut dataset = read(plan, sources, &config.layout())?;
+    RowFiles::read(plan, &mut dataset)?;
     if dataset.digest() == stored.digest {
         return Ok(None);
     }
@@ -68,7 +74,13 @@ struct Rule<'a> {
 }
 
 impl<'a> Rule<'a> {
-    fn new(run: &'a Run, table: &'a ScoreTable, stored: &Columns, edits: Edits<'a>) -> Rule<'a> {
+    fn new(
+        plan: &Plan,
+        run: &'a Run,
+        table: &'a ScoreTable,
+        stored: &Columns,
+        edits: Edits<'a>,
+    ) -> Rule<'a> {
         let (Edits::AllColumns(present) | Edits::Unasked(present)) = edits;
         let (about, columns) = (&run.summary.data, present.dataset.columns());
         let holds = |roles: &[Role], name: &str| {
@@ -87,7 +99,22 @@ impl<'a> Rule<'a> {
         let is_baseline = matches!(edits, Edits::Unasked(_));
         let reads = run.summary.origin.reads.as_ref().filter(|_| is_baseline);
         // Where it is not known what the variant read, that may be anything but the reference.
+        let is_checks = |name: &str| {
+            plan.metrics
+                .iter()
+                .filter_map(Metric::checks)
+                .any(|checks| same_name(&checks.column, name))
+        };
+        let files = plan.pipeline().config.data.files.as_slice();
+        let is_file = |name: &str| {
+            files
+                .iter()
+                .any(|column| same_name(column, name) || same_name(&stored_column(column), name))
+        };
         let is_asked = |name: &str| match reads {
+            _ if is_checks(name) => false,
+            // A prompt is sent files that it does not name, and a response is about the file as it was.
+            _ if is_file(name) => true,
             Some(reads) => reads.iter().any(|read| {
                 same_name(read, name)
                     || Role::named(read).is_some_and(|role| holds(&[role, Role::Messages], name))
@@ -108,7 +135,7 @@ impl<'a> Rule<'a> {
             asked: asked.filter(|(name, _)| stored.contains(name)).collect(),
             taken: columns
                 .names()
-                .filter(|name| !(is_output(name) || is_baseline && is_asked(name)))
+                .filter(|name| !(is_output(name) || is_file(name) || is_baseline && is_asked(name)))
                 .collect(),
             reference: about
                 .roles
@@ -162,7 +189,7 @@ pub(super) fn apply(
 ) -> Result<(Dataset, Edited)> {
     let (Edits::AllColumns(present) | Edits::Unasked(present)) = edits;
     let (rule, partners) = (
-        Rule::new(run, table, stored.columns(), edits),
+        Rule::new(plan, run, table, stored.columns(), edits),
         evalpipe_store::partners(&present.ids, &table.ids),
     );
     let has_same = |role, old: &Row, new: &Row| {

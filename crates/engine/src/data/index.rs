@@ -13,7 +13,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::{Data, Selection, Whole};
-use crate::plan::Plan;
+use crate::plan::{Metric, Plan};
 
 /// More slices than this are no summary, and are usually a slip for `cluster_by`.
 const MOST_SLICES: usize = 1000;
@@ -52,6 +52,9 @@ pub(super) fn build(
     let (mut ids, mut keep) =
         (Ids::with_capacity(dataset.rows()), Vec::with_capacity(dataset.rows()));
     let mut references = Vec::with_capacity(dataset.rows());
+    let checks = Vec::from_iter(plan.metrics.iter().filter_map(Metric::checks));
+    let files =
+        Vec::from_iter(config.files.as_slice().iter().map(|column| super::stored_column(column)));
     let mark = |(part, rows): (usize, std::ops::Range<usize>)| {
         let batch = dataset.batch(part)?;
         let mark_row = |(place, row): (usize, Row)| {
@@ -61,7 +64,7 @@ pub(super) fn build(
                     Some(task) if !task.as_str().trim().is_empty() => {
                         Ok(Id::Trial(task.as_str().trim().to_owned()))
                     }
-                    _ => id_of(&row, &roles),
+                    _ => id_of(&row, &roles).map(|id| with_files(id, &row, &files)),
                 },
             };
             let is_kept = if known_ids.is_some() { Ok(true) } else { passes_filter(plan, &row) };
@@ -73,6 +76,17 @@ pub(super) fn build(
                 .text(Role::Query)
                 .zip(row.text(Role::GroundTruth))
                 .map_or(0, |(query, truth)| StableHash::of_texts([query, truth]).number());
+            // A row's checks are as much its reference.
+            let of_checks = checks.iter().filter_map(|checks| row.get(&checks.column));
+            let reference = of_checks.fold(reference, |sum, cell| {
+                sum.wrapping_add(
+                    StableHash::of_texts([
+                        row.text(Role::Query).unwrap_or_default(),
+                        cell.as_str(),
+                    ])
+                    .number(),
+                )
+            });
             let marks =
                 id.and_then(|id| Ok(Marks { reference, id, is_kept: is_kept?, categories }));
             marks.map_err(|message| batch.error(place, message))
@@ -127,6 +141,7 @@ pub(super) fn build(
     if !keep.contains(&true) {
         return Err(Error::Input(format!("no row of {} passes the filter", about.path)));
     }
+    super::checks::build_all(plan, &dataset, &roles, &keep, known_ids.is_some())?;
     let (sample, seed) =
         selection.sample.map_or((config.sample, config.seed), |(size, seed)| (Some(size), seed));
     // A sample takes a task's tries together.
@@ -154,6 +169,7 @@ pub(super) fn build(
         slices: categories,
         about,
         files: Vec::new(),
+        row_files: None,
         whole: None,
     };
     data.retain(&keep);
@@ -176,6 +192,15 @@ impl Data {
         self.whole = Some(Whole { rows: self.rows(), is_complete: self.about.is_whole });
         (self.about.shard, self.about.is_whole) = (Some(shard), false);
         self.retain(&self.ids.iter().map(is_ours).collect::<Vec<_>>());
+    }
+
+    /// Keeps the rows whose entry is true, as a command's options ask.
+    pub fn keep_chosen(&mut self, keep: &[bool]) {
+        if keep.contains(&false) {
+            self.retain(keep);
+            self.about.is_whole = false;
+            self.about.chosen = Some(StableHash::of_texts(self.ids.iter().flatten()).hex(16));
+        }
     }
 
     fn retain(&mut self, keep: &[bool]) {
@@ -213,6 +238,17 @@ fn id_of(row: &Row, roles: &Roles) -> Result<Id, String> {
     } else {
         StableHash::of_texts(turns.iter().map(|turn| turn.trim())).number()
     }))
+}
+
+/// The same question about another file is another row. `stored` are the columns with the files' digests.
+fn with_files(id: Id, row: &Row, stored: &[String]) -> Id {
+    let digests = stored.iter().filter_map(|column| Some(row.get(column)?.as_str()));
+    match id {
+        Id::Hashed(hash) if digests.clone().next().is_some() => {
+            Id::Hashed(hash ^ StableHash::of_texts(digests).number())
+        }
+        id => id,
+    }
 }
 
 /// The hash of a row's values, apart from those of some roles and columns. Names are left out and

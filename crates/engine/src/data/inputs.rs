@@ -6,7 +6,9 @@ use std::sync::Arc;
 use evalpipe_config::Checker;
 use evalpipe_core::{Cell, Result, Role, Row, interface, nearest};
 use evalpipe_ingest::{Columns, Dataset, Roles};
+use evalpipe_prompt::Expr;
 use evalpipe_prompt::Prompt;
+use evalpipe_variant::VARIANT_SCORES;
 use evalpipe_variant::{Source, Step, Variant};
 
 use crate::plan::{PaidMetric, Plan};
@@ -94,7 +96,8 @@ pub(super) fn check(
     }
     for metric in &plan.metrics {
         let path = ["metrics", metric.key.as_str()];
-        if columns.contains(&metric.key)
+        let reads_own_column = metric.checks().is_some_and(|checks| checks.column == metric.key);
+        if (columns.contains(&metric.key) && !reads_own_column)
             || (!variants.is_empty() && metric.key == Role::Response.name())
         {
             let key = &metric.key;
@@ -137,6 +140,19 @@ pub(super) fn check(
                 .map(|variant| variant.steps())
                 .find(|steps| steps.iter().any(|step| step.may_give(name)));
             inputs.require(&path, name, giver.unwrap_or_default());
+        }
+    }
+    for (column, gate) in plan.pipeline().rules.gates.iter() {
+        let Some(Ok(picks)) = gate.picks().map(Expr::compile) else { continue };
+        let is_score = |name: &str| {
+            plan.metrics.iter().any(|metric| metric.key == name) || VARIANT_SCORES.contains(&name)
+        };
+        for variable in picks
+            .variables
+            .iter()
+            .filter(|variable| variable.is_needed && !is_score(&variable.name))
+        {
+            inputs.require(&["gates", column, "must_pass"], &variable.name, &[]);
         }
     }
     inputs.checker.finish(plan.env())?;

@@ -1,6 +1,8 @@
 //! The rows of a run: read, checked against the plan, given ids, and selected.
 
+mod checks;
 mod edits;
+mod files;
 mod index;
 mod inputs;
 mod premises;
@@ -17,9 +19,10 @@ use evalpipe_store::{Categories, RESULTS_JSONL, RowText, Run, ScoreTable};
 use evalpipe_variant as variant;
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{MetricKind, Plan};
+use crate::plan::{Metric, MetricKind, Plan};
 
 pub use self::edits::{Edited, Edits, present_version};
+pub use self::files::{RowFiles, stored_column};
 pub use self::index::passes_filter;
 pub use self::sources::{Sources, find_sources};
 
@@ -36,6 +39,8 @@ pub struct Data {
     pub about: evalpipe_store::DataRecord,
     /// The files on this machine that it came from.
     pub files: Vec<PathBuf>,
+    /// Present if the pipeline lists `files`.
+    pub row_files: Option<RowFiles>,
     /// Present for a shard.
     pub whole: Option<Whole>,
 }
@@ -61,29 +66,17 @@ impl Data {
     pub fn load(plan: &Plan, path: Option<&str>, selection: Selection) -> Result<Data> {
         let pipeline = plan.pipeline();
         let config = &pipeline.config.data;
-        let (path, sources) = match (path, &config.path) {
-            (Some(path), _) => {
-                (path, find_sources(path, Path::new(""), plan.env(), &plan.executor.progress)?)
-            }
-            (None, Some(path)) => (
-                path.as_str(),
-                find_sources(path, &pipeline.folder, plan.env(), &plan.executor.progress)?,
+        let (path, sources) = match path {
+            Some(path) => (
+                path.to_owned(),
+                find_sources(path, Path::new(""), plan.env(), &plan.executor.progress)?,
             ),
-            (None, None) => {
-                let mut checker = pipeline.checker();
-                checker.report(
-                    &["data"],
-                    format!(
-                        "say where the rows are: `path` under [data], or {}",
-                        interface::option_with("data", "FILE")
-                    ),
-                );
-                return Err(checker.into_error(plan.env()));
-            }
+            None => own_sources(plan)?,
         };
-        let path = interface::shown_path(path);
+        let path = interface::shown_path(&path);
         let files = sources.all.iter().filter_map(|source| source.path.clone()).collect();
         let mut dataset = read(plan, sources, &config.layout())?;
+        let row_files = RowFiles::read(plan, &mut dataset)?;
         let roles = inputs::check(plan, path, &dataset, &config.columns, &plan.variants)?;
         let own_columns = plan.variants.iter().filter_map(|variant| match &variant.source {
             variant::Source::Column(name) => Some(name),
@@ -106,7 +99,10 @@ impl Data {
             ..Default::default()
         };
         let data = index::build(plan, dataset, roles, about, selection, None)?;
-        Ok(Data { files, ..data })
+        if let Some(row_files) = &row_files {
+            row_files.check_models(plan, &data)?;
+        }
+        Ok(Data { files, row_files, ..data })
     }
 
     /// A stored run's rows with the responses that it got, and without its scores. Also gives
@@ -121,6 +117,13 @@ impl Data {
         let (mut dataset, file) = (stored_rows(plan, run, &table)?, run.folder.join(RESULTS_JSONL));
         let mut stored = run.summary.data.clone();
         dataset.keep_columns(&stored.columns);
+        // The input's checks gave way to their score.
+        for checks in plan.metrics.iter().filter_map(Metric::checks) {
+            let given_way = format!("input.{}", checks.column);
+            if dataset.columns().contains(&given_way) {
+                dataset.rename(&given_way, &checks.column);
+            }
+        }
         let mut edited = Edited::default();
         if let Some(edits) = edits {
             (dataset, edited) = edits::apply(plan, run, &table, &dataset, edits)?;
@@ -141,12 +144,25 @@ impl Data {
             inputs::check(plan, &format!("run {}", run.summary.id), &dataset, &mapping, &[])?;
         // Old responses say nothing about the application as it is now, so they make no baseline.
         let about = evalpipe_store::DataRecord { is_whole: false, ..stored };
+        let row_files = RowFiles::of_stored(plan, &dataset)?;
         let data = index::build(plan, dataset, roles, about, selection, Some(&table.ids))?;
-        Ok((Data { files: vec![file], ..data }, edited))
+        Ok((Data { files: vec![file], row_files, ..data }, edited))
     }
 
     pub fn rows(&self) -> usize {
         self.positions.len()
+    }
+
+    /// Shows each row with its id. What `visit` refuses is an error at the row's line.
+    pub fn each_row(&self, mut visit: impl FnMut(&str, &Row) -> Result<(), String>) -> Result<()> {
+        for (part, rows) in self.dataset.parts().enumerate() {
+            let batch = self.dataset.batch(part)?;
+            for (place, row) in (0..batch.len()).map(self.roles.rows(&batch)).enumerate() {
+                visit(self.ids.value(rows.start + place), &row)
+                    .map_err(|message| batch.error(place, message))?;
+            }
+        }
+        Ok(())
     }
 
     /// Shows the rows to the metrics that weigh words by how many references have them.
@@ -167,6 +183,27 @@ impl Data {
         }
         Ok(())
     }
+}
+
+/// The pipeline's own data, and what runs call it.
+fn own_sources(plan: &Plan) -> Result<(String, Sources)> {
+    let pipeline = plan.pipeline();
+    if let Some(path) = &pipeline.config.data.path {
+        return Ok((
+            path.clone(),
+            find_sources(path, &pipeline.folder, plan.env(), &plan.executor.progress)?,
+        ));
+    }
+    if let Some(rows) = pipeline.inline_rows() {
+        return Ok((pipeline.file_name().to_owned(), vec![rows].into()));
+    }
+    let mut checker = pipeline.checker();
+    let option = interface::option_with("data", "FILE");
+    checker.report(
+        &["data"],
+        format!("say where the rows are: `path` under [data], [[data.rows]] tables, or {option}"),
+    );
+    Err(checker.into_error(plan.env()))
 }
 
 /// A stored run's rows, with its scores' texts or even its scores among their columns.
@@ -236,6 +273,10 @@ impl Cursor {
             Some((held, batch)) if *held == part => batch,
             stale => &mut stale.insert((part, data.dataset.batch(part)?)).1,
         };
-        Ok(data.roles.rows(batch)(place).into_owned())
+        let mut row = data.roles.rows(batch)(place).into_owned();
+        if let Some(files) = &data.row_files {
+            files.attach(&mut row);
+        }
+        Ok(row)
     }
 }

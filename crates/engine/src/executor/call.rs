@@ -1,5 +1,6 @@
 //! Asking a variant about one row: its steps in order, each paid for at most once.
 
+use evalpipe_config::MetricSpec;
 use evalpipe_core::Row;
 use evalpipe_llm::{Halt, Meter};
 use evalpipe_variant::{CallContext, Checkpoints, Step, StepResult, Variant, VariantOutput, posed};
@@ -77,6 +78,13 @@ impl Executor {
         Ok(self.attempt(variant, row, log).await?.into_result())
     }
 
+    /// Whether an object that the step's function returns may be the response itself.
+    fn takes_object_from(&self, step: &Step) -> bool {
+        step.output.is_none()
+            && step.action.names_columns()
+            && self.pipeline.metrics.iter().any(MetricSpec::reads_objects)
+    }
+
     /// One try, as far as it comes.
     pub async fn attempt(
         &self,
@@ -106,6 +114,9 @@ impl Executor {
                     let owes_response =
                         position + 1 == variant.steps().len() && whole.response().is_none();
                     let result = match called {
+                        Ok(output) if owes_response && self.takes_object_from(step) => {
+                            ended(variant, step, output.with_object_as_response(), owes_response)
+                        }
                         Ok(output) => ended(variant, step, output, owes_response),
                         Err(Failure::Row(cause)) => StepResult::Crashed(cause),
                         Err(Failure::Disconnected(cause)) => StepResult::Disconnected(cause),

@@ -8,12 +8,16 @@ use super::{Metric, Planner};
 
 impl Planner<'_> {
     pub(super) fn check_gates(&mut self, gates: &[(String, GateConfig)], metrics: &[Metric]) {
-        let keys = || self.pipeline.config.metrics.keys().map(String::as_str);
+        let pipeline = self.pipeline;
+        let keys = || pipeline.config.metrics.keys().map(String::as_str);
         for (column, gate) in gates {
             let description = metrics
                 .iter()
                 .find(|metric| metric.key == *column || metric.names.contains(column))
                 .map(|metric| &metric.description);
+            if let Some(source) = gate.picks() {
+                self.expression(&["gates", column], "must_pass", source);
+            }
             let is_known = keys().any(|key| {
                 column
                     .strip_prefix(key)
@@ -39,6 +43,11 @@ impl Planner<'_> {
                 {
                     format!(
                         "`{column}` is already a win rate against the baseline. Gate it with a bound, such as `min = 0.45`"
+                    )
+                }
+                (_, Some(about)) if gate.must_pass.is_some() && !about.has_verdict() => {
+                    format!(
+                        "`{column}` gives a score, and not a pass or a failure. For `must_pass`, give the metric a `threshold`"
                     )
                 }
                 (Some(Figure::PassRate), Some(about)) if about.threshold.is_none() => {

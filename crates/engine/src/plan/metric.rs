@@ -1,12 +1,17 @@
 //! A metric, whichever kind it is.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use evalpipe_core::{Cell, Description, Input, Role, Row, Shape};
+use evalpipe_answer::Extractor;
+use evalpipe_core::{Cell, Description, Input, Name, Outcome, Role, Row, Score, Shape};
 use evalpipe_judge::Judge;
+use evalpipe_llm::Model;
 use evalpipe_prompt::Expr;
 use evalpipe_worker::Pool;
 
+use super::checks::Checks;
 use super::row_options::RowOptions;
 
 /// One metric of a plan, ready to score.
@@ -26,6 +31,11 @@ pub struct Metric {
     pub when: Option<Expr>,
     /// A judge's options, where they read the row.
     pub row_options: Option<RowOptions>,
+    pub(super) extractor: Option<Extractor>,
+    /// For a row's check, what stands for the row's reference.
+    pub(super) reference: Option<Cell<'static>>,
+    /// Checks that may ask for it on a row that `when` leaves out, each with this metric's position.
+    pub(super) asked_by: Vec<(Arc<Checks>, usize)>,
 }
 
 /// What computes a metric's scores.
@@ -43,12 +53,90 @@ pub enum MetricKind {
 pub enum PaidMetric {
     Judge(Box<Judge>),
     Embeddings(Box<evalpipe_encoder::Hosted>),
-    Worker { pool: Box<Pool>, columns: BTreeMap<String, String> },
+    Worker {
+        pool: Box<Pool>,
+        columns: BTreeMap<String, String>,
+    },
+    /// Paid only where a row's check asks a model.
+    Checks(Arc<Checks>),
 }
 
 impl Metric {
     pub fn paid(&self) -> Option<&PaidMetric> {
-        if let MetricKind::Paid(paid) = &self.kind { Some(paid) } else { None }
+        match &self.kind {
+            MetricKind::Paid(PaidMetric::Checks(checks)) if !checks.is_paid() => None,
+            MetricKind::Paid(paid) => Some(paid),
+            _ => None,
+        }
+    }
+
+    pub fn checks(&self) -> Option<&Checks> {
+        if let MetricKind::Paid(PaidMetric::Checks(checks)) = &self.kind {
+            Some(checks)
+        } else {
+            None
+        }
+    }
+
+    /// The models that judge for it.
+    pub fn judges(&self) -> Vec<Model> {
+        match self.paid() {
+            Some(PaidMetric::Judge(judge)) => judge.models().to_vec(),
+            Some(PaidMetric::Checks(checks)) => checks.models(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The positions of the metrics whose scores it reads.
+    pub(super) fn scores_read(&self) -> Vec<usize> {
+        self.checks().map_or_else(
+            || self.reads.iter().map(|(_, position)| *position).collect(),
+            Checks::metrics_read,
+        )
+    }
+
+    /// Whether `when` holds for the row, or one of the row's checks asks for this metric.
+    pub fn applies_to(&self, row: &Row) -> Result<bool, String> {
+        let Some(when) = &self.when else { return Ok(true) };
+        Ok(self.asked_by.iter().any(|(checks, position)| checks.reads(row, *position))
+            || when.holds(row)?)
+    }
+
+    pub(crate) fn changes_row(&self) -> bool {
+        self.extractor.is_some() || self.reference.is_some()
+    }
+
+    /// The row as it is scored: with the extracted text as its response, and a check's own reference.
+    pub(crate) fn shown<'r>(&'r self, row: &'r Row<'r>) -> Cow<'r, Row<'r>> {
+        if !self.changes_row() {
+            return Cow::Borrowed(row);
+        }
+        let mut shown = row.borrowed();
+        if let Some(reference) = &self.reference {
+            shown.give(Role::GroundTruth, Some(reference.borrowed()));
+        }
+        if let Some((extractor, response)) = self.extractor.as_ref().zip(row.text(Role::Response)) {
+            shown.give(
+                Role::Response,
+                Some(Cell::Text(extractor.apply(response).unwrap_or_default())),
+            );
+        }
+        Cow::Owned(shown)
+    }
+
+    /// Adds the extracted text to the outcome of a row that [`Metric::shown`] gave.
+    pub(crate) fn with_extracted(&self, mut outcome: Outcome, shown: &Row) -> Outcome {
+        let extracted = shown.text(Role::Response).filter(|_| self.extractor.is_some());
+        let (Outcome::Scored(scores), Some(extracted)) = (&mut outcome, extracted) else {
+            return outcome;
+        };
+        if let Some(first) = scores.first_mut().filter(|_| extracted.is_empty()) {
+            let reason =
+                first.reason.take().map(|reason| format!("; {reason}")).unwrap_or_default();
+            first.reason = Some(format!("`extract` found nothing{reason}"));
+        }
+        scores.push(Score::new(extracted.to_owned()).named(Name::Detail(Name::EXTRACTED.into())));
+        outcome
     }
 
     pub fn is_pairwise(&self) -> bool {
@@ -72,10 +160,13 @@ impl Metric {
                 .reads
                 .as_ref()
                 .is_none_or(|names| names.iter().any(|name| is_meant(name))),
-            _ => false,
+            // Any row may bring a check that reads anything.
+            MetricKind::Paid(PaidMetric::Checks(_)) => true,
+            _ => self.description.also_reads.iter().any(|name| is_meant(name)),
         };
         let mut conditions = self.when.iter().flat_map(|when| &when.variables);
         reads_more
+            || self.asked_by.iter().any(|(checks, _)| is_meant(&checks.column))
             || conditions.any(|condition| is_meant(&condition.name))
             || self.description.inputs.iter().any(|input| is_meant(input.name()))
     }
@@ -129,6 +220,7 @@ pub(crate) fn object_fault(
         matches!(row.role(*role), Some(Cell::Json(_)))
             && metric.description.inputs.contains(&Input::Role(*role))
             && !metric.description.parses
+            && (*role != Role::Response || metric.extractor.is_none())
             && (*role != Role::Context || !takes_records)
     };
     let roles = [Role::Response, Role::GroundTruth, Role::Query, Role::Context].into_iter();

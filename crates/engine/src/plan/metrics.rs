@@ -3,17 +3,20 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use evalpipe_config::catalog::{Entry, Family};
+use evalpipe_answer::Extractor;
+use evalpipe_config::catalog::{ChecksOptions, Entry, Family};
 use evalpipe_config::{
     CodeSpec, CommonOptions, MetricSource, MetricSpec, PromptSource, in_toml_terms,
 };
 use evalpipe_core::{
     Description, Env, Input, OptionError, Options, Role, Scale, Turns, digest, signature,
 };
+use evalpipe_encoder::Models;
 use evalpipe_judge::JudgeSpec;
 use serde_json::json;
 
 use super::Planner;
+use super::checks::Checks;
 use super::metric::{Metric, MetricKind, PaidMetric};
 use super::models::Purpose;
 use super::row_options::{RowMetric, RowOptions};
@@ -55,16 +58,38 @@ impl Planner<'_> {
         let models = super::local::models(&self.pipeline.env, &self.executor.progress);
         let mut metrics = Vec::new();
         for (spec, metric) in staged {
-            let built = match metric {
-                Staged::Built(built) => Some(*built),
-                Staged::Local(local) => self
-                    .local(&spec.key, local, &models)
-                    .await
-                    .map(|(description, kind)| Built::new(description, kind)),
-            };
-            metrics.extend(built.map(|built| self.complete(spec, built)));
+            metrics.extend(self.load(spec, metric, &models).await);
         }
         metrics
+    }
+
+    /// One metric that is no part of the plan, such as a row's check.
+    pub(super) async fn metric(&mut self, spec: &MetricSpec, models: &Models) -> Option<Metric> {
+        let staged = self.stage(spec).await?;
+        self.load(spec, staged, models).await
+    }
+
+    async fn load(&mut self, spec: &MetricSpec, staged: Staged, models: &Models) -> Option<Metric> {
+        let built = match staged {
+            Staged::Built(built) => *built,
+            Staged::Local(local) => {
+                let (description, kind) = self.local(&spec.key, local, models).await?;
+                Built::new(description, kind)
+            }
+        };
+        Some(self.complete(spec, built))
+    }
+
+    /// The metric's `extract`, unless it has no response to apply to.
+    fn extractor(&mut self, spec: &MetricSpec, metric: &Metric) -> Option<Extractor> {
+        let extractor = Extractor::new(spec.common.extract.as_ref()?).and_then(|extractor| {
+            let reads_response = metric.may_read(|name| Role::named(name) == Some(Role::Response));
+            reads_response
+                .then_some(extractor)
+                .ok_or("this metric does not read the response. Remove `extract`".to_owned())
+        });
+        let extractor = extractor.map_err(|message| OptionError::at("extract", message));
+        self.checker.accept(&["metrics", &spec.key], extractor)
     }
 
     fn complete(&mut self, spec: &MetricSpec, built: Built) -> Metric {
@@ -81,7 +106,7 @@ impl Planner<'_> {
         }
         let signature = lasting_signature.unwrap_or_else(|| description.signature.clone());
         let lasting = overridden(Description { signature, ..description.clone() }, common, env);
-        Metric {
+        let metric = Metric {
             key: key.clone(),
             description: overridden(description, common, env),
             fingerprint: digest(lasting.signature.as_bytes()),
@@ -98,7 +123,11 @@ impl Planner<'_> {
             kind,
             names,
             row_options,
-        }
+            extractor: None,
+            reference: None,
+            asked_by: Vec::new(),
+        };
+        Metric { extractor: self.extractor(spec, &metric), ..metric }
     }
 
     async fn stage(&mut self, spec: &MetricSpec) -> Option<Staged> {
@@ -170,6 +199,15 @@ impl Planner<'_> {
                     );
                 }
                 Some(built.into())
+            }
+            Family::Checks => {
+                let ChecksOptions { column } =
+                    self.accept_options(path, evalpipe_core::parse_options(options))?;
+                let (description, checks) = Checks::new(self, column, common.extract.clone());
+                Some(
+                    Built::new(description, MetricKind::Paid(PaidMetric::Checks(checks.into())))
+                        .into(),
+                )
             }
             Family::Encoder(builtin) => {
                 if self.checker.accept(path, RowOptions::find(options, builtin.options))?.is_some()
@@ -298,7 +336,12 @@ fn overridden(mut description: Description, common: &CommonOptions, env: &Env) -
         description.scale = common.scale;
     }
     if let Some(when) = &common.when {
+        description.is_conditional = true;
         description.signature += &format!("|when:{}", evalpipe_core::digest(when.as_bytes()));
+    }
+    if let Some(extract) = &common.extract {
+        description.signature +=
+            &format!("|extract:{}", digest(json!(extract).to_string().as_bytes()));
     }
     description.higher_is_better = common.higher_is_better.unwrap_or(description.higher_is_better);
     description.threshold = common.threshold.or(description.threshold);

@@ -1,5 +1,6 @@
 //! Variants and metrics made ready to run: prompts compiled, workers started, keys found. No call is paid for here.
 
+mod checks;
 mod derived;
 mod forecast;
 mod gates;
@@ -24,6 +25,8 @@ use indexmap::IndexMap;
 
 use crate::executor::Executor;
 
+pub use self::checks::Checks;
+pub(crate) use self::checks::{Check, CheckFault, Test};
 pub use self::forecast::Forecast;
 pub(crate) use self::metric::object_fault;
 pub use self::metric::{Metric, MetricKind, PaidMetric};
@@ -42,7 +45,7 @@ pub struct Plan {
     pub variants: Vec<Arc<Variant>>,
     /// In the order of their specs.
     pub metrics: Vec<Metric>,
-    /// The positions of the `expr` metrics, each after those that it reads.
+    /// The positions of the `expr` and `checks` metrics, each after those that it reads.
     pub expression_order: Vec<usize>,
     pub filter: Option<Expr>,
     pub models: Vec<Model>,
@@ -101,7 +104,21 @@ impl Plan {
 
     /// As [`Executor::open_cache`], unless no model is asked.
     pub fn open_cache(&self, owner: &str, reuse: bool) -> Result<()> {
-        if self.models.is_empty() { Ok(()) } else { self.executor.open_cache(owner, reuse) }
+        if self.models.is_empty()
+            && !self.metrics.iter().filter_map(Metric::checks).any(Checks::is_paid)
+        {
+            Ok(())
+        } else {
+            self.executor.open_cache(owner, reuse)
+        }
+    }
+
+    /// Its models, with those that the rows' checks have asked for so far.
+    pub fn all_models(&self) -> Vec<Model> {
+        let of_checks = self.metrics.iter().filter_map(Metric::checks).flat_map(Checks::models);
+        let is_new =
+            |model: &Model| self.models.iter().all(|known| known.identity() != model.identity());
+        self.models.iter().cloned().chain(of_checks.filter(is_new)).collect()
     }
 
     /// How many calls may be in flight at once.
@@ -113,7 +130,7 @@ impl Plan {
             PaidMetric::Worker { pool, .. } => Some(pool.concurrency),
             _ => None,
         });
-        self.models
+        self.all_models()
             .iter()
             .map(Model::concurrency)
             .chain(of_steps)
@@ -124,6 +141,10 @@ impl Plan {
 
     /// How many rows to work on at once.
     pub fn window(&self) -> usize {
+        // Each row in flight holds its files in memory.
+        if !self.pipeline().config.data.files.as_slice().is_empty() {
+            return 2 * self.slots();
+        }
         (ROWS_PER_SLOT * self.slots()).max(FEWEST_ROWS)
     }
 }

@@ -55,6 +55,7 @@ impl<'a> Planner<'a> {
         let mut metrics = self.metrics(&spec.metrics).await;
         derived::link(&mut metrics);
         let expression_order = self.expression_order(&metrics);
+        super::checks::link(&mut metrics, &expression_order);
         let has_repeats = self.pipeline.variants.iter().any(|variant| variant.repeats > 1);
         derived::sign_dependencies(&mut metrics, &expression_order, has_repeats);
         self.check_gates(&spec.gates, &metrics);

@@ -30,6 +30,8 @@ pub(super) struct Output {
     pub name: Name,
     pub labels: IndexMap<String, u64>,
     pub has_numbers: bool,
+    /// Labels, or parts of the response, which are not counted.
+    pub has_text: bool,
     pub has_fractions: bool,
     pub has_reasons: bool,
     /// How many counts a row has.
@@ -91,7 +93,10 @@ impl Outputs {
                         }
                         Value::Label(label) => {
                             write(&name, "label", &label);
-                            output.count(excerpt(&label, 200), 1);
+                            output.has_text = true;
+                            if !name.is_excerpt() {
+                                output.count(excerpt(&label, 200), 1);
+                            }
                             column.push_state(State::Label);
                         }
                     }
@@ -129,6 +134,7 @@ impl Collected {
             spooled.0.push(Part::Own(spool.parts()));
             spool.push(&scores.to_bytes())?;
             output.has_numbers |= more.has_numbers;
+            output.has_text |= more.has_text;
             output.has_fractions |= more.has_fractions;
             output.has_reasons |= more.has_reasons;
             output.width = output.width.max(scores.width());
@@ -164,10 +170,6 @@ impl Part {
 }
 
 impl Output {
-    pub fn has_labels(&self) -> bool {
-        !self.labels.is_empty()
-    }
-
     fn count(&mut self, label: String, times: u64) {
         if self.labels.len() < MOST_LABELS || self.labels.contains_key(&label) {
             *self.labels.entry(label).or_default() += times;
@@ -198,11 +200,11 @@ fn lacking(name: &Name, of_key: &[State]) -> ScoreColumn {
     column
 }
 
-/// A row that gave other scores owes this one too, unless it is only a detail.
+/// A row that gave other scores owes this one too, unless it is only a detail or a field.
 fn without_value(name: &Name, of_row: State) -> State {
     match (of_row, name) {
         (State::Failed | State::Skipped, _) => of_row,
-        (_, Name::Detail(_)) => State::Skipped,
+        (_, Name::Detail(_) | Name::Field(_)) => State::Skipped,
         _ => State::Withheld,
     }
 }

@@ -1,7 +1,9 @@
 //! From rows to outcomes, for everything that is free to compute, and from outcomes to files.
 
+mod checks;
 mod collect;
 mod journalled;
+mod labels;
 mod paid;
 mod results;
 mod steps;
@@ -66,33 +68,50 @@ pub fn score_free(plan: &Plan, active: &[bool], subjects: &[Subject], outcomes: 
                 // A plain row is tokenised once for all its metrics. A chat's turns are not worth that.
                 workspace.next_row();
                 for &(position, metric, code) in &code {
-                    outcomes[position] = subject.score(metric, |unit| {
-                        if !subject.is_single() {
-                            workspace.next_row();
-                        }
-                        match with_leaks_marked(metric, unit, &plan.env().secrets) {
-                            Some(marked) => code.score(&marked, workspace),
-                            None => code.score(unit, workspace),
-                        }
-                    });
+                    outcomes[position] = score_code(plan, metric, code, subject, workspace);
                 }
             });
-            for (position, metric) in
-                metrics().filter(|(_, metric)| !matches!(metric.kind, MetricKind::Expr(_)))
-            {
+            for (position, metric) in metrics().filter(|(_, metric)| {
+                !matches!(metric.kind, MetricKind::Expr(_)) && metric.checks().is_none()
+            }) {
                 if outcomes[position] == Outcome::Skipped && subject.is_owed(metric) {
                     outcomes[position] = Outcome::Withheld;
                 }
             }
             for &position in plan.expression_order.iter().filter(|&&position| active[position]) {
-                if let metric @ Metric { kind: MetricKind::Expr(expr), .. } =
-                    &plan.metrics[position]
-                {
+                let metric = &plan.metrics[position];
+                if let MetricKind::Expr(expr) = &metric.kind {
                     outcomes[position] = evaluate(plan, metric, expr, subject, outcomes);
+                } else if let Some(checks) = metric.checks() {
+                    outcomes[position] =
+                        checks::conclude(plan, position, checks, subject, outcomes);
                 }
             }
         }
     });
+}
+
+fn score_code(
+    plan: &Plan,
+    metric: &Metric,
+    code: &dyn evalpipe_metrics::Metric,
+    subject: &Subject,
+    workspace: &mut Workspace,
+) -> Outcome {
+    let has_own_text = !subject.is_single() || metric.changes_row();
+    let outcome = subject.score(metric, |unit| {
+        if has_own_text {
+            workspace.next_row();
+        }
+        match with_leaks_marked(metric, unit, &plan.env().secrets) {
+            Some(marked) => code.score(&marked, workspace),
+            None => code.score(unit, workspace),
+        }
+    });
+    if has_own_text {
+        workspace.next_row();
+    }
+    outcome
 }
 
 /// For a metric that looks for leaks: the row with a mark in place of each of our secrets, if it has any.
@@ -112,9 +131,14 @@ fn score_together(
 ) -> Vec<Outcome> {
     let units = subjects.iter().flat_map(|subject| subject.units(metric));
     let complete = Vec::from_iter(units.filter(|unit| missing_input(metric, unit).is_none()));
-    let mut scored = complete
-        .chunks(1024)
-        .flat_map(|units| score(&Vec::from_iter(units.iter().map(|unit| unit.borrowed()))));
+    let mut scored = complete.chunks(1024).flat_map(|units| {
+        score(&Vec::from_iter(units.iter().map(|unit| metric.shown(unit)).map(
+            |shown| match shown {
+                Cow::Borrowed(row) => row.borrowed(),
+                Cow::Owned(row) => row,
+            },
+        )))
+    });
     subjects
         .iter()
         .map(|subject| subject.score(metric, |_| scored.next().unwrap_or(Outcome::Skipped)))
@@ -166,7 +190,7 @@ fn evaluate(
 fn read_score(name: &str, key: &str, scores: &[Score]) -> Option<Json> {
     let value = |score: &Score| serde_json::to_value(&score.value).unwrap_or_default();
     let own_name = |score: &Score| {
-        (!matches!(score.name, Name::Detail(_)))
+        (!matches!(score.name, Name::Detail(_) | Name::Field(_)))
             .then(|| ScoreId { metric: key, name: &score.name }.short_name())
     };
     let named: serde_json::Map<_, _> =

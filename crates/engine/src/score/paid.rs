@@ -4,6 +4,7 @@ use evalpipe_core::{Cell, Outcome, Result, Role, Row};
 use evalpipe_llm::{HaltKind, Meter};
 use evalpipe_variant::Answers;
 use evalpipe_worker::{Failure, Unfinished, first_halt};
+use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use tokio::task::block_in_place;
 
@@ -94,11 +95,25 @@ pub async fn score_paid(
     if let Some(cause) = subject.failure() {
         return Ok(Outcome::Failed(cause.to_owned()));
     }
+    if let PaidMetric::Checks(checks) = paid {
+        return super::checks::pay(metric, checks, subject, meter, is_dry).await;
+    }
+    score_units(metric, paid, subject, meter, is_dry).await
+}
+
+/// Scores the row, or each turn of its chat, with one call of a metric.
+pub(super) async fn score_units(
+    metric: &Metric,
+    paid: &PaidMetric,
+    subject: &Subject<'_>,
+    meter: &Meter,
+    is_dry: bool,
+) -> Result<Outcome, Unfinished> {
     let units = Vec::from_iter(subject.units(metric));
     let calls = Vec::from_iter(units.iter().map(async |unit| match missing_input(metric, unit) {
         Some(outcome) => Ok(outcome),
-        None => match call(metric, paid, unit, meter, is_dry).await {
-            Ok(outcome) => Ok(within_scale(outcome, &metric.description)),
+        None => match call_on_shown(metric, paid, unit, meter, is_dry).await {
+            Ok(outcome) => Ok(outcome),
             Err(
                 Failure::Row(cause) | Failure::Disconnected(cause) | Failure::Unavailable(cause),
             ) => Ok(Outcome::Failed(cause)),
@@ -108,6 +123,21 @@ pub async fn score_paid(
     }));
     let outcomes = stream::iter(calls).buffered(TURNS_AT_ONCE).collect().await;
     first_halt(outcomes).map(|outcomes| combine(outcomes, &metric.description))
+}
+
+/// Boxed, which keeps the future of a row with many metrics small.
+fn call_on_shown<'a>(
+    metric: &'a Metric,
+    paid: &'a PaidMetric,
+    unit: &'a Row<'a>,
+    meter: &'a Meter,
+    is_dry: bool,
+) -> BoxFuture<'a, Result<Outcome, Failure>> {
+    Box::pin(async move {
+        let shown = metric.shown(unit);
+        let outcome = call(metric, paid, &shown, meter, is_dry).await?;
+        Ok(metric.with_extracted(within_scale(outcome, &metric.description), &shown))
+    })
 }
 
 async fn call(
@@ -136,6 +166,7 @@ async fn call(
             })
         }
         PaidMetric::Embeddings(hosted) => Ok(hosted.score(unit, meter).await?),
+        PaidMetric::Checks(_) => Err(Failure::Row("a check cannot hold further checks".to_owned())),
         PaidMetric::Worker { .. } if is_dry => Ok(Outcome::Skipped),
         PaidMetric::Worker { pool, columns } => {
             let mut mapped = unit.borrowed();

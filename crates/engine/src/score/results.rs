@@ -14,7 +14,7 @@ use super::workload::Workload;
 use super::write::{Placement, Rows, Scored, Scorer, Writer};
 use super::{Subject, combine_tries, score_free};
 use crate::data::Data;
-use crate::plan::{Metric, PaidMetric, Plan};
+use crate::plan::{Metric, Plan};
 
 /// What the paid pass left undone.
 #[derive(Clone, Default)]
@@ -42,7 +42,7 @@ pub fn write_results(
     let scorer = |(metric, &is_active): (&Metric, &bool)| Scorer {
         key: metric.key.clone(),
         description: metric.description.clone(),
-        is_judged: matches!(metric.paid(), Some(PaidMetric::Judge(_))),
+        is_judged: !metric.judges().is_empty(),
         is_active,
     };
     let writer = Writer {
@@ -57,6 +57,10 @@ pub fn write_results(
         run,
         &plan.executor.progress,
     )?;
+    run.summary.notes.extend(super::labels::notes(plan, run, &table)?);
+    if let Some(files) = &workload.data.row_files {
+        run.keep_files(&files.stored_names(&workload.data.dataset)?)?;
+    }
     Ok(Written { table, writer, placement })
 }
 

@@ -142,6 +142,10 @@ impl<'a> Subject<'a> {
         self.turns.is_empty()
     }
 
+    pub(super) fn row(&self) -> Option<&Row<'a>> {
+        self.row.as_ref().ok()
+    }
+
     /// Why there is nothing to score, if there is not.
     pub fn failure(&self) -> Option<&str> {
         self.row.as_ref().err().map(String::as_str)
@@ -188,7 +192,10 @@ impl<'a> Subject<'a> {
             );
         }
         let mut of_unit = |unit: &Row| {
-            missing_input(metric, unit).unwrap_or_else(|| within_scale(score(unit), description))
+            missing_input(metric, unit).unwrap_or_else(|| {
+                let shown = metric.shown(unit);
+                metric.with_extracted(within_scale(score(&shown), description), &shown)
+            })
         };
         match &self.row {
             Err(cause) => Outcome::Failed(cause.clone()),
@@ -215,7 +222,7 @@ impl<'a> Subject<'a> {
                     || matches!(Role::named(name), Some(Role::Response | Role::ToolCalls)))
         };
         let mut inputs = metric.description.inputs.iter().map(Input::name);
-        metric.when.as_ref().is_some_and(|when| !when.holds(unit).unwrap_or(true))
+        metric.applies_to(unit) == Ok(false)
             || inputs.any(|name| !is_output(name) && self.lacks_in_data(unit, name))
     }
 
@@ -238,12 +245,10 @@ const NO_RESPONSE: &str = "the row has no response";
 
 /// The outcome of a unit that is not scored: an error without a response, and otherwise a skip.
 pub(crate) fn missing_input(metric: &Metric, unit: &Row) -> Option<Outcome> {
-    match metric.when.as_ref().map(|when| when.holds(unit)) {
-        Some(Ok(false)) => return Some(Outcome::Skipped),
-        Some(Err(message)) => {
-            return Some(Outcome::Failed(format!("`when` fails here: {message}")));
-        }
-        Some(Ok(true)) | None => {}
+    match metric.applies_to(unit) {
+        Ok(true) => {}
+        Ok(false) => return Some(Outcome::Skipped),
+        Err(message) => return Some(Outcome::Failed(format!("`when` fails here: {message}"))),
     }
     let is_missing = |input: &&Input| match input {
         Input::Role(role) => unit.role(*role).is_none(),

@@ -54,7 +54,8 @@ fn score_names(metric: &Metric, example: Option<Outcome>) -> Vec<Name> {
     match example {
         Some(example) => {
             let is_number = |score: &&Score| {
-                score.value.number().is_some() && !matches!(score.name, Name::Detail(_))
+                score.value.number().is_some()
+                    && !matches!(score.name, Name::Detail(_) | Name::Field(_))
             };
             example.scores().iter().filter(is_number).map(|score| score.name.clone()).collect()
         }
@@ -64,8 +65,9 @@ fn score_names(metric: &Metric, example: Option<Outcome>) -> Vec<Name> {
 }
 
 fn journalled_example(workload: &Workload, metric: &Metric) -> Option<Outcome> {
-    let result =
-        workload.journal.as_ref().filter(|_| metric.paid().is_some())?.first_scores(&metric.key)?;
+    // The journal has only a part of the checks' outcome.
+    let is_whole = metric.paid().is_some() && metric.checks().is_none();
+    let result = workload.journal.as_ref().filter(|_| is_whole)?.first_scores(&metric.key)?;
     let outcomes = serde_json::from_str(&result)
         .or_else(|_| serde_json::from_str(&result).map(|one| vec![one]));
     outcomes.ok()?.into_iter().find(|outcome: &Outcome| !outcome.scores().is_empty())

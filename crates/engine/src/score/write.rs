@@ -167,7 +167,7 @@ impl Writer {
         let scores = place(self, outputs, &given_columns, run);
         let mut added = given_columns.clone();
         for Named { name, placed, output, .. } in &scores {
-            if output.has_numbers || !output.has_labels() {
+            if output.has_numbers || !output.has_text {
                 let is_continuous =
                     run.summary.metrics[name].description.shape == Shape::Continuous;
                 added.add_numbers(
@@ -176,7 +176,7 @@ impl Writer {
                 );
             }
             let texts = [
-                ("", output.has_labels()),
+                ("", output.has_text),
                 ("_reason", placed.has_reasons),
                 ("_error", placed.has_errors),
             ];
@@ -231,7 +231,7 @@ fn place(writer: &Writer, outputs: Vec<Collected>, given: &Columns, run: &mut Ru
     for (position, Collected { mut columns, first_error }) in outputs.into_iter().enumerate() {
         let metric = writer.scorers.get(position);
         let has_own_names = columns.iter().any(|(output, _)| matches!(output.name, Name::Own(_)));
-        let key_has_scores = columns[0].0.has_numbers || columns[0].0.has_labels();
+        let key_has_scores = columns[0].0.has_numbers || columns[0].0.has_text;
         if metric.is_none() || (has_own_names && !key_has_scores) {
             columns.remove(0);
         }
@@ -252,6 +252,12 @@ fn place(writer: &Writer, outputs: Vec<Collected>, given: &Columns, run: &mut Ru
                 Some(metric) if is_detail => {
                     Description::new(metric.description.signature.clone(), &[])
                 }
+                // A field is right or wrong, so the whole object's threshold says nothing more.
+                Some(metric) if matches!(output.name, Name::Field(_)) => Description {
+                    shape: Shape::Unknown,
+                    threshold: None,
+                    ..metric.description.clone()
+                },
                 Some(metric) => metric.description.clone(),
                 None => Description {
                     shape: Shape::Continuous,
@@ -264,7 +270,7 @@ fn place(writer: &Writer, outputs: Vec<Collected>, given: &Columns, run: &mut Ru
                 labels: output.labels.clone(),
                 first_error: first_error
                     .as_deref()
-                    .filter(|_| !is_detail)
+                    .filter(|_| !is_detail && !matches!(output.name, Name::Field(_)))
                     .map(|error| evalpipe_core::excerpt(error, 500)),
                 metric: metric.map(|metric| metric.key.clone()),
                 is_judged: metric.is_some_and(|metric| metric.is_judged),

@@ -3,6 +3,7 @@
 mod archive;
 mod arrow_json;
 mod delimited;
+mod document;
 mod json;
 mod json_row;
 mod parquet;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use crate::source::{Bytes, decode, peek};
 use crate::{Batch, DataError, Error, Layout, ReadOptions, Source};
 
+pub use document::{line_of_item, yaml_to_json};
 pub use json_row::{parse_json_row, parse_json_rows};
 
 /// A batch ends at either size. Small enough for the cache, large enough to hide its overheads.
@@ -32,8 +34,12 @@ pub(crate) type Job = Box<dyn FnOnce() -> Result<Batch, DataError> + Send>;
 pub(crate) type Jobs = Box<dyn Iterator<Item = Result<Job, Error>>>;
 
 /// The content decides the format. The extension only settles what text could be either.
-pub(crate) fn open(source: Source, options: ReadOptions) -> Result<Jobs, Error> {
+pub(crate) fn open(mut source: Source, options: ReadOptions) -> Result<Jobs, Error> {
     let name: Arc<str> = source.name.as_str().into();
+    if let Some(rows) = source.rows.take() {
+        check_layout(&name, options.layout, Format::Json)?;
+        return Ok(document::of_rows(name, rows.into_iter()));
+    }
     let unreadable = |error| DataError::unreadable(&name, error);
     let (bytes, path) = source.open().map_err(unreadable)?;
     let (magic, bytes) = peek(bytes, 4).map_err(unreadable)?;
@@ -65,6 +71,10 @@ pub(crate) fn open(source: Source, options: ReadOptions) -> Result<Jobs, Error> 
     }
     let lower = name.to_lowercase();
     let extension = lower.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next();
+    if let Some(syntax) = extension.and_then(document::Syntax::of_extension) {
+        check_layout(&name, options.layout, Format::Json)?;
+        return Ok(document::open(name, text, syntax, options.layout.rows.as_deref())?);
+    }
     let looks_like_json = matches!(sample.trim_ascii_start().first(), Some(b'{' | b'['));
     let separator = match extension {
         Some("json" | "jsonl" | "ndjson") => None,
@@ -96,7 +106,9 @@ enum Format {
 fn check_layout(file: &str, layout: &Layout, format: Format) -> Result<(), DataError> {
     let (key, meant_for) = match format {
         _ if layout.sheet.is_some() && format != Format::Workbook => ("sheet", "a workbook"),
-        _ if layout.rows.is_some() && format != Format::Json => ("rows", "a JSON document"),
+        _ if layout.rows.is_some() && format != Format::Json => {
+            ("rows", "a JSON, YAML or TOML document")
+        }
         Format::Json | Format::Parquet if layout.header.is_some() => {
             ("header", "a CSV file or a workbook")
         }

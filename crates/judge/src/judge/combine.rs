@@ -42,7 +42,7 @@ pub(super) fn combine(panel: &[Vec<Scores>]) -> Result<Scores, CallError> {
         };
         let suffix = match name {
             Name::Key => Some(suffix.to_owned()),
-            Name::Own(name) => Some(format!("{name}_{suffix}")),
+            Name::Own(name) | Name::Field(name) => Some(format!("{name}_{suffix}")),
             Name::Detail(_) => None,
         };
         details.extend(

@@ -61,6 +61,14 @@ impl Judge {
         &self.models
     }
 
+    /// Whether it wants the files of this column. One that never sees the question has no use for them.
+    pub fn looks_at(&self, column: &str) -> bool {
+        let sees_question = [Role::Query, Role::Context, Role::Messages]
+            .into_iter()
+            .any(|role| self.spec.reads(role));
+        self.spec.options.files.unwrap_or(sees_question || self.spec.prompt.names(column))
+    }
+
     /// The same judge with other options, such as a row's own criteria.
     pub fn with_options(&self, options: &Options) -> Result<Judge, OptionError> {
         let spec = JudgeSpec::custom(self.spec.prompt.clone(), self.spec.given_scale, options)?;
@@ -231,7 +239,9 @@ impl Judge {
         inputs: Inputs,
         subject: &Subject<'_>,
     ) -> Result<Request, CallError> {
-        let mut request = self.spec.prompt.request_about(inputs).map_err(row_fault)?;
+        let mut files = self.spec.prompt.files_of(subject.row);
+        files.retain(|file| self.looks_at(&file.column));
+        let mut request = self.spec.prompt.request_about(inputs, &files).map_err(row_fault)?;
         let shown = self
             .spec
             .appended

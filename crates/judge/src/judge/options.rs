@@ -31,6 +31,8 @@ pub(super) struct JudgeOptions {
     /// A score at least this high counts towards `defect_rate`.
     #[serde(skip_serializing)]
     pub defect_at: Option<f64>,
+    /// Whether it is sent the row's `files`. By default it is, if it reads the query, the context or a file's column.
+    pub files: Option<bool>,
     /// Fixed values for the template's variables. They win over columns.
     pub inputs: Option<Map<String, Json>>,
     /// What a good response is, in a sentence or a few.

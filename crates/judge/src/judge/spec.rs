@@ -144,6 +144,8 @@ impl JudgeSpec {
             // A prompt of the user's own may reach into an object.
             parses: !self.is_builtin,
             finds_secrets: false,
+            is_conditional: false,
+            also_reads: Vec::new(),
             inputs: self.inputs.clone(),
             signature: signature("judge", REVISION, &settings),
             shape: self.shape(models.len() > 1 || self.samples() > 1),

@@ -31,7 +31,7 @@ fn object(value: Json) -> Map<String, Json> {
 fn columns(outcome: &Outcome) -> Json {
     let column = |name: &Name| match name {
         Name::Key => "key".to_owned(),
-        Name::Own(name) => name.clone(),
+        Name::Own(name) | Name::Field(name) => name.clone(),
         Name::Detail(suffix) => format!("key_{suffix}"),
     };
     match outcome {

@@ -190,7 +190,10 @@ fn only_the_author_opens_image_files() {
         json!([["user", parts]])
     );
     assert!(
-        prompt.request(&object(json!({"url": "a.png"}))).unwrap_err().contains("never open files")
+        prompt
+            .request(&object(json!({"url": "a.png"})))
+            .unwrap_err()
+            .contains("must be listed in `files`")
     );
 
     let declared = prompty("---\ninputs: [{name: photo, kind: image}]\n---\nuser:\n{{photo}}");

@@ -1,5 +1,6 @@
 //! Algorithms on two sequences of numbered tokens, each with buffers that it reuses.
 
+pub(crate) mod assignment;
 mod beam;
 mod edits;
 mod lcs;

@@ -13,7 +13,8 @@ pub const ACCURACY: Entry = Entry {
     range: "pass or fail",
     docs: "Whether the response is the expected label; the mean is the accuracy.\n\n\
            All classification metrics ignore case, quotation marks, asterisks and a final period, \
-           and take `1.0` for `1`. They do not look for a label inside a sentence. A list in the \
+           and take `1.0` for `1`. They do not look for a label inside a sentence: `extract` \
+           and `choice` do, and the run says so when most responses are no label. A list in the \
            reference is a choice of acceptable labels. Reference: scikit-learn.",
     example: "{}",
     options: schema_of::<Settings>,

@@ -115,3 +115,13 @@ fn classes(labels: &[Label]) -> Result<Vec<String>, OptionError> {
         None => Ok(classes),
     }
 }
+
+/// How many of these responses are none of the labels that the rows' references have.
+pub fn responses_without_label<'r>(
+    rows: &[Row],
+    responses: impl Iterator<Item = &'r str>,
+) -> usize {
+    let references = rows.iter().flat_map(|row| row.texts(Role::GroundTruth));
+    let labels: std::collections::HashSet<_> = references.map(|label| normal(&label)).collect();
+    responses.filter(|response| !labels.contains(&normal(response))).count()
+}

@@ -1,5 +1,7 @@
 use std::sync::LazyLock;
 
+use evalpipe_answer::marked;
+use evalpipe_answer::number::{Number, Reader, plain};
 use evalpipe_core::{Cell, OptionError, Role, excerpt, parse_options, schema_of};
 use regex::Regex;
 use schemars::JsonSchema;
@@ -8,8 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::{GROUP, PASS_FAIL};
 use crate::json::Decimal;
 use crate::metric::{Entry, Unscored, metric, pass_fail, response, revised, verdict};
-use crate::text::marked;
-use crate::text::number::{Number, Reader, plain};
 
 const INPUTS: &[Role] = &[Role::Response, Role::GroundTruth];
 
@@ -105,11 +105,7 @@ impl Settings {
         if said.spelled == wanted.spelled {
             return true;
         }
-        let (said, wanted) = (said.value(), wanted.value());
-        let allowed = self.tolerance.max(self.relative_tolerance * wanted.abs());
-        // In binary, 1.1 − 1.0 is a little over 0.1.
-        let rounding = 2.0 * f64::EPSILON * wanted.abs().max(allowed);
-        wanted.is_finite() && (said - wanted).abs() <= allowed + rounding
+        super::is_close(said.value(), wanted.value(), self.tolerance, self.relative_tolerance)
     }
 }
 

@@ -2,9 +2,7 @@
 
 mod alphanumeric;
 pub(crate) mod answer;
-pub(crate) mod marked;
 mod mteval;
-pub(crate) mod number;
 pub(crate) mod phrase;
 mod porter;
 mod sentences;

@@ -1,3 +1,4 @@
+mod answers;
 mod catalogue;
 mod generated;
 mod properties;

@@ -194,6 +194,7 @@ impl EarlyStop {
         );
         Some(GateResult {
             kind: GateKind::MaxDrop,
+            cases: Vec::new(),
             run: run.to_owned(),
             metric: column.clone(),
             outcome: GateOutcome::Failed,

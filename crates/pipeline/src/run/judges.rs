@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use evalpipe_analysis::{Member, ScoredRun};
 use evalpipe_core::{Progress, Result};
-use evalpipe_engine::{PaidMetric, PassEnd, Plan, VariantRun};
+use evalpipe_engine::{PassEnd, Plan, VariantRun};
 use evalpipe_store::{GateKind, GateOutcome, GateResult};
 
 use super::conclude::hold_back_for_judges;
@@ -21,8 +21,10 @@ pub(super) async fn align(
 ) -> Result<Option<PassEnd>> {
     let mut is_due = false;
     for (at, metric) in plan.metrics.iter().enumerate() {
-        let Some(PaidMetric::Judge(judge)) = metric.paid() else { continue };
-        let models = judge.models();
+        let models = &metric.judges();
+        if models.is_empty() {
+            continue;
+        }
         let names: BTreeSet<_> = variant_runs
             .iter()
             .flat_map(|variant_run| variant_run.snapshots(plan).swap_remove(at))

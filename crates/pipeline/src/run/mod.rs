@@ -1,6 +1,7 @@
 //! The `run` command: plan, read, pay, score, compare, gate, store, track.
 
 pub(crate) mod attempt;
+mod chosen;
 pub(crate) mod conclude;
 mod dry;
 mod early_stop;
@@ -29,6 +30,7 @@ use crate::baseline::{Baseline, Candidate, Choice, Request};
 use crate::notifier::Notifier;
 
 pub(crate) use self::attempt::Attempt;
+pub use self::chosen::{RowChoice, list_cases};
 pub use self::dry::dry_run;
 pub(crate) use self::finish::Gated;
 pub(crate) use self::manifest::Manifest;
@@ -42,6 +44,7 @@ pub struct RunOptions {
     pub data: Option<String>,
     pub out: Option<PathBuf>,
     pub limit: Option<usize>,
+    pub rows: RowChoice,
     /// The variants to run; all if empty.
     pub variants: Vec<String>,
     pub baseline: Option<String>,
@@ -62,7 +65,10 @@ pub struct RunOptions {
 impl RunOptions {
     /// Someone's trial, or one shard, says nothing about the condition that the team is following.
     fn is_news(&self) -> bool {
-        let is_trial = self.limit.is_some() || self.baseline.is_some() || self.responses.is_some();
+        let is_trial = self.limit.is_some()
+            || !self.rows.is_all()
+            || self.baseline.is_some()
+            || self.responses.is_some();
         self.shard.is_none() && (self.scheduled || !is_trial)
     }
 }
@@ -99,7 +105,7 @@ pub(crate) async fn run_unannounced(
     summaries.iter_mut().for_each(|summary| summary.note.clone_from(&note));
     let is_pairwise = plan.metrics.iter().any(|metric| metric.is_pairwise());
     // Only a baseline shows that the model behind a name has changed.
-    let watches_models = options.scheduled && !plan.models.is_empty();
+    let watches_models = options.scheduled && !plan.all_models().is_empty();
     let needs_one = rules.needs_baseline() || options.early_stop || is_pairwise || watches_models;
     let candidates: Vec<_> = (summaries.iter().zip(&workloads))
         .map(|(summary, workload)| Candidate { summary, ids: workload.data.ids.clone() })

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use evalpipe_core::digest;
-use evalpipe_engine::{PaidMetric, Plan, Workload};
+use evalpipe_engine::{Metric, PaidMetric, Plan, Workload};
 use evalpipe_store::{FORMAT, Fingerprint, Git, Group, Origin, Summary, new_id};
 use jiff::Timestamp;
 use serde_json::json;
@@ -19,9 +19,17 @@ pub(crate) fn summaries(
     let mut judges_read = BTreeMap::new();
     for metric in &plan.metrics {
         fingerprints.insert(Fingerprint::Metric(metric.key.clone()), metric.fingerprint.clone());
+        if let Some((setting, models)) = judge_setting(metric) {
+            // Checks learn their judges from the rows, so their signature does not name them.
+            if metric.checks().is_some() {
+                fingerprints.insert(
+                    Fingerprint::Metric(metric.key.clone()),
+                    format!("{}|{models}", metric.fingerprint),
+                );
+            }
+            shared.insert(setting, models);
+        }
         if let Some(PaidMetric::Judge(judge)) = metric.paid() {
-            let models: Vec<_> = judge.models().iter().map(|model| model.identity()).collect();
-            shared.insert(format!("judge.{}.model", metric.key), models.join(", "));
             let is_registered = plan.registered.contains_key(judge.prompt().name());
             let prompt =
                 if is_registered { judge.prompt().name() } else { judge.prompt().digest() };
@@ -44,7 +52,8 @@ pub(crate) fn summaries(
             config.sample,
             config.seed
         ]);
-        fingerprints.insert(Fingerprint::Data, digest(data.to_string().as_bytes()));
+        let chosen = workload.data.about.chosen.as_deref().unwrap_or_default();
+        fingerprints.insert(Fingerprint::Data, digest(format!("{data}{chosen}").as_bytes()));
         fingerprints.insert(Fingerprint::Variant, digest(json!(present).to_string().as_bytes()));
         settings.extend(present);
         let headers = workload.variant.as_ref().map(|variant| variant.headers_digest());
@@ -87,6 +96,15 @@ pub(crate) fn summaries(
         }
     };
     renewed(workloads.iter().enumerate().map(summary).collect())
+}
+
+/// The name and the value of the setting that records a metric's judges, if it has any.
+pub(super) fn judge_setting(metric: &Metric) -> Option<(String, String)> {
+    let mut names = Vec::from_iter(metric.judges().iter().map(|model| model.identity().to_owned()));
+    if metric.checks().is_some() {
+        names.sort();
+    }
+    (!names.is_empty()).then(|| (format!("judge.{}.model", metric.key), names.join(", ")))
 }
 
 /// The same runs under new ids, starting now.

@@ -11,7 +11,7 @@ use evalpipe_store::{Run, Scope};
 use evalpipe_variant::Variant;
 use tokio::task::block_in_place;
 
-use super::{RunOptions, publish, recorded};
+use super::{RunOptions, chosen, publish, recorded};
 use crate::project::Project;
 
 /// All that a command needs in order to start its runs.
@@ -40,15 +40,24 @@ pub(super) async fn prepare(
         progress,
     )?;
     let (plan, project) = (Arc::new(Plan::new(&executor, spec).await?), Project::of(&executor));
-    let selection = Selection { limit: options.limit, sample: None };
+    let selection =
+        Selection { limit: options.limit.filter(|_| options.rows.is_all()), sample: None };
     let stored = match &options.responses {
         Some(text) => Some(stored_runs(&project, &plan, text, &options.variants).await?),
         None => None,
     };
+    let narrowed = |mut answered: Vec<(Data, Variant)>| {
+        answered.iter_mut().try_for_each(|(data, _)| chosen::narrow(&plan, data, options))?;
+        workloads_of_each(&plan, answered)
+    };
     let workloads = block_in_place(|| match stored {
-        Some(runs) => workloads_of_each(&plan, stored_responses(&plan, &runs, selection)?),
-        None if is_recorded => workloads_of_each(&plan, recorded::load(&plan, options, selection)?),
-        None => workloads(&plan, Data::load(&plan, options.data.as_deref(), selection)?),
+        Some(runs) => narrowed(stored_responses(&plan, &runs, selection)?),
+        None if is_recorded => narrowed(recorded::load(&plan, options, selection)?),
+        None => {
+            let mut data = Data::load(&plan, options.data.as_deref(), selection)?;
+            chosen::narrow(&plan, &mut data, options)?;
+            workloads(&plan, data)
+        }
     })?;
     publish::check_out_folder(&plan, &workloads, options)?;
     Ok(Prepared { project, plan, workloads })

@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use evalpipe_analysis::{Member, StoredBaseline};
 use evalpipe_core::{Description, Error, Result, Role, Usage, count, same_name};
-use evalpipe_engine::{
-    Data, Edited, Edits, Metric, PaidMetric, Plan, Selection, VariantRun, Workload,
-};
+use evalpipe_engine::{Data, Edited, Edits, Metric, Plan, Selection, VariantRun, Workload};
 use evalpipe_llm::Model;
 use evalpipe_store::{DataRecord, Run, Summary};
 use evalpipe_variant::Variant;
@@ -30,7 +28,7 @@ pub(crate) fn may_have_edits(run: &Summary, present: &DataRecord) -> bool {
     // A file of recorded responses changes with every run, so there only its references count.
     let has_new_references = present.references.is_some()
         && old.references != present.references
-        && old.roles.contains_key(&Role::GroundTruth);
+        && (old.references.is_some() || old.roles.contains_key(&Role::GroundTruth));
     old.digest != present.digest && (run.origin.reads.is_some() || has_new_references)
 }
 
@@ -43,6 +41,13 @@ pub(super) fn has_other_judges(run: &Run, metric: &Metric, snapshots: &BTreeSet<
         .filter(|(_, column)| column.metric.as_ref() == Some(&metric.key));
     let theirs = columns.next().map(|(name, _)| run.summary.judged_by(name)).unwrap_or_default();
     !theirs.is_empty() && !snapshots.is_empty() && theirs != *snapshots
+}
+
+fn checks_had_other_models(run: &Run, metric: &Metric) -> bool {
+    let present = super::origin::judge_setting(metric).filter(|_| metric.checks().is_some());
+    present.is_some_and(|(setting, models)| {
+        run.summary.origin.settings.get(&setting).is_some_and(|old| *old != models)
+    })
 }
 
 /// For each column of the data, how many of a baseline's rows have another value now.
@@ -147,6 +152,7 @@ impl Rescoring<'_> {
             !metric.is_pairwise()
                 && (lacks(old, &metric.key, &metric.description)
                     || member.stale.contains(&metric.key)
+                    || checks_had_other_models(old, metric)
                     || edited.keys().any(|column| reads_column(metric, old, column))
                     || self
                         .snapshots
@@ -231,10 +237,8 @@ impl Rescoring<'_> {
             keys.join(", ")
         );
         for (metric, names) in plan.metrics.iter().zip(self.snapshots) {
-            if let Some(PaidMetric::Judge(judge)) = metric.paid()
-                && has_other_judges(old, metric, names)
-            {
-                judge.models().iter().for_each(Model::require_current);
+            if has_other_judges(old, metric, names) {
+                metric.judges().iter().for_each(Model::require_current);
             }
         }
         let side_run =

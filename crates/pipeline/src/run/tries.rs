@@ -34,7 +34,7 @@ pub(super) async fn decide(
         .map(|(variant_run, tries)| {
             variant_run.workload.variant.as_ref().is_some_and(|variant| !variant.steps().is_empty())
                 && tries[0].run.summary.status == Status::Finished
-                && !plan.models.iter().any(|model| model.is_batched())
+                && !plan.all_models().iter().any(|model| model.is_batched())
         })
         .collect();
     let check = |verdicts: &Verdicts, position, look| {

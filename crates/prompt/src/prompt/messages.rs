@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use evalpipe_core::{Role, Transcript, excerpt, parse_lenient};
+use evalpipe_core::{Role, RowFile, Transcript, excerpt, parse_lenient};
 use evalpipe_llm::{Content, Message, Part};
 use serde_json::Value as Json;
 
 use super::images::{is_address, links};
 use super::model::Dialect;
+use super::row_files::Attachments;
 use crate::template::{Inputs, Printed, Rendered};
 
 const ROLES: [&str; 6] = ["system", "user", "assistant", "developer", "tool", "function"];
@@ -35,12 +36,16 @@ pub(super) enum Purpose {
     Read,
 }
 
+/// A stretch of the rendered text, and the parts that are sent in its place.
+type Placed = (Range<usize>, Vec<Part>);
+
 struct Splitter<'a> {
     layout: &'a Layout,
     text: &'a str,
     values: &'a [Printed<'a>],
     inputs: &'a Inputs,
     purpose: Purpose,
+    attachments: Attachments<'a>,
     messages: Vec<Message>,
 }
 
@@ -49,11 +54,19 @@ impl Layout {
         &self,
         rendered: &Rendered,
         inputs: &Inputs,
+        files: &[&RowFile],
         purpose: Purpose,
     ) -> Result<Vec<Message>, String> {
         let Rendered { text, values } = rendered;
-        let mut splitter =
-            Splitter { layout: self, text, values, inputs, purpose, messages: Vec::new() };
+        let mut splitter = Splitter {
+            layout: self,
+            text,
+            values,
+            inputs,
+            purpose,
+            attachments: Attachments::new(files),
+            messages: Vec::new(),
+        };
         let (mut open, mut start) = (None, 0);
         for range in splitter.split(0..text.len(), '\n') {
             let next_line = range.end + 1;
@@ -67,6 +80,8 @@ impl Layout {
         let unmarked = if self.dialect == Dialect::Plain { "user" } else { "system" };
         let header = open.unwrap_or_else(|| Message::new(unmarked, ""));
         splitter.section(header, start..text.len(), true)?;
+        let preface = (purpose == Purpose::Read).then_some("These files came with the query:");
+        splitter.attachments.append(&mut splitter.messages, preface)?;
         Ok(splitter.messages)
     }
 }
@@ -190,9 +205,9 @@ impl<'a> Splitter<'a> {
     ) -> Result<(), String> {
         let (mut parts, mut start) = (Vec::new(), range.start);
         let text_part = |text: &str| (!text.trim().is_empty()).then(|| Part::text(text.trim()));
-        for (place, url) in self.images(range.clone())? {
+        for (place, media) in self.media(range.clone(), header.role == "user")? {
             parts.extend(text_part(&self.text[start..place.start.max(start)]));
-            parts.push(Part::image(url));
+            parts.extend(media);
             start = place.end.max(start);
         }
         let rest = &self.text[start..range.end];
@@ -209,14 +224,41 @@ impl<'a> Splitter<'a> {
         Ok(())
     }
 
-    /// The places and URLs of the images, in order.
-    fn images(&self, range: Range<usize>) -> Result<Vec<(Range<usize>, &'a str)>, String> {
+    /// The places of the row's files and of the images, in order, each with its parts. Providers
+    /// take files only from the user, so elsewhere their place stays empty.
+    fn media(&mut self, range: Range<usize>, is_users: bool) -> Result<Vec<Placed>, String> {
+        let mut media = Vec::new();
+        for value in self.values_at(range.clone()).iter().filter(|value| within(value, &range)) {
+            let files = self.attachments.meant_by(value, &self.text[value.range.clone()]);
+            if files.is_empty() {
+                continue;
+            }
+            let shift = |inner: Range<usize>| range.start + inner.start..range.start + inner.end;
+            let link = links(&self.text[range.clone()])
+                .map(|link| shift(link.whole))
+                .find(|link| within(value, link));
+            let parts = if is_users { self.attachments.place(&files)? } else { Vec::new() };
+            media.push((link.unwrap_or(value.range.clone()), parts));
+        }
+        let files = Vec::from_iter(media.iter().map(|(place, _)| place.clone()));
+        let images = self.images(range, &files)?;
+        media.extend(images.into_iter().map(|(place, url)| (place, vec![Part::image(url)])));
+        media.sort_by_key(|(place, _)| place.start);
+        Ok(media)
+    }
+
+    /// The places and URLs of the images, apart from those at `files`.
+    fn images(
+        &self,
+        range: Range<usize>,
+        files: &[Range<usize>],
+    ) -> Result<Vec<(Range<usize>, &'a str)>, String> {
         let address = |value: &Printed| {
             Some(self.text[value.range.clone()].trim()).filter(|url| is_address(url)).ok_or_else(
                 || {
                     format!(
-                        "`{}` must be an image's https address or base64 `data:` URL, since inputs \
-                     never open files; found `{}`",
+                        "`{}` must be an image's https address or base64 `data:` URL, or its column \
+                     must be listed in `files` under [data]; found `{}`",
                         value.expression.trim(),
                         excerpt(&self.text[value.range.clone()], 60)
                     )
@@ -229,7 +271,7 @@ impl<'a> Splitter<'a> {
             let (whole, target) = (shift(link.whole), shift(link.target));
             let text = self.text[target.clone()].trim();
             match self.values_at(whole.start + 1..whole.end - 1) {
-                _ if self.layout.dialect == Dialect::Prompty2 => {}
+                _ if self.layout.dialect == Dialect::Prompty2 || files.contains(&whole) => {}
                 [] if is_address(text) => images.push((whole, text)),
                 [] => images.extend(self.layout.images.get(text).map(|url| (whole, url.as_str()))),
                 [value] if value.range == target => images.push((whole, address(value)?)),
@@ -239,12 +281,13 @@ impl<'a> Splitter<'a> {
         for value in self.values_at(range.clone()) {
             let is_picture =
                 self.layout.pictures.iter().any(|name| name == value.expression.trim());
-            let is_linked = || images.iter().any(|(place, _)| within(value, place));
+            let is_linked = || {
+                images.iter().map(|(place, _)| place).chain(files).any(|place| within(value, place))
+            };
             if is_picture && !value.range.is_empty() && within(value, &range) && !is_linked() {
                 images.push((value.range.clone(), address(value)?));
             }
         }
-        images.sort_by_key(|(place, _)| place.start);
         Ok(images)
     }
 }

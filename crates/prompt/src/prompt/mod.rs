@@ -7,11 +7,12 @@ mod images;
 mod load;
 mod messages;
 mod model;
+mod row_files;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use evalpipe_core::{Cell, Env, Role, Row};
+use evalpipe_core::{Cell, Env, Role, Row, RowFile};
 use evalpipe_llm::{Content, Message, ModelSettings, Part, Request};
 use serde_json::{Map, Value as Json};
 
@@ -20,6 +21,7 @@ use fields::Field;
 use messages::Purpose;
 
 pub use error::PromptError;
+pub use row_files::read_media;
 
 /// A compiled prompt. Clones are cheap.
 #[derive(Clone, Debug)]
@@ -88,14 +90,15 @@ impl Prompt {
 
     /// Renders the prompt. A missing input takes its default, or else is empty, as in Jinja.
     pub fn request(&self, inputs: &Map<String, Json>) -> Result<Request, String> {
-        self.render(inputs.clone(), Purpose::Read)
+        self.render(inputs.clone(), &[], Purpose::Read)
     }
 
     /// Renders the prompt that answers a row. A missing variable is an error.
     ///
     /// Where the row's query was a chat, its earlier messages go before the one that asks it.
     pub fn request_for(&self, row: &Row<'_>) -> Result<Request, String> {
-        let mut request = self.request_with(self.0.variables.inputs(row), Purpose::Answer)?;
+        let mut request =
+            self.request_with(self.0.variables.inputs(row), &self.files_of(row), Purpose::Answer)?;
         let chat = row.chat().filter(|_| self.reads(Role::Query) && !self.reads(Role::Messages));
         let Some((chat, query)) = chat.and_then(|chat| Some((chat, chat.query()?))) else {
             return Ok(request);
@@ -185,15 +188,20 @@ impl Prompt {
     }
 
     /// Renders the prompt that judges a row with these inputs.
-    pub fn request_about(&self, inputs: Inputs) -> Result<Request, String> {
-        self.request_with(inputs, Purpose::Read)
+    pub fn request_about(&self, inputs: Inputs, files: &[&RowFile]) -> Result<Request, String> {
+        self.request_with(inputs, files, Purpose::Read)
     }
 
-    fn request_with(&self, inputs: Inputs, purpose: Purpose) -> Result<Request, String> {
+    fn request_with(
+        &self,
+        inputs: Inputs,
+        files: &[&RowFile],
+        purpose: Purpose,
+    ) -> Result<Request, String> {
         if let Some(name) = self.variables().iter().find(|name| !inputs.contains_key(*name)) {
             return Err(format!("the row has no `{name}`, which {} needs", self.name()));
         }
-        let mut request = self.render(inputs, purpose)?;
+        let mut request = self.render(inputs, files, purpose)?;
         // Some providers refuse an empty message, and an empty system message says nothing.
         request.messages.retain(|message| {
             message.role != "system"
@@ -202,7 +210,12 @@ impl Prompt {
         Ok(request)
     }
 
-    fn render(&self, mut inputs: Inputs, purpose: Purpose) -> Result<Request, String> {
+    fn render(
+        &self,
+        mut inputs: Inputs,
+        files: &[&RowFile],
+        purpose: Purpose,
+    ) -> Result<Request, String> {
         let Compiled { template, layout, defaults, parameters, .. } = &*self.0;
         for (name, default) in defaults {
             inputs.entry(name).or_insert_with(|| default.clone());
@@ -215,7 +228,7 @@ impl Prompt {
                 *value = parsed;
             }
         }
-        let messages = layout.messages(&template.render(&inputs)?, &inputs, purpose)?;
+        let messages = layout.messages(&template.render(&inputs)?, &inputs, files, purpose)?;
         Ok(Request { messages, parameters: parameters.clone() })
     }
 }

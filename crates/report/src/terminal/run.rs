@@ -7,7 +7,7 @@ use evalpipe_store::{MetricSummary, Summary};
 use super::page::style_of_word;
 use super::{BOLD, Page, comparison};
 use crate::report::Report;
-use crate::view::{ComparisonView, GateView, RunView, Table, ranking, usage};
+use crate::view::{CaseView, ComparisonView, GateView, RunView, Table, ranking, usage};
 
 const MOST_LABELS: usize = 10;
 const MOST_SLICES: usize = 20;
@@ -25,6 +25,7 @@ pub fn report(report: &Report) -> String {
         page.heading("Ranking");
         page.table(&ranking(&report.ranking));
     }
+    cases(&mut page, &report.case_views());
     if !report.gates.is_empty() {
         page.heading("Gates");
     }
@@ -37,6 +38,20 @@ pub fn report(report: &Report) -> String {
     }
     report.why.iter().for_each(|found| super::why::write_answer(&mut page, found));
     page.finish()
+}
+
+fn cases(page: &mut Page, cases: &[CaseView]) {
+    if !cases.is_empty() {
+        page.heading("Cases that did not pass");
+    }
+    for CaseView { title, outcome, lines } in cases {
+        let style = style_of_word(&outcome.to_string());
+        page.gap();
+        page.wrapped(&format!("{style}{outcome:<9}{style:#} "), &excerpt(title, 200));
+        for (label, text) in lines {
+            page.wrapped(&format!("  {label:<7} "), &excerpt(text, 600));
+        }
+    }
 }
 
 fn summary(page: &mut Page, run: &Summary, with_slices: bool) {

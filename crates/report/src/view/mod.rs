@@ -1,5 +1,6 @@
 //! What is shown of runs, comparisons, gates and rows, whichever form it is drawn in.
 
+mod case;
 mod comparison;
 mod conversation;
 pub mod diff;
@@ -12,6 +13,7 @@ mod score;
 mod table;
 mod why;
 
+pub use self::case::CaseView;
 pub use self::comparison::{ChangeView, ComparisonView, DifferenceView, marked};
 pub use self::conversation::{MessageView, conversation, messages};
 pub use self::gate::GateView;

@@ -43,7 +43,10 @@ impl RunView {
             offered: values.keys().take(MOST_OFFERED).cloned().collect(),
             size: values.len(),
         });
-        let shown = run.metrics.iter().filter(|(name, metric)| !metric.counts_cut_rows(name));
+        let shown = run
+            .metrics
+            .iter()
+            .filter(|(name, metric)| !metric.counts_cut_rows(name) && !metric.is_excerpt(name));
         let variant = run.variant.as_ref().map(|name| format!(" / {name}")).unwrap_or_default();
         let title = format!(
             "{}{variant}: {}, {} (run {})",

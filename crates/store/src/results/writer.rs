@@ -49,7 +49,7 @@ impl ResultsWriter {
         let encoder = PartEncoder {
             objects: objects.clone(),
             widths: widths.iter().map(|(_, width)| *width).collect(),
-            keeps_text: run.store_root().is_some(),
+            keeps_text: run.keeps_text(),
         };
         let writer = ResultsWriter {
             _lock: objects.lock_for_writing()?,
