@@ -1,8 +1,9 @@
-"""Times the web UI's pages and the report on a large run.
+"""Times the web UI's pages and the report on a large run, and the grid of an experiment with many variants.
 
     python benchmarks/web.py target/release/evalpipe --rows 1000000
 
 Each page is asked for five times. A search uses a new word each time, so none is answered from memory.
+The slowest time of a page is usually its first, before the server holds anything of that run.
 """
 
 import argparse
@@ -26,6 +27,7 @@ rougeL = {}
 exact_match = {}
 """
 REPEATS = 5
+GRID_ROWS = 1000
 
 
 def write_data(path: Path, rows: int) -> None:
@@ -47,6 +49,19 @@ def write_data(path: Path, rows: int) -> None:
             file.write(json.dumps(cells) + "\n")
 
 
+def write_grid(folder: Path, variants: int) -> None:
+    source = random.Random(1)
+    words = [f"{source.getrandbits(24):x}" for _ in range(200)]
+    names = [f"v{number}" for number in range(variants)]
+    with (folder / "grid.jsonl").open("w") as file:
+        for row in range(GRID_ROWS):
+            cells = {name: " ".join(source.choices(words, k=20)) for name in ["query", "reference", *names]}
+            file.write(json.dumps({"id": f"r{row}", **cells}) + "\n")
+    tables = "".join(f'{name} = {{ column = "{name}" }}\n' for name in names)
+    pipeline = f'[data]\npath = "grid.jsonl"\n[variants]\n{tables}[metrics]\nf1_score = {{}}\n'
+    (folder / "grid.toml").write_text(pipeline)
+
+
 def milliseconds(url: str) -> float:
     start = time.perf_counter()
     with urllib.request.urlopen(url) as reply:
@@ -54,7 +69,7 @@ def milliseconds(url: str) -> float:
     return 1000 * (time.perf_counter() - start)
 
 
-def time_pages(run_url: str, rows: int) -> None:
+def time_run(run_url: str, rows: int) -> None:
     print(f"{'first page, which loads the scores':36} {milliseconds(run_url + '/rows'):6.0f} ms")
     pages = {
         "overview": "",
@@ -65,9 +80,24 @@ def time_pages(run_url: str, rows: int) -> None:
         "search, rare text": "/rows?q=r4321{turn}&sort=f1_score",
         "search, common text": "/rows?q=a{turn}&sort=f1_score",
         "one row": f"/row?at={rows - 1}",
+        "one row of a sorted list": f"/row?at={rows // 2}&sort=f1_score",
     }
+    time_pages(run_url, pages)
+
+
+def time_grid(experiment_url: str, variants: int) -> None:
+    pages = {
+        f"grid of {variants} variants": "/rows?page=2",
+        "where scores differ": "/rows?show=scores",
+        "where answers differ": "/rows?show=answers",
+        "its decision table": "",
+    }
+    time_pages(experiment_url, pages)
+
+
+def time_pages(url: str, pages: dict[str, str]) -> None:
     for name, path in pages.items():
-        times = [milliseconds(run_url + path.format(turn=turn)) for turn in range(REPEATS)]
+        times = [milliseconds(url + path.format(turn=turn)) for turn in range(REPEATS)]
         print(f"{name:36} {statistics.median(times):6.0f} ms, slowest {max(times):.0f}")
 
 
@@ -75,6 +105,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path)
     parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--variants", type=int, default=50)
     options = parser.parse_args()
     binary = options.binary.resolve()
     with tempfile.TemporaryDirectory() as name:
@@ -87,11 +118,12 @@ def main() -> None:
         }
         write_data(folder / "data.jsonl", options.rows)
         (folder / "pipeline.toml").write_text(PIPELINE)
-        run = json.loads(subprocess.check_output([binary, "run", "-q", "--json"], cwd=folder, env=env))[
-            "runs"
-        ][0]
-        results = next(folder.glob("store/runs/*/eval_results.jsonl"))
-        print(f"{options.rows:,} rows, {results.stat().st_size / 1e6:.0f} MB of results")
+        write_grid(folder, options.variants)
+        grid, run = (
+            json.loads(subprocess.check_output([binary, "run", file, "-q", "--json"], cwd=folder, env=env))["runs"][0]
+            for file in ("grid.toml", "pipeline.toml")
+        )
+        print(f"{options.rows:,} rows, {(folder / 'data.jsonl').stat().st_size / 1e6:.0f} MB of data")
 
         start = time.perf_counter()
         report = json.loads(subprocess.check_output([binary, "report", "--json"], cwd=folder, env=env))
@@ -101,7 +133,9 @@ def main() -> None:
         with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE) as server:
             try:
                 assert server.stdout
-                time_pages(f"{json.loads(server.stdout.readline())['url']}/runs/{run['id']}", options.rows)
+                url = json.loads(server.stdout.readline())["url"]
+                time_run(f"{url}/runs/{run['id']}", options.rows)
+                time_grid(f"{url}/experiments/{grid['group']['id']}", options.variants)
             finally:
                 server.terminate()
 

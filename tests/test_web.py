@@ -34,13 +34,13 @@ def test_compare_opens_on_the_newest_change_with_the_command_lines_figures(evalp
     run_of(evalpipe, [1])
     found = evalpipe.json("compare", v1, v2)
     page.goto(Site(evalpipe).url)
-    expect(page.locator(f"#run-{v2} .badge").last).to_have_text("mixed")
+    expect(page.locator(f"#run-{v2} a .badge")).to_have_text(["3 worse", "1 better"])
     page.click(".top >> text=Compare")
     expect(page.locator("h2")).to_contain_text("v2 against v1")
     for name, metric in found["metrics"].items():
         if name != "words":
             cells = page.locator(".differences").first.locator("tr", has_text=name).locator("td")
-            expect(cells).to_contain_text([shown(metric[key]) for key in ("baseline", "candidate", "delta")])
+            expect(cells).to_contain_text([shown(metric[key]) for key in ("delta", "baseline", "candidate")])
             expect(cells.first).to_have_text(metric["verdict"].replace("_", " "))
     worst = found["regressed"][0]
     expect(page.locator(".regressed").first).to_contain_text("reference")
@@ -208,5 +208,5 @@ def test_no_page_is_wider_than_a_phone(evalpipe, mock_model, page):
     expect(page.locator(".choices")).to_be_in_viewport(ratio=1)
     expect(page.locator(".top >> text=New")).to_be_in_viewport(ratio=1)
     page.goto(f"{site.url}/compare")
-    change = page.locator(".differences tr", has_text="input_tokens").locator("td").nth(3)
+    change = page.locator(".differences tr", has_text="input_tokens").locator("td").nth(1)
     assert (box := change.bounding_box())["x"] + box["width"] <= 390

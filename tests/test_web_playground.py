@@ -221,7 +221,7 @@ def test_means_are_over_the_rows_that_both_sides_scored(evalpipe, scripted_model
         return (400, {"error": {"message": "no"}}) if "edited" in text else "5"
 
     prompt_project(evalpipe, scripted_model(script))
-    assert "has_five 0 0 2 rows that both scored" in tried(Site(evalpipe), "edited {{query}}", rows=3)
+    assert "has_five 2 rows that both scored 0 0" in tried(Site(evalpipe), "edited {{query}}", rows=3)
 
 
 def test_a_filter_narrows_the_pipelines_own(evalpipe, mock_model):
@@ -264,4 +264,4 @@ def test_a_judge_of_labels_is_summed_up(evalpipe, scripted_model):
     metrics = '[metrics]\ntone = { prompt = "judge.jinja2", labels = ["kind", "rude"] }\n'
     evalpipe.write("pipeline.toml", f'[data]\npath = "data.jsonl"\n{model.table}{metrics}')
     judge = {**PROMPT, "table": "metrics.tone", "file": "judge.jinja2"}
-    assert "tone kind 2 rude 2" in tried(Site(evalpipe), "Stern {{response}}", judge)
+    assert "its own rows kind 2 rude 2" in tried(Site(evalpipe), "Stern {{response}}", judge)

@@ -141,6 +141,38 @@ def test_a_row_reads_like_its_conversation_and_loads_nothing(evalpipe, page):
     expect(page.get_by_text("It left today.")).to_be_visible()
 
 
+def test_each_try_shows_on_the_row_page_and_to_a_blind_reviewer(evalpipe, page):
+    code = "import itertools\nturns = itertools.count()\ndef answer(query):\n"
+    evalpipe.write("app.py", code + "    return ['right', 'wrong', None][next(turns)].upper()\n")
+    evalpipe.write("data.jsonl", [{"id": "r0", "query": "Which?"}])
+    variant = '[variants.app]\npython = "app.py:answer"\nrepeats = 3\nconcurrency = 1\non_error = "fail"\n'
+    metrics = "[metrics]\nright = { expr = \"response == 'RIGHT'\" }\n"
+    evalpipe.write("pipeline.toml", f'[data]\npath = "data.jsonl"\n{variant}{metrics}')
+    run, site = evalpipe.json("run")["runs"][0]["id"], Site(evalpipe)
+    page.goto(f"{site.url}/runs/{run}/row?id=r0")
+    for text, score in (("RIGHT", "right 1"), ("WRONG", "right 0"), ("AttributeError", "right 0")):
+        expect(page.locator(".try").filter(has_text=re.compile(text)).locator(".chip")).to_have_text(score)
+    page.goto(f"{site.url}/review/{site.queue(run, metric='right')}?reviewer=a")
+    expect(page.locator(".try")).to_have_count(3)
+    expect(page.locator(".try .assistant")).to_have_count(2)
+    expect(page.locator(".chip")).to_have_count(0)
+
+
+def test_spans_make_a_timeline(evalpipe, page):
+    spans = [
+        {"id": "c", "parent": "a", "name": "search", "kind": "tool", "start": 101, "seconds": 2, "error": "down"},
+        {"id": "a", "name": "agent", "kind": "agent", "start": 100, "seconds": 4, "input": {"q": MARKUP}},
+        {"id": "b", "parent": "a", "name": "chat", "kind": "model", "start": 100, "seconds": 1},
+    ]
+    run = scored(evalpipe, [{"query": "Hi", "response": "Hello", "spans": spans}])
+    page.goto(f"{Site(evalpipe).url}/runs/{run}/row?at=0")
+    expect(page.locator(".span bdi")).to_have_text(["agent", "chat", "search"])
+    bar = page.locator(".span.failed line")
+    assert (bar.get_attribute("x1"), bar.get_attribute("x2")) == ("25.0%", "75.0%")
+    page.click(".span >> text=search")
+    expect(page.get_by_text("down", exact=True)).to_be_visible()
+
+
 def test_formulas_and_markup_stay_text_in_pages_and_exports(evalpipe):
     texts = ["=1+1", "+SUM(A1)", "@x", " -2+3", "a;=1+1", MARKUP, "你好\nworld", "007"]
     evalpipe.write("data.jsonl", [{"response": text, "=big": 10**19 + 1, "n": -2} for text in texts])

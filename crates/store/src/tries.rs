@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use evalpipe_core::{Cell, Row};
+use evalpipe_core::{Cell, Role, Row};
 use indexmap::IndexMap;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -54,6 +54,19 @@ impl StoredTry {
             Some(stored)
         };
         items.into_iter().filter_map(read).collect()
+    }
+
+    /// The row with one try's columns in place of those that it shows.
+    pub fn as_row(row: &Row, tries: &[StoredTry], at: usize) -> Row<'static> {
+        let mut row = row.clone().into_owned();
+        for name in tries.iter().flat_map(|other| other.columns.keys()) {
+            let cell = tries[at].columns.get(name).and_then(Cell::from_json);
+            match Role::named(name) {
+                Some(role) => row.give(role, cell),
+                None => row.set_column(name.clone().into(), cell),
+            }
+        }
+        row
     }
 
     pub fn into_json(mut self) -> Json {

@@ -1,6 +1,6 @@
 //! Which tries show a row's regression best.
 
-use evalpipe_core::{Cell, Description, Role, Row};
+use evalpipe_core::{Description, Row};
 use evalpipe_store::StoredTry;
 
 /// The baseline's best try and the candidate's worst. A side that has one response has `None`.
@@ -20,8 +20,8 @@ impl Contrast {
         let (before, after) = (StoredTry::of_row(baseline), StoredTry::of_row(candidate));
         let (good, bad) = (lowest(&before, score, -sign), lowest(&after, score, sign));
         Contrast {
-            good: good.map(|at| as_row(baseline, &before, at)),
-            bad: bad.map(|at| as_row(candidate, &after, at)),
+            good: good.map(|at| StoredTry::as_row(baseline, &before, at)),
+            bad: bad.map(|at| StoredTry::as_row(candidate, &after, at)),
             number: bad.filter(|_| after.len() > 1).map(|at| [at + 1, after.len()]),
             error: bad.and_then(|at| after[at].error.clone()),
         }
@@ -34,17 +34,4 @@ fn lowest(tries: &[StoredTry], score: &str, sign: f64) -> Option<usize> {
     let value = |at: usize| tries[at].scores.get(score).or(tries[at].scores.get(short))?.as_f64();
     let scored = (0..tries.len()).filter_map(|at| Some((at, sign * value(at)?)));
     scored.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(at, _)| at)
-}
-
-/// The row with one try's columns in place of those that it shows.
-fn as_row(row: &Row, tries: &[StoredTry], at: usize) -> Row<'static> {
-    let mut row = row.clone().into_owned();
-    for name in tries.iter().flat_map(|other| other.columns.keys()) {
-        let cell = tries[at].columns.get(name).and_then(Cell::from_json);
-        match Role::named(name) {
-            Some(role) => row.give(role, cell),
-            None => row.set_column(name.clone().into(), cell),
-        }
-    }
-    row
 }

@@ -1,13 +1,23 @@
 //! A row as the conversation that it was.
 
-use evalpipe_core::{Cell, Media, Message, Part, REASONING, Role, Row, Speaker, Transcript};
-use evalpipe_store::DataRecord;
+use evalpipe_core::{Media, Message, Part, REASONING, Role, Row, SPANS, Span, Speaker, Transcript};
+use evalpipe_store::{DataRecord, REPEATS_COLUMN, StoredTry};
 use serde::Serialize;
 
 use super::shortened;
+use super::timeline::{Timeline, timeline};
 
 /// The column in which a variant leaves its whole chat.
 const TRANSCRIPT: &str = "transcript";
+
+/// One try of a row, from its first message to its response.
+#[derive(Serialize)]
+pub struct TryView {
+    messages: Vec<MessageView>,
+    timeline: Option<Timeline>,
+    /// Its own scores, or why it has no response. `None` for a row that has only its one response.
+    outcome: Option<StoredTry>,
+}
 
 #[derive(Serialize)]
 pub struct MessageView {
@@ -44,8 +54,28 @@ enum PartView {
     },
 }
 
-/// The row's messages, with its response last. No text is longer than `longest` characters.
-pub fn conversation(data: &DataRecord, row: &Row, longest: usize) -> Vec<MessageView> {
+/// Each of the row's tries, of which most rows have one. No text is longer than `longest` characters.
+pub fn tries(data: &DataRecord, row: &Row, longest: usize) -> Vec<TryView> {
+    let view = |row: &Row, outcome| TryView {
+        messages: conversation(data, row, longest),
+        timeline: timeline(row),
+        outcome,
+    };
+    let stored = StoredTry::of_row(row);
+    if stored.is_empty() {
+        return vec![view(row, None)];
+    }
+    let of_try = |(at, own): (usize, &StoredTry)| {
+        view(
+            &StoredTry::as_row(row, &stored, at),
+            Some(StoredTry { columns: Default::default(), ..own.clone() }),
+        )
+    };
+    stored.iter().enumerate().map(of_try).collect()
+}
+
+/// The row's messages, with its response last.
+fn conversation(data: &DataRecord, row: &Row, longest: usize) -> Vec<MessageView> {
     let given = |name: &str| row.get(name).filter(|_| is_given(data, name));
     let mut chat = match given(TRANSCRIPT).and_then(Transcript::read_cell) {
         Some(Ok(chat)) => chat.messages,
@@ -68,12 +98,14 @@ pub fn messages(chat: &[Message], longest: usize) -> Vec<MessageView> {
     chat.iter().map(view).collect()
 }
 
-/// Whether [`conversation`] shows what this column holds.
-pub(super) fn is_in_chat(data: &DataRecord, name: &str, cell: &Cell) -> bool {
-    let is_chat = || matches!(Transcript::read_cell(cell), Some(Ok(_)));
+/// Whether [`tries`] shows what this column holds.
+pub(super) fn is_in_chat(data: &DataRecord, row: &Row, name: &str) -> bool {
+    let is_chat = || matches!(row.get(name).and_then(Transcript::read_cell), Some(Ok(_)));
     let holds_chat = data.roles.get(&Role::Messages).is_some_and(|column| column == name);
     match name {
         REASONING => is_given(data, name),
+        REPEATS_COLUMN => !StoredTry::of_row(row).is_empty(),
+        SPANS => !Span::of_row(row).is_empty(),
         TRANSCRIPT if is_given(data, name) => is_chat(),
         _ => holds_chat && is_chat(),
     }

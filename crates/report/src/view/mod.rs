@@ -12,12 +12,13 @@ mod run;
 mod score;
 mod table;
 mod why;
+mod timeline;
 
 pub use self::case::CaseView;
 pub use self::comparison::{ChangeView, ComparisonView, DifferenceView, marked};
-pub use self::conversation::{MessageView, conversation, messages};
+pub use self::conversation::{MessageView, messages};
 pub use self::gate::GateView;
-pub use self::row::{readable, row, score, shortened};
+pub use self::row::{readable, row, score, shortened, whole_row};
 pub use self::run::{RunView, score_names, usage};
 pub use self::score::ScoreView;
 pub use self::table::{Table, ranking};

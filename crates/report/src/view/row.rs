@@ -7,7 +7,7 @@ use evalpipe_core::{Cell, Description, Role, Row, Shape, Transcript};
 use evalpipe_store::MetricSummary;
 use serde_json::{Value as Json, json};
 
-use super::conversation::is_in_chat;
+use super::conversation::{is_in_chat, tries};
 
 /// `at` is the row's number, from 0. No text is longer than `longest` characters.
 pub fn row(side: &ScoredRun, at: usize, row: &Row, longest: usize) -> Json {
@@ -25,7 +25,7 @@ pub fn row(side: &ScoredRun, at: usize, row: &Row, longest: usize) -> Json {
             Some(Role::Context | Role::GroundTruth) => cell.texts().join("\n\n"),
             _ => readable(cell).into_owned(),
         };
-        Some(json!({"name": name, "text": cut(&text), "role": role, "is_in_chat": is_in_chat(&summary.data, name, cell)}))
+        Some(json!({"name": name, "text": cut(&text), "role": role}))
     });
     let (query, response) = row.exchange();
     let slices =
@@ -39,6 +39,16 @@ pub fn row(side: &ScoredRun, at: usize, row: &Row, longest: usize) -> Json {
         "others": Vec::from_iter(others),
         "slices": Vec::from_iter(slices),
     })
+}
+
+/// The row with each of its tries as a conversation, and without the columns that those show.
+pub fn whole_row(side: &ScoredRun, at: usize, cells: &Row, longest: usize) -> Json {
+    let (data, mut shown) = (&side.run.summary.data, row(side, at, cells, longest));
+    if let Some(others) = shown["others"].as_array_mut() {
+        others.retain(|other| !is_in_chat(data, cells, other["name"].as_str().unwrap_or_default()));
+    }
+    shown["tries"] = json!(tries(data, cells, longest));
+    shown
 }
 
 /// One score of a row, with its reason or its error.

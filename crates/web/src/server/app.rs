@@ -46,7 +46,6 @@ pub struct Memos {
     /// A hash of each row's response.
     pub answers: Memo<Vec<u32>, 128>,
     pub comparisons: Memo<Comparison, 4>,
-    pub verdicts: Memo<Json, 2048>,
     /// The id of the row behind each trace that has feedback.
     pub traces: Memo<HashMap<String, String>, 256>,
 }

@@ -11,7 +11,6 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::app::App;
-use super::memo::stamp;
 use super::runs::{quality_scores, with_progress};
 use super::trend::trend;
 
@@ -38,7 +37,7 @@ pub fn home(app: &App, _: &str, Choice { experiment }: Choice) -> Result<Respons
     let feedback = Label::current(&feedback);
     let line = |run: &Listed| {
         let (mut line, id) = (with_progress(run), &run.summary.id);
-        line["verdict"] = verdict(app, run);
+        line["verdict"] = moves(&run.summary);
         line["is_baseline"] = anchors.contains(id).into();
         line["feedback"] =
             feedback.iter().filter(|label| label.run.as_ref() == Some(id)).count().into();
@@ -79,12 +78,6 @@ pub fn moves(run: &Summary) -> Json {
         Vec::from_iter(quality_scores(run).filter(has_verdict))
     };
     json!({"better": with(Verdict::Better), "worse": with(Verdict::Worse)})
-}
-
-/// The list of runs lacks their comparisons, so each is read once.
-fn verdict(app: &App, run: &Listed) -> Json {
-    let found = app.memos.verdicts.get(stamp(&run.summary), || Ok(moves(&run.open()?.summary)));
-    found.map(|moves| Json::clone(&moves)).unwrap_or_default()
 }
 
 /// Each score of these runs, with its signature in the newest that has it.

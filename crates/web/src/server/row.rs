@@ -40,7 +40,7 @@ pub fn page(app: &App, run: &str, Place { at, id, against, selection }: Place) -
     labels.retain(|label| label.row == id);
     let context = json!({
         "run": RunView::of_stored(&side.run),
-        "row": whole(&side, at, &row),
+        "row": view::whole_row(&side, at, &row, LONGEST_TEXT),
         "against": against.map(|other| beside(app, &other, &side, id, &row)).transpose()?.flatten(),
         "calls": calls(&side.run, at)?,
         "current": Vec::from_iter(Label::current(&labels).iter().map(|label| &label.id)),
@@ -58,13 +58,6 @@ pub fn read(side: &ScoredRun, at: usize) -> Result<Row<'static>> {
         return Err(Error::Input(format!("the run has {} rows", side.table.rows())));
     }
     Ok(side.run.rows(&side.table, [at])?.remove(0))
-}
-
-/// The row's view with its conversation, as `conversation.html` draws it.
-pub fn whole(side: &ScoredRun, at: usize, row: &Row) -> Json {
-    let mut shown = view::row(side, at, row, LONGEST_TEXT);
-    shown["messages"] = json!(view::conversation(&side.run.summary.data, row, LONGEST_TEXT));
-    shown
 }
 
 /// The same row in another run, if it has one.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use axum::response::Response;
 use evalpipe_analysis::ScoredRun;
 use evalpipe_core::{Error, Result};
+use evalpipe_report::view;
 use evalpipe_store::{Form, Label, Order, Queue, Remark, new_id};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -116,10 +117,13 @@ pub fn label(app: &App, Given { queue, at, reviewer, value, comment }: Given) ->
 /// The row as the judge saw it, and the buttons to label it with.
 fn question(app: &App, side: &ScoredRun, queue: &Queue, at: usize) -> Result<(Json, Json)> {
     let (run, row) = (&side.run.summary, row::read(side, at)?);
-    let mut shown = row::whole(side, at, &row);
+    let mut shown = view::whole_row(side, at, &row, row::LONGEST_TEXT);
     // A blind reviewer's browser is sent no score, and no column that the judge did not read.
     if queue.is_blind {
         shown["scores"] = json!([]);
+        for own in shown["tries"].as_array_mut().into_iter().flatten() {
+            own["outcome"] = json!({"error": own["outcome"]["error"]});
+        }
         let is_read = |other: &Json| {
             other["name"].as_str().is_some_and(|name| judge_reads(run, &queue.metric, name))
         };

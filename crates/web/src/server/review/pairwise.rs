@@ -40,21 +40,17 @@ pub fn pose(app: &App, side: &ScoredRun, at: usize, row: &Row, shown: &mut Json)
     if StableHash::of_texts([side.table.ids.value(at)]).number() % 2 == 1 {
         pair.reverse();
     }
-    if let Some(messages) = shown["messages"].as_array_mut() {
-        messages.truncate(
-            messages
-                .iter()
-                .rposition(|message| message["speaker"] == "user")
-                .map_or(0, |last| last + 1),
-        );
-    }
+    let mut asked = shown["tries"][0]["messages"].as_array().cloned().unwrap_or_default();
+    asked.truncate(
+        asked.iter().rposition(|message| message["speaker"] == "user").map_or(0, |last| last + 1),
+    );
+    shown["tries"] = json!([{"messages": asked}]);
     if let Some(others) = shown["others"].as_array_mut() {
         let given = &side.run.summary.data.given;
         others.retain(|other| {
             other["name"] != OTHER_RESPONSE && given.iter().all(|name| other["name"] != **name)
         });
     }
-    (shown["response"], shown["tries"]) = (Json::Null, Json::Null);
     shown["pair"] = json!([pair[0].0, pair[1].0]);
     let buttons =
         [("A is better", "a", pair[0].1), ("Tie", "t", TIE), ("B is better", "b", pair[1].1)];
