@@ -120,7 +120,9 @@ def main() -> None:
         (folder / "pipeline.toml").write_text(PIPELINE)
         write_grid(folder, options.variants)
         grid, run = (
-            json.loads(subprocess.check_output([binary, "run", file, "-q", "--json"], cwd=folder, env=env))["runs"][0]
+            json.loads(subprocess.check_output([binary, "run", file, "-q", "--json"], cwd=folder, env=env))[
+                "runs"
+            ][0]
             for file in ("grid.toml", "pipeline.toml")
         )
         print(f"{options.rows:,} rows, {(folder / 'data.jsonl').stat().st_size / 1e6:.0f} MB of data")

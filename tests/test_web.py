@@ -94,6 +94,44 @@ def test_accepting_a_run_moves_the_gate_unless_another_tab_was_first(evalpipe, p
     run_of(evalpipe, [0.5] * 40, gates=gates)
 
 
+def test_a_failed_gate_leads_to_its_cause(evalpipe, scripted_model, page):
+    prompt_project(evalpipe, scripted_model(lambda request: "5" if "brief" in str(request) else "4"))
+    evalpipe.write("data.jsonl", [{"id": i, "query": f"question {i}"} for i in range(30)])
+    pipeline = evalpipe.folder / "pipeline.toml"
+    pipeline.write_text(pipeline.read_text() + "[gates]\nhas_five = { max_drop = 0.1 }\n")
+    evalpipe("run")
+    evalpipe.write("answer.prompty", "system:\nBe long.\n\nuser:\n{{query}} [[score:2]]\n")
+    evalpipe("run", code=1)
+    page.goto(Site(evalpipe).url)
+    page.click(".history >> text=failed")
+    page.dblclick("text=Find out why")
+    expect(page.locator(".why")).to_contain_text("answer.prompty explains 100%")
+    expect(page.locator(".why p").first).to_have_text(evalpipe.json("why")["answer"])
+    expect(page.get_by_text("Find out why")).to_have_count(0)
+
+
+def test_an_experiment_shows_quality_against_cost(evalpipe, scripted_model, page):
+    def script(request):
+        text, tokens = {"small": ("4", 10), "large": ("5", 200), "wordy": ("4", 900)}[request["model"][:5]]
+        usage = {"prompt_tokens": 0, "completion_tokens": tokens}
+        return 200, {"choices": [{"finish_reason": "stop", "message": {"content": text}}], "usage": usage}
+
+    model = scripted_model(script)
+    prompt_project(evalpipe, model)
+    names, pipeline = ["small", "large", "wordy"], evalpipe.folder / "pipeline.toml"
+    prices = f'base_url = "{model.url}"\ninput_price = 1\noutput_price = 10\n'
+    pipeline.write_text(
+        pipeline.read_text() + "".join(f'[models.{name}]\nmodel = "{name}"\n{prices}' for name in names)
+    )
+    ran = evalpipe.json("run", "--set", f"variants.v1.model={names}")
+    page.goto(f"{Site(evalpipe).url}/experiments/{ran['runs'][0]['group']['id']}")
+    expect(page.locator(".scatter .series0 title")).to_have_text(
+        ["v1-small: 0 for 0.100", re.compile("v1-large: 1 for 2")]
+    )
+    page.click(".scatter .skipped circle")
+    expect(page.locator("h1")).to_contain_text("v1-wordy")
+
+
 def test_the_grid_lists_the_rows_in_which_variants_differ(evalpipe, page):
     rows = [
         {"id": f"r{i}", "reference": "yes", "a": "yes" if i else "no", "b": "Yes" if i % 4 else "yes"}
@@ -188,6 +226,24 @@ def test_a_run_from_the_browser_says_how_it_ended(evalpipe, scripted_model, page
         with page.expect_navigation():
             page.click("text=Run pipeline.toml")
         expect(page.locator(f".job.{outcome}")).to_contain_text(text)
+
+
+def test_the_keyboard_alone_gets_from_the_runs_to_a_regressed_row(evalpipe, page):
+    worst = evalpipe.json("run", QUICKSTART)["comparisons"][0]["regressed"][0]["id"]
+    page.goto(Site(evalpipe).url)
+
+    def follow(text):
+        for _ in range(60):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.innerText").strip().startswith(text):
+                assert page.evaluate("getComputedStyle(document.activeElement).outlineStyle") == "solid"
+                with page.expect_navigation():
+                    return page.keyboard.press("Enter")
+        raise AssertionError(f"Tab never reaches {text}")
+
+    for text in ("3 worse", worst, "All variants", "Rows"):
+        follow(text)
+    expect(page.locator(".grid")).to_be_visible()
 
 
 def test_no_page_is_wider_than_a_phone(evalpipe, mock_model, page):

@@ -160,7 +160,15 @@ def test_each_try_shows_on_the_row_page_and_to_a_blind_reviewer(evalpipe, page):
 
 def test_spans_make_a_timeline(evalpipe, page):
     spans = [
-        {"id": "c", "parent": "a", "name": "search", "kind": "tool", "start": 101, "seconds": 2, "error": "down"},
+        {
+            "id": "c",
+            "parent": "a",
+            "name": "search",
+            "kind": "tool",
+            "start": 101,
+            "seconds": 2,
+            "error": "down",
+        },
         {"id": "a", "name": "agent", "kind": "agent", "start": 100, "seconds": 4, "input": {"q": MARKUP}},
         {"id": "b", "parent": "a", "name": "chat", "kind": "model", "start": 100, "seconds": 1},
     ]

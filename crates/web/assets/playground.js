@@ -1,5 +1,5 @@
 // The prompt editor. An edit keeps the version of the file that it began from, through reloads too.
-import { conclude, fields, find, on, post, refresh } from "./page.js";
+import { conclude, fields, find, on, post, refresh, say } from "./page.js";
 
 const form = find("#playground");
 const editor = form.elements.text;
@@ -55,8 +55,8 @@ editor.addEventListener("keydown", (event) => {
 on("submit", "#playground", async () => {
   const replaces = new URLSearchParams(location.search).get("try");
   const started = await post("/api/playground/try", { ...place, text: "", ...fields(form), replaces });
-  history.replaceState(null, "", started.here);
-  conclude(started).catch(() => location.reload());
+  // Not awaited: the page of a running try is slow to come, and another try may replace it at once.
+  conclude(started).catch((error) => say(error.message, "failed"));
 });
 
 on("click", "#save", async () => {

@@ -11,8 +11,8 @@ mod row;
 mod run;
 mod score;
 mod table;
-mod why;
 mod timeline;
+mod why;
 
 pub use self::case::CaseView;
 pub use self::comparison::{ChangeView, ComparisonView, DifferenceView, marked};

@@ -37,6 +37,8 @@ pub struct Job {
 pub enum Subject {
     /// Of this pipeline file.
     Run(String),
+    /// The search for what caused this run's regression.
+    Why(String),
     /// With this prompt, text and settings.
     Try(Json),
 }
@@ -108,6 +110,10 @@ impl Jobs {
             .filter(|job| matches!(job.subject, Subject::Run(_)))
             .map(|job| job.view())
             .collect()
+    }
+
+    pub fn latest(&self, subject: &Subject) -> Option<JobView> {
+        lock(&self.all).iter().rfind(|job| job.subject == *subject).map(|job| job.view())
     }
 
     pub fn find(&self, id: &str) -> Option<Arc<Job>> {

@@ -16,11 +16,13 @@ mod playground;
 mod review;
 mod row;
 mod runs;
+mod scatter;
 mod search;
 mod selection;
 mod setup;
 mod trend;
 mod tries;
+mod why;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -113,6 +115,7 @@ fn routes() -> Router<Arc<App>> {
         .route("/playground", page(playground::editor))
         .route("/new", page(setup::form))
         .route("/api/baselines", action(runs::accept))
+        .route("/api/why", action(why::start))
         .route("/api/queues", action(review::create))
         .route("/api/queues/remove", action(review::remove))
         .route("/api/labels", action(review::labelling::label))

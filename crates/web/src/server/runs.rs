@@ -13,7 +13,7 @@ use serde_json::{Value as Json, json};
 use super::app::App;
 use super::feedback::labels_on;
 use super::selection::{Page, Selection};
-use super::{Nothing, wait};
+use super::{Nothing, wait, why};
 
 pub const PAGE: usize = 50;
 const LONGEST_IN_TABLE: usize = 4000;
@@ -47,7 +47,7 @@ pub fn overview(app: &App, id: &str, _: Nothing) -> Result<Response> {
     let labels = labels_on(app, &side)?;
     let current = Label::current(&labels);
     let feedback = current.iter().filter(|label| label.queue.is_none()).count();
-    let context = json!({
+    let mut context = json!({
         "run": RunView::with_charts(&side.run, &side.table)?,
         "comparison": stored.transpose()?,
         "has_baseline": baseline.is_some(),
@@ -56,6 +56,7 @@ pub fn overview(app: &App, id: &str, _: Nothing) -> Result<Response> {
         "feedback": feedback,
         "labels": current.len() - feedback,
     });
+    why::add_to(&mut context, app, &side.run);
     app.page("run_page.html", context)
 }
 

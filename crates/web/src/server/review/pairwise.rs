@@ -44,6 +44,7 @@ pub fn pose(app: &App, side: &ScoredRun, at: usize, row: &Row, shown: &mut Json)
     asked.truncate(
         asked.iter().rposition(|message| message["speaker"] == "user").map_or(0, |last| last + 1),
     );
+    shown["tries_judged"] = shown["tries"].as_array().map(Vec::len).into();
     shown["tries"] = json!([{"messages": asked}]);
     if let Some(others) = shown["others"].as_array_mut() {
         let given = &side.run.summary.data.given;
