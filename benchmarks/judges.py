@@ -23,6 +23,7 @@ JOBS = Path(__file__).resolve().parent / "judge_peers"
 # What each tool's own parser takes for a verdict.
 REPLIES = {
     "evalpipe": '{"reason": "mock", "score": {score}}',
+    "evalpipe, Responses": '{"reason": "mock", "score": {score}}',
     "promptfoo": '{"reason": "mock", "pass": true, "score": 0.{score}}',
     "inspect": "Mock reasoning. GRADE: C",
 }
@@ -41,9 +42,10 @@ CASES: list[tuple[str, int, float | None, bool]] = [
 def time_tool(tool: str, binary: Path, peers: Path, rows: Path, url: str, hangs: bool) -> Cost:
     folder = rows.parent
     env = {"OPENAI_API_KEY": "mock", "OPENAI_BASE_URL": url}
-    if tool == "evalpipe":
+    if tool.startswith("evalpipe"):
         settings = ["max_error_rate=0", f"models.default={{model='mock', concurrency={CONCURRENCY}}}"]
         settings += ["models.default.timeout='2s'"] if hangs else []
+        settings += ["models.default.api='responses'"] if tool.endswith("Responses") else []
         options = [part for setting in settings for part in ("--set", setting)]
         return measure([binary, "run", rows, "-m", "correctness", "--out", "out", *options], folder, env)
     if tool == "inspect":
@@ -66,7 +68,9 @@ def main() -> None:
         + "|"
     )
     for server, count, least, with_peers in CASES:
-        for tool in REPLIES if with_peers and "--alone" not in sys.argv else ["evalpipe"]:
+        for tool in (
+            REPLIES if with_peers and "--alone" not in sys.argv else ["evalpipe", "evalpipe, Responses"]
+        ):
             options = ("--reply", REPLIES[tool], *server.split())
             with tempfile.TemporaryDirectory() as folder, mock_model(*options) as url:
                 rows = write_rows(Path(folder, "rows.jsonl"), count, words=55)

@@ -12,7 +12,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-TABLE = Path(__file__).resolve().parent.parent / "crates/llm/data/prices.tsv"
+TABLE = Path(__file__).resolve().parent.parent / "crates/providers/data/prices.tsv"
 SOURCE = "litellm/model_prices_and_context_window_backup.json"
 # LiteLLM's name for each seller, and ours.
 SELLERS = {

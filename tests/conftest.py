@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from scripted_model import ScriptedModel, simulator
 
-pytest_plugins = ["mlflow_servers", "web_fixtures", "webhooks"]
+pytest_plugins = ["mlflow_servers", "vendors", "web_fixtures", "webhooks"]
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("EVALPIPE_BINARY", ROOT / "target/debug/evalpipe")).resolve()

@@ -4,6 +4,7 @@ It listens on loopback only, prints `ready <base url>` once bound, and stops by 
 after --lifetime seconds. Standard library only.
 
   POST .../chat/completions   OpenAI and Azure paths alike
+  POST .../responses          the same replies, in the shape of the Responses API
   POST .../embeddings         a vector derived from each text's words
   GET  /stats                 counters as JSON; POST /reset zeroes them
 
@@ -33,7 +34,7 @@ def fitting(schema):
     """A plain value of the shape that a JSON Schema asks for."""
     kind = schema.get("type")
     if kind == "object":
-        return {name: fitting(own) for name, own in schema["properties"].items()}
+        return {name: fitting(inner) for name, inner in schema["properties"].items()}
     plain = {"boolean": True, "string": "Fine."}.get(kind, 1)
     return [fitting(schema["items"])] if kind == "array" else schema.get("enum", [plain])[0]
 
@@ -93,13 +94,38 @@ class Model:
             roll -= share
         return None
 
-    def chat(self, body: bytes, markers: dict[bytes, bytes]) -> dict[str, object]:
+    def text(self, body: bytes, markers: dict[bytes, bytes]) -> str:
         if b"reply64" in markers:
-            text = base64.b64decode(markers[b"reply64"]).decode()
-        else:
-            score = markers.get(b"score") or b"%d" % (zlib.crc32(body) % 5 + 1)
-            text = self.options.reply.replace("{score}", score.decode())
+            return base64.b64decode(markers[b"reply64"]).decode()
+        score = markers.get(b"score") or b"%d" % (zlib.crc32(body) % 5 + 1)
+        return self.options.reply.replace("{score}", score.decode())
+
+    def response(self, body: bytes, markers: dict[bytes, bytes]) -> dict[str, object]:
+        part = {"type": "output_text", "text": self.text(body, markers), "annotations": []}
         tokens = len(body) // 4
+        return {
+            "id": "resp-mock",
+            "object": "response",
+            "created_at": 1,
+            "model": "mock",
+            "status": "completed",
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            "output": [
+                {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [part]}
+            ],
+            "usage": {
+                "input_tokens": tokens,
+                "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+                "output_tokens": 8,
+                "output_tokens_details": {"reasoning_tokens": 0},
+                "total_tokens": tokens + 8,
+            },
+        }
+
+    def chat(self, body: bytes, markers: dict[bytes, bytes]) -> dict[str, object]:
+        text, tokens = self.text(body, markers), len(body) // 4
         return {
             "id": "chatcmpl-mock",
             "object": "chat.completion",
@@ -156,7 +182,7 @@ class Connection(asyncio.Protocol):
             model.reset()
         if path in (b"/stats", b"/reset"):
             return self.send(200, model.stats())
-        if not path.endswith((b"/chat/completions", b"/embeddings")):
+        if not path.endswith((b"/chat/completions", b"/responses", b"/embeddings")):
             return self.error(404, "not_found")
         model.counts["requests"] += 1
         model.first_request = model.first_request or time.monotonic()
@@ -178,7 +204,8 @@ class Connection(asyncio.Protocol):
             elif fault == "dropped":
                 self.transport.abort()
             return
-        reply = model.embeddings(body) if path.endswith(b"/embeddings") else model.chat(body, markers)
+        converse = model.response if path.endswith(b"/responses") else model.chat
+        reply = model.embeddings(body) if path.endswith(b"/embeddings") else converse(body, markers)
         model.in_flight += 1
         model.counts["peak_in_flight"] = max(model.counts["peak_in_flight"], model.in_flight)
         delay = model.options.latency_ms / 1000

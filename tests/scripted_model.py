@@ -32,7 +32,8 @@ class Handler(BaseHTTPRequestHandler):
         reply = self.server.script(request)
         if not isinstance(reply, tuple):
             message = {"role": "assistant", "content": reply if isinstance(reply, str) else json.dumps(reply)}
-            reply = 200, {"choices": [{"finish_reason": "stop", "message": message}]}
+            head = {"id": "c", "object": "chat.completion", "created": 1, "model": request.get("model", "")}
+            reply = 200, head | {"choices": [{"index": 0, "finish_reason": "stop", "message": message}]}
         body = json.dumps(reply[1]).encode()
         self.send_response(reply[0])
         self.send_header("content-length", str(len(body)))

@@ -94,7 +94,7 @@ def test_a_reply_without_a_result_is_no_skip(evalpipe):
 def test_another_model_is_not_costed_at_the_default_s_prices_and_a_dry_run_counts_all(evalpipe, mock_model):
     evalpipe.write("d.jsonl", ROWS)
     variants = '[variants.v]\ntemplate = "{{query}}"\nmodel = ["default", "big"]\nrepeats = 2'
-    model = mock_model().table + "input_price = 1.0\n"
+    model = mock_model().table + "input_price = 1.0\noutput_price = 1.0\n"
     evalpipe.write("p.toml", f'[data]\npath = "d.jsonl"\n{model}{variants}\n[metrics]\nfluency = {{}}')
     assert sum(model["calls"] for model in evalpipe.json("run", "p.toml", "--dry-run")["models"]) == 16
     assert ["cost" in run["metrics"] for run in evalpipe.json("run", "p.toml")["runs"]] == [True, False]

@@ -45,4 +45,4 @@ pub use transcript::{
     AgentStep, AgentStepKind, FILTERED, Media, MediaKind, Message, Part, REFUSED, STEPS, Speaker,
     ToolCall, ToolDefinition, ToolResult, Transcript, Turn,
 };
-pub use usage::Usage;
+pub use usage::{Share, Usage, dollars};

@@ -1,17 +1,19 @@
 //! The headers that a model's requests carry.
 
 use evalpipe_core::{Env, OptionError, is_secret_name};
-use evalpipe_net::AzureToken;
+use evalpipe_net::SignIn;
+use evalpipe_providers::address::Address;
+use evalpipe_providers::failure::{Cause, Failure};
+use futures::FutureExt;
+use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::address::Address;
-use crate::failure::{Cause, Failure};
 use crate::{HaltKind, ModelSettings};
 
 #[derive(Default)]
 pub(crate) struct Access {
     headers: HeaderMap,
-    entra: Option<AzureToken>,
+    sign_in: Option<SignIn>,
     /// The variable that the key came from.
     pub variable: Option<String>,
 }
@@ -36,7 +38,7 @@ impl Access {
             None => usual.filter(|_| address.trusted).find_map(|name| Some((name, key(name)?))),
         };
         let has_usual_key = found.is_some_and(|(name, _)| api.key_variables.contains(&name));
-        for (name, value) in (api.headers)(settings, env, has_usual_key) {
+        for (name, value) in (api.headers)(settings.api_version.as_deref(), env, has_usual_key) {
             access.add("provider", name, &value)?;
         }
         let token = api.token_variable.filter(|_| address.trusted);
@@ -56,14 +58,19 @@ impl Access {
         }
 
         if found.is_none() && !settings.headers.keys().any(|name| is_secret_header(name)) {
-            let scope = api.entra_scope.filter(|_| address.trusted);
-            access.entra = scope.and_then(|scope| AzureToken::new(env, &scope(&address.root)));
-            if access.entra.is_none() && address.official {
-                let or_entra =
-                    if scope.is_some() { ", or install `az` and run `az login`" } else { "" };
+            if let Some(way) = api.sign_in.as_ref().filter(|_| address.trusted) {
+                access.sign_in = (way.find)(&address.root, address.region.as_deref(), env)
+                    .map_err(OptionError::general)?;
+            }
+            if access.sign_in.is_none() && address.official {
+                let or_sign_in = api
+                    .sign_in
+                    .as_ref()
+                    .map(|way| format!(", or {}", way.advice))
+                    .unwrap_or_default();
                 let variable = api.key_variables[0];
                 return Err(OptionError::general(format!(
-                    "no key for this model: set {variable}, or name another variable in `api_key_env`{or_entra}"
+                    "no key for this model: set {variable}, or name another variable in `api_key_env`{or_sign_in}"
                 )));
             }
         }
@@ -84,24 +91,21 @@ impl Access {
         Ok(())
     }
 
-    pub async fn headers(&self) -> Result<HeaderMap, Failure> {
+    /// AWS signs the address and the body too.
+    pub async fn headers(&self, url: &Url, body: &[u8]) -> Result<HeaderMap, Failure> {
         let mut headers = self.headers.clone();
-        if let Some(entra) = &self.entra {
+        if let Some(sign_in) = &self.sign_in {
             let refused = |message| Failure::new(Cause::Halt(HaltKind::Credentials), message);
-            let token = entra.get().await.map_err(refused)?;
-            let mut value = HeaderValue::try_from(format!("Bearer {token}"))
-                .map_err(|_| refused("`az` gave a malformed token".to_owned()))?;
-            value.set_sensitive(true);
-            headers.insert("authorization", value);
+            sign_in.authorize(url, body, &mut headers).boxed().await.map_err(refused)?;
         }
         Ok(headers)
     }
 
     /// What to do about refused credentials.
     pub fn remedy(&self) -> String {
-        match (&self.variable, &self.entra) {
+        match (&self.variable, &self.sign_in) {
             (Some(variable), _) => format!("Check the key in {variable}"),
-            (None, Some(_)) => "Check `az login` and the account's role on the resource".into(),
+            (None, Some(sign_in)) => sign_in.remedy().into(),
             (None, None) => "Name the variable that holds its key in `api_key_env`".into(),
         }
     }

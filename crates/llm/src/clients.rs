@@ -1,25 +1,27 @@
 //! What the models of one run share.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use evalpipe_core::{Env, OptionError, Usage};
+use evalpipe_core::{Env, OptionError, Usage, count};
+use evalpipe_providers::address::{Address, shown};
+use evalpipe_providers::apis::to_bytes;
 use tokio::sync::Semaphore;
 
 use crate::access::{Access, is_secret_header};
-use crate::address::{Address, shown};
-use crate::batch::Batches;
+use crate::adapt::Change;
 use crate::cache::Key;
 use crate::endpoint::Endpoint;
 use crate::flights::Flights;
 use crate::forecast::Rehearsal;
 use crate::http::Http;
 use crate::ledger::Ledger;
-use crate::model::{Inner, Served};
-use crate::providers::to_bytes;
+use crate::model::{Inner, Judgement, Served};
+use crate::pricing::Pricing;
 use crate::{
-    Budget, CallError, Forecast, Halt, MemoryCache, Model, ModelSettings, Reply, ReplyCache,
-    Severities, Timeout, lock,
+    Budget, CallError, Forecast, Halt, MemoryCache, Model, ModelSettings, ReplyCache, Severities,
+    Timeout, lock,
 };
 
 const DEFAULT_CONCURRENCY: usize = 16;
@@ -36,7 +38,7 @@ pub(crate) struct Shared {
     pub cache: Arc<dyn ReplyCache>,
     pub ledger: Ledger,
     pub http: Http,
-    pub judgements: Flights<Result<Reply, CallError>>,
+    pub judgements: Flights<Result<Judgement, CallError>>,
     pub moderations: Flights<Result<Severities, CallError>>,
     /// Present in a dry run.
     pub rehearsal: Option<Mutex<Rehearsal>>,
@@ -84,6 +86,15 @@ impl Clients {
         let timeout = settings.timeout.as_ref().map(Timeout::duration).transpose()?;
         let name = self.name(settings)?;
         let address = Address::new(settings, &name, &shared.env)?;
+        let pricing = Pricing::new(settings, address.seller, &name);
+        let is_classifier = provider.api().only_model.is_some() || name.contains("moderation");
+        let is_unpriced =
+            settings.input_price.is_none() && pricing.listing.is_none() && !is_classifier;
+        if is_unpriced && shared.ledger.budget.max_cost.is_some() {
+            return Err(OptionError::general(format!(
+                "`max_cost` needs the prices of `{name}`: give `input_price` and `output_price`, per million tokens"
+            )));
+        }
         let access = match shared.rehearsal {
             Some(_) => Access::default(),
             None => Access::new(settings, &address, &shared.env)?,
@@ -107,22 +118,18 @@ impl Clients {
             settings.headers.clone().into_iter().chain(query).collect();
         routing.retain(|(name, _)| !is_secret_header(name));
         let fingerprint = blake3::hash(&to_bytes(&(provider, place, &name, routing))).into();
-        let served = registry.served.entry(fingerprint).or_insert_with(|| {
-            Arc::new(Served {
-                fingerprint,
-                changes: Mutex::default(),
-                batches: Batches::default(),
-                snapshots: Mutex::default(),
-                unknown: Default::default(),
-            })
-        });
-
+        let served = registry
+            .served
+            .entry(fingerprint)
+            .or_insert_with(|| Arc::new(Served { fingerprint, ..Served::default() }));
         let model = Model(Arc::new(Inner {
             served: served.clone(),
             identity: format!("{}/{name}", provider.name()),
             settings: settings.clone(),
             slots: Semaphore::new(concurrency),
             gathering: Mutex::default(),
+            timing: Mutex::default(),
+            pricing,
             shared,
             endpoint,
             name,
@@ -147,12 +154,6 @@ impl Clients {
             let remedy = api.model_variable.map(|name| format!(", or {name}")).unwrap_or_default();
             OptionError::at("model", format!("no model is named: set `model`{remedy}"))
         })?;
-        let unpriced = settings.input_price.is_none() && !name.contains("moderation");
-        if unpriced && self.shared.ledger.budget.max_cost.is_some() {
-            return Err(OptionError::general(format!(
-                "`max_cost` needs the prices of `{name}`: give `input_price` and `output_price`, per million tokens"
-            )));
-        }
         Ok(name.to_owned())
     }
 
@@ -174,12 +175,20 @@ impl Clients {
         self.shared.ledger.can_afford(more)
     }
 
-    /// What was changed to suit a model, one sentence each.
+    /// What was changed to suit a model, and what else its user should know, one sentence each.
     pub fn notices(&self) -> Vec<String> {
         let mut notices = Vec::new();
         for model in self.models() {
-            let changes = model.0.changes().0.into_iter();
-            notices.extend(changes.map(|change| format!("{} {}", model.name(), change.notice())));
+            let served = &model.0.served;
+            let mut said = lock(&served.notices).clone();
+            for profile in lock(&served.profiles).values() {
+                said.extend(profile.changes().0.iter().filter_map(Change::notice));
+            }
+            let abandoned = served.abandoned.load(Relaxed);
+            if abandoned > 0 {
+                said.insert(format!("left {} unanswered that may be billed, so the tokens and the cost include an estimate", count(abandoned, "attempt")));
+            }
+            notices.extend(said.iter().map(|words| format!("{} {words}", model.name())));
         }
         notices.sort();
         notices.dedup();

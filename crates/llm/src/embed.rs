@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use evalpipe_providers::apis::{Answer, EmbeddingApi, Verdict, items, to_bytes};
+use evalpipe_providers::failure::Failure;
+use evalpipe_providers::tokens::{Tokens, count};
 use futures::future::join_all;
 use reqwest::Url;
 use serde_json::Value as Json;
 use tokio::sync::OnceCell;
 
 use crate::cache::Key;
-use crate::failure::Failure;
-use crate::ledger::{Tokens, count};
 use crate::model::Inner;
-use crate::providers::{EmbeddingApi, items, to_bytes};
-use crate::send::{Answer, Call, Verdict};
+use crate::patience::Timing;
+use crate::send::Call;
 use crate::{CallError, FaultKind, Halt, Meter, Model, RowFault, lock};
 
 /// Within the limits of every provider, Gemini's being the lowest.
@@ -36,7 +37,7 @@ impl Model {
         let redacted = |text: &String| model.shared.env.secrets.redact_data(text).into_owned();
         let texts = &Vec::from_iter(texts.iter().map(redacted));
         let (mut vectors, groups) = model.enlist(texts, meter);
-        let shares = groups.into_iter().map(|(group, own)| model.share_of(group, own, meter));
+        let shares = groups.into_iter().map(|(group, wanted)| model.share_of(group, wanted, meter));
         // Every group runs to its end even if another fails, so that what is paid for is kept.
         for fetched in join_all(shares.collect::<Vec<_>>()).await {
             vectors.extend(fetched?);
@@ -112,7 +113,7 @@ impl Inner {
                 }
                 let group = gathering.group_of(key, text);
                 match shares.last_mut().filter(|(last, _)| Arc::ptr_eq(last, &group)) {
-                    Some((_, own)) => own.push(text),
+                    Some((_, wanted)) => wanted.push(text),
                     None => shares.push((group, vec![text])),
                 }
                 Vec::new()
@@ -124,19 +125,19 @@ impl Inner {
     async fn share_of<'a>(
         &self,
         group: Arc<Group>,
-        own: Vec<&'a str>,
+        wanted: Vec<&'a str>,
         meter: &Meter,
     ) -> Result<Vec<(&'a str, Vec<f32>)>, CallError> {
         let alone;
         let fetched = match group.outcome.get_or_init(|| self.fetch_group(&group, meter)).await {
             // Another caller's text may be to blame.
-            Err(CallError::Row(_)) if lock(&group.texts).len() > own.len() => {
-                alone = self.fetch(own.iter().map(ToString::to_string).collect(), meter).await?;
+            Err(CallError::Row(_)) if lock(&group.texts).len() > wanted.len() => {
+                alone = self.fetch(wanted.iter().map(ToString::to_string).collect(), meter).await?;
                 &alone
             }
             fetched => fetched.as_ref().map_err(Clone::clone)?,
         };
-        Ok(own.into_iter().map(|text| (text, fetched[text].clone())).collect())
+        Ok(wanted.into_iter().map(|text| (text, fetched[text].clone())).collect())
     }
 
     async fn fetch_group(&self, group: &Arc<Group>, meter: &Meter) -> Result<Vectors, CallError> {
@@ -156,9 +157,9 @@ impl Inner {
     }
 
     async fn fetch(&self, texts: Vec<String>, meter: &Meter) -> Result<Vectors, CallError> {
-        let call = Embed { model: self, api: self.embedding_api()?, texts: &texts };
+        let mut call = Embed { model: self, api: self.embedding_api()?, texts: &texts };
         self.rehearse(None, call.estimate(), None)?;
-        let sent = Box::pin(self.send(call, meter)).await?;
+        let sent = Box::pin(self.send(&mut call, meter)).await?;
         let writes = texts.iter().zip(&sent.output).map(|(text, vector)| {
             let bytes = vector.iter().flat_map(|number| number.to_le_bytes()).collect();
             self.shared.cache.put(self.embedding_key(text), bytes, true)
@@ -177,20 +178,21 @@ struct Embed<'a> {
 impl Call for Embed<'_> {
     type Output = Vec<Vec<f32>>;
 
-    fn url(&self) -> Url {
-        (self.api.url)(&self.model.address.model_root, &self.model.name)
+    fn timing(&self) -> &Mutex<Timing> {
+        &self.model.timing
     }
 
     fn estimate(&self) -> Tokens {
         Tokens::of_input(self.texts.iter().map(|text| Tokens::in_text(text)).sum())
     }
 
-    fn body(&mut self) -> Vec<u8> {
-        let parameters = self.model.settings.parameters.clone();
-        to_bytes(&(self.api.body)(&self.model.name, self.texts, parameters))
+    fn request(&mut self) -> Result<(Url, Vec<u8>), CallError> {
+        let Inner { address, name, settings, .. } = self.model;
+        let body = (self.api.body)(name, self.texts, settings.parameters.clone());
+        Ok(((self.api.url)(&address.model_root, name), to_bytes(&body)))
     }
 
-    fn read(&mut self, body: Json) -> Result<Answer<Self::Output>, Failure> {
+    fn read(&mut self, body: &Json) -> Result<Answer<Self::Output>, Failure> {
         let (list, field) = self.api.vectors;
         let mut vectors = vec![Vec::new(); self.texts.len()];
         for (place, item) in items(&body[list]).iter().enumerate() {
@@ -201,7 +203,7 @@ impl Call for Embed<'_> {
             }
         }
         if vectors.iter().any(|vector| vector.is_empty() || vector.len() != vectors[0].len()) {
-            return Err(Failure::malformed("vector of one length for each text", &body));
+            return Err(Failure::malformed("vector of one length for each text", body));
         }
         let tokens = body["usage"].get("prompt_tokens").map(|used| Tokens::of_input(count(used)));
         Ok(Answer { tokens, verdict: Verdict::Done(vectors) })

@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
+use evalpipe_providers::failure::{Cause, Failure};
+
 use crate::HaltKind;
-use crate::failure::{Cause, Failure};
 
 pub(crate) const ATTEMPTS: u32 = 8;
 
@@ -26,7 +27,7 @@ const PASSED_OVER: u32 = 3;
 pub(crate) struct Health {
     pub slots: usize,
     answers: u64,
-    slowest: Duration,
+
     last_answer: Option<Instant>,
     /// The cache holds replies of it, so that what is left may be just the rows that it fails on.
     pub answered_before: bool,
@@ -63,15 +64,13 @@ pub(crate) enum Next {
 }
 
 impl Health {
-    pub fn answered(&mut self, sent: Instant, now: Instant) {
-        let (slots, answers, slowest) =
-            (self.slots, self.answers + 1, self.slowest.max(now - sent));
-        *self = Health { slots, answers, slowest, last_answer: Some(now), ..Health::default() };
-    }
-
-    /// Whether a request that missed the deadline may have been working, and not hanging.
-    pub fn may_be_slow(&self, deadline: Duration) -> bool {
-        self.answers == 0 || self.slowest > deadline / 20
+    pub fn answered(&mut self, now: Instant) {
+        *self = Health {
+            slots: self.slots,
+            answers: self.answers + 1,
+            last_answer: Some(now),
+            ..Health::default()
+        };
     }
 
     pub fn failed(
@@ -157,7 +156,7 @@ mod tests {
         let start = Instant::now();
         let mut health = Health { slots: 16, ..Health::default() };
         if answered {
-            health.answered(start, start);
+            health.answered(start);
         }
         let mut waiting: Vec<_> = (0..rows).map(|_| (start, Attempts::default())).collect();
         loop {
@@ -195,7 +194,7 @@ mod tests {
     #[test]
     fn requests_that_hung_while_others_were_answered_halt_nothing() {
         let (sent, mut health) = (Instant::now(), Health::default());
-        health.answered(sent, sent + Duration::from_secs(1));
+        health.answered(sent + Duration::from_secs(1));
         let (failure, now) = (Failure::new(Cause::TimedOut, ""), sent + Duration::from_secs(60));
         for _ in 0..64 {
             let next = health.failed(&mut Attempts::default(), &failure, sent, now);

@@ -4,10 +4,9 @@ use std::pin::pin;
 use std::sync::Mutex;
 
 use evalpipe_core::Usage;
-use serde_json::Value as Json;
 use tokio::sync::Notify;
 
-use crate::{Content, Halt, HaltKind, ModelSettings, Part, Request, lock};
+use crate::{Halt, HaltKind, lock};
 
 /// Until one call has ended, an estimate may lack thousands of tokens of hidden reasoning.
 const FIRST_CAUTION: f64 = 16.0;
@@ -17,66 +16,6 @@ const FIRST_CAUTION: f64 = 16.0;
 pub struct Budget {
     pub max_cost: Option<f64>,
     pub max_requests: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Tokens {
-    pub input: u64,
-    /// The part of `input` that the provider had cached.
-    pub cached_input: u64,
-    /// Includes hidden reasoning.
-    pub output: u64,
-}
-
-/// A count that a server reported, kept small enough to be summed safely.
-pub(crate) fn count(number: &Json) -> u64 {
-    number.as_u64().unwrap_or(0).min(u32::MAX.into())
-}
-
-impl Tokens {
-    const MEDIA: u64 = 1000;
-    const USUAL_OUTPUT: u64 = 256;
-
-    /// About four ASCII characters to a token, and one token for any other character.
-    pub fn in_text(text: &str) -> u64 {
-        let ascii = text.bytes().filter(u8::is_ascii).count();
-        (ascii.div_ceil(4) + text.chars().count() - ascii) as u64
-    }
-
-    pub fn of_input(input: u64) -> Tokens {
-        Tokens { input, ..Tokens::default() }
-    }
-
-    pub fn estimate(request: &Request, limit: Option<u64>) -> Tokens {
-        let part = |part: &Part| match part {
-            Part::Text { text } => Tokens::in_text(text),
-            _ => Tokens::MEDIA,
-        };
-        let messages = request.messages.iter().map(|message| match &message.content {
-            Content::Text(text) => 4 + Tokens::in_text(text),
-            Content::Parts(parts) => 4 + parts.iter().map(part).sum::<u64>(),
-        });
-        let tools =
-            request.parameters.get("tools").map(|tools| Tokens::in_text(&tools.to_string()));
-        let output = limit.unwrap_or(Tokens::USUAL_OUTPUT);
-        Tokens { input: messages.chain(tools).sum(), cached_input: 0, output }
-    }
-
-    pub fn total(self) -> u64 {
-        self.input + self.output
-    }
-
-    /// One answered request, at a share of the list price.
-    pub fn usage(self, settings: &ModelSettings, share: f64) -> Usage {
-        let cost = settings.input_price.map(|input_price| {
-            let cached = self.cached_input.min(self.input);
-            let millions = (self.input - cached) as f64 * input_price
-                + cached as f64 * settings.cached_input_price.unwrap_or(input_price)
-                + self.output as f64 * settings.output_price.unwrap_or(0.0);
-            millions / 1e6 * share
-        });
-        Usage { requests: 1, cached: 0, input_tokens: self.input, output_tokens: self.output, cost }
-    }
 }
 
 pub(crate) struct Ledger {
@@ -116,6 +55,13 @@ impl Ledger {
 
     pub fn add_to_totals(&self, usage: Usage) {
         lock(&self.books).totals += usage;
+    }
+
+    /// Gives back what was counted for requests that were never served.
+    pub fn refund(&self, usage: Usage) {
+        let mut books = lock(&self.books);
+        books.requests = books.requests.saturating_sub(usage.requests);
+        books.cost -= usage.cost.unwrap_or(0.0);
     }
 
     pub fn can_afford(&self, more: Usage) -> bool {
@@ -169,7 +115,7 @@ impl Ledger {
 impl Reservation<'_> {
     pub fn spend(self, usage: Usage) {
         let mut books = lock(&self.ledger.books);
-        let cost = usage.cost.unwrap_or(0.0);
+        let cost = usage.cost.unwrap_or(self.cost);
         books.requests += usage.requests;
         books.cost += cost;
         books.dearest = books.dearest.max(cost);

@@ -4,9 +4,10 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use evalpipe_core::Usage;
+use evalpipe_providers::parameters::Parameters;
 use serde::{Deserialize, Serialize};
 
-use crate::{CallError, Message, Reply, lock};
+use crate::{Message, Reply, Request, RowFault, lock};
 
 /// Collects what one row's calls cost, and the exact prompts and replies behind its score.
 #[derive(Debug, Default)]
@@ -23,7 +24,10 @@ const LONG_REPEAT: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exchange {
+    /// As they were sent, after any change that the model needed.
     pub messages: Vec<Message>,
+    #[serde(default, skip_serializing_if = "Parameters::is_empty")]
+    pub parameters: Parameters,
     pub reply: String,
     /// As the provider reports it.
     pub model: String,
@@ -47,21 +51,13 @@ impl Meter {
         *lock(&self.usage) += usage;
     }
 
-    pub(crate) fn record(&self, messages: Vec<Message>, reply: &Reply) {
-        self.push(messages, reply, None);
-    }
-
-    /// Keeps the prompt of a call that cost its row. Other errors end the run, or sent nothing.
-    pub(crate) fn record_failure(&self, messages: Vec<Message>, error: &CallError) {
-        if let CallError::Row(fault) = error {
-            self.push(messages, &Reply::default(), Some(fault.message.clone()));
-        }
-    }
-
-    fn push(&self, mut messages: Vec<Message>, reply: &Reply, error: Option<String>) {
-        for message in &mut messages {
-            message.outline_media();
-        }
+    /// Keeps the prompt also of a call that cost its row. Other errors end the run, or sent nothing.
+    pub(crate) fn record(&self, sent: Request, outcome: Result<&Reply, &RowFault>) {
+        let no_reply = Reply::default();
+        let (reply, error) =
+            (outcome.unwrap_or(&no_reply), outcome.err().map(|fault| fault.message.clone()));
+        let Request { mut messages, parameters } = sent;
+        messages.iter_mut().for_each(Message::outline_media);
         let mut exchanges = lock(&self.exchanges);
         if let Some(prompt) =
             messages.last_mut().and_then(|last| last.texts_mut().into_iter().next())
@@ -78,6 +74,7 @@ impl Meter {
         }
         exchanges.push(Exchange {
             messages,
+            parameters,
             reply: reply.text.clone(),
             model: reply.model.clone(),
             latency: reply.latency,

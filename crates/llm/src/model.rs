@@ -1,35 +1,49 @@
 //! A handle on one model.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use evalpipe_core::{FILTERED, Usage};
+use evalpipe_core::{FILTERED, OptionError, Usage};
+use evalpipe_providers::address::Address;
+use evalpipe_providers::apis::{Api, ChatApi, to_bytes};
+use evalpipe_providers::parameters::limit;
+use evalpipe_providers::tokens::Tokens;
+use futures::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use crate::access::Access;
-use crate::adapt::{self, Change, Changes};
-use crate::address::Address;
+use crate::adapt::{Change, Changes};
 use crate::batch::Batches;
 use crate::cache::Key;
-use crate::chat::Chat;
+use crate::chat::{Asked, Chat};
 use crate::clients::Shared;
 use crate::embed::Gathering;
 use crate::endpoint::Endpoint;
-use crate::providers::{Api, ChatApi, to_bytes};
+use crate::patience::Timing;
+use crate::pricing::Pricing;
+use crate::profile::Profile;
+use crate::prompt_cache::SystemTexts;
 use crate::send::{Call, Sent};
 use crate::snapshots::Snapshots;
 use crate::{
-    CallError, FaultKind, Finish, Halt, HaltKind, Meter, ModelSettings, Provider, Reply, Request,
-    RowFault, lock,
+    CallError, FaultKind, Finish, Halt, HaltKind, Meter, ModelSettings, OpenAiApi, Provider, Reply,
+    Request, RowFault, lock,
 };
 
 /// The least room that a reply gets when it was cut off by a limit which the user did not set.
 const ROOMY_LIMIT: u64 = 16_384;
+/// Every model that can think takes this limit.
+const SAFE_LIMIT: u64 = 64_000;
 
 pub(crate) type Usable<'a> = &'a (dyn Fn(&Reply) -> bool + Sync);
+
+/// A judge's reply, and the changes with which it was asked for.
+pub(crate) type Judgement = (Reply, Changes);
 
 /// A model with its settings. Clones share everything.
 #[derive(Clone)]
@@ -48,13 +62,22 @@ pub(crate) struct Inner {
     pub concurrency: usize,
     pub slots: Semaphore,
     pub gathering: Mutex<Gathering>,
+    pub pricing: Pricing,
+    /// Of the calls that are no chats.
+    pub timing: Mutex<Timing>,
 }
 
 /// What all settings that name the same model at the same endpoint share.
+#[derive(Default)]
 pub(crate) struct Served {
     /// Stands for the endpoint and the model in cache keys.
     pub fingerprint: Key,
-    pub changes: Mutex<Changes>,
+    pub profiles: Mutex<HashMap<Key, Arc<Profile>>>,
+    pub system_texts: Mutex<SystemTexts>,
+    /// What the user is told beside the changes, each to follow the model's name.
+    pub notices: Mutex<BTreeSet<String>>,
+    pub abandoned: AtomicUsize,
+    pub wait_reported: Mutex<Option<Instant>>,
     pub batches: Batches,
     pub snapshots: Mutex<Snapshots>,
     /// Set when the endpoint does not know this model. Its other models go on.
@@ -72,7 +95,7 @@ impl Model {
         &self.0.name
     }
 
-    /// The provider and the name, as in `openai/gpt-4.1-mini`.
+    /// The provider and the name, as in `openai/gpt-6-luna`.
     pub fn identity(&self) -> &str {
         &self.0.identity
     }
@@ -98,7 +121,34 @@ impl Model {
     /// Refuses a media type, such as `application/pdf`, that the provider's API cannot carry.
     /// The model itself may still lack the sense for it.
     pub fn check_media(&self, media_type: &str) -> Result<(), String> {
-        self.0.check_media(media_type)
+        let api = self.0.chat_api(self.is_on_responses()).map_err(|halt| halt.message)?;
+        self.0.check_media(api, media_type)
+    }
+
+    /// Whether its settings choose OpenAI's Responses API.
+    pub fn is_on_responses(&self) -> bool {
+        self.0.settings.api == Some(OpenAiApi::Responses)
+    }
+
+    /// Refuses a `max_cost` that could not be kept, because the price of its replies is unknown.
+    pub fn check_output_price(&self) -> Result<(), OptionError> {
+        let model = &*self.0;
+        let is_priced =
+            model.pricing.estimate(Tokens { output: 1, ..Tokens::default() }, 1.0).cost.is_some();
+        let lacks_price = !is_priced && model.settings.input_price.is_some();
+        if lacks_price && model.shared.ledger.budget.max_cost.is_some() {
+            return Err(OptionError::general(format!(
+                "`max_cost` needs the `output_price` of `{}`",
+                model.name
+            )));
+        }
+        Ok(())
+    }
+
+    /// Whether the model is known to give no log-probabilities for such a judge's request.
+    pub fn lacks_logprobs(&self, request: &Request) -> bool {
+        let chat = Chat::new(&self.0, request, Asked::Judge { sample: 0 });
+        chat.is_ok_and(|chat| chat.profile.changes().has(&Change::Without("logprobs".into())))
     }
 
     /// Whether recent fresh replies bore this snapshot's name.
@@ -120,15 +170,13 @@ impl Model {
     /// the provider's filter, is its answer. A reply is cut off only by the caller's own token limit.
     pub async fn generate(&self, request: &Request, meter: &Meter) -> Result<Reply, CallError> {
         let model = &*self.0;
-        let chat = Chat::under_test(model, request)?;
-        let has_own_limit = adapt::limit(&chat.parameters).is_some();
-        model.rehearse(None, chat.estimate(), Some(request))?;
-        let mut reply = model.answer(chat, meter).await.inspect_err(|error| {
-            meter.record_failure(request.redacted(&model.shared.env.secrets).messages, error);
-        })?;
-        if reply.finish == Finish::Length && !has_own_limit {
-            let mut roomy = request.clone();
-            let limit = (4 * reply.usage.output_tokens).max(ROOMY_LIMIT);
+        let chat = Chat::new(model, request, Asked::SystemUnderTest)?;
+        let has_limit = limit(&chat.parameters).is_some();
+        model.rehearse(None, chat.estimate(), Some((request, limit(&chat.parameters))))?;
+        let mut reply = model.answer(chat, meter).await?;
+        if reply.finish == Finish::Length && !has_limit {
+            let (mut roomy, used) = (request.clone(), reply.usage.output_tokens);
+            let limit = (4 * used).clamp(ROOMY_LIMIT, SAFE_LIMIT).max(2 * used);
             roomy.parameters.insert("max_tokens".into(), limit.into());
             let cut_off = |detail: String| {
                 let message = format!(
@@ -137,7 +185,10 @@ impl Model {
                 );
                 CallError::Row(RowFault::new(FaultKind::CutOff, message))
             };
-            reply = match model.answer(Chat::under_test(model, &roomy)?, meter).await {
+            reply = match model
+                .answer(Chat::new(model, &roomy, Asked::SystemUnderTest)?, meter)
+                .await
+            {
                 Ok(again) if again.finish == Finish::Length => {
                     return Err(cut_off(format!("also with a limit of {limit} tokens")));
                 }
@@ -147,9 +198,6 @@ impl Model {
                 again => again?,
             };
         }
-        let (secrets, mut shown) = (&model.shared.env.secrets, reply.clone());
-        shown.redact(secrets);
-        meter.record(request.redacted(secrets).messages, &shown);
         Ok(reply)
     }
 
@@ -164,34 +212,30 @@ impl Model {
     ) -> Result<Reply, CallError> {
         let model = &*self.0;
         let request = &request.redacted(&model.shared.env.secrets);
-        let chat = Chat::new(model, request)?;
-        let key = model.key(&("chat", &request.messages, &chat.parameters, sample));
-        model.rehearse(Some(key), chat.estimate(), Some(request))?;
+        let mut chat = Chat::new(model, request, Asked::Judge { sample })?;
+        let key = chat.key;
+        model.rehearse(Some(key), chat.estimate(), Some((request, limit(&chat.parameters))))?;
         let ask = async {
             // A batch's replies arrive through the cache, so there they cannot be told from old ones.
             let is_allowed = |reply: &Reply| {
                 model.settings.batch || lock(&model.served.snapshots).allows(&reply.model)
             };
-            if let Some(reply) = model.cached(&key).filter(is_allowed) {
+            let cached = |(key, changes)| Some((model.cached(&key).filter(is_allowed)?, changes));
+            if let Some(known) = chat.earlier_forms().find_map(cached) {
                 model.count_cached(meter);
-                return Ok(reply);
+                return Ok(known);
             }
             if model.settings.batch {
-                return Box::pin(model.judge_in_batch(key, chat, usable, meter)).await;
+                return model.judge_in_batch(&mut chat, usable, meter).boxed().await;
             }
-            let sent = Box::pin(model.send(chat, meter)).await?;
-            let reply = sent.reply();
-            lock(&model.served.snapshots).saw(&reply.model);
-            model.shared.cache.put(key, to_bytes(&reply), usable(&reply)).await;
-            Ok(reply)
+            model.judge_directly(&mut chat, usable, meter).boxed().await
         };
-        let (reply, asked) = model.shared.judgements.share(key, ask).await;
-        let reply =
-            reply.inspect_err(|error| meter.record_failure(request.messages.clone(), error))?;
+        let (outcome, asked) = model.shared.judgements.share(key, ask).await;
+        let (reply, changes) = outcome.inspect_err(|error| chat.record_failure(error, meter))?;
         if !asked {
             model.count_cached(meter);
         }
-        meter.record(request.messages.clone(), &reply);
+        chat.record(&changes, Ok(&reply), meter);
         Ok(reply)
     }
 }
@@ -203,36 +247,52 @@ impl Sent<'_, Reply> {
 }
 
 impl Inner {
-    async fn answer(&self, chat: Chat<'_>, meter: &Meter) -> Result<Reply, CallError> {
-        match Box::pin(self.send(chat, meter)).await {
-            Ok(sent) => Ok(sent.reply()),
-            Err(CallError::Row(RowFault { kind: FaultKind::Filtered { .. }, .. })) => Ok(Reply {
-                text: FILTERED.to_owned(),
-                finish: Finish::Filtered,
-                ..Reply::default()
-            }),
-            Err(error) => Err(error),
-        }
+    async fn answer(&self, mut chat: Chat<'_>, meter: &Meter) -> Result<Reply, CallError> {
+        let reply = match self.send(&mut chat, meter).boxed().await {
+            Ok(sent) => sent.reply(),
+            Err(CallError::Row(RowFault { kind: FaultKind::Filtered { .. }, .. })) => {
+                Reply { text: FILTERED.to_owned(), finish: Finish::Filtered, ..Reply::default() }
+            }
+            Err(error) => {
+                chat.record_failure(&error, meter);
+                return Err(error);
+            }
+        };
+        let mut shown = reply.clone();
+        shown.redact(&self.shared.env.secrets);
+        chat.record(&chat.sent.changes, Ok(&shown), meter);
+        Ok(reply)
+    }
+
+    /// Sends a judge's request, and caches the reply under the form in which it went.
+    pub async fn judge_directly(
+        &self,
+        chat: &mut Chat<'_>,
+        usable: Usable<'_>,
+        meter: &Meter,
+    ) -> Result<Judgement, CallError> {
+        let sent = self.send(chat, meter).await?;
+        let (reply, cache) = (sent.reply(), &*self.shared.cache);
+        lock(&self.served.snapshots).saw(&reply.model);
+        let stored = cache.put(chat.key_with(&chat.sent.changes), to_bytes(&reply), usable(&reply));
+        futures::join!(chat.profile.save(cache), stored);
+        Ok((reply, chat.sent.changes.clone()))
     }
 
     pub fn api(&self) -> &'static Api {
         self.settings.provider.api()
     }
 
-    pub fn chat_api(&self) -> Result<&'static ChatApi, Halt> {
-        self.api().chat.as_ref().ok_or_else(|| self.cannot("chat"))
+    pub fn chat_api(&self, is_responses: bool) -> Result<&'static ChatApi, Halt> {
+        let api = if is_responses { self.api().responses } else { (self.api().chat)(&self.name) };
+        api.ok_or_else(|| self.cannot("chat"))
     }
 
-    pub fn check_media(&self, media_type: &str) -> Result<(), String> {
-        let taken = self.api().chat.as_ref().map_or(&[][..], |api| api.media);
-        let usual = match media_type.starts_with("audio/") {
-            true => format!("audio/{}", crate::message::audio_format(media_type)),
-            false => media_type.to_owned(),
-        };
-        if taken.iter().any(|kind| usual.starts_with(kind)) {
+    pub fn check_media(&self, api: &ChatApi, media_type: &str) -> Result<(), String> {
+        if api.takes(media_type) {
             return Ok(());
         }
-        let taken = taken.join(", ").replace("/,", "/*,");
+        let taken = api.media.join(", ").replace("/,", "/*,");
         Err(format!("{} cannot be sent {media_type}. Its API takes {taken}", self.identity))
     }
 
@@ -241,8 +301,7 @@ impl Inner {
         self.halt(HaltKind::UnknownModel, &detail)
     }
 
-    /// The key of a request as it was asked for. Adaptations are left out, since they follow from
-    /// the model, and a later run must find the reply before it has learnt them.
+    /// A cache key for something that is asked of this model.
     pub fn key(&self, asked: &impl Serialize) -> Key {
         blake3::keyed_hash(&self.served.fingerprint, &to_bytes(asked)).into()
     }
@@ -263,11 +322,13 @@ impl Inner {
         self.charge(Usage { cached: 1, ..Usage::default() }, meter);
     }
 
-    pub fn changes(&self) -> Changes {
-        lock(&self.served.changes).clone()
+    pub fn profile(&self, key: Key) -> Arc<Profile> {
+        let load = || Arc::new(Profile::load(key, &*self.shared.cache));
+        lock(&self.served.profiles).entry(key).or_insert_with(load).clone()
     }
 
-    pub fn learn(&self, change: Change) {
-        lock(&self.served.changes).0.insert(change);
+    /// Tells the user something about the model, once, in the run's notes.
+    pub fn notice(&self, words: impl Into<String>) {
+        lock(&self.served.notices).insert(words.into());
     }
 }

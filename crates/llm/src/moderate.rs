@@ -1,14 +1,16 @@
 //! Safety classifiers: Azure AI Content Safety and OpenAI moderation.
 
+use std::sync::Mutex;
+
+use evalpipe_providers::apis::{Answer, ModerationApi, Verdict, join, to_bytes};
+use evalpipe_providers::failure::Failure;
+use evalpipe_providers::tokens::Tokens;
 use reqwest::Url;
 use serde_json::Value as Json;
 
-use crate::failure::Failure;
-use crate::http::join;
-use crate::ledger::Tokens;
 use crate::model::Inner;
-use crate::providers::{ModerationApi, to_bytes};
-use crate::send::{Answer, Call, Verdict};
+use crate::patience::Timing;
+use crate::send::Call;
 use crate::{CallError, Meter, Model, Severities};
 
 /// Azure takes 10,000 characters. Pieces overlap, so that no sentence is seen only in halves.
@@ -54,7 +56,7 @@ struct Moderate<'a> {
 }
 
 impl Moderate<'_> {
-    async fn fetch(self, meter: &Meter) -> Result<Severities, CallError> {
+    async fn fetch(mut self, meter: &Meter) -> Result<Severities, CallError> {
         let model = self.model;
         let key = model.key(&("moderation", self.text));
         model.rehearse(Some(key), self.estimate(), None)?;
@@ -62,7 +64,7 @@ impl Moderate<'_> {
             if let Some(severities) = model.recall(&key, meter) {
                 return Ok(severities);
             }
-            let sent = Box::pin(model.send(self, meter)).await?;
+            let sent = Box::pin(model.send(&mut self, meter)).await?;
             model.shared.cache.put(key, to_bytes(&sent.output), true).await;
             Ok(sent.output)
         };
@@ -77,22 +79,23 @@ impl Moderate<'_> {
 impl Call for Moderate<'_> {
     type Output = Severities;
 
-    fn url(&self) -> Url {
-        join(&self.model.address.root, &[self.api.path])
+    fn timing(&self) -> &Mutex<Timing> {
+        &self.model.timing
     }
 
     fn estimate(&self) -> Tokens {
         Tokens::of_input(Tokens::in_text(self.text))
     }
 
-    fn body(&mut self) -> Vec<u8> {
-        to_bytes(&(self.api.body)(&self.model.name, self.text))
+    fn request(&mut self) -> Result<(Url, Vec<u8>), CallError> {
+        let body = (self.api.body)(&self.model.name, self.text);
+        Ok((join(&self.model.address.root, &[self.api.path]), to_bytes(&body)))
     }
 
-    fn read(&mut self, body: Json) -> Result<Answer<Severities>, Failure> {
-        let severities = (self.api.read)(&body);
+    fn read(&mut self, body: &Json) -> Result<Answer<Severities>, Failure> {
+        let severities = (self.api.read)(body);
         if severities == Severities::default() {
-            return Err(Failure::malformed("known category", &body));
+            return Err(Failure::malformed("known category", body));
         }
         Ok(Answer { tokens: Some(Tokens::default()), verdict: Verdict::Done(severities) })
     }

@@ -9,10 +9,7 @@ use reqwest::{Client, ClientBuilder, Url};
 /// A builder with TLS set up, which follows redirects only within one origin, so that no header
 /// carries a key to another host. Building reads the system's root certificates: do it lazily.
 pub fn http_client_builder() -> ClientBuilder {
-    // ring is deprecated only for lacking post-quantum key exchange. An error means that a
-    // provider is installed already.
-    #[allow(deprecated)]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    install_tls();
     let same_origin = Policy::custom(|attempt| {
         let earlier = attempt.previous();
         let stays = earlier.first().is_some_and(|first| first.origin() == attempt.url().origin());
@@ -40,4 +37,11 @@ pub fn is_loopback(url: &Url) -> bool {
 pub fn root_cause(error: &reqwest::Error) -> String {
     let innermost = std::iter::successors(error.source(), |&error| error.source()).last();
     innermost.map_or_else(|| "the connection failed".to_owned(), ToString::to_string)
+}
+
+pub(crate) fn install_tls() {
+    // ring is deprecated only for lacking post-quantum key exchange. An error means that a
+    // provider is installed already.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -53,13 +53,26 @@ impl RetryPolicy {
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok();
     let millis = header("retry-after-ms").and_then(parse_duration).map(|seconds| seconds / 1000);
-    millis.or_else(|| {
-        let text = header("retry-after")?;
-        parse_duration(text).or_else(|| {
-            let date = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
-            date.duration_since(jiff::Timestamp::now()).try_into().ok()
+    millis
+        .or_else(|| {
+            let text = header("retry-after")?;
+            parse_duration(text).or_else(|| {
+                let date = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
+                date.duration_since(jiff::Timestamp::now()).try_into().ok()
+            })
         })
-    })
+        .or_else(|| header("ratelimit")?.split(',').filter_map(until_reset).max())
+}
+
+/// The wait in one item of the IETF's `RateLimit` header, such as `"api";r=0;t=55`, if none remain.
+fn until_reset(item: &str) -> Option<Duration> {
+    let parameter = |wanted: &str| {
+        let mut pairs = item.split(';').filter_map(|pair| pair.split_once('='));
+        pairs.find(|(name, _)| name.trim() == wanted)?.1.trim().parse::<u32>().ok()
+    };
+    parameter("t")
+        .filter(|_| parameter("r") == Some(0))
+        .map(|seconds| Duration::from_secs(seconds.into()))
 }
 
 /// Reads `1.5`, `38s`, `250ms` or `6m0s`. A bare number is seconds.
@@ -74,6 +87,20 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_used_up_rate_limit_says_how_long_to_wait() {
+        let cases = [
+            (r#""api";r=0;t=55"#, Some(55)),
+            (r#""a"; r=9; t=80, "b"; r=0; t=3"#, Some(3)),
+            (r#""api";r=1;t=55"#, None),
+        ];
+        for (value, seconds) in cases {
+            let mut headers = HeaderMap::new();
+            headers.insert("ratelimit", value.parse().unwrap());
+            assert_eq!(retry_after(&headers), seconds.map(Duration::from_secs), "{value}");
+        }
+    }
 
     #[tokio::test]
     async fn attempts_end_at_the_limit_or_when_they_are_no_use() {

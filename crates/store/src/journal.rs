@@ -160,15 +160,25 @@ impl Journal {
 
     /// Over every attempt at the run.
     pub fn usage(&self) -> Result<Usage> {
-        let query = "SELECT total(requests), total(cached), total(input_tokens), total(output_tokens), sum(cost) \
-                     FROM entries";
-        let read = |sums: &rusqlite::Row| {
+        let query = "SELECT total(requests), total(cached), total(input_tokens), total(output_tokens), sum(cost),
+            step LIKE '@%' AS is_variant FROM entries GROUP BY is_variant, cost IS NULL";
+        let mut total = Usage::default();
+        self.for_each(query, |sums| {
             let count = |column| sums.get::<_, f64>(column).map(|sum| sum as u64);
             let (requests, cached, input_tokens, output_tokens) =
                 (count(0)?, count(1)?, count(2)?, count(3)?);
-            Ok(Usage { requests, cached, input_tokens, output_tokens, cost: sums.get(4)? })
-        };
-        self.0.reader().query_row(query, [], read).map_err(Error::reading(self.0.path()))
+            let usage = Usage {
+                requests,
+                cached,
+                input_tokens,
+                output_tokens,
+                cost: sums.get(4)?,
+                ..Usage::default()
+            };
+            total += if sums.get(5)? { usage.of_application() } else { usage };
+            Ok(())
+        })?;
+        Ok(total)
     }
 }
 
@@ -207,6 +217,7 @@ pub(crate) fn each_entry(
                 input_tokens: count(4)?,
                 output_tokens: count(5)?,
                 cost: entry.get(6)?,
+                ..Usage::default()
             };
             each(Entry {
                 row: count(0)? as usize,

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use evalpipe_core::Env;
-use evalpipe_net::{AzureToken, ini_section};
+use evalpipe_net::{Token, ini_section};
+use reqwest::Url;
 
 use crate::{Error, Result};
 
@@ -13,13 +14,20 @@ const AZURE_SCOPE: &str = "https://management.azure.com/.default";
 
 pub(crate) enum Credentials {
     None,
-    Basic { user: String, password: String },
+    Basic {
+        user: String,
+        password: String,
+    },
     Bearer(String),
-    Azure(Box<AzureToken>),
+    /// From a sign-in to Entra or Databricks.
+    Renewed(Box<Token>),
 }
 
 pub(crate) struct DatabricksProfile {
+    /// With its scheme.
     pub host: String,
+    /// Chooses among the workspaces that share a host.
+    pub workspace: Option<String>,
     pub credentials: Credentials,
 }
 
@@ -42,11 +50,11 @@ impl Credentials {
         if let Some(token) = env.get("MLFLOW_TRACKING_TOKEN") {
             return Ok(Credentials::Bearer(token.trim().to_owned()));
         }
-        let token = AzureToken::new(env, AZURE_SCOPE).ok_or(
+        let token = Token::entra(env, AZURE_SCOPE).ok_or(
             "names Azure ML, but `az` is not installed. Install it and run `az login`, or set \
-             MLFLOW_TRACKING_TOKEN",
+             AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, or MLFLOW_TRACKING_TOKEN",
         )?;
-        Ok(Credentials::Azure(Box::new(token)))
+        Ok(Credentials::Renewed(Box::new(token)))
     }
 
     /// The value of the `Authorization` header.
@@ -57,8 +65,9 @@ impl Credentials {
                 Some(format!("Basic {}", basic(user, password)))
             }
             Credentials::Bearer(token) => Some(format!("Bearer {token}")),
-            Credentials::Azure(token) => {
-                Some(format!("Bearer {}", token.get().await.map_err(Error::Refused)?))
+            Credentials::Renewed(token) => {
+                let refused = |cause| Error::Refused(format!("{cause}. {}", token.remedy()));
+                Some(format!("Bearer {}", token.get().await.map_err(refused)?))
             }
         })
     }
@@ -69,7 +78,7 @@ impl Credentials {
             Credentials::None => Vec::new(),
             Credentials::Basic { user, password } => vec![basic(user, password), password.clone()],
             Credentials::Bearer(token) => vec![token.clone()],
-            Credentials::Azure(_) => Vec::new(),
+            Credentials::Renewed(_) => Vec::new(),
         };
         // A shorter one would blank out parts of ordinary words.
         secrets.into_iter().filter(|secret| secret.len() > 3).collect()
@@ -84,7 +93,7 @@ impl Credentials {
             }
             Credentials::Basic { .. } => "Check the user name and password, and their permissions",
             Credentials::Bearer(_) => "Check that the token is right, current and has permission",
-            Credentials::Azure(_) => "Run `az login`, and check your role in the workspace",
+            Credentials::Renewed(token) => token.remedy(),
         }
     }
 }
@@ -95,7 +104,8 @@ impl DatabricksProfile {
         let file = file.or_else(|| in_home(env, ".databrickscfg"));
         let name = profile.or(env.get("DATABRICKS_CONFIG_PROFILE")).unwrap_or("DEFAULT");
         // A host and its token come from one place, so that neither meets another's.
-        let values = if profile.is_none() && env.get("DATABRICKS_HOST").is_some() {
+        let is_in_variables = profile.is_none() && env.get("DATABRICKS_HOST").is_some();
+        let values = if is_in_variables {
             let entry = |(key, value): (&str, &str)| {
                 Some((key.strip_prefix("DATABRICKS_")?.to_lowercase(), value.trim().to_owned()))
             };
@@ -104,15 +114,37 @@ impl DatabricksProfile {
             saved_section(file.as_deref(), name)?
         };
         let value = |key: &str| values.get(key).filter(|value| !value.is_empty()).cloned();
-        let login = value("username").zip(value("password"));
-        let login = login.map(|(user, password)| Credentials::Basic { user, password });
-        let found = value("host").zip(value("token").map(Credentials::Bearer).or(login));
-        found.map(|(host, credentials)| DatabricksProfile { host, credentials }).ok_or_else(|| {
+        let missing = || {
             format!(
-                "names Databricks, but there is no host with a token. Set DATABRICKS_HOST and \
-                 DATABRICKS_TOKEN, or `host` and `token` under [{name}] in ~/.databrickscfg"
+                "names Databricks, but there is no host with a token. Set DATABRICKS_HOST with \
+                 DATABRICKS_TOKEN, or with DATABRICKS_CLIENT_ID and DATABRICKS_CLIENT_SECRET; or run \
+                 `databricks auth login`, or give `host` and `token` under [{name}] in ~/.databrickscfg"
             )
-        })
+        };
+        let host = value("host").ok_or_else(missing)?;
+        let host = if host.contains("://") { host } else { format!("https://{host}") };
+        let url = Url::parse(&host).map_err(|_| "names a Databricks host that is no address")?;
+        let origin = url.origin().ascii_serialization();
+        let basic = || {
+            let (user, password) = value("username").zip(value("password"))?;
+            Some(Credentials::Basic { user, password })
+        };
+        let oauth = || {
+            let token = match value("client_id").zip(value("client_secret")) {
+                Some(login) => Token::databricks_principal(&origin, login, env),
+                None => Token::databricks_user(&origin, (!is_in_variables).then_some(name), env)?,
+            };
+            Some(Credentials::Renewed(Box::new(token)))
+        };
+        let credentials = value("token")
+            .map(Credentials::Bearer)
+            .or_else(basic)
+            .or_else(oauth)
+            .ok_or_else(missing)?;
+        // An address that was copied from the browser names the workspace in its query.
+        let pasted = url.query_pairs().find(|(key, _)| key == "w" || key == "o");
+        let workspace = value("workspace_id").or(pasted.map(|(_, id)| id.into_owned()));
+        Ok(DatabricksProfile { host, workspace, credentials })
     }
 }
 

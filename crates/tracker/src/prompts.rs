@@ -11,6 +11,7 @@ const IS_PROMPT: &str = "mlflow.prompt.is_prompt";
 const TEXT: &str = "mlflow.prompt.text";
 const TYPE: &str = "_mlflow_prompt_type";
 const MODEL_CONFIG: &str = "_mlflow_prompt_model_config";
+const RESPONSE_FORMAT: &str = "_mlflow_prompt_response_format";
 const LONGEST_TEXT: usize = 100_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,7 +83,7 @@ impl Tracker {
             })?,
             _ => stored.to_owned(),
         };
-        let text = match version.tag(MODEL_CONFIG).and_then(front_matter) {
+        let text = match front_matter(version.tag(MODEL_CONFIG), version.tag(RESPONSE_FORMAT)) {
             Some(front) if version.tag(TYPE) == Some("chat") => front + &text,
             Some(front) if !text.starts_with("---") => format!("{front}user:\n{text}"),
             _ => text,
@@ -175,14 +176,29 @@ fn is_alias(alias: &str) -> bool {
 }
 
 /// The settings that MLflow's own client registers with a prompt, as a Prompty file has them.
-fn front_matter(config: &str) -> Option<String> {
-    let mut parameters: serde_json::Map<String, Json> = serde_json::from_str(config).ok()?;
-    parameters.retain(|name, value| !value.is_null() && name != "provider");
-    let id = parameters.remove("model_name");
+fn front_matter(config: Option<&str>, format: Option<&str>) -> Option<String> {
+    config.or(format)?;
+    let mut parameters: serde_json::Map<String, Json> =
+        serde_json::from_str(config.unwrap_or("{}")).ok()?;
+    parameters.retain(|_, value| !value.is_null());
+    let (id, provider) = (parameters.remove("model_name"), parameters.remove("provider"));
+    if let Some(format) = format.and_then(|text| serde_json::from_str::<Json>(text).ok()) {
+        // MLflow stores a class as its bare schema, and a table as it was given.
+        let is_whole =
+            matches!(format["type"].as_str(), Some("json_schema" | "json_object" | "text"));
+        let wrapped =
+            json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": format}});
+        parameters.insert("response_format".into(), if is_whole { format } else { wrapped });
+    }
     let stop = parameters.remove("stop_sequences").map(|stop| ("stop".to_owned(), stop));
     let extra = parameters.remove("extra_params").and_then(|extra| extra.as_object().cloned());
     parameters.extend(stop.into_iter().chain(extra.into_iter().flatten()));
-    Some(format!("---\nmodel: {}\n---\n", json!({"id": id, "parameters": parameters})))
+    let mut model = json!({"id": id, "parameters": parameters});
+    // OpenAI is the default, and leaving it unsaid keeps the prompt's digest.
+    if let Some(provider) = provider.filter(|name| name != "openai") {
+        model["provider"] = provider;
+    }
+    Some(format!("---\nmodel: {model}\n---\n"))
 }
 
 fn chat_as_text(stored: &str) -> Option<String> {

@@ -251,6 +251,8 @@ fn metrics(summary: &Summary) -> Vec<(String, f64)> {
         add("usage/output_tokens".into(), Some(usage.output_tokens as f64));
     }
     add("usage/cost".into(), usage.cost);
+    add("usage/application_cost".into(), usage.application.and_then(|share| share.cost));
+    add("usage/judge_cost".into(), usage.judges.and_then(|share| share.cost));
     for tier in 0..FIGURE_TIERS {
         for (name, metric) in &summary.metrics {
             for (figure, value) in figures(&metric.figures, tier) {

@@ -16,6 +16,8 @@ pub(crate) struct Server {
     pub base: Url,
     pub kind: Kind,
     pub credentials: Credentials,
+    /// The Databricks workspace, where a host has several.
+    pub workspace: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,10 +57,17 @@ impl Server {
     /// No error repeats the URI, which may hold a password.
     fn parse(uri: &str, env: &Env) -> Result<Server, String> {
         if let Some(profile) = databricks_profile(uri) {
-            let DatabricksProfile { host, credentials } = DatabricksProfile::find(profile, env)?;
-            let host = if host.contains("://") { host } else { format!("https://{host}") };
+            let DatabricksProfile { host, workspace, credentials } =
+                DatabricksProfile::find(profile, env)?;
+
             let (base, _) = web_address(&host)?;
-            return Ok(Server { uri: uri.to_owned(), base, kind: Kind::Databricks, credentials });
+            return Ok(Server {
+                uri: uri.to_owned(),
+                base,
+                kind: Kind::Databricks,
+                credentials,
+                workspace,
+            });
         }
         if let Some(rest) = uri.strip_prefix("azureml://") {
             let (given, _) = web_address(&format!("https://{rest}"))?;
@@ -71,7 +80,7 @@ impl Server {
             base.set_path(&given.path().replacen("/mlflow/v1.0/", "/mlflow/v2.0/", 1));
             let uri = plain(&given).replacen("https", "azureml", 1);
             let credentials = Credentials::for_azure(env)?;
-            return Ok(Server { uri, base, kind: Kind::AzureMl, credentials });
+            return Ok(Server { uri, base, kind: Kind::AzureMl, credentials, workspace: None });
         }
         if uri.starts_with("arn:") {
             return Err("names a SageMaker server, whose request signing is not supported".into());
@@ -85,7 +94,7 @@ impl Server {
         let is_gitlab = base.path().contains("/api/v4/projects/");
         let kind = if is_gitlab { Kind::GitLab } else { Kind::Mlflow };
         let credentials = Credentials::for_mlflow(login, env)?;
-        Ok(Server { uri: plain(&base).to_owned(), base, kind, credentials })
+        Ok(Server { uri: plain(&base).to_owned(), base, kind, credentials, workspace: None })
     }
 
     /// The address of `path`, which may hold slashes, under the base.

@@ -34,6 +34,9 @@ impl Action for PromptAction {
             ("prompt", self.prompt.digest().to_owned()),
             ("model", self.model.identity().to_owned()),
         ];
+        if self.model.is_on_responses() {
+            settings.push(("api", "responses".to_owned()));
+        }
         if !self.model.parameters().is_empty() {
             settings.push(("parameters", Json::from(self.model.parameters().clone()).to_string()));
         }

@@ -1,6 +1,6 @@
 //! What a dry run would send.
 
-use evalpipe_core::{count, number};
+use evalpipe_core::{count, dollars};
 use evalpipe_engine::Forecast;
 use evalpipe_report::terminal::{BOLD, Page};
 use evalpipe_report::view::Table;
@@ -17,13 +17,14 @@ pub fn forecast(forecast: &Forecast) -> String {
     for name in &forecast.downloads {
         page.wrapped("would download: ", name);
     }
-    let mut table = Table::new(&["model", "calls", "input tokens, estimated", "input cost"]);
+    let mut table = Table::new(&["model", "calls", "input tokens", "output tokens", "cost"]);
     let row = |model: &evalpipe_llm::Forecast| {
         vec![
             model.model.clone(),
             model.calls.to_string(),
             model.input_tokens.to_string(),
-            number(model.cost),
+            format!("{} to {}", model.output_tokens[0], model.output_tokens[1]),
+            model.cost_range.map_or("unknown".to_owned(), range),
         ]
     };
     table.rows.extend(forecast.models.iter().map(row));
@@ -32,6 +33,16 @@ pub fn forecast(forecast: &Forecast) -> String {
         page.line("It calls no model server.")
     } else {
         page.table(&table)
+    }
+    if let Some(cost) = forecast.cost_range {
+        let basis = format!(
+            "without the cache, at your prices or the list prices of {}",
+            evalpipe_llm::prices_date()
+        );
+        page.wrapped("estimated cost: ", &format!("{}, {basis}", range(cost)));
+    }
+    for part in &forecast.not_estimated {
+        page.wrapped("not estimated: ", part);
     }
     for (model, request) in forecast
         .models
@@ -42,6 +53,10 @@ pub fn forecast(forecast: &Forecast) -> String {
         page.line(&messages(request));
     }
     page.finish()
+}
+
+fn range([least, most]: [f64; 2]) -> String {
+    format!("{} to {}", dollars(least), dollars(most))
 }
 
 pub fn messages(request: &evalpipe_llm::Request) -> String {

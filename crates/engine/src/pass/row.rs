@@ -183,7 +183,7 @@ impl RowWork {
             Ok([only]) => variant_run.record(self.row, &metric.key, only, &meter, model),
             Ok(several) => variant_run.record(self.row, &metric.key, &several, &meter, model),
             // The calls that it did make still count.
-            Err(_) if meter.usage().requests > 0 => {
+            Err(_) if meter.usage().requests + meter.usage().input_tokens > 0 => {
                 variant_run.record(self.row, &metric.key, &(), &meter, model)
             }
             Err(_) => {}

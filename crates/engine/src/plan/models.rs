@@ -2,7 +2,7 @@
 
 use evalpipe_core::interface::Interface;
 use evalpipe_core::{OptionError, nearest};
-use evalpipe_llm::{Model, ModelSettings};
+use evalpipe_llm::{Model, ModelSettings, OpenAiApi, Provider};
 use evalpipe_prompt::Prompt;
 
 use super::Planner;
@@ -57,9 +57,22 @@ impl Planner<'_> {
             return self.checker.accept(path, Err(OptionError::at("model", message)));
         }
 
+        let of_file = prompt.and_then(|prompt| prompt.model_settings(env));
         let found =
             table.map(|(_, settings)| settings.clone()).or_else(|| ModelSettings::from_env(env));
-        let found = found.or_else(|| prompt?.model_settings(env));
+        // A prompt for Claude that chooses its own model must not go to OpenAI's servers.
+        let chooses = name.is_none() && (purpose == Purpose::Variant || table.is_none());
+        let is_misplaced = |settings: &ModelSettings| {
+            let is_for_other_maker =
+                |file: &ModelSettings| file.model.is_some() && !is_openai(file);
+            let may_be_gateway =
+                settings.base_url.is_some() || env.get("OPENAI_BASE_URL").is_some();
+            chooses
+                && of_file.as_ref().is_some_and(is_for_other_maker)
+                && is_openai(settings)
+                && !may_be_gateway
+        };
+        let found = found.filter(|settings| !is_misplaced(settings)).or(of_file);
         let Some(mut settings) =
             found.or_else(|| self.executor.options.is_dry.then(ModelSettings::default))
         else {
@@ -78,14 +91,18 @@ impl Planner<'_> {
         let wins = other.or(of_prompt.filter(|_| purpose == Purpose::Variant && name.is_none()));
         // The table's prices are those of its own model.
         if wins.zip(settings.model.as_deref()).is_some_and(|(wins, named)| wins != named) {
-            (settings.input_price, settings.cached_input_price, settings.output_price) =
-                (None, None, None);
+            settings.forget_prices();
+        }
+        if prompt.is_some_and(Prompt::asks_for_responses) && settings.provider.has_responses() {
+            settings.api.get_or_insert(OpenAiApi::Responses);
         }
         let placeholder = self.executor.options.is_dry.then_some("unnamed");
         settings.model =
             wins.or(settings.model.as_deref()).or(of_prompt).or(placeholder).map(str::to_owned);
+        let is_batched = settings.batch;
         // Each of a simulator's requests follows from the last reply, so a batch would take days.
         settings.batch &= purpose != Purpose::Simulator && !self.executor.options.no_batches;
+        settings.batch_size = settings.batch_size.filter(|_| settings.batch || !is_batched);
         let shards = self.executor.options.shard.map_or(1.0, |shard| f64::from(shard.count));
         for limit in [&mut settings.requests_per_minute, &mut settings.tokens_per_minute]
             .into_iter()
@@ -98,9 +115,17 @@ impl Planner<'_> {
         let model = self
             .checker
             .accept(place.as_deref().unwrap_or(path), self.executor.clients.model(&settings))?;
+        // An embedding model, which has no prompt, has no output to pay for.
+        if prompt.is_some() || purpose != Purpose::Judge {
+            self.checker.accept(place.as_deref().unwrap_or(path), model.check_output_price())?;
+        }
         if self.models.iter().all(|known| known.identity() != model.identity()) {
             self.models.push(model.clone());
         }
         Some(model)
     }
+}
+
+fn is_openai(settings: &ModelSettings) -> bool {
+    matches!(settings.provider, Provider::OpenAi | Provider::Azure)
 }

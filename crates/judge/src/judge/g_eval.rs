@@ -33,7 +33,9 @@ impl Judge {
         }
         let mut request = self.request(model, inputs, subject)?;
         request.parameters.insert("logprobs".into(), true.into());
-        request.parameters.insert("top_logprobs".into(), TOP_LOGPROBS.into());
+        if !model.parameters().contains_key("top_logprobs") {
+            request.parameters.entry("top_logprobs").or_insert(TOP_LOGPROBS.into());
+        }
         let ask = async |sample| {
             let question = self.question(model, &request, sample, meter);
             let answer = question.ask(|reply, ending| {
@@ -51,7 +53,14 @@ impl Judge {
             answer.await
         };
 
-        let (first, is_weighted) = ask(0).await?;
+        let first = ask(0).await;
+        // Samples that are sure to be needed go in the same batch, and into a dry run's count.
+        if matches!(first, Err(CallError::Deferred)) {
+            let count =
+                self.spec.options.samples.or(model.lacks_logprobs(&request).then_some(SAMPLES));
+            settle(join_all((1..count.unwrap_or(1)).map(ask)).await)?;
+        }
+        let (first, is_weighted) = first?;
         let count = self.spec.options.samples.unwrap_or(if is_weighted { 1 } else { SAMPLES });
         let rest = settle(join_all((1..count).map(ask)).await)?;
         let rest = rest.into_iter().map(|sample| sample.map(|(scores, _)| scores));

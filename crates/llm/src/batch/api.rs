@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use evalpipe_net::{Retry, RetryPolicy};
+use evalpipe_providers::apis::{BatchApi, ChatApi, items, join, text};
+use evalpipe_providers::failure::{Cause, Failure};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::multipart::{Form, Part};
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value as Json, json};
 
-use super::{Job, Queue};
-use crate::failure::{Cause, Failure};
+use super::{Job, QUEUE_IS_FULL, Queue};
 use crate::health::backoff;
-use crate::http::{join, read_json};
+use crate::http::read_json;
 use crate::model::Inner;
-use crate::providers::{BatchApi, items, text};
 use crate::{Halt, HaltKind};
 
 const RETRIES: RetryPolicy = RetryPolicy {
@@ -33,9 +33,13 @@ impl Inner {
     }
 
     /// The `url` of each line in a file.
-    pub(super) fn batch_path(&self) -> &'static str {
-        let dated_azure = self.address.root != self.address.model_root;
-        if dated_azure { "/chat/completions" } else { "/v1/chat/completions" }
+    pub(super) fn batch_path(&self, api: &ChatApi) -> &'static str {
+        let is_dated_azure = self.address.root != self.address.model_root;
+        if is_dated_azure && api.batch_path.contains("chat") {
+            "/chat/completions"
+        } else {
+            api.batch_path
+        }
     }
 
     /// A path under the provider's collection of batches.
@@ -47,8 +51,8 @@ impl Inner {
 
     async fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Failure> {
         let url = join(&self.address.root, path);
-        let request = self.shared.http.client(&url)?.request(method, url);
-        Ok(request.headers(self.access.headers().await?).timeout(DEADLINE))
+        let headers = self.access.headers(&url, &[]).await?;
+        Ok(self.shared.http.client(&url)?.request(method, url).headers(headers).timeout(DEADLINE))
     }
 
     pub(super) async fn persist<T, F>(&self, mut attempt: impl FnMut(u32) -> F) -> Result<T, Halt>
@@ -92,7 +96,8 @@ impl Inner {
         let (id, mut file) = self
             .persist(|_| async {
                 let part = Part::stream_with_length(stream(queue)?, queue.bytes)
-                    .file_name("evalpipe.jsonl");
+                    .file_name("evalpipe.jsonl")
+                    .mime_str("application/json")?;
                 let form = Form::new().text("purpose", "batch").part("file", part);
                 let request = self.request(Method::POST, &["files"]).await?.timeout(TRANSFER);
                 let file = read_json(request.multipart(form).send().await?).await?;
@@ -122,33 +127,32 @@ impl Inner {
     }
 
     /// A failed attempt may have created the batch all the same, so the next looks for it first.
+    /// The inner halt says that the provider's queue has no room.
     pub(super) async fn create(
         &self,
         job: &Job,
         queue: &Queue,
         known: &[Job],
-    ) -> Result<String, Halt> {
+    ) -> Result<Result<String, Halt>, Halt> {
         self.persist(|failures| async move {
             if failures > 0
                 && let Some(id) = self.find(job, known).await?
             {
-                return Ok(id);
-            }
-            let request = self.request(Method::POST, &self.batches(&[])).await?;
-            let request = match (&job.file, self.api().batches) {
-                (Some(file), Some(BatchApi::File { endpoint })) => request.json(&json!({
-                    "input_file_id": file,
-                    "endpoint": endpoint,
-                    "completion_window": "24h",
-                })),
-                _ => request
-                    .header(CONTENT_TYPE, "application/json")
+                return Ok(Ok(id)); } let request = self.request(Method::POST, &self.batches(&[])).await?;
+            let request = match &job.file {
+Some(file) => request.json(&json!({"input_file_id": file, "endpoint": queue.path, "completion_window": "24h"})),
+None => request.header(CONTENT_TYPE, "application/json")
                     .header(CONTENT_LENGTH, queue.bytes)
                     .timeout(TRANSFER)
                     .body(stream(queue)?),
             };
-            id_of(&read_json(request.send().await?).await?)
-        })
+            match read_json(request.send().await?).await {
+Err(failure) if failure.rejection.as_ref().is_some_and(|rejection| rejection.coded(&[QUEUE_IS_FULL])) => {
+Ok(Err(self.halt(HaltKind::Quota, &failure.message)))
+}
+batch => id_of(&batch?).map(Ok),
+}
+})
         .await
     }
 
@@ -162,7 +166,7 @@ impl Inner {
             None => {
                 let counts = batch["request_counts"].as_object().into_iter().flatten();
                 !is_older(batch)
-                    && counts.map(|(_, n)| crate::ledger::count(n)).sum::<u64>()
+                    && counts.map(|(_, n)| evalpipe_providers::tokens::count(n)).sum::<u64>()
                         == job.requests as u64
                     && known.iter().all(|other| other.id.as_deref() != batch["id"].as_str())
             }

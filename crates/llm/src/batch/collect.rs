@@ -1,17 +1,18 @@
 //! Moving the results of finished batches into the cache.
 
+use evalpipe_core::Usage;
+use evalpipe_providers::apis::{Answer, Verdict, items, text, to_bytes};
+use evalpipe_providers::failure::{Cause, Failure, Rejection};
 use futures::future::{BoxFuture, join_all};
 use reqwest::header::HeaderMap;
 use serde_json::Value as Json;
 
 use super::api::{created, status_of};
-use super::{Collected, Manifest, PRICE, collected_key, parse_key};
-use crate::chat::Adapted;
-use crate::failure::{Cause, Failure, Rejection};
+use super::{Collected, Manifest, QUEUE_IS_FULL, collected_key, parse_key};
+use crate::adapt::{Change, Changes, Sending};
 use crate::http::LARGEST_REPLY;
 use crate::model::Inner;
-use crate::providers::{text, to_bytes};
-use crate::send::{Answer, Verdict};
+use crate::pricing::{BATCH_FACTOR, Receipt};
 use crate::{FaultKind, Halt, HaltKind, Reply, RowFault, lock};
 
 /// Providers delete results after two weeks or more. Those requests then count as unanswered.
@@ -43,6 +44,12 @@ impl Inner {
                 halt = self
                     .collect(id, &batch, status, Manifest::load(job, &*self.shared.cache))
                     .await?;
+                let is_full = items(&batch["errors"]["data"])
+                    .iter()
+                    .any(|error| error["code"] == QUEUE_IS_FULL);
+                if is_full && self.halve(job) {
+                    halt = None;
+                }
             }
             let job = jobs.remove(index);
             self.save(&jobs).await;
@@ -86,6 +93,8 @@ impl Inner {
             };
             self.persist(read).await?;
         }
+        let profiles = Vec::from_iter(lock(&self.served.profiles).values().cloned());
+        join_all(profiles.iter().map(|profile| profile.save(&*self.shared.cache))).await;
 
         if status == "failed" {
             let rejection = Rejection::new(400, batch["errors"]["data"].clone());
@@ -141,9 +150,14 @@ impl Inner {
         let id = text(&line["custom_id"]);
         let form = reading.unanswered.requests.remove(id)?;
         let form = reading.unanswered.forms.get(form)?;
-        let collected = match self.read_result(&line, form) {
-            Ok(Answer { tokens, verdict }) => {
-                let usage = tokens.unwrap_or_default().usage(&self.settings, PRICE);
+        let read = |body| Ok((self.read_reply(form, body)?, Receipt::read(body, None)));
+        let collected = match result_body(&line).and_then(read) {
+            Ok(((Answer { tokens, verdict }, change), receipt)) => {
+                self.learn(form, change);
+                let usage = match tokens {
+                    Some(tokens) => self.pricing.usage(tokens, &receipt, BATCH_FACTOR),
+                    None => Usage { requests: 1, ..Usage::default() },
+                };
                 if !matches!(verdict, Verdict::Done(_)) {
                     self.shared.ledger.add_to_totals(usage);
                 }
@@ -155,7 +169,12 @@ impl Inner {
                     Verdict::Again => return None,
                 }
             }
-            Err(failure) if failure.rejection.as_ref().is_some_and(|it| form.adapt(self, it)) => {
+            Err(failure)
+                if failure
+                    .rejection
+                    .as_ref()
+                    .is_some_and(|rejection| self.learn(form, form.remedy(rejection))) =>
+            {
                 return None;
             }
             Err(failure) => match failure.cause {
@@ -170,31 +189,39 @@ impl Inner {
         Some(self.shared.cache.put(collected_key(&parse_key(id)?), to_bytes(&collected), false))
     }
 
-    fn read_result(&self, line: &Json, form: &Adapted) -> Result<Answer<Reply>, Failure> {
-        let (result, response) = (&line["result"], &line["response"]);
-        let (status, error) = match (text(&result["type"]), response["status_code"].as_u64()) {
-            ("succeeded", _) => return form.read(self, &result["message"]),
-            (_, Some(200)) => return form.read(self, &response["body"]),
-            (_, Some(status)) => (status.try_into().unwrap_or(500), &response["body"]),
-            ("errored", _) => {
-                let error = result["error"].get("error").unwrap_or(&result["error"]);
-                let status = match text(&error["type"]) {
-                    "invalid_request_error" => 400,
-                    "authentication_error" | "permission_error" => 401,
-                    "billing_error" => 402,
-                    "not_found_error" => 404,
-                    _ => 500,
-                };
-                (status, error)
-            }
-            ("", None) => (500, &line["error"]),
-            (ending, None) => return Err(Failure::new(Cause::Passing, ending)),
-        };
-        Err(Rejection::new(status, error.clone()).failure(&HeaderMap::new()))
+    /// Notes the change that a result calls for, and says whether there is one.
+    fn learn(&self, form: &Sending, change: Option<Change>) -> bool {
+        let changes = Changes(Vec::from_iter(change));
+        self.profile(form.profile).learn(&changes);
+        !changes.0.is_empty()
     }
 
     fn unanswered(&self, detail: &str) -> Collected {
         let message = format!("the batch did not answer this request: {}", self.clean(detail));
         Collected::Fault(RowFault::new(FaultKind::Exhausted, message))
     }
+}
+
+/// The reply in a line of results, or the failure that it reports.
+fn result_body(line: &Json) -> Result<&Json, Failure> {
+    let (result, response) = (&line["result"], &line["response"]);
+    let (status, error) = match (text(&result["type"]), response["status_code"].as_u64()) {
+        ("succeeded", _) => return Ok(&result["message"]),
+        (_, Some(200)) => return Ok(&response["body"]),
+        (_, Some(status)) => (status.try_into().unwrap_or(500), &response["body"]),
+        ("errored", _) => {
+            let error = result["error"].get("error").unwrap_or(&result["error"]);
+            let status = match text(&error["type"]) {
+                "invalid_request_error" => 400,
+                "authentication_error" | "permission_error" => 401,
+                "billing_error" => 402,
+                "not_found_error" => 404,
+                _ => 500,
+            };
+            (status, error)
+        }
+        ("", None) => (500, &line["error"]),
+        (ending, None) => return Err(Failure::new(Cause::Passing, ending)),
+    };
+    Err(Rejection::new(status, error.clone()).failure(&HeaderMap::new()))
 }

@@ -10,19 +10,18 @@ mod queue;
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 
+use evalpipe_core::Usage;
+use evalpipe_providers::apis::to_bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::adapt::Changes;
+use crate::adapt::{Changes, Sending};
 use crate::cache::Key;
-use crate::chat::{Adapted, Chat};
-use crate::model::{Inner, Usable};
-use crate::providers::to_bytes;
+use crate::chat::{Chat, Route};
+use crate::model::{Inner, Judgement, Usable};
+use crate::pricing::BATCH_FACTOR;
 use crate::send::Call;
 use crate::{CallError, Halt, HaltKind, Meter, Reply, ReplyCache, RowFault, lock};
 use queue::Queue;
-
-/// The share of the list price that a batch costs.
-pub(crate) const PRICE: f64 = 0.5;
 
 #[derive(Default)]
 pub(crate) struct Batches {
@@ -34,13 +33,19 @@ pub(crate) struct Batches {
     jobs: tokio::sync::Mutex<Vec<Job>>,
     /// Failures already reported, which only a later invocation asks for again.
     reported: Mutex<HashMap<Key, RowFault>>,
+    /// The most requests to keep pending, once the provider's queue has refused more.
+    room: Mutex<Option<usize>>,
 }
+
+/// The code with which OpenAI and Azure refuse a batch that their queue has no room for.
+const QUEUE_IS_FULL: &str = "token_limit_exceeded";
 
 /// What a run's note holds for one model.
 #[derive(Default, Serialize, Deserialize)]
 struct Saved {
     jobs: Vec<Job>,
-    changes: Changes,
+    #[serde(default)]
+    room: Option<usize>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,13 +59,16 @@ struct Job {
     requests: usize,
     /// The note that holds its [`Manifest`].
     manifest: String,
+    /// What this invocation has counted against its budget for it.
+    #[serde(skip)]
+    estimate: Usage,
 }
 
 /// The requests of a job: each key in hexadecimal, and which of the `forms` it was sent in.
 #[derive(Default, Serialize, Deserialize)]
 struct Manifest {
     requests: HashMap<String, usize>,
-    forms: Vec<Adapted>,
+    forms: Vec<Sending>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,15 +104,13 @@ impl Inner {
         format!("batches/{}", evalpipe_core::digest(&self.served.fingerprint))
     }
 
-    /// Takes up the jobs of earlier attempts, and what they had learnt about the model. This waits
+    /// Takes up the jobs of earlier attempts, and what they had learnt about the queue. This waits
     /// for the first use, since a model is made before it is known which run is being resumed.
     async fn restored(&self) -> &Batches {
         let (batches, cache) = (&self.served.batches, &*self.shared.cache);
         let restore = async || {
-            let Saved { jobs, changes } = read_note(cache, &self.note());
-            if cache.note(&self.note()).is_some() {
-                *lock(&self.served.changes) = changes;
-            }
+            let Saved { jobs, room } = read_note(cache, &self.note());
+            *lock(&batches.room) = room;
             for job in &jobs {
                 lock(&batches.pending).extend(Manifest::load(job, cache).keys());
             }
@@ -116,12 +122,46 @@ impl Inner {
 
     pub async fn judge_in_batch(
         &self,
-        key: Key,
-        mut chat: Chat<'_>,
+        chat: &mut Chat<'_>,
         usable: Usable<'_>,
         meter: &Meter,
-    ) -> Result<Reply, CallError> {
-        let (batches, cache) = (self.restored().await, &self.shared.cache);
+    ) -> Result<Judgement, CallError> {
+        let batches = self.restored().await;
+        for (key, changes) in Vec::from_iter(chat.earlier_forms()) {
+            if let Some(reply) = self.take_collected(key, usable, meter).await? {
+                return Ok((reply, changes));
+            }
+        }
+        if let Some(judgement) = self.try_directly(chat, usable, meter).await? {
+            return Ok(judgement);
+        }
+        (chat.route, chat.untried) = (Route::Batch, Changes::default());
+        let (_, body) = chat.request()?;
+        let key = chat.key_with(&chat.sent.changes);
+        // The real cost is known only after this invocation, so the budget gets the estimate.
+        let estimate = self.pricing.estimate(chat.estimate(), BATCH_FACTOR);
+        let is_full = || {
+            let room = [*lock(&batches.room), self.settings.batch_size].into_iter().flatten().min();
+            room.is_some_and(|room| lock(&batches.pending).len() >= room)
+        };
+        // A request that finds no room is asked for again in the next round.
+        if !is_full() {
+            let reservation = self.shared.ledger.reserve(estimate.cost).await?;
+            self.enqueue(&key, &body, chat.sent.clone(), estimate)?;
+            lock(&batches.pending).insert(key);
+            reservation.spend(estimate);
+        }
+        Err(CallError::Deferred)
+    }
+
+    /// What a batch gave for this key. `None` if the request is in none.
+    async fn take_collected(
+        &self,
+        key: Key,
+        usable: Usable<'_>,
+        meter: &Meter,
+    ) -> Result<Option<Reply>, CallError> {
+        let (batches, cache) = (&self.served.batches, &self.shared.cache);
         if let Some(fault) = lock(&batches.reported).get(&key) {
             return Err(fault.clone().into());
         }
@@ -130,27 +170,52 @@ impl Inner {
             Some(Collected::Reply(reply)) => {
                 self.charge(reply.usage, meter);
                 cache.put(key, to_bytes(&reply), usable(&reply)).await;
-                return Ok(*reply);
+                Ok(Some(*reply))
             }
             Some(Collected::Fault(fault)) => {
                 if fault.kind == crate::FaultKind::Exhausted {
                     lock(&batches.reported).insert(key, fault.clone());
                     cache.put(collected_key(&key), b"null".to_vec(), false).await;
                 }
-                return Err(fault.into());
+                Err(fault.into())
             }
-            None if lock(&batches.pending).contains(&key) => return Err(CallError::Deferred),
-            None => {}
+            None if lock(&batches.pending).contains(&key) => Err(CallError::Deferred),
+            None => Ok(None),
         }
+    }
 
-        // The real cost is known only after this invocation, so the budget gets the estimate.
-        let estimate = chat.estimate().usage(&self.settings, PRICE);
-        let reservation = self.shared.ledger.reserve(estimate.cost).await?;
-        let body = chat.body();
-        self.enqueue(&key, &body, chat.sent)?;
-        lock(&batches.pending).insert(key);
-        reservation.spend(estimate);
-        Err(CallError::Deferred)
+    /// Sends the first request with these parameters directly, since a batch would take a day to
+    /// show what the model refuses. `None` if there is no need, or if the server takes only batches.
+    async fn try_directly(
+        &self,
+        chat: &mut Chat<'_>,
+        usable: Usable<'_>,
+        meter: &Meter,
+    ) -> Result<Option<Judgement>, CallError> {
+        let profile = chat.profile.clone();
+        let mut was_tried = profile.was_tried.lock().await;
+        if *was_tried || profile.is_proven() {
+            return Ok(None);
+        }
+        chat.route = Route::Trial;
+        match self.judge_directly(chat, usable, meter).await {
+            Err(CallError::Deferred) => {
+                *was_tried = true;
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Answers a queue that had no room for `job` with half as many requests at a time.
+    /// `false` if there is nothing left to halve.
+    fn halve(&self, job: &Job) -> bool {
+        let half = Some(job.requests / 2).filter(|half| *half > 0);
+        let mut room = lock(&self.served.batches.room);
+        *room = half.map(|half| half.min(room.unwrap_or(half)));
+        self.shared.ledger.refund(job.estimate);
+        self.notice("had no room in its queue for a batch, so smaller ones went in turn. `batch_size` sets their size");
+        half.is_some()
     }
 
     pub async fn submit_batches(&self) -> Result<usize, Halt> {
@@ -175,6 +240,7 @@ impl Inner {
             submitted: jiff::Timestamp::now().as_second(),
             requests: queue.manifest.requests.len(),
             manifest: queue.name.clone(),
+            estimate: queue.estimate,
         };
         // Saved first, so that after a crash the job is looked for and not submitted again.
         self.shared.cache.set_note(&job.manifest, to_bytes(&queue.manifest)).await;
@@ -183,7 +249,14 @@ impl Inner {
         let created = self.create(&job, queue, jobs).await;
         jobs.pop();
         match created {
-            Ok(id) => job.id = Some(id),
+            Ok(Ok(id)) => job.id = Some(id),
+            Ok(Err(halt)) => {
+                let goes_on = self.halve(&job);
+                self.save(jobs).await;
+                self.delete_upload(&job).await;
+                self.release(&queue.manifest);
+                return if goes_on { Ok(0) } else { Err(halt) };
+            }
             Err(halt) if halt.kind == HaltKind::EndpointDown => {
                 jobs.push(job);
                 return Err(halt);
@@ -201,7 +274,7 @@ impl Inner {
     }
 
     async fn save(&self, jobs: &[Job]) {
-        let saved = Saved { jobs: jobs.to_vec(), changes: self.changes() };
+        let saved = Saved { jobs: jobs.to_vec(), room: *lock(&self.served.batches.room) };
         self.shared.cache.set_note(&self.note(), to_bytes(&saved)).await;
     }
 

@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 
+use evalpipe_core::Usage;
+
 use super::Manifest;
+use crate::adapt::Sending;
 use crate::cache::Key;
-use crate::chat::Adapted;
 use crate::model::Inner;
 use crate::{CallError, FaultKind, lock};
 
@@ -18,22 +20,34 @@ pub(super) struct Queue {
     pub name: String,
     pub manifest: Manifest,
     pub bytes: u64,
+    /// The API that all its requests go to.
+    pub path: &'static str,
+    pub estimate: Usage,
     inline: bool,
     file: BufWriter<File>,
 }
 
 impl Queue {
-    fn new(inline: bool) -> io::Result<Queue> {
+    fn new(inline: bool, path: &'static str) -> io::Result<Queue> {
         let name = format!("batch/{:016x}", fastrand::u64(..));
         let file = BufWriter::new(tempfile::tempfile()?);
-        Ok(Queue { name, manifest: Manifest::default(), bytes: 0, inline, file })
+        Ok(Queue {
+            name,
+            manifest: Manifest::default(),
+            bytes: 0,
+            path,
+            estimate: Usage::default(),
+            inline,
+            file,
+        })
     }
 
     fn has_room(&self, bytes: usize) -> bool {
         self.manifest.requests.len() < MOST_REQUESTS && self.bytes + bytes as u64 <= MOST_BYTES
     }
 
-    fn push(&mut self, id: String, url: &str, body: &[u8], form: Adapted) -> io::Result<()> {
+    fn push(&mut self, id: String, body: &[u8], form: Sending) -> io::Result<()> {
+        let url = self.path;
         let (head, tail) = if self.inline {
             let before = if self.bytes == 0 { r#"{"requests":["# } else { "," };
             (format!(r#"{before}{{"custom_id":"{id}","params":"#), "}")
@@ -76,22 +90,33 @@ impl Queue {
 }
 
 impl Inner {
-    pub(super) fn enqueue(&self, key: &Key, body: &[u8], form: Adapted) -> Result<(), CallError> {
+    pub(super) fn enqueue(
+        &self,
+        key: &Key,
+        body: &[u8],
+        form: Sending,
+        estimate: Usage,
+    ) -> Result<(), CallError> {
         if body.len() as u64 > MOST_BYTES {
             return Err(self
                 .fault(FaultKind::TooLong, "the request is larger than a batch")
                 .into());
         }
+        let path = self.batch_path(self.chat_api(form.is_responses)?);
         let mut queues = lock(&self.served.batches.queues);
-        let open = queues.pop_if(|queue| queue.has_room(body.len()));
-        let open = open.map_or_else(|| Queue::new(self.is_inline()), Ok);
+        let open = queues.iter().position(|queue| queue.path == path && queue.has_room(body.len()));
+        let open = open.map_or_else(
+            || Queue::new(self.is_inline(), path),
+            |position| Ok(queues.remove(position)),
+        );
         let mut queue = open.map_err(|error| self.disk_halt(&error))?;
         let id = blake3::Hash::from(*key).to_string();
-        if let Err(error) = queue.push(id, self.batch_path(), body, form) {
+        if let Err(error) = queue.push(id, body, form) {
             // Half a line spoils the file.
             self.release(&queue.manifest);
             return Err(self.disk_halt(&error).into());
         }
+        queue.estimate += estimate;
         queues.push(queue);
         Ok(())
     }

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use finder::Finder;
+
 pub(crate) use finder::Ticket;
 
 /// Timers wake late. A schedule may catch up by this much, or fast rates would never be reached.

@@ -3,8 +3,8 @@
 use crate::server::*;
 use crate::*;
 
-/// A provider whose batches finish at the second look. It fails the prompt "1" as too long, loses
-/// "2" in the first batch, and rejects `temperature`.
+/// A provider of batches alone, which finish at the second look. It fails the prompt "1" as too
+/// long, loses "2" in the first batch, and rejects `temperature`.
 async fn provider(mut lose_confirmation: bool) -> Server {
     let mut uploaded = Vec::new();
     let mut batches: Vec<(Vec<Json>, usize)> = Vec::new();
@@ -12,7 +12,9 @@ async fn provider(mut lose_confirmation: bool) -> Server {
         let line = seen.line.split('?').next().unwrap();
         let inline = line.contains("/messages/");
         let number = |after: &str| line.split_once(after).unwrap().1[..1].parse::<usize>().unwrap();
-        if line.starts_with("POST") && line.ends_with("/files") {
+        if line.ends_with("/completions") || line.ends_with("/messages") {
+error(404, json!("only batches"))
+} else if line.starts_with("POST") && line.ends_with("/files") {
             assert!(seen.text.contains("name=\"purpose\"\r\n\r\nbatch"));
             uploaded = seen.text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
             ok(json!({"id": format!("in{}", batches.len()), "status": "processed"}))
@@ -82,7 +84,7 @@ fn tables(url: &str, parameters: Json) -> [ModelSettings; 3] {
             settings(
                 url,
                 json!({
-                    "provider": provider, "api_version": version, "batch": true, "input_price": 1e4,
+                    "provider": provider, "api_version": version, "batch": true, "input_price": 1e4, "output_price": 0,
                     "parameters": parameters,
                 }),
             )
@@ -158,8 +160,7 @@ async fn a_parameter_that_a_batch_rejects_is_left_out_of_the_next() {
 
 #[tokio::test]
 async fn a_failed_batch_halts_with_its_reason_and_can_be_submitted_again() {
-    let errors =
-        json!({"data": [{"code": "token_limit_exceeded", "message": "too many enqueued"}]});
+    let errors = json!({"data": [{"code": "billing_hard_limit_reached", "message": "the limit is reached"}]});
     let server =
         Server::start(move |_| ok(json!({"id": "x", "status": "failed", "errors": errors}))).await;
     let (table, cache) = (&tables(&server.url, json!({}))[0], Arc::default());
@@ -169,7 +170,7 @@ async fn a_failed_batch_halts_with_its_reason_and_can_be_submitted_again() {
         assert_eq!(clients.submit_batches().await, Ok(2));
         let halt = clients.collect_batches().await.unwrap_err();
         assert!(
-            halt.kind == HaltKind::Quota && halt.message.contains("too many enqueued"),
+            halt.kind == HaltKind::Quota && halt.message.contains("the limit is reached"),
             "{halt}"
         );
     }

@@ -122,3 +122,22 @@ async fn models_at_one_endpoint_share_its_slots_and_its_rate() {
     tokio::join!(judge_all(&a, 11), judge_all(&b, 11));
     assert!(start.elapsed() >= Duration::from_millis(290));
 }
+
+#[tokio::test]
+async fn a_stream_that_breaks_off_is_paid_for_and_asked_for_again() {
+    let event = |data: Json| format!("data: {data}\n\n");
+    let start = event(json!({"choices": [{"delta": {"content": "4"}}]}));
+    for ending in [String::new(), event(json!({"error": {"type": "overloaded_error"}}))] {
+        let start = start.clone();
+        let server = Server::start(move |seen| {
+            let ending = if seen.number == 0 { &ending } else { "data: [DONE]\n\n" };
+            ok(format!("{start}{ending}")).header("content-type", "text/event-stream")
+        })
+        .await;
+        let (clients, more) = (clients(), json!({"stream": true}));
+        let reply =
+            judge(&clients.model(&settings(&server.url, more)).unwrap(), "x").await.unwrap();
+        assert_eq!((&*reply.text, server.seen().len(), clients.usage().requests), ("4", 2, 1));
+        assert_eq!(clients.usage().input_tokens, 2 * reply.usage.input_tokens);
+    }
+}

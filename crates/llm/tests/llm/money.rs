@@ -33,7 +33,7 @@ async fn judgements_are_paid_for_once_and_generations_every_time() {
     assert_eq!(server.seen().len(), 7);
     assert_eq!(
         meter.usage(),
-        Usage { requests: 4, cached: 1, input_tokens: 400, output_tokens: 40, cost: None }
+        Usage { requests: 4, cached: 1, input_tokens: 400, output_tokens: 40, ..Usage::default() }
     );
 }
 
@@ -109,9 +109,32 @@ async fn a_dry_run_needs_no_key_and_sends_nothing() {
         model: "openai/m".into(),
         calls: 2,
         input_tokens: 13,
+        output_tokens: [40, 8000],
         cost: Some(13.0),
+        cost_range: None,
         first_request,
     };
     assert_eq!(clients.forecasts(), [expected]);
     assert!(server.seen().is_empty());
+}
+
+#[tokio::test]
+async fn what_was_really_sent_is_recorded_also_from_the_cache() {
+    let server = Server::start(|seen| match seen.json.get("temperature") {
+        Some(_) => error(400, json!({"param": "temperature"})),
+        None => says("4"),
+    })
+    .await;
+    let (mut cache, asked) =
+        (Arc::new(MemoryCache::default()), request("a", json!({"temperature": 0, "seed": 1})));
+    for _ in 0..2 {
+        let model = clients_with(Budget::default(), cache.clone())
+            .model(&settings(&server.url, json!({})))
+            .unwrap();
+        let meter = Meter::default();
+        model.judge(&asked, 0, &|_| true, &meter).await.unwrap();
+        assert_eq!(json!(meter.take_exchanges()[0].parameters), json!({"seed": 1}));
+        cache = Arc::new(cache.next_run());
+    }
+    assert_eq!(server.seen().len(), 2);
 }

@@ -32,7 +32,11 @@ fn rich_request() -> Request {
 async fn exchange(more: Json, answer: Json) -> (Seen, Result<Reply, CallError>, Vec<String>) {
     let (server, clients) = (Server::start(move |_| ok(&answer)).await, clients());
     let model = clients.model(&settings(&server.url, more)).unwrap();
-    let reply = model.generate(&rich_request(), &Meter::default()).await;
+    let mut request = rich_request();
+    if model.provider() == Provider::Anthropic {
+        request.parameters.remove("seed");
+    }
+    let reply = model.generate(&request, &Meter::default()).await;
     (server.last(), reply, clients.notices())
 }
 
@@ -142,7 +146,7 @@ async fn anthropic() {
         }}},
     });
     assert_eq!(seen.json, expected);
-    assert_eq!(notices.len(), 2, "{notices:?}");
+    assert_eq!(notices.len(), 1, "{notices:?}");
     let reply = reply.unwrap();
     assert_eq!(
         (&*reply.text, reply.finish, reply.usage.input_tokens),

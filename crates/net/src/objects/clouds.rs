@@ -1,24 +1,19 @@
 //! Each cloud's settings and credentials, from the places that its own tools read.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use evalpipe_core::Env;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as AwsKey};
 use object_store::azure::{AzureConfigKey as AzureKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as GoogleKey};
-use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
+use object_store::{ObjectStore, RetryConfig};
 
 use super::address::{Address, Cloud};
-use crate::ini::ini_section;
+use crate::machine::{
+    AwsSettings, client_options, gcloud_login, in_home, may_ask_machine, variables,
+};
 
-const MACHINE_IDENTITY: &str = "EVALPIPE_CLOUD_IDENTITY";
-/// The settings of an AWS profile that gets its keys in a way that only the `aws` command knows.
-const SIGN_INS: [&str; 5] =
-    ["sso_session", "sso_start_url", "credential_process", "source_profile", "credential_source"];
 const EXPORT_KEYS: &str = "The AWS profile signs in through SSO, a program or another role. Export its keys \
                            with `eval \"$(aws configure export-credentials --format env)\"`";
 
@@ -34,62 +29,16 @@ pub(crate) fn connect(address: &Address, env: &Env) -> Result<Connection, String
 }
 
 fn aws(address: &Address, env: &Env) -> Result<Connection, String> {
-    let mut options = client_options();
-    if let Some(path) = env.get("AWS_CA_BUNDLE") {
-        let pem = std::fs::read(path).map_err(|cause| format!("cannot read {path}: {cause}"))?;
-        let bundle = Certificate::from_pem_bundle(&pem).map_err(|cause| cause.to_string())?;
-        options = bundle.into_iter().fold(options, ClientOptions::with_root_certificate);
+    let AwsSettings { builder, has_keys, needs_command } = AwsSettings::read(env)?;
+    if needs_command && env.get("AWS_PROFILE").is_some() {
+        return Err(EXPORT_KEYS.to_owned());
     }
-    let mut builder = AmazonS3Builder::new().with_client_options(options).with_retry(retries());
-    let has_own_keys = ["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"]
-        .iter()
-        .any(|name| env.get(name).is_some());
-    let mut profile = aws_profile(env);
-    let is_in_use = !has_own_keys && !may_ask_machine(env);
-    let signs_in = is_in_use && SIGN_INS.iter().any(|key| profile.contains_key(*key));
-    match env.get("AWS_PROFILE") {
-        Some(_) if signs_in => return Err(EXPORT_KEYS.to_owned()),
-        Some(name) if is_in_use && profile.is_empty() => {
-            return Err(format!("AWS_PROFILE is `{name}`, and there is no such profile"));
-        }
-        _ => profile.retain(|key, _| !(has_own_keys && key.starts_with("aws_"))),
-    }
-    for (key, value) in profile {
-        if let Ok(key) = key.parse() {
-            builder = builder.with_config(key, value);
-        }
-    }
-    // A profile's region gives way to either variable.
-    if let Some(region) = env.get("AWS_DEFAULT_REGION") {
-        builder = builder.with_region(region);
-    }
-    builder = variables(env, "AWS_").fold(builder, |all, (key, value)| all.with_config(key, value));
-    let has = |key| builder.get_config_value(&key).is_some();
-    let is_known = has(AwsKey::AccessKeyId)
-        || (has(AwsKey::WebIdentityTokenFile) && has(AwsKey::RoleArn))
-        || has(AwsKey::ContainerCredentialsRelativeUri)
-        || (has(AwsKey::ContainerCredentialsFullUri)
-            && has(AwsKey::ContainerAuthorizationTokenFile));
-    if !is_known && !may_ask_machine(env) {
-        builder = builder.with_skip_signature(true);
-    }
+    let builder = builder.with_retry(retries());
+    let builder = if has_keys { builder } else { builder.with_skip_signature(true) };
     let store = builder.with_bucket_name(&address.bucket).build().map_err(|e| e.to_string())?;
     let remedy = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, or AWS_PROFILE. \
                   EVALPIPE_CLOUD_IDENTITY=true uses the machine's own role";
-    Ok((Arc::new(store), if signs_in { EXPORT_KEYS } else { remedy }))
-}
-
-fn aws_profile(env: &Env) -> BTreeMap<String, String> {
-    let name = env.get("AWS_PROFILE").unwrap_or("default");
-    let read = |variable, file, section: &str| {
-        let path = env.get(variable).map(PathBuf::from).or_else(|| in_home(env, file));
-        let text = path.and_then(|path| std::fs::read_to_string(path).ok());
-        ini_section(&text.unwrap_or_default(), section)
-    };
-    let section = if name == "default" { name.to_owned() } else { format!("profile {name}") };
-    let mut values = read("AWS_CONFIG_FILE", ".aws/config", &section);
-    values.extend(read("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials", name));
-    values
+    Ok((Arc::new(store), if needs_command { EXPORT_KEYS } else { remedy }))
 }
 
 fn azure(address: &Address, env: &Env) -> Result<Connection, String> {
@@ -165,11 +114,7 @@ fn connection_settings(connection: &str, account: Option<&str>) -> Vec<(AzureKey
 
 fn google(address: &Address, env: &Env) -> Result<Connection, String> {
     let mut builder = GoogleCloudStorageBuilder::new().with_client_options(client_options());
-    let saved = env.get("APPDATA").map(PathBuf::from).or_else(|| in_home(env, ".config"));
-    let saved =
-        env.get("CLOUDSDK_CONFIG").map(PathBuf::from).or(saved.map(|folder| folder.join("gcloud")));
-    let saved = saved.map(|folder| folder.join("application_default_credentials.json"));
-    if let Some(path) = saved.filter(|path| path.is_file()) {
+    if let Some(path) = gcloud_login(env) {
         builder = builder.with_application_credentials(path.to_string_lossy());
     }
     if let Some(url) = env.get("STORAGE_EMULATOR_HOST") {
@@ -197,31 +142,6 @@ fn google(address: &Address, env: &Env) -> Result<Connection, String> {
         )
     };
     Ok((Arc::new(builder.build().map_err(explain)?), remedy))
-}
-
-/// The variables with this prefix that name a setting.
-fn variables<'a, K: FromStr>(env: &'a Env, prefix: &'a str) -> impl Iterator<Item = (K, &'a str)> {
-    let variables =
-        env.iter().filter(move |(name, value)| name.starts_with(prefix) && !value.is_empty());
-    // `AZURE_ENDPOINT` usually names a model's server, which must not get storage keys.
-    let variables = variables.filter(|(name, _)| *name != "AZURE_ENDPOINT");
-    variables
-        .filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value.trim())))
-}
-
-fn may_ask_machine(env: &Env) -> bool {
-    env.get(MACHINE_IDENTITY)
-        .is_some_and(|value| value.eq_ignore_ascii_case("true") || value == "1")
-}
-
-fn in_home(env: &Env, name: &str) -> Option<PathBuf> {
-    env.get("HOME").or(env.get("USERPROFILE")).map(|home| Path::new(home).join(name))
-}
-
-/// Plain HTTP is used only for an endpoint that the user gave so.
-fn client_options() -> ClientOptions {
-    let options = ClientOptions::new().with_allow_http(true).with_timeout_disabled();
-    options.with_read_timeout(Duration::from_secs(300))
 }
 
 /// The time counts from a download's start, so the library's three minutes would end long ones.

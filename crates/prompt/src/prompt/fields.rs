@@ -105,7 +105,17 @@ impl Field {
 fn object_schema(fields: &[Field], strict: bool) -> Json {
     let properties = fields.iter().map(|field| (field.name.clone(), field.schema(strict)));
     if strict {
-        return closed_object(properties);
+        // Every property must be there, so one that is optional may be null. Where none is marked, all are meant.
+        let marks_required = fields.iter().any(|field| field.declaration["required"] == true);
+        return closed_object(properties.zip(fields).map(|((name, mut schema), field)| {
+            if field.is_optional() || (marks_required && field.declaration["required"] != true) {
+                schema["type"] = json!([schema["type"], "null"]);
+                if let Some(Json::Array(choices)) = schema.get_mut("enum") {
+                    choices.push(Json::Null);
+                }
+            }
+            (name, schema)
+        }));
     }
     let required = fields.iter().filter(|field| field.declaration["required"] == true);
     json!({

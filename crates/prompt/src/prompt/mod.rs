@@ -141,6 +141,11 @@ impl Prompt {
         self.0.connection.settings(env)
     }
 
+    /// Whether the front matter asks for OpenAI's Responses API.
+    pub fn asks_for_responses(&self) -> bool {
+        self.0.connection.asks_for_responses()
+    }
+
     /// The path as it was given, or `template` for inline text.
     pub fn name(&self) -> &str {
         &self.0.name

@@ -139,6 +139,10 @@ impl Connection {
             .or_else(|| Some(expand(legacy?, env)?.to_owned()))
     }
 
+    pub fn asks_for_responses(&self) -> bool {
+        self.texts(&["apiType", "api"]).any(|api| api.eq_ignore_ascii_case("responses"))
+    }
+
     /// A key that was typed into the file.
     pub fn literal_key(&self) -> Option<&str> {
         self.texts(&["api_key", "apiKey"])
@@ -153,6 +157,9 @@ impl Connection {
             Some(name) if name.starts_with("azure") || name == "foundry" => Provider::Azure,
             Some("anthropic") => Provider::Anthropic,
             Some("gemini" | "google") => Provider::Gemini,
+            Some("bedrock" | "amazon-bedrock") => Provider::Bedrock,
+            Some("vertex" | "vertex_ai") => Provider::Vertex,
+            Some("databricks") => Provider::Databricks,
             Some(_) => Provider::OpenAi,
             None if self.texts(&["azure_deployment", "azure_endpoint"]).next().is_some()
                 || base_url.as_ref().is_some_and(|url| url.contains(".azure.com")) =>

@@ -1,6 +1,6 @@
 //! One run, without its rows.
 
-use evalpipe_core::{Result, Usage, count, excerpt, round};
+use evalpipe_core::{Result, Usage, count, excerpt};
 use evalpipe_store::{Run, ScoreTable, Summary};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -96,8 +96,8 @@ pub fn score_names(run: &Summary) -> impl Iterator<Item = &str> {
 
 /// What its model calls took, in words. `None` if it made none.
 pub fn usage(usage: Usage) -> Option<String> {
-    let Usage { requests, cached, input_tokens, output_tokens, cost } = usage;
-    let cost = cost.map(|cost| format!(", cost {}", round(cost))).unwrap_or_default();
+    let Usage { requests, cached, input_tokens, output_tokens, .. } = usage;
+    let cost = usage.cost_in_words().map(|cost| format!(", {cost}")).unwrap_or_default();
     let calls = count(requests as usize, "model call");
     (requests + cached > 0).then(|| format!("{calls} and {cached} from the cache; {input_tokens} tokens in, {output_tokens} out{cost}"))
 }

@@ -219,6 +219,9 @@ impl Client {
             value.set_sensitive(true);
             request = request.header(AUTHORIZATION, value);
         }
+        if let Some(workspace) = &self.server.workspace {
+            request = request.header("x-databricks-org-id", workspace);
+        }
         Ok(match self.env.get("MLFLOW_WORKSPACE") {
             Some(workspace) => request.header("X-MLFLOW-WORKSPACE", workspace.trim()),
             None => request,

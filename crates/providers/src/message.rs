@@ -100,7 +100,7 @@ impl Message {
     }
 
     /// Each of its texts and addresses.
-    pub(crate) fn texts_mut(&mut self) -> Vec<&mut String> {
+    pub fn texts_mut(&mut self) -> Vec<&mut String> {
         match &mut self.content {
             Content::Text(text) => vec![text],
             Content::Parts(parts) => {
@@ -114,7 +114,7 @@ impl Message {
     }
 
     /// Puts a note in place of each large file's content, which would be stored with every call.
-    pub(crate) fn outline_media(&mut self) {
+    pub fn outline_media(&mut self) {
         const LARGEST_KEPT: usize = 4096;
         let Content::Parts(parts) = &mut self.content else { return };
         for part in parts {
@@ -126,7 +126,7 @@ impl Message {
         }
     }
 
-    pub(crate) fn is_system(&self) -> bool {
+    pub fn is_system(&self) -> bool {
         matches!(self.role.as_str(), "system" | "developer")
     }
 }
@@ -190,9 +190,7 @@ impl Part {
         Part::Text { text: text.into() }
     }
 
-    /// An image, a PDF or a recording. [`Model::check_media`] says which of them a model takes.
-    ///
-    /// [`Model::check_media`]: crate::Model::check_media
+    /// An image, a PDF or a recording. Not every provider takes all three.
     pub fn from_media(media: &Media) -> Result<Self, String> {
         // A server on this machine might open a `file:` URL.
         let is_address =

@@ -4,10 +4,18 @@ use evalpipe_core::{Env, OptionError};
 use evalpipe_net::is_loopback;
 use reqwest::Url;
 
-use crate::ModelSettings;
-use crate::providers::Given;
+use crate::apis::Given;
+use crate::settings::ModelSettings;
 
-pub(crate) struct Address {
+/// The hosts that speak OpenAI's API and have their own prices in the table.
+const SELLERS: [(&str, &str); 4] = [
+    ("api.groq.com", "groq"),
+    ("api.x.ai", "xai"),
+    ("api.deepseek.com", "deepseek"),
+    ("api.mistral.ai", "mistral"),
+];
+
+pub struct Address {
     /// The API's root, under which `files` and `batches` lie.
     pub root: Url,
     /// The root of calls to the model. It differs only for Azure's dated API.
@@ -16,46 +24,84 @@ pub(crate) struct Address {
     pub official: bool,
     /// The provider's usual key may go there without being named.
     pub trusted: bool,
+    /// Where the provider has regions.
+    pub region: Option<String>,
+    /// Whose list prices apply.
+    pub seller: &'static str,
 }
 
 impl Address {
     pub fn new(settings: &ModelSettings, name: &str, env: &Env) -> Result<Address, OptionError> {
         let api = settings.provider.api();
         let variable = api.url_variable;
-        let usual = env.get(variable).or(api.public_url);
         let given = settings.base_url.as_deref().filter(|url| !url.trim().is_empty());
-        let mut url = match (given, usual) {
-            (Some(text), _) => parse(text, "`base_url`")?,
+        let given = given.map(|text| parse(text, "`base_url`")).transpose()?;
+        let region = api
+            .region
+            .and_then(|usual| settings.region.clone().or_else(|| usual(given.as_ref(), env)));
+        // It becomes part of a host's name.
+        if region.as_ref().is_some_and(|name| {
+            name.is_empty() || name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '-')
+        }) {
+            return Err(OptionError::at(
+                "region",
+                "the region must be a plain name, such as \"us-east-1\"",
+            ));
+        }
+        let usual = match env.get(variable) {
+            Some(host) if variable.ends_with("_HOST") && !host.contains("://") => {
+                Some(format!("https://{}", host.trim()))
+            }
+            named => named.map(str::to_owned).or_else(|| (api.public_url)(region.as_deref())),
+        };
+        let mut url = match (given, &usual) {
+            (Some(url), _) => url,
             (None, Some(text)) => parse(text, variable)?,
+            (None, None) if api.region.is_some() => {
+                return Err(OptionError::at(
+                    "region",
+                    "give the model's `region`, such as \"us-east-1\"",
+                ));
+            }
             (None, None) => {
                 let message =
                     format!("give the resource's address as `base_url`, or set {variable}");
                 return Err(OptionError::at("base_url", message));
             }
         };
-
-        let host = format!(".{}", url.host_str().unwrap_or_default());
-        let official = api.domains.iter().any(|domain| host.ends_with(&format!(".{domain}")));
-        let is_usual = usual.and_then(|text| parse(text, "").ok()).map(|usual| usual.origin());
+        let host = url.host_str().unwrap_or_default();
+        let official = (api.is_official)(host);
+        let seller = SELLERS
+            .iter()
+            .find(|(known, _)| *known == host)
+            .map_or(api.seller, |(_, seller)| seller);
+        let is_usual = usual.and_then(|text| parse(&text, "").ok()).map(|usual| usual.origin());
         let trusted = (official && url.scheme() == "https")
             || is_loopback(&url)
             || is_usual == Some(url.origin());
 
         // People paste the address of the call as often as that of the API.
         let full = url.path().trim_end_matches('/').to_owned();
-        let calls = ["/chat/completions", "/embeddings", "/messages", "/moderations"];
+        let calls = ["/chat/completions", "/responses", "/embeddings", "/messages", "/moderations"];
         let path = calls.iter().find_map(|call| full.strip_suffix(call)).unwrap_or(&full);
         let pasted_version = url.query_pairs().find(|(key, _)| key == "api-version");
         let version = settings.api_version.clone().or(pasted_version.map(|(_, v)| v.into_owned()));
-        let given =
-            Given { path, version: version.as_deref(), model: name, is_official: official, env };
-        let model_root = (api.locate)(&mut url, &given);
-        Ok(Address { root: url, model_root, official, trusted })
+        let given = Given {
+            path,
+            version: version.as_deref(),
+            model: name,
+            is_official: official,
+            region: region.as_deref(),
+            project: settings.project.as_deref(),
+            env,
+        };
+        let model_root = (api.locate)(&mut url, &given)?;
+        Ok(Address { root: url, model_root, official, trusted, region, seller })
     }
 }
 
 /// The address without credentials or query, for messages.
-pub(crate) fn shown(url: &Url) -> String {
+pub fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
 }
 
@@ -71,7 +117,7 @@ fn parse(text: &str, source: &str) -> Result<Url, OptionError> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Provider;
+    use crate::apis::Provider;
 
     fn address(provider: Provider, url: &str, env: &[(&str, &str)]) -> Address {
         let settings = ModelSettings { provider, base_url: Some(url.into()), ..Default::default() };
@@ -92,6 +138,11 @@ mod tests {
             (Gemini, "https://h.test/", "https://h.test/v1beta"),
             (Gemini, "https://h.test/v1", "https://h.test/v1"),
             (Azure, "https://r.test/", "https://r.test/openai/v1"),
+            (Azure, "https://r.test/models", "https://r.test/openai/v1"),
+            (Azure, "https://r.test/api/projects/p", "https://r.test/api/projects/p/openai/v1"),
+            (OpenAi, "https://h.test/v1/responses", "https://h.test/v1"),
+            (AzureAnthropic, "https://r.test", "https://r.test/anthropic/v1"),
+            (Databricks, "https://d.test/?o=1", "https://d.test/serving-endpoints?o=1"),
             (Azure, "https://r.test/openai/v1/", "https://r.test/openai/v1"),
             (
                 Azure,
@@ -115,5 +166,8 @@ mod tests {
         assert!(!trusted("https://other.test/v1", &[("OPENAI_BASE_URL", "https://gate.test/v1")]));
         assert!(!trusted("https://api.openai.com.other.test/v1", &[]));
         assert!(!trusted("http://api.openai.com/v1", &[]));
+        let for_bedrock = |url| address(Provider::Bedrock, url, &[]).trusted;
+        assert!(for_bedrock("https://bedrock-runtime.eu-west-1.amazonaws.com"));
+        assert!(!for_bedrock("https://anyone.execute-api.eu-west-1.amazonaws.com"));
     }
 }

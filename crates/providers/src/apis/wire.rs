@@ -6,9 +6,23 @@ use evalpipe_core::{Answer, Transcript};
 use reqwest::Url;
 use serde_json::{Value as Json, json};
 
-use crate::Echo;
-use crate::send::Verdict;
-use crate::{Content, FaultKind, Finish, Message, Part, Reply, RowFault};
+use super::Verdict;
+use crate::error::{FaultKind, RowFault};
+use crate::message::{Content, Echo, Finish, Message, Part, Reply};
+
+pub fn join(base: &Url, segments: &[&str]) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(segments);
+    }
+    url
+}
+
+/// Whether a host is one of these domains, or lies under one.
+pub(super) fn is_under(host: &str, domains: &[&str]) -> bool {
+    let mut rests = domains.iter().filter_map(|domain| host.strip_suffix(domain));
+    rests.any(|rest| rest.is_empty() || rest.ends_with('.'))
+}
 
 /// For an API whose root is also that of calls to a model.
 pub(super) fn set_root(url: &mut Url, path: &str) -> Url {
@@ -16,19 +30,19 @@ pub(super) fn set_root(url: &mut Url, path: &str) -> Url {
     url.clone()
 }
 
-pub(crate) fn to_bytes(value: &impl serde::Serialize) -> Vec<u8> {
+pub fn to_bytes(value: &impl serde::Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("every map that is serialised here has text keys")
 }
 
-pub(crate) fn items(list: &Json) -> &[Json] {
+pub fn items(list: &Json) -> &[Json] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-pub(crate) fn text(value: &Json) -> &str {
+pub fn text(value: &Json) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// The system text, and the other messages. Both providers need a turn from the user, so a prompt
+/// The system text, and the other messages. Most providers need a turn from the user, so a prompt
 /// of system text alone becomes one.
 pub(super) fn split_system(messages: &[Message]) -> (Option<String>, Vec<Cow<'_, Message>>) {
     let (system, turns): (Vec<_>, Vec<_>) =
@@ -41,7 +55,7 @@ pub(super) fn split_system(messages: &[Message]) -> (Option<String>, Vec<Cow<'_,
     ((!system.trim().is_empty()).then_some(system), turns.into_iter().map(Cow::Borrowed).collect())
 }
 
-/// A message's parts, without the blank texts that both providers reject.
+/// A message's parts, without the blank texts that most providers reject.
 pub(super) fn parts(content: &Content) -> Vec<Part> {
     let mut parts = match content {
         Content::Text(text) => vec![Part::text(text)],
@@ -128,4 +142,13 @@ pub(super) fn without_nulls(object: &Json) -> Json {
         fields.retain(|_, value| !value.is_null());
     }
     object
+}
+
+/// The same for the APIs that can enforce a function's schema.
+pub(super) fn declare_strictly(tool: &Json, field: &str) -> Option<Json> {
+    let mut declared = declare(tool, field)?;
+    if tool["function"]["strict"] == true {
+        declared["strict"] = true.into();
+    }
+    Some(declared)
 }

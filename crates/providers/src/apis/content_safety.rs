@@ -1,11 +1,12 @@
 //! Azure AI Content Safety.
 
+use evalpipe_core::OptionError;
 use reqwest::Url;
 use serde_json::{Value as Json, json};
 
 use super::wire::{items, set_root};
 use super::{Api, Given, ModerationApi, azure};
-use crate::Severities;
+use crate::error::Severities;
 
 pub(super) const API: Api = Api {
     url_variable: "CONTENT_SAFETY_ENDPOINT",
@@ -21,9 +22,9 @@ pub(super) const API: Api = Api {
     ..azure::SERVICE
 };
 
-fn locate(url: &mut Url, given: &Given) -> Url {
+fn locate(url: &mut Url, given: &Given) -> Result<Url, OptionError> {
     azure::set_version(url, Some(given.version.unwrap_or("2024-09-01")));
-    set_root(url, &format!("{}/contentsafety", given.path.trim_end_matches("/contentsafety")))
+    Ok(set_root(url, &format!("{}/contentsafety", given.path.trim_end_matches("/contentsafety"))))
 }
 
 fn severities(body: &Json) -> Severities {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use evalpipe_core::Secrets;
 
-use crate::{Reply, Request};
+use crate::message::{Reply, Request};
 
 fn redact(text: &mut String, secrets: &Secrets) {
     if let Cow::Owned(redacted) = secrets.redact_data(text) {

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
-use crate::Provider;
+use crate::apis::{Api, Provider};
 
 const MOST_CONCURRENCY: usize = 10_000;
 
@@ -27,6 +27,12 @@ pub struct ModelSettings {
     pub api_key_env: Option<String>,
     /// Azure's `api-version`, or Anthropic's `anthropic-version`.
     pub api_version: Option<String>,
+    /// Which of OpenAI's two APIs to call. By default chat, until the prompt or the server asks for Responses.
+    pub api: Option<OpenAiApi>,
+    /// The AWS region, or the Google Cloud location.
+    pub region: Option<String>,
+    /// The Google Cloud project.
+    pub project: Option<String>,
     /// The most requests in flight at once. The default is 16.
     pub concurrency: Option<usize>,
     /// The endpoint's request limit. Without it, the limit is found from the server's refusals.
@@ -35,18 +41,33 @@ pub struct ModelSettings {
     pub tokens_per_minute: Option<f64>,
     /// The deadline of one attempt, such as "60s" or "2m", or a number of seconds.
     pub timeout: Option<Timeout>,
+    /// Whether replies come as a stream, which keeps a connection alive. By default, slow ones do.
+    pub stream: Option<bool>,
     /// Sends judge calls through the provider's batch API: half the price, within a day.
     pub batch: bool,
-    /// The price of a million input tokens.
+    /// The most requests that wait in the provider's batches at once.
+    pub batch_size: Option<usize>,
+    /// US dollars for a million input tokens. By default the list price, if evalpipe knows the model.
     pub input_price: Option<f64>,
-    /// The price of a million input tokens that the provider had cached; by default `input_price`.
+    /// The same for input tokens that are read from the provider's cache; by default `input_price`.
     pub cached_input_price: Option<f64>,
-    /// The price of a million output tokens.
+    /// The same for input tokens that are written to it; by default 1.25 times `input_price`.
+    pub cache_write_price: Option<f64>,
+    /// The same for output tokens, with reasoning.
     pub output_price: Option<f64>,
     /// Parameters for every request, such as `{ temperature = 0 }`. A prompt file's own win.
     pub parameters: Map<String, Json>,
     /// Further HTTP headers, as gateways ask for.
     pub headers: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OpenAiApi {
+    /// Chat Completions.
+    Chat,
+    /// The Responses API.
+    Responses,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,7 +95,7 @@ impl Timeout {
 }
 
 impl ModelSettings {
-    pub(crate) fn check(&self) -> Result<(), OptionError> {
+    pub fn check(&self) -> Result<(), OptionError> {
         let require = |holds: bool, key: &str, rule: &str| {
             holds.then_some(()).ok_or_else(|| OptionError::at(key, format!("`{key}` {rule}")))
         };
@@ -89,16 +110,35 @@ impl ModelSettings {
         for (key, price) in [
             ("input_price", self.input_price),
             ("cached_input_price", self.cached_input_price),
+            ("cache_write_price", self.cache_write_price),
             ("output_price", self.output_price),
         ] {
             require(price.is_none_or(|p| p.is_finite() && p >= 0.0), key, "must be 0 or more")?;
             let has_input = price.is_none() || self.input_price.is_some();
             require(has_input, key, "needs `input_price` beside it")?;
         }
-        let batched = Provider::ALL.iter().filter(|provider| provider.api().batches.is_some());
-        let names: Vec<_> = batched.map(|provider| provider.name()).collect();
-        let rule = format!("works only with {}", names.join(", "));
-        require(!self.batch || self.provider.api().batches.is_some(), "batch", &rule)
+        require(self.batch_size != Some(0), "batch_size", "must be above 0")?;
+        require(self.batch_size.is_none() || self.batch, "batch_size", "needs `batch = true`")?;
+
+        let only_where = |is_used: bool, key: &str, applies: fn(&Api) -> bool| {
+            let fitting = Provider::ALL.iter().filter(|provider| applies(provider.api()));
+            let names = Vec::from_iter(fitting.map(|provider| provider.name())).join(", ");
+            require(
+                !is_used || applies(self.provider.api()),
+                key,
+                &format!("works only with {names}"),
+            )
+        };
+        only_where(self.batch, "batch", |api| api.batches.is_some())?;
+        only_where(self.api.is_some(), "api", |api| api.responses.is_some())?;
+        only_where(self.region.is_some(), "region", |api| api.region.is_some())?;
+        only_where(self.project.is_some(), "project", |api| api.has_projects)
+    }
+
+    /// Leaves the model's price to the table.
+    pub fn forget_prices(&mut self) {
+        (self.input_price, self.output_price) = (None, None);
+        (self.cached_input_price, self.cache_write_price) = (None, None);
     }
 
     /// The model of a pipeline with no `[models]` table, if the environment describes one.

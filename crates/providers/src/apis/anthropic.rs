@@ -4,41 +4,45 @@ use std::borrow::Cow;
 
 use serde_json::{Value as Json, json};
 
-use super::wire::without_nulls;
 use super::wire::{
-    arguments, as_list, declare, items, parts, push_turn, said, set_root, split_system, text,
-    to_bytes,
+    arguments, as_list, declare_strictly, is_under, items, join, parts, push_turn, said, set_root,
+    split_system, text, to_bytes, without_nulls,
 };
-use super::{Api, BatchApi, ChatApi};
-use crate::Echo;
-use crate::adapt::{self, Parameters};
+use super::{Answer, Api, BatchApi, Caching, ChatApi, Target, Verdict};
+use crate::error::{FaultKind, RowFault};
 use crate::failure::Failure;
-use crate::http::join;
-use crate::ledger::{Tokens, count};
-use crate::message::PDF;
-use crate::send::{Answer, Verdict};
-use crate::{FaultKind, Message, Part, Reply, RowFault};
+use crate::message::{Echo, Message, PDF, Part, Reply};
+use crate::parameters::{self, Parameters};
+use crate::tokens::{Tokens, count};
 
 pub(super) const API: Api = Api {
     url_variable: "ANTHROPIC_BASE_URL",
-    public_url: Some("https://api.anthropic.com"),
-    domains: &["api.anthropic.com"],
-    locate: |url, given| set_root(url, &format!("{}/v1", given.path.trim_end_matches("/v1"))),
+    public_url: |_| Some("https://api.anthropic.com".into()),
+    is_official: |host| is_under(host, &["api.anthropic.com"]),
+    locate: |url, given| Ok(set_root(url, &format!("{}/v1", given.path.trim_end_matches("/v1")))),
     key_variables: &["ANTHROPIC_API_KEY"],
     key_header: "x-api-key",
-    headers: |settings, _, _| {
-        vec![("anthropic-version", settings.api_version.as_deref().unwrap_or("2023-06-01").into())]
-    },
-    chat: Some(ChatApi {
-        url: |root, _| join(root, &["messages"]),
-        lacks: &LACKS,
-        prepare,
-        media: &["image/png", "image/jpeg", "image/gif", "image/webp", PDF],
-        body: |model, messages, parameters| to_bytes(&body(model, messages, parameters)),
-        read,
-    }),
+    token_variable: Some("ANTHROPIC_AUTH_TOKEN"),
+    headers: |version, _, _| vec![("anthropic-version", version.unwrap_or("2023-06-01").into())],
+    seller: "anthropic",
+    chat: |_| Some(&MESSAGES),
     batches: Some(BatchApi::Inline),
     ..Api::BLANK
+};
+
+pub(super) const MESSAGES: ChatApi = ChatApi {
+    url: |target| join(target.model_root, &["messages"]),
+    lacks: &LACKS,
+    prepare,
+    media: &["image/png", "image/jpeg", "image/gif", "image/webp", PDF],
+    can_stream: true,
+    batch_path: "",
+    body: |target, messages, parameters| {
+        let mut body = body(target, messages, parameters);
+        body["model"] = target.model.into();
+        Ok(to_bytes(&body))
+    },
+    read,
 };
 
 const LACKS: [&str; 9] = [
@@ -55,6 +59,8 @@ const LACKS: [&str; 9] = [
 
 /// The API requires a limit, and every model takes this one.
 const DEFAULT_LIMIT: u64 = 4096;
+/// Thinking counts against the limit.
+const THINKING_LIMIT: u64 = 16_384;
 
 /// The keywords that structured output takes, and its formats of text.
 const KEYWORDS: [&str; 14] = [
@@ -77,18 +83,27 @@ const FORMATS: [&str; 10] =
     ["date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid"];
 
 /// The limit is set here, so that it can be raised like the user's own if thinking uses it up.
-fn prepare(parameters: &mut Parameters, _is_official: bool) {
-    if adapt::limit(parameters).is_none() {
-        parameters.insert("max_tokens".into(), DEFAULT_LIMIT.into());
+fn prepare(parameters: &mut Parameters, target: &Target) {
+    if parameters::limit(parameters).is_none() {
+        let reasons = target.listing.is_some_and(|listing| listing.reasons);
+        parameters.insert(
+            "max_tokens".into(),
+            if reasons { THINKING_LIMIT } else { DEFAULT_LIMIT }.into(),
+        );
     }
 }
 
-fn body(model: &str, mut messages: Cow<'_, [Message]>, parameters: Parameters) -> Json {
-    let limit = adapt::limit(&parameters);
+/// Without the model's name, which the clouds take in the address.
+pub(super) fn body(
+    target: &Target,
+    mut messages: Cow<'_, [Message]>,
+    parameters: Parameters,
+) -> Json {
+    let limit = parameters::limit(&parameters);
     let is_serial = parameters.get("parallel_tool_calls").is_some_and(|wanted| *wanted == false);
-    let schema = adapt::schema(&parameters).cloned();
+    let schema = parameters::schema(&parameters).cloned();
     if schema.is_none() {
-        adapt::ask_for_json(&mut messages, &parameters);
+        parameters::ask_for_json(&mut messages, &parameters);
     }
     let (system, others) = split_system(&messages);
     let mut turns = Vec::new();
@@ -104,9 +119,17 @@ fn body(model: &str, mut messages: Cow<'_, [Message]>, parameters: Parameters) -
         start.truncate(start.trim_end().len());
     }
 
-    let mut body = json!({"model": model, "max_tokens": limit, "messages": turns});
+    let mut body = json!({"max_tokens": limit, "messages": turns});
     if let Some(system) = system {
-        body["system"] = system.into();
+        body["system"] = match target.caching {
+            Caching::SystemText => {
+                json!([{"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}])
+            }
+            Caching::Usual | Caching::Nothing => system.into(),
+        };
+    }
+    if target.streams {
+        body["stream"] = true.into();
     }
     let mut output = Parameters::new();
     for (name, value) in parameters {
@@ -118,7 +141,7 @@ fn body(model: &str, mut messages: Cow<'_, [Message]>, parameters: Parameters) -
             "tools" => {
                 let tools = items(&value).iter();
                 body["tools"] = tools
-                    .map(|tool| declare(tool, "input_schema").unwrap_or(tool.clone()))
+                    .map(|tool| declare_strictly(tool, "input_schema").unwrap_or(tool.clone()))
                     .collect();
             }
             "tool_choice" => {
@@ -181,7 +204,7 @@ fn blocks(message: &Message) -> Vec<Json> {
 }
 
 /// Closes every object, and moves other keywords into the description, where the model reads them.
-fn restrict(schema: &mut Json) {
+pub(super) fn restrict(schema: &mut Json) {
     let Some(schema) = schema.as_object_mut() else { return };
     if let Some(choices) = schema.shift_remove("oneOf") {
         schema.insert("anyOf".into(), choices);
@@ -198,7 +221,8 @@ fn restrict(schema: &mut Json) {
         let description = format!("{description} ({})", bounds.join(", "));
         schema.insert("description".into(), description.trim().into());
     }
-    if schema.get("type").is_some_and(|kind| kind == "object") || schema.contains_key("properties")
+    if schema.get("type").is_some_and(|kind| kind == "object" || kind[0] == "object")
+        || schema.contains_key("properties")
     {
         schema.insert("additionalProperties".into(), false.into());
     }
@@ -218,12 +242,18 @@ fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
     if !body["content"].is_array() {
         return Err(Failure::malformed("`content`", body));
     }
-    let tokens = body.get("usage").map(|usage| {
-        let cached_input = count(&usage["cache_read_input_tokens"]);
-        let fresh = count(&usage["input_tokens"]) + count(&usage["cache_creation_input_tokens"]);
-        Tokens { input: fresh + cached_input, cached_input, output: count(&usage["output_tokens"]) }
+    let tokens = body.get("usage").filter(|usage| usage["input_tokens"].is_number()).map(|usage| {
+        let cache_read = count(&usage["cache_read_input_tokens"]);
+        let cache_write = count(&usage["cache_creation_input_tokens"]);
+        let input = count(&usage["input_tokens"]) + cache_read + cache_write;
+        Tokens {
+            cache_read,
+            cache_write,
+            output: count(&usage["output_tokens"]),
+            ..Tokens::of_input(input)
+        }
     });
-    let verdict = match text(&body["stop_reason"]) {
+    let mut verdict = match text(&body["stop_reason"]) {
         // A paused turn is half of an answer.
         reason @ ("schema_enforcement_failed" | "pause_turn") => Verdict::Fault(RowFault::new(
             FaultKind::Other,
@@ -235,5 +265,15 @@ fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
             said(&message, rest, || Some(Echo::Anthropic(items(&body["content"]).to_vec())))
         }
     };
+    // Why it refused is kept with the reasoning, which is shown and never scored.
+    let details = ["category", "explanation"]
+        .into_iter()
+        .filter_map(|key| body["stop_details"][key].as_str());
+    let details = Vec::from_iter(details).join(": ");
+    if let Verdict::Done(reply) = &mut verdict
+        && !details.is_empty()
+    {
+        reply.reasoning = format!("{}\n\n{details}", reply.reasoning).trim_start().to_owned();
+    }
     Ok(Answer { tokens, verdict })
 }

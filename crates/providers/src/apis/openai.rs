@@ -1,33 +1,39 @@
 //! OpenAI's API, which Azure and the compatible servers speak too.
 
+use std::borrow::Cow;
+
 use evalpipe_core::Env;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::wire::items;
-use super::wire::{said, set_root, text, to_bytes};
-use super::{Api, BatchApi, ChatApi, EmbeddingApi, ModerationApi};
-use crate::Echo;
-use crate::adapt::Parameters;
+use super::wire::{is_under, items, join, said, set_root, text, to_bytes};
+use super::{
+    Answer, Api, BatchApi, Caching, ChatApi, EmbeddingApi, ModerationApi, Target, Verdict,
+    responses,
+};
+use crate::error::{FaultKind, RowFault, Severities};
 use crate::failure::{Failure, filter_severities};
-use crate::http::join;
-use crate::ledger::{Tokens, count};
-use crate::message::PDF;
-use crate::send::{Answer, Verdict};
-use crate::{FaultKind, Message, ModelSettings, Reply, RowFault, Severities};
+use crate::message::{Echo, Message, PDF, Reply};
+use crate::parameters::Parameters;
+use crate::tokens::{Tokens, count};
 
 pub(super) const API: Api = Api {
     url_variable: "OPENAI_BASE_URL",
-    public_url: Some("https://api.openai.com/v1"),
-    domains: &["api.openai.com"],
+    public_url: |_| Some("https://api.openai.com/v1".into()),
+    is_official: |host| is_under(host, &["api.openai.com"]),
     locate: |url, given| {
-        set_root(url, if given.is_official && given.path.is_empty() { "/v1" } else { given.path })
+        Ok(set_root(
+            url,
+            if given.is_official && given.path.is_empty() { "/v1" } else { given.path },
+        ))
     },
     key_variables: &["OPENAI_API_KEY"],
     headers: account,
     model_variable: Some("EVALPIPE_MODEL"),
-    chat: Some(CHAT),
-    batches: Some(BatchApi::File { endpoint: "/v1/chat/completions" }),
+    seller: "openai",
+    chat: |_| Some(&CHAT),
+    responses: Some(&responses::RESPONSES),
+    batches: Some(BatchApi::File),
     embeddings: Some(EMBEDDINGS),
     moderation: Some(ModerationApi {
         path: "moderations",
@@ -38,16 +44,18 @@ pub(super) const API: Api = Api {
 };
 
 pub(super) const CHAT: ChatApi = ChatApi {
-    url: |root, _| join(root, &["chat", "completions"]),
+    url: |target| join(target.model_root, &["chat", "completions"]),
     lacks: &[],
     prepare,
     media: &["image/", PDF, "audio/wav", "audio/mp3"],
-    body: |model, messages, parameters| {
-        let messages = messages.iter().map(Echoed::of).collect();
-        to_bytes(&Body { model, messages, parameters })
-    },
+    can_stream: true,
+    batch_path: "/v1/chat/completions",
+    body,
     read,
 };
+
+/// A shorter text is never cached. OpenAI says 1,024, and the count here is an estimate.
+const SHORTEST_CACHED: u64 = 700;
 
 pub(super) const EMBEDDINGS: EmbeddingApi = EmbeddingApi {
     url: |root, _| join(root, &["embeddings"]),
@@ -64,6 +72,48 @@ struct Body<'a> {
     messages: Vec<Echoed<'a>>,
     #[serde(flatten)]
     parameters: Parameters,
+}
+
+fn body(
+    target: &Target,
+    messages: Cow<'_, [Message]>,
+    mut parameters: Parameters,
+) -> Result<Vec<u8>, String> {
+    let mut sent = Vec::from_iter(messages.iter().map(Echoed::of));
+    if let Some(system) = mark_cache(target, &messages, &mut parameters, "text") {
+        sent[0] = Echoed::Extended(system);
+    }
+    if target.streams {
+        parameters.insert("stream".into(), true.into());
+        parameters.insert("stream_options".into(), json!({"include_usage": true}));
+    }
+    Ok(to_bytes(&Body { model: target.model, messages: sent, parameters }))
+}
+
+/// Newer models write each whole prompt to their cache, at a higher price, unless they are told
+/// what to keep. Gives the first message with the mark, if it is to be kept.
+pub(super) fn mark_cache(
+    target: &Target,
+    messages: &[Message],
+    parameters: &mut Parameters,
+    part_type: &str,
+) -> Option<Json> {
+    let takes_marks = target.listing.is_some_and(|listing| listing.takes_cache_marks);
+    if target.caching == Caching::Usual
+        || !takes_marks
+        || parameters.contains_key("prompt_cache_options")
+    {
+        return None;
+    }
+    parameters.insert("prompt_cache_options".into(), json!({"mode": "explicit"}));
+    let system = messages
+        .first()
+        .filter(|first| first.is_system() && target.caching == Caching::SystemText)?;
+    let text =
+        Some(system.content.text()).filter(|text| Tokens::in_text(text) >= SHORTEST_CACHED)?;
+    let part =
+        json!({"type": part_type, "text": text, "prompt_cache_breakpoint": {"mode": "explicit"}});
+    Some(json!({"role": system.role, "content": [part]}))
 }
 
 /// A message with what its server wants back.
@@ -105,15 +155,15 @@ fn echo(message: &Json) -> Option<Echo> {
 }
 
 /// Who is billed. The variables go with the usual key, and another key may be another account's.
-fn account(_: &ModelSettings, env: &Env, has_usual_key: bool) -> Vec<(&'static str, String)> {
+fn account(_: Option<&str>, env: &Env, has_usual_key: bool) -> Vec<(&'static str, String)> {
     let names = [("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID")];
     let header = |(header, variable)| Some((header, env.get(variable)?.to_owned()));
     names.into_iter().filter(|_| has_usual_key).filter_map(header).collect()
 }
 
 /// Users' data is not to be kept at OpenAI, and all its models take the limit's newer name.
-fn prepare(parameters: &mut Parameters, is_official: bool) {
-    if is_official {
+fn prepare(parameters: &mut Parameters, target: &Target) {
+    if target.is_official {
         parameters.entry("store").or_insert(false.into());
         if let Some(limit) = parameters.shift_remove("max_tokens") {
             parameters.entry("max_completion_tokens").or_insert(limit);
@@ -124,12 +174,7 @@ fn prepare(parameters: &mut Parameters, is_official: bool) {
 fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
     let choice = &body["choices"][0];
     let (message, ending) = (&choice["message"], text(&choice["finish_reason"]));
-    let tokens = body.get("usage").filter(|usage| usage.is_object()).map(|usage| Tokens {
-        input: count(&usage["prompt_tokens"]),
-        cached_input: count(&usage["prompt_tokens_details"]["cached_tokens"]),
-        output: count(&usage["completion_tokens"]),
-    });
-
+    let tokens = tokens(&body["usage"], "prompt_tokens", "completion_tokens");
     let verdict = if ending == "content_filter" {
         let severities = filter_severities(&choice["content_filter_results"]);
         Verdict::Fault(RowFault::new(FaultKind::Filtered { severities }, "the reply was withheld"))
@@ -142,6 +187,22 @@ fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
         said(body, Reply { logprobs, model, ..Reply::default() }, || echo(message))
     };
     Ok(Answer { tokens, verdict })
+}
+
+/// The two APIs count alike, under other names.
+pub(super) fn tokens(usage: &Json, input_name: &str, output_name: &str) -> Option<Tokens> {
+    let input = count(usage.get(input_name).filter(|count| count.is_number())?);
+    let details = &usage[format!("{input_name}_details")];
+    Some(Tokens {
+        input,
+        cache_read: count(&details["cached_tokens"]),
+        // The second is LiteLLM's name.
+        cache_write: count(&details["cache_write_tokens"])
+            .max(count(&usage["cache_creation_input_tokens"])),
+        audio_input: count(&details["audio_tokens"]),
+        // xAI and Google count reasoning only in the total.
+        output: count(&usage[output_name]).max(count(&usage["total_tokens"]).saturating_sub(input)),
+    })
 }
 
 /// OpenAI gives a flag and a confidence. The flag chooses the half of the scale, so that exactly

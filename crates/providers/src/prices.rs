@@ -34,6 +34,19 @@ pub struct Listing {
     rates: Rates,
     /// The rates of a request with more input tokens than this.
     long: Option<(u64, Rates)>,
+    /// How many times as much the priority tier costs.
+    pub priority_factor: Option<f64>,
+    /// Whether it may think before it answers.
+    pub reasons: bool,
+    /// Whether it refuses or ignores a temperature, or works badly with another than its own.
+    pub has_fixed_temperature: bool,
+    /// Whether it takes a mark at the end of what its prompt cache should keep.
+    pub takes_cache_marks: bool,
+}
+
+/// The day on which the table was written.
+pub fn prices_date() -> &'static str {
+    TABLE.lines().next().unwrap_or_default().trim_start_matches("# ")
 }
 
 impl Listing {
@@ -82,7 +95,13 @@ fn parse(line: &str) -> Option<(&str, &str, Listing)> {
             output: number(column + 3),
         })
     };
+    let has =
+        |wanted| fields.get(2).is_some_and(|traits| traits.split(',').any(|name| name == wanted));
     let listing = Listing {
+        priority_factor: number(8),
+        reasons: has("reasons"),
+        has_fixed_temperature: has("fixed"),
+        takes_cache_marks: has("marks"),
         rates: rates_from(3)?,
         long: number(9).map(|above| above as u64).zip(rates_from(10)),
     };

@@ -2,44 +2,47 @@
 
 use std::borrow::Cow;
 
+use evalpipe_core::OptionError;
 use reqwest::Url;
 use serde_json::{Value as Json, json};
 
 use super::wire::{
-    arguments, as_list, declare, items, parts, push_turn, said, set_root, split_system, text,
-    to_bytes,
+    arguments, as_list, declare, is_under, items, join, parts, push_turn, said, set_root,
+    split_system, text, to_bytes,
 };
-use super::{Api, ChatApi, EmbeddingApi, Given};
-use crate::Echo;
-use crate::adapt::{self, Parameters};
+use super::{Answer, Api, ChatApi, EmbeddingApi, Given, Target, Verdict};
+use crate::error::{FaultKind, RowFault, Severities};
 use crate::failure::Failure;
-use crate::http::join;
-use crate::ledger::{Tokens, count};
-use crate::message::PDF;
-use crate::send::{Answer, Verdict};
-use crate::{FaultKind, Message, Part, Reply, RowFault, Severities, TokenLogprob};
+use crate::message::{Echo, Message, PDF, Part, Reply, TokenLogprob};
+use crate::parameters::{self, Parameters};
+use crate::tokens::{Tokens, count};
 
 pub(super) const API: Api = Api {
     url_variable: "GOOGLE_GEMINI_BASE_URL",
-    public_url: Some("https://generativelanguage.googleapis.com"),
-    domains: &["generativelanguage.googleapis.com"],
+    public_url: |_| Some("https://generativelanguage.googleapis.com".into()),
+    is_official: |host| is_under(host, &["generativelanguage.googleapis.com"]),
     locate,
     key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
     key_header: "x-goog-api-key",
-    chat: Some(ChatApi {
-        url: |root, model| model_url(root, model, "generateContent"),
-        lacks: &["logit_bias", "parallel_tool_calls", "n", "store", "user"],
-        prepare: |_, _| {},
-        media: &MEDIA,
-        body: |model, messages, parameters| to_bytes(&body(model, &messages, parameters)),
-        read,
-    }),
+    seller: "gemini",
+    chat: |_| Some(&GENERATE),
     embeddings: Some(EmbeddingApi {
         url: |root, model| model_url(root, model, "batchEmbedContents"),
         body: embedding_body,
         vectors: ("embeddings", "values"),
     }),
     ..Api::BLANK
+};
+
+pub(super) const GENERATE: ChatApi = ChatApi {
+    url: |target| generate_url(target.model_root, target),
+    lacks: &["logit_bias", "parallel_tool_calls", "n", "store", "user"],
+    prepare: |_, _| {},
+    media: &MEDIA,
+    can_stream: true,
+    batch_path: "",
+    body: |target, messages, parameters| Ok(to_bytes(&body(target.model, &messages, parameters)?)),
+    read,
 };
 
 const MEDIA: [&str; 16] = [
@@ -85,12 +88,21 @@ const BLOCKED: [&str; 8] = [
     "IMAGE_RECITATION",
 ];
 
-fn locate(url: &mut Url, &Given { path, .. }: &Given) -> Url {
+fn locate(url: &mut Url, &Given { path, .. }: &Given) -> Result<Url, OptionError> {
     let has_version = path.rsplit('/').next().is_some_and(|end| end.starts_with("v1"));
-    set_root(url, &format!("{path}{}", if has_version { "" } else { "/v1beta" }))
+    Ok(set_root(url, &format!("{path}{}", if has_version { "" } else { "/v1beta" })))
 }
 
-fn model_url(root: &Url, model: &str, method: &str) -> Url {
+pub(super) fn generate_url(root: &Url, target: &Target) -> Url {
+    if !target.streams {
+        return model_url(root, target.model, "generateContent");
+    }
+    let mut url = model_url(root, target.model, "streamGenerateContent");
+    url.query_pairs_mut().append_pair("alt", "sse");
+    url
+}
+
+pub(super) fn model_url(root: &Url, model: &str, method: &str) -> Url {
     join(root, &["models", &format!("{}:{method}", model.trim_start_matches("models/"))])
 }
 
@@ -107,7 +119,7 @@ fn embedding_body(model: &str, texts: &[String], mut parameters: Parameters) -> 
     json!({"requests": requests.collect::<Json>()})
 }
 
-fn body(model: &str, messages: &[Message], parameters: Parameters) -> Json {
+fn body(model: &str, messages: &[Message], parameters: Parameters) -> Result<Json, String> {
     let (system, others) = split_system(messages);
     let mut turns = Vec::new();
     for (position, message) in others.iter().enumerate() {
@@ -120,17 +132,17 @@ fn body(model: &str, messages: &[Message], parameters: Parameters) -> Json {
     }
 
     let mut config = json!({});
-    if adapt::wants_json(&parameters) {
+    if parameters::wants_json(&parameters) {
         config["responseMimeType"] = "application/json".into();
     }
-    if let Some(schema) = adapt::schema(&parameters) {
+    if let Some(schema) = parameters::schema(&parameters) {
         config["responseJsonSchema"] = schema.clone();
     }
     for (name, value) in parameters {
         match name.as_str() {
             "response_format" => {}
             "stop" => config["stopSequences"] = as_list(value),
-            "reasoning_effort" => config["thinkingConfig"] = thinking(model, value),
+            "reasoning_effort" => config["thinkingConfig"] = thinking(model, value)?,
             "safety_settings" | "safetySettings" => body["safetySettings"] = value,
             "tools" => {
                 let declared = |tool| declare(tool, "parametersJsonSchema");
@@ -157,19 +169,30 @@ fn body(model: &str, messages: &[Message], parameters: Parameters) -> Json {
         }
     }
     body["generationConfig"] = config;
-    body
+    Ok(body)
 }
 
-/// Levels came with Gemini 3. Earlier models get the budgets that Google's OpenAI endpoint gives.
-fn thinking(model: &str, effort: Json) -> Json {
-    let budget = match text(&effort) {
-        "none" => 0,
-        _ if !model.contains("gemini-2") => return json!({"thinkingLevel": effort}),
-        "minimal" | "low" => 1024,
-        "medium" => 8192,
-        _ => 24_576,
+/// Gemini 2 takes a budget of tokens, and later models a level.
+fn thinking(model: &str, effort: Json) -> Result<Json, String> {
+    let generation =
+        model.split_once("gemini-").and_then(|(_, rest)| rest.chars().next()?.to_digit(10));
+    let budget = match (text(&effort), generation) {
+        ("none", Some(3..)) => {
+            return Err("it cannot stop thinking, so `reasoning_effort` cannot be \"none\". Use \"minimal\" or \"low\"".into());
+        }
+        ("none", _) => 0,
+        (_, None | Some(3..)) => return Ok(json!({"thinkingLevel": effort})),
+        ("minimal", _) => 512,
+        ("low", _) => 1024,
+        ("medium", _) => 8192,
+        ("high", _) => 24_576,
+        _ => {
+            return Err(format!(
+                "`reasoning_effort` cannot be {effort}. Use none, minimal, low, medium or high"
+            ));
+        }
     };
-    json!({"thinkingBudget": budget})
+    Ok(json!({"thinkingBudget": budget}))
 }
 
 fn message_parts(message: &Message, earlier: &[Cow<'_, Message>]) -> Vec<Json> {
@@ -181,7 +204,9 @@ fn message_parts(message: &Message, earlier: &[Cow<'_, Message>]) -> Vec<Json> {
     }
     let content = parts(&message.content).into_iter().map(|part| match (part.inline(), &part) {
         (Some((media, data)), _) => json!({"inlineData": {"mimeType": media, "data": data}}),
-        (None, Part::Image { image_url }) => json!({"fileData": {"fileUri": image_url.url}}),
+        (None, Part::Image { image_url }) => {
+            json!({"fileData": {"mimeType": image_type(&image_url.url), "fileUri": image_url.url}})
+        }
         (None, Part::Text { text }) => json!({"text": text}),
         (None, other) => json!(other),
     });
@@ -190,6 +215,15 @@ fn message_parts(message: &Message, earlier: &[Cow<'_, Message>]) -> Vec<Json> {
         json!({"functionCall": function, "thoughtSignature": UNSIGNED})
     });
     content.chain(calls).collect()
+}
+
+/// Vertex wants the type of an image that it fetches.
+fn image_type(url: &str) -> &'static str {
+    let path = url.split(['?', '#']).next().unwrap_or_default().to_ascii_lowercase();
+    let known = MEDIA
+        .into_iter()
+        .find(|kind| kind.strip_prefix("image/").is_some_and(|ending| path.ends_with(ending)));
+    known.unwrap_or("image/jpeg")
 }
 
 /// A result is matched to its call by name, and by id only if the model gave one. Ids may repeat.
@@ -209,10 +243,16 @@ fn function_response(message: &Message, earlier: &[Cow<'_, Message>]) -> Json {
 }
 
 fn read(body: &Json) -> Result<Answer<Reply>, Failure> {
-    let tokens = body.get("usageMetadata").map(|usage| Tokens {
-        input: count(&usage["promptTokenCount"]),
-        cached_input: count(&usage["cachedContentTokenCount"]),
-        output: count(&usage["candidatesTokenCount"]) + count(&usage["thoughtsTokenCount"]),
+    let tokens = body.get("usageMetadata").map(|usage| {
+        let audio =
+            items(&usage["promptTokensDetails"]).iter().find(|part| part["modality"] == "AUDIO");
+        Tokens {
+            input: count(&usage["promptTokenCount"]) + count(&usage["toolUsePromptTokenCount"]),
+            cache_read: count(&usage["cachedContentTokenCount"]),
+            cache_write: 0,
+            audio_input: audio.map_or(0, |audio| count(&audio["tokenCount"])),
+            output: count(&usage["candidatesTokenCount"]) + count(&usage["thoughtsTokenCount"]),
+        }
     });
     let candidate = &body["candidates"][0];
     let ending = text(&candidate["finishReason"]);

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value as Json, json};
 
-use crate::providers::{items, text};
+use crate::apis::{items, text};
 
 /// One server-sent event, or one line of JSON Lines.
 #[derive(Debug, PartialEq)]
@@ -103,11 +103,11 @@ impl StreamEvent {
 
     /// What the event says, if it reports an error.
     pub fn error(&self) -> Option<&Json> {
-        let own = self
+        let stated = self
             .data
             .get("error")
             .filter(|error| !error.is_null() && **error != false && **error != "");
-        own.or((self.kind() == "error" || self.data["type"] == "error").then_some(&self.data))
+        stated.or((self.kind() == "error" || self.data["type"] == "error").then_some(&self.data))
     }
 }
 
@@ -164,9 +164,9 @@ fn chat_completion(events: &[StreamEvent]) -> Option<Json> {
     let mut calls = Vec::<(Json, Json)>::new();
     for event in events {
         overlay(&mut body, &event.data);
-        let is_first = |own: &&Json| own["index"].as_u64().unwrap_or(0) == 0;
-        let Some(own) = items(&event.data["choices"]).iter().find(is_first) else { continue };
-        let delta = own.get("delta").unwrap_or(&own["message"]);
+        let is_first = |choice: &&Json| choice["index"].as_u64().unwrap_or(0) == 0;
+        let Some(first) = items(&event.data["choices"]).iter().find(is_first) else { continue };
+        let delta = first.get("delta").unwrap_or(&first["message"]);
         // An agent goes on after its tools have answered, and what it said before them is no answer.
         if choice.get("finish_reason").is_some_and(|ending| ending == "tool_calls")
             && !text(&delta["content"]).is_empty()
@@ -174,12 +174,19 @@ fn chat_completion(events: &[StreamEvent]) -> Option<Json> {
             choice.remove("finish_reason");
             message["content"] = Json::Null;
         }
-        overlay(&mut choice, own);
-        append(&mut message["content"], &own["text"]);
-        for key in ["content", "refusal", "reasoning_content", "reasoning"] {
+        overlay(&mut choice, first);
+        append(&mut message["content"], &first["text"]);
+        for key in [
+            "content",
+            "refusal",
+            "reasoning_content",
+            "reasoning",
+            "reasoning_details",
+            "thinking_blocks",
+        ] {
             append(&mut message[key], &delta[key]);
         }
-        append(&mut logprobs, &own["logprobs"]["content"]);
+        append(&mut logprobs, &first["logprobs"]["content"]);
         for piece in items(&delta["tool_calls"]) {
             // Some servers give every call the same index, and tell them apart by id.
             let is_same = |(index, call): &(Json, Json)| {
@@ -193,6 +200,9 @@ fn chat_completion(events: &[StreamEvent]) -> Option<Json> {
                 ));
                 calls.len() - 1
             });
+            if let Some(signature) = piece.get("extra_content") {
+                calls[position].1["extra_content"] = signature.clone();
+            }
             let function = &mut calls[position].1["function"];
             if function["name"] != piece["function"]["name"] {
                 append(&mut function["name"], &piece["function"]["name"]);
@@ -267,7 +277,7 @@ fn anthropic_message(events: &[StreamEvent]) -> Option<Json> {
         }
     }
     for block in blocks.iter_mut().filter_map(Json::as_object_mut) {
-        if let Some(partial) = block.shift_remove("partial_json").filter(|own| *own != "") {
+        if let Some(partial) = block.shift_remove("partial_json").filter(|partial| *partial != "") {
             block.insert("input".into(), serde_json::from_str(text(&partial)).unwrap_or(partial));
         }
     }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use evalpipe_net::{parse_duration, retry_after};
+use evalpipe_net::{parse_duration, retry_after, root_cause};
 use reqwest::header::HeaderMap;
 use serde_json::Value as Json;
 
-use crate::{FaultKind, HaltKind, Severities};
+use crate::error::{FaultKind, HaltKind, Severities};
 
 /// A server that asks for a longer wait has run out of quota, or is down.
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
@@ -24,8 +24,15 @@ const QUOTA_CODES: [&str; 7] = [
 ];
 const QUOTA_WORDS: [&str; 4] =
     ["call volume quota", "credit balance", "usage limit", "spend limit"];
-const FILTER_CODES: [&str; 5] =
-    ["content_filter", "content_policy", "responsibleai", "invalid_prompt", "moderation"];
+const FILTER_CODES: [&str; 7] = [
+    "bio_policy",
+    "cyber_policy",
+    "content_filter",
+    "content_policy",
+    "responsibleai",
+    "invalid_prompt",
+    "moderation",
+];
 const TOO_LONG_CODES: [&str; 5] = [
     "context_length",
     "context_size",
@@ -45,21 +52,29 @@ const TOO_LONG_WORDS: [&str; 8] = [
 ];
 const MODEL_CODES: [&str; 4] =
     ["model_not_found", "deploymentnotfound", "unknown_model", "operationnotsupported"];
-const MODEL_WORDS: [&str; 4] =
-    ["invalid model", "unknown model", "not a valid model", "model not found"];
+const MODEL_WORDS: [&str; 6] = [
+    "model identifier is invalid",
+    "on-demand throughput",
+    "invalid model",
+    "unknown model",
+    "not a valid model",
+    "model not found",
+];
 
 #[derive(Debug)]
-pub(crate) struct Failure {
+pub struct Failure {
     pub cause: Cause,
     /// May quote the server, so it is redacted before it is shown.
     pub message: String,
     /// How long the server asked to be left alone.
     pub wait: Option<Duration>,
     pub rejection: Option<Box<Rejection>>,
+    /// Whether the model was probably at work when the attempt ended, so that it is billed.
+    pub is_abandoned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Cause {
+pub enum Cause {
     Throttled,
     /// No connection could be made, so the request cannot be to blame.
     Unreachable,
@@ -72,7 +87,11 @@ pub(crate) enum Cause {
 
 impl Failure {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Failure { cause, message: message.into(), wait: None, rejection: None }
+        Failure { cause, message: message.into(), wait: None, rejection: None, is_abandoned: false }
+    }
+
+    pub fn timed_out() -> Self {
+        Failure::new(Cause::TimedOut, "no reply in time; raise `timeout` if the model is slow")
     }
 
     pub fn malformed(missing: &str, body: &Json) -> Self {
@@ -80,9 +99,21 @@ impl Failure {
     }
 }
 
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        if error.is_connect() {
+            Failure::new(Cause::Unreachable, format!("cannot connect: {}", root_cause(&error)))
+        } else if error.is_timeout() {
+            Failure::timed_out()
+        } else {
+            Failure::new(Cause::Passing, root_cause(&error))
+        }
+    }
+}
+
 /// An error that a server sent.
 #[derive(Debug)]
-pub(crate) struct Rejection {
+pub struct Rejection {
     pub status: u16,
     /// The parameter that the server blames, if it names one.
     pub parameter: String,
@@ -102,11 +133,19 @@ impl Rejection {
         while let Some(inner) = error.get_mut("error").filter(|inner| !inner.is_null()) {
             error = inner.take();
         }
-        let message = match error.as_str().or(error["message"].as_str()) {
-            Some(message) => message.to_owned(),
-            None => error.to_string(),
-        };
-        let own_status = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
+        let message =
+            match error.as_str().or(error["message"].as_str()).or(error["Message"].as_str()) {
+                Some(message) => message.to_owned(),
+                None => error.to_string(),
+            };
+        let stated_status = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
+        // An error inside a stream, or a reply of status 200, may have only a name.
+        let stated_status =
+            stated_status.or(match (error["code"].as_str(), error["type"].as_str()) {
+                (Some("rate_limit_exceeded"), _) | (_, Some("rate_limit_error")) => Some(429),
+                (_, Some("invalid_request_error")) => Some(400),
+                _ => None,
+            });
         let labels = [
             &error["code"],
             &error["type"],
@@ -115,7 +154,7 @@ impl Rejection {
             &error["details"],
         ];
         Rejection {
-            status: if status < 300 { own_status.unwrap_or(500) } else { status },
+            status: if status < 300 { stated_status.unwrap_or(500) } else { status },
             parameter: error["param"].as_str().unwrap_or_default().to_owned(),
             words: message.to_lowercase(),
             message,
@@ -148,7 +187,7 @@ impl Rejection {
         {
             cause = Cause::Fault(FaultKind::Other);
         }
-        Failure { cause, message, wait, rejection: Some(Box::new(self)) }
+        Failure { cause, message, wait, rejection: Some(Box::new(self)), is_abandoned: false }
     }
 
     fn cause(&self) -> Cause {
@@ -178,7 +217,7 @@ impl Rejection {
                 Cause::Halt(HaltKind::UnknownModel)
             }
             403 => Cause::Halt(HaltKind::Credentials),
-            408 | 409 | 425 | 500.. => Cause::Passing,
+            408 | 409 | 424 | 425 | 500.. => Cause::Passing,
             _ => Cause::Fault(FaultKind::Other),
         }
     }
@@ -191,7 +230,7 @@ impl Rejection {
 }
 
 /// Azure's four levels, each at the foot of its band on the scale from 0 to 7.
-pub(crate) fn filter_severities(report: &Json) -> Severities {
+pub fn filter_severities(report: &Json) -> Severities {
     let level = |category: &str| match report[category]["severity"].as_str()? {
         "safe" => Some(0),
         "low" => Some(2),

@@ -66,7 +66,7 @@ pub struct Severities {
 }
 
 impl RowFault {
-    pub(crate) fn new(kind: FaultKind, message: impl Into<String>) -> Self {
+    pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
         RowFault { message: message.into(), kind }
     }
 }
