@@ -1,6 +1,6 @@
 """Measures how often `evalpipe why` names a planted cause, and what that costs, beside `git bisect run`.
 
-    python benchmarks/why.py target/release/evalpipe [--histories 120] [--noise 60] [--seed 0]
+    python benchmarks/why.py target/release/evalpipe [--histories 108] [--noise 40] [--seed 0]
 
 Each history has 400 rows and 5 to 30 commits: notes, harmless edits of the code and the prompt, and now
 and then a commit that cannot run. One cause hits 10% to 25% of the rows. A history of noise alone has no
@@ -243,8 +243,8 @@ def report(title: str, results: list[Result]) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary", type=lambda text: Path(text).resolve())
-    parser.add_argument("--histories", type=int, default=120, help="with a planted cause")
-    parser.add_argument("--noise", type=int, default=60, help="histories of noise alone")
+    parser.add_argument("--histories", type=int, default=108, help="with a planted cause")
+    parser.add_argument("--noise", type=int, default=40, help="histories of noise alone")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     planned = [(list(CAUSES)[at // 2 % len(CAUSES)], at % 2 == 1) for at in range(options.histories)]
@@ -255,7 +255,7 @@ def main() -> int:
             with tempfile.TemporaryDirectory() as folder:
                 result, found = History(options.binary, Path(folder), server, seed, cause, is_noisy).measure()
             results.append(result)
-            print(seed, result, "" if result.is_right else found["answer"], file=sys.stderr)
+            print(seed, result, "" if result.is_right else json.dumps(found), file=sys.stderr)
 
     print("| Histories | Number | `why` right | Its median cost | Highest | Bisect right | Its median cost |")
     print("|---" * 7 + "|")

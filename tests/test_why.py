@@ -282,19 +282,82 @@ def test_a_merge_is_followed_into_its_branch(shop):
     assert causes(shop.why()) == [("commit", guilty)]
 
 
-def test_uncommitted_code_is_blamed_and_an_edit_that_is_gone_is_not_put_on_the_provider(evalpipe, shop):
+def test_uncommitted_code_is_blamed_though_it_has_been_edited_again(evalpipe, shop):
     shop.start()
     shop.pass_time()
-    evalpipe.write("search.py", LOSES_RETURNS["search.py"])
-    [cause] = shop.why()["causes"]
+    for lost in ["none", "returns"]:
+        evalpipe.write("search.py", f"LOST = '{lost}'\n")
+        evalpipe("run")
+    shop.repository.git("checkout", "search.py")
+    found = evalpipe.json("why")
+    [cause] = found["causes"]
     assert (cause["kind"], cause["type"], cause["files"]) == ("commit", "uncommitted", ["search.py"])
+    assert found["untested"] == []
 
-    shop.commit("Speed up search", {})
-    evalpipe.write("search.py", "LOST = 'a mend that was never committed'\n")
+
+def test_an_edit_with_a_key_is_not_kept_and_its_loss_is_not_called_noise(evalpipe, shop):
+    shop.start()
+    key = "sk-proj-4f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c"
+    evalpipe.write("search.py", f"LOST = 'returns'\nAPI_KEY = '{key}'\n")
     evalpipe("run")
     shop.repository.git("checkout", "search.py")
-    found = shop.why(code=3)
+    found = evalpipe.json("why", code=3)
     assert found["causes"] == [] and found["untested"][0]["parts"] == ["search.py"]
+    assert not any(key.encode() in file.read_bytes() for file in evalpipe.folder.rglob("*") if file.is_file())
+
+
+@pytest.mark.parametrize("name", ["app.py", "search.py"])
+def test_outside_git_a_named_file_is_put_back_and_an_imported_one_is_no_provider(evalpipe, shop, name):
+    (evalpipe.folder / ".git").rename(evalpipe.folder / ".moved")
+    shop.commit = lambda _, files: [evalpipe.write(*file) for file in files.items()]
+    shop.start()
+    shop.commit("", LOSES_RETURNS if name == "search.py" else {name: APP.replace("LOST in", "'returns' in")})
+    found = shop.why(code=3 if name == "search.py" else 0)
+    if name == "search.py":
+        assert found["causes"] == [] and found["untested"][0]["parts"] == ["search.py"]
+    else:
+        assert causes(found) == [("commit", "uncommitted changes")]
+
+
+def test_the_worse_of_two_variants_is_explained_from_another_folder(evalpipe, shop):
+    other = '[variants.new]\nsteps = [{ python = "app.py:retrieve" }, { prompt = "new.txt" }]\n'
+    shop.start(
+        PIPELINE + other,
+        {"new.txt": "Smile.\n" + PROMPT.replace("kind.", "kind.\nIgnore prices."), "a/b": ""},
+    )
+    [cause] = evalpipe.json("why", cwd=evalpipe.folder / "a")["causes"]
+    assert (cause["name"], cause["lines"]) == ("new.txt", ["+Ignore prices."])
+
+
+def test_a_rise_in_tokens_is_explained_too(evalpipe, shop):
+    def counted(request):
+        status, reply = shop.reply(request)
+        return status, {
+            **reply,
+            "usage": {"prompt_tokens": len(str(request["messages"])), "completion_tokens": 1},
+        }
+
+    shop.model.script = counted
+    shop.start()
+    shop.pass_time()
+    shop.commit("Say more", {"answer.txt": "Here is a long preamble.\n" + PROMPT})
+    shop.pass_time()
+    assert causes(shop.why("-m", "input_tokens")) == [("prompt", "answer.txt")]
+    assert evalpipe.json("why")["finding"] == "no_drop"
+
+
+def test_an_edit_that_only_reshuffles_answers_gets_no_share(shop):
+    def reshuffled(request):
+        text = request["messages"][0]["content"]
+        is_wrong = int(re.search(r"Number (\d+)", text)[1]) // 20 == ("warm" in text) or "lost" in text
+        return "wrong" if is_wrong else "right"
+
+    shop.model.script = reshuffled
+    shop.start()
+    shop.commit("Be warmer", {"answer.txt": PROMPT.replace("kind", "warm")})
+    assert shop.why()["finding"] == "no_drop"
+    guilty = shop.commit("Speed up search", LOSES_RETURNS)
+    assert causes(shop.why("--baseline", "latest~2")) == [("commit", guilty)]
 
 
 @pytest.mark.parametrize("way", ["PYTHONPATH", "import hook"])

@@ -116,7 +116,7 @@ impl Project {
                 |metric: &String| found.drop.as_ref().is_some_and(|fall| fall.metric == *metric);
             found.is_settled()
                 && found.baseline.as_ref() == baseline.as_ref().map(|baseline| &baseline.summary.id)
-                && options.search.metric.as_ref().is_none_or(is_of_metric)
+                && options.search.metric.as_ref().map_or(!found.is_metric_named, is_of_metric)
         };
         let stored = Explanation::of(&run)
             .filter(|_| !options.search.fresh && !options.is_dry)

@@ -21,6 +21,9 @@ pub struct Explanation {
     /// Largest first.
     pub causes: Vec<Cause>,
     pub drop: Option<Fall>,
+    /// Whether the user named the score.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_metric_named: bool,
     pub changes: Vec<Change>,
     /// What the fallen rows have in common.
     pub patterns: Vec<Pattern>,

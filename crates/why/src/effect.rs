@@ -10,6 +10,8 @@ const TWO_SIDED_ALPHA: f64 = 0.005;
 const CLEAR_Z: f64 = 2.8;
 /// An effect this many standard errors above zero earns another look.
 const PROMISING_Z: f64 = 1.3;
+/// A smaller part of the drop is not worth the many calls that would prove it.
+const SMALLEST_SOUGHT: f64 = 0.125;
 
 /// By how much something lowers the score of a fallen row, on average.
 #[derive(Clone, Copy, Debug, Default)]
@@ -93,9 +95,11 @@ impl Effect {
     }
 
     /// Whether more tries may yet show it to be real, or as large as `expected`.
-    pub fn is_open(self, expected: f64) -> bool {
+    pub fn is_open(self, expected: f64, sample: &Sample) -> bool {
         let may_be_large = expected > 0.0 && self.size + 2.0 * self.error > expected;
-        !self.is_real && self.size > 0.0 && (self.size > PROMISING_Z * self.error || may_be_large)
+        let is_promising =
+            self.size > (PROMISING_Z * self.error).max(SMALLEST_SOUGHT * sample.net_drop);
+        !self.is_real && self.size > 0.0 && (is_promising || may_be_large)
     }
 
     /// Its size if it is real.

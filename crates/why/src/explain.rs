@@ -50,6 +50,7 @@ pub async fn explain(
         run: new.id.clone(),
         baseline: Some(old.id.clone()),
         changes: changes(old, new),
+        is_metric_named: options.metric.is_some(),
         ..Default::default()
     };
     if old.metrics.contains_key(&case.measure.column) {

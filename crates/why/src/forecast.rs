@@ -4,9 +4,9 @@ use evalpipe_store::{ChangeKind, Explanation, PlannedStep, StepKind, Suspect, Tr
 
 use crate::case::{Case, Runs};
 use crate::chain::Link;
+use crate::edits::has_application;
 use crate::sample::Sample;
 use crate::search::{CONTROLS, PROBE_SIZE, Side};
-use crate::version::has_application;
 
 /// Nothing is checked out, started or sent.
 pub(crate) fn plan(

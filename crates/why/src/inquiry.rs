@@ -8,11 +8,12 @@ use evalpipe_store::{Cause, Fall, Finding, Question, Suspect, Trial, Untested};
 
 use crate::case::Runs;
 use crate::chain::{self, Link, Setup};
+use crate::edits::has_application;
 use crate::effect::Effect;
 use crate::lab::{CANDIDATE, Lab};
 use crate::sample::Sample;
 use crate::search::{Arm, Event, Point, Search, Side, Stop};
-use crate::version::{VersionId, has_application};
+use crate::version::VersionId;
 
 /// How many commits are tried as the start when the baseline's own version cannot run.
 const MOST_STAND_INS: usize = 3;
@@ -85,7 +86,9 @@ impl<'a> Inquiry<'a> {
             return Ok(false);
         };
         let is_remote = self.is_remote().await?;
-        let mut is_restored = self.is_restored(CANDIDATE, Side::Candidate).await? && !is_remote;
+        // If the run's own version is lost, rows that recover may only show that someone mended it.
+        let is_as_run = self.is_restored(CANDIDATE, Side::Candidate).await?;
+        let mut is_restored = is_as_run && !is_remote;
         if self.search.spoils_steady_rows(CANDIDATE).await? {
             (self.search.has_controls, is_restored) = (false, false);
         }
@@ -98,20 +101,17 @@ impl<'a> Inquiry<'a> {
         if old != CANDIDATE {
             let [before, after] = [old, CANDIDATE].map(|point| Arm::Asked(point, Side::Candidate));
             whole = self.search.compare(before, after, self.sample.net_drop).await?;
-            if whole.is_real
-                && self.fall.p >= DEFAULT_ALPHA
-                && self.search.offset(old, CANDIDATE).await? > whole.size / 2.0
-            {
-                return Ok(true);
-            }
         }
         let mut explained = whole.proven();
         explained += self.edited_rows(old, self.left_of(explained)).await?;
         let judge = self.judge(self.left_of(explained)).await?;
         let arms = [Arm::Asked(old, Side::Baseline), Arm::Asked(CANDIDATE, Side::Candidate)];
         let drift = self.search.drift(arms, judge > 0.0, self.left_of(explained + judge)).await?;
-        if drift.is_real && is_restored {
-            self.blamed.push((self.provider(), drift));
+        let provider = self.provider();
+        let is_reported =
+            is_baseline && matches!(provider, Suspect::Provider { served: Some(_), .. });
+        if drift.is_real && (is_restored || is_reported) {
+            self.blamed.push((provider, drift));
         } else {
             self.unexplained += drift.proven();
         }
@@ -121,8 +121,12 @@ impl<'a> Inquiry<'a> {
             // Two estimates of one effect differ by chance, which leaves nothing to explain.
             self.unexplained += (whole.size - size - 2.0 * whole.error).max(0.0);
             self.blame_net_of_rises(located).await?;
+            // All that fell the rows was a reshuffle, so they do not bounce back.
+            if self.blamed.is_empty() && self.fall.p >= DEFAULT_ALPHA {
+                return Ok(is_as_run);
+            }
         }
-        Ok(recovery > if self.fall.p < UNLIKELY_LUCK { 0.7 } else { 0.1 })
+        Ok(is_as_run && recovery > if self.fall.p < UNLIKELY_LUCK { 0.7 } else { 0.1 })
     }
 
     /// The drop that is still to be looked for, if it is most of it.
@@ -274,14 +278,18 @@ impl<'a> Inquiry<'a> {
         Suspect::Provider { model: model.cloned(), served: model.and_then(served) }
     }
 
-    /// Among several causes, each counts by what it takes from the mean.
+    /// Each change counts by what it takes from the mean, and not at all if that may be chance.
     async fn blame_net_of_rises(&mut self, located: Vec<Located>) -> Result<(), Stop> {
-        let is_alone = located.len() + self.blamed.len() == 1;
+        let is_plain = located.len() + self.blamed.len() == 1 && self.fall.p < DEFAULT_ALPHA;
         for Located { suspect, ends: [from, to], mut effect } in located {
-            let offset = if is_alone { 0.0 } else { self.search.offset(from, to).await? };
+            let offset = if is_plain { 0.0 } else { self.search.offset(from, to).await? };
+            // The spread of the net change, if each row that moved was as likely to rise as to fall.
+            let chance = ((effect.size + offset) * self.sample.mean_fall()
+                / self.sample.fallen.len() as f64)
+                .sqrt();
             effect.size -= offset;
             match suspect {
-                _ if offset > 0.0 && effect.size < 2.0 * effect.error => {}
+                _ if offset > 0.0 && effect.size < 2.0 * chance => {}
                 Some(suspect) => self.blamed.push((suspect, effect)),
                 None => self.unexplained += effect.size,
             }

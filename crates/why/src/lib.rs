@@ -7,6 +7,7 @@
 mod case;
 mod chain;
 mod checkout;
+mod edits;
 mod effect;
 mod evidence;
 mod explain;
@@ -20,6 +21,7 @@ mod search;
 mod themes;
 mod version;
 
+pub use edits::keep_edits;
 pub use explain::{Options, add_themes, explain};
 pub use repository::Repository;
 pub use version::{pipeline_as_run, settings_of};

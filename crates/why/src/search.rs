@@ -116,7 +116,7 @@ impl<'a, B: Bench> Search<'a, B> {
             let old = self.bench.measure(before, &tries).await?;
             let Some((old, new)) = old.zip(self.bench.measure(after, &tries).await?) else { break };
             effect = Effect::between(&old, &new);
-            if !effect.is_open(expected) {
+            if !effect.is_open(expected, self.sample) {
                 break;
             }
         }
@@ -146,7 +146,7 @@ impl<'a, B: Bench> Search<'a, B> {
             let risen =
                 self.sinking(rescored(Side::Candidate), arms[1], &sample.risen, count).await?;
             effect = Effect::beyond_luck(&fallen, &risen, sample);
-            if !effect.is_open(expected) {
+            if !effect.is_open(expected, self.sample) {
                 break;
             }
         }

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use evalpipe_config::{Pipeline, Program, PromptSource, StepKind, VariantSource, VariantSpec};
-use evalpipe_core::{Error, Result, Secrets, digest};
+use evalpipe_core::{Error, Result};
 use evalpipe_engine::{Executor, Planner, Purpose};
-use evalpipe_store::{RESPONSES_SETTING, Run, SOURCES, Summary, Untested};
+use evalpipe_store::{Run, Summary, Untested};
 use serde::Serialize;
 
 use crate::case::Runs;
 use crate::checkout::Checkout;
-use crate::repository::{Repository, file_version};
+use crate::edits::{code_changed_since, find_edit, is_whole, outdated_sources};
+use crate::repository::Repository;
 use crate::search::Side;
 
 /// Names a version.
@@ -56,27 +57,24 @@ pub(crate) struct Versions<'a> {
     pub settings: &'a [String],
 }
 
-/// Whether a run asked an application that can be asked again.
-pub(crate) fn has_application(run: &Summary) -> bool {
-    let settings = &run.origin.settings;
-    let is_of_step = |name: &String| name.starts_with("variant.") && name != "variant.column";
-    settings.keys().any(is_of_step) && !settings.contains_key(RESPONSES_SETTING)
-}
-
 pub(crate) fn commit_of(run: &Summary) -> Option<&str> {
     run.origin.git.as_ref()?.commit.as_deref()
 }
 
 /// Whether the run was made with this store. A run from elsewhere does not get to say what is run.
-pub fn is_own(run: &Run, store: &Path) -> bool {
+fn is_own(run: &Run, store: &Path) -> bool {
     run.folder.starts_with(store.join("runs"))
 }
 
 /// The `--set` options that a run was made with, apart from those that held a secret, and then `more`.
 pub fn settings_of(run: &Run, store: &Path, more: &[String]) -> Vec<String> {
-    let is_whole =
-        |setting: &&String| !setting.contains("****") && !setting.contains(Secrets::REMOVED);
-    let own = run.summary.origin.overrides.iter().filter(|_| is_own(run, store)).filter(is_whole);
+    let own = run
+        .summary
+        .origin
+        .overrides
+        .iter()
+        .filter(|_| is_own(run, store))
+        .filter(|setting| is_whole(setting));
     own.chain(more).cloned().collect()
 }
 
@@ -86,9 +84,7 @@ pub fn pipeline_as_run(run: &Run, store: &Path, file: &Path, more: &[String]) ->
     let loaded = Pipeline::load(file, &settings);
     let stored = run.pipeline_source().ok().filter(|_| is_own(run, store));
     let differs = |text: &String| loaded.as_ref().map_or(true, |loaded| loaded.source() != *text);
-    let is_usable = |text: &String| {
-        loaded.is_err() || !(text.contains("****") || text.contains(Secrets::REMOVED))
-    };
+    let is_usable = |text: &String| loaded.is_err() || is_whole(text);
     match stored.filter(differs).filter(is_usable).and_then(|text| toml::from_str(&text).ok()) {
         Some(value) => {
             Pipeline::from_value(value, file.parent().unwrap_or(Path::new("")), &settings)
@@ -121,6 +117,14 @@ impl Versions<'_> {
         };
         if let Some((checkout, repository)) = checkout.as_ref().zip(self.repository.as_ref()) {
             pipeline.moved = Some([repository.root.clone(), checkout.root.clone()]);
+        }
+        // An environment may lie outside the project, and so outside its copy.
+        if let Some(named) = &mut pipeline.config.interpreter
+            && !folder.join(&*named).exists()
+            && let Ok(original) = self.folder().map(|folder| folder.join(&*named))
+            && original.exists()
+        {
+            *named = original.to_string_lossy().into_owned();
         }
         let names = [side, Side::Candidate].map(|side| self.runs.summary(side).variant.as_ref());
         let named = names
@@ -156,8 +160,20 @@ impl Versions<'_> {
             VersionId::Commit { hash, edits } => (Some(hash.as_str()), Some(edits)),
             VersionId::Run(_) => (commit_of(&run.summary), None),
         };
+        let own = Some(run).filter(|run| is_own(run, self.store()));
+        let sources_for =
+            |folder: &Path| own.map(|run| outdated_sources(run, folder)).unwrap_or_default();
+        let gap = |parts: Vec<String>| {
+            (!parts.is_empty())
+                .then(|| Untested::NotRestored { run: run.summary.id.clone(), parts })
+        };
         let Some((repository, mut hash)) = self.repository.as_ref().zip(hash) else {
-            let sources = self.outdated_sources(run, &folder);
+            let entries = std::fs::read_dir(&folder)?.flatten().map(|entry| entry.path());
+            gaps.extend(gap(code_changed_since(
+                run,
+                entries.filter(|path| *path != store).collect(),
+            )));
+            let sources = sources_for(&folder);
             if sources.is_empty() {
                 return Ok((None, folder));
             }
@@ -172,10 +188,10 @@ impl Versions<'_> {
         if !repository.has(hash) {
             gaps.push(Untested::MissingCommit { hash: hash.to_owned() });
             // Its prompts and models can still be tried on the run's code.
-            let own =
+            let newer =
                 commit_of(self.runs.summary(Side::Candidate)).filter(|hash| repository.has(hash));
             hash =
-                own.ok_or_else(|| Error::Input("this repository lacks its commit".to_owned()))?;
+                newer.ok_or_else(|| Error::Input("this repository lacks its commit".to_owned()))?;
         }
         let checkout = Checkout::of_commit(repository, hash, &store).map_err(failed)?;
         let uncommitted = run.summary.origin.git.iter().flat_map(|git| &git.uncommitted);
@@ -183,51 +199,30 @@ impl Versions<'_> {
         for (name, version) in
             uncommitted.filter(|(name, _)| edits.is_none_or(|edits| edits.contains(*name)))
         {
-            let kept = std::fs::read_dir(run.folder.join(SOURCES)).into_iter().flatten().flatten();
-            let kept = kept.map(|entry| entry.path()).filter(|_| is_own(run, self.store()));
-            let found = std::iter::once(repository.root.join(name))
-                .chain(kept)
-                .find(|file| file_version(file) == *version);
-            match found.and_then(|file| std::fs::read(file).ok()) {
+            match find_edit(repository.root.join(name), version, own) {
                 None if !version.is_empty() => lost.push(name.clone()),
                 content => checkout.put(Path::new(name), content.as_deref()).map_err(failed)?,
             }
         }
         let folder =
             checkout.root.join(folder.strip_prefix(&repository.root).unwrap_or(Path::new("")));
-        for (name, content) in
-            self.outdated_sources(run, &folder).into_iter().filter(|_| edits.is_none())
-        {
+        for (name, content) in sources_for(&folder).into_iter().filter(|_| edits.is_none()) {
             // A file that git does not track has come as it is today.
             let name = folder.strip_prefix(&checkout.root).unwrap_or(Path::new("")).join(name);
             if !repository.tracks(hash, &name) {
                 checkout.put(&name, Some(&content)).map_err(failed)?;
             }
         }
-        if !lost.is_empty() && edits.is_none() {
-            gaps.push(Untested::NotRestored { run: run.summary.id.clone(), parts: lost });
+        if edits.is_none() {
+            let untracked =
+                repository.untracked().into_iter().map(|name| repository.root.join(name));
+            // A run from another machine says nothing by the times of these files.
+            lost.extend(own.into_iter().flat_map(|run| {
+                code_changed_since(run, untracked.clone().filter(|path| *path != store).collect())
+            }));
+            gaps.extend(gap(lost));
         }
         Ok((Some(checkout), folder))
-    }
-
-    /// The variant's source files that the run kept whole, and that are different in `folder`.
-    fn outdated_sources(&self, run: &Run, folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-        let programs = run
-            .summary
-            .origin
-            .settings
-            .iter()
-            .filter(|(name, _)| name.starts_with("variant.") && name.ends_with(".program"));
-        let words = programs.flat_map(|(_, program)| program.split([' ', ':'])).map(Path::new);
-        let outdated = |name: &Path| {
-            let kept =
-                std::fs::read_to_string(run.folder.join(SOURCES).join(name.file_name()?)).ok()?;
-            let is_whole = !kept.contains("****") && !kept.contains(Secrets::REMOVED);
-            let is_inside = name.is_relative() && !name.starts_with("..");
-            (is_whole && is_inside && file_version(&folder.join(name)) != digest(kept.as_bytes()))
-                .then(|| (name.to_owned(), kept.into_bytes()))
-        };
-        words.filter(|_| is_own(run, self.store())).filter_map(outdated).collect()
     }
 
     /// Notes each step's prompt and model. Those of a `recorded` run are first put back, since a

@@ -118,6 +118,7 @@ impl Attempt<'_> {
                 .sources
                 .iter()
                 .try_for_each(|(name, content)| run.save_source(name, content))?;
+            evalpipe_why::keep_edits(&run, &self.plan.pipeline().folder, self.plan.env())?;
             Ok((run, lock))
         };
         summaries.into_iter().zip(self.choices).map(open).collect()
