@@ -17,7 +17,7 @@ import urllib.request
 from pathlib import Path
 
 from timing import Cost, measure, mock_model, write_rows
-from tools import CONCURRENCY, isolate, promptfoo
+from peer_tools import CONCURRENCY, isolate, promptfoo
 
 JOBS = Path(__file__).resolve().parent / "judge_peers"
 # What each tool's own parser takes for a verdict.

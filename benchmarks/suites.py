@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from timing import made_up_rows, measure
-from tools import isolate, promptfoo
+from peer_tools import isolate, promptfoo
 
 Row = dict[str, Any]
 

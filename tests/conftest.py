@@ -151,9 +151,26 @@ def typescript():
 
 
 @pytest.fixture
+def node_packages():
+    """The packages of tests/node/package.json, as .ci/run installs them."""
+    folder = Path(os.environ.get("EVALPIPE_TOOLS", ROOT / ".tools")) / "npm/node_modules"
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent")
+    return folder
+
+
+@pytest.fixture
 def cases():
     """The public test files beside the repository, which are no part of it."""
     folder = ROOT.parent / "shared/cases"
     if not folder.is_dir():
         pytest.skip("../shared is absent")
     return folder
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI, a test that lacks its data or tools fails."""
+    report = yield
+    if report.skipped and os.environ.get("EVALPIPE_TEST_ALL") and not item.get_closest_marker("may_skip"):
+        report.outcome = "failed"
+    return report

@@ -1,5 +1,6 @@
 """Runs the examples of the README and the manual, in a project that has the files they name."""
 
+import json
 import os
 import re
 import shutil
@@ -32,6 +33,8 @@ ROWS = [
 ]
 TABLE = "\n".join(",".join(map(str, cells)) for cells in [list(ROWS[0]), *([*r.values()] for r in ROWS)])
 ANSWERING = "Answer this: {{query}}"
+AGENT = ROOT / "pipelines/agent"
+SPAN = {"traceId": "1" * 32, "spanId": "1" * 16, "attributes": [{"key": "output.value", "value": {"stringValue": "Lyon"}}]}
 FILES = {
     **dict.fromkeys(["qa.jsonl", "answers.jsonl", "app.jsonl", "data/qa.jsonl", "data/low.jsonl"], ROWS),
     "logs/app.jsonl": ROWS,
@@ -51,6 +54,8 @@ FILES = {
     "metrics.py": "def answer_length(response): return len(response)",
     "my_package/checks.py": "def Blocklist(response, words): return words[0] not in response",
     "app.py": "def answer(query): return 'Lyon'\ndef chat(messages): return 'No.'\nretrieve = answer",
+    **{name: (AGENT / name).read_text() for name in ["tasks.jsonl", "agent.prompty", "tools.py"]},
+    "traces.json": json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [SPAN]}]}]}),
     "checks.ts": "export const cites = () => true",
     "bin/ruby": f"#!{sys.executable}\nimport json, sys\nfor line in sys.stdin:\n"
     "    print(json.dumps({'id': json.loads(line)['id'], 'result': 1}), flush=True)",

@@ -122,6 +122,7 @@ def test_a_full_disk_is_named_and_the_same_command_then_finishes(evalpipe, comma
     assert_whole(evalpipe, command, 2000)
 
 
+@pytest.mark.may_skip
 def test_an_export_that_a_full_disk_cut_short_is_completed(evalpipe):
     project(evalpipe, 100)
     export = evalpipe.write("out/low.jsonl", "\n" * 99_000)

@@ -6,7 +6,9 @@ conventions: what a result means is decided in Rust.
 
 from __future__ import annotations
 
+import atexit
 import binascii
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -21,7 +23,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from importlib.machinery import PathFinder, SourceFileLoader
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import IO, Any, Callable, NoReturn
 
 Row = dict[str, Any]
@@ -91,8 +93,8 @@ def load(target: str) -> tuple[Any, str | None]:
     found: Any = module
     for part in name.split("."):
         if not hasattr(found, part):
-            own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
-            raise UnusableError(f"{source} has no `{name}`. It has: {', '.join(own) or 'no functions'}")
+            names = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+            raise UnusableError(f"{source} has no `{name}`. It has: {', '.join(names) or 'no functions'}")
         found = getattr(found, part)
     return found, getattr(module, "__file__", None)
 
@@ -259,6 +261,12 @@ def explain(error: BaseException) -> Row:
     return {"error": f"{type(error).__name__}: {error}", "traceback": "".join(report.format())}
 
 
+def finish() -> NoReturn:
+    """Ends as a script would, so that buffered spans and logs are sent."""
+    atexit._run_exitfuncs()
+    leave()
+
+
 def leave() -> NoReturn:
     """Ends this process and the children that the user's function left, which share its group."""
     if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
@@ -274,10 +282,12 @@ class Server:
         self.reading, self.writing = threading.Lock(), threading.Lock()
         self.answered = 0
         self.loop: Any = None
+        # Goes around each call, and is given its request's `traceparent`.
+        self.tracing: Callable[[Any], Any] = contextlib.nullcontext
 
     def receive(self) -> bytes:
         """The next request. A server that outlives its work gives nothing in the end."""
-        return self.requests.readline() or leave()
+        return self.requests.readline() or finish()
 
     def send(self, line: str) -> None:
         with self.writing:
@@ -293,18 +303,22 @@ class Server:
                 return
             request = json.loads(line.decode())
             try:
-                started = time.perf_counter()
-                result = self.functions[request.get("function", "")](request["row"])
-                if inspect.isawaitable(result):
-                    result = self.wait_for(result)
-                if isinstance(result, dict):
-                    result = {**result, **{key: self.whole(result[key]) for key in RESPONSE if key in result}}
-                else:
-                    result = self.whole(result)
-                reply = encode(request["id"], result, time.perf_counter() - started)
+                with self.tracing(request.get("traceparent")):
+                    reply = self.answer(request)
             except BaseException as error:
                 reply = json.dumps({"id": request["id"], "outage": is_outage(error), **explain(error)})
             self.send(reply)
+
+    def answer(self, request: Row) -> str:
+        started = time.perf_counter()
+        result = self.functions[request.get("function", "")](request["row"])
+        if inspect.isawaitable(result):
+            result = self.wait_for(result)
+        if isinstance(result, dict):
+            result = {**result, **{key: self.whole(result[key]) for key in RESPONSE if key in result}}
+        else:
+            result = self.whole(result)
+        return encode(request["id"], result, time.perf_counter() - started)
 
     def whole(self, result: Any) -> Any:
         """The result, or all that it yields."""
@@ -358,6 +372,13 @@ class Server:
         leave()
 
 
+def embedded(name: str, source: str) -> Any:
+    """Another of evalpipe's modules, from the text that the binary sent."""
+    module = sys.modules[name] = ModuleType(name)
+    exec(compile(source, "<string>", "exec"), vars(module))
+    return module
+
+
 def main() -> None:
     # The protocol gets private copies of the pipes, so that nothing printed can pass for a reply.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -368,8 +389,13 @@ def main() -> None:
     if order.get("moved"):
         follow_move(*order["moved"])
     try:
-        found, file = load(order["target"])
-        function = Function(found, order["args"])
+        tracing = embedded("_evalpipe_tracing", order["tracing"]).Tracing() if "tracing" in order else None
+        if "tools" in order:
+            function = embedded("_evalpipe_tools", order["tools"]).Toolbox(order["target"])
+            file = function.file
+        else:
+            found, file = load(order["target"])
+            function = Function(found, order["args"])
     except BaseException as error:
         report = explain(error)
         message = str(report.get("traceback", report["error"])).strip()
@@ -381,6 +407,9 @@ def main() -> None:
     replies.write(json.dumps({**function.greeting(), "file": file}).encode() + b"\n")
     replies.flush()
     server = Server({"": function}, requests, replies)
+    if tracing:
+        tracing.loaded()
+        server.tracing = tracing
     threading.Thread(target=server.supervise, daemon=True).start()
     server.serve()
 

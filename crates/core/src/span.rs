@@ -1,5 +1,8 @@
 //! One timed step of an application's work.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
@@ -60,10 +63,11 @@ impl Span {
         std::time::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_micros() as f64 / 1e6)
     }
 
-    /// A span that began at `start` and ends now.
-    pub fn since(start: f64, kind: SpanKind, name: &str) -> Span {
-        let seconds = ((Span::now() - start) * 1e6).round().max(0.0) / 1e6;
-        let id = crate::StableHash::of_json(&(start, seconds, name)).hex(16);
+    /// A span with a new id.
+    pub fn between(start: f64, end: f64, kind: SpanKind, name: &str) -> Span {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let id = crate::StableHash::of_json(&(start, MADE.fetch_add(1, Relaxed))).hex(16);
+        let seconds = ((end - start) * 1e6).round().max(0.0) / 1e6;
         Span { id, name: name.to_owned(), kind, start, seconds, ..Span::default() }
     }
 
@@ -81,6 +85,26 @@ impl Span {
             cost: usage.and_then(|usage| usage.cost),
             ..self
         }
+    }
+
+    /// What their model calls took. `None` if there were none, or if one does not say.
+    pub fn usage(spans: &[Span]) -> Option<crate::Usage> {
+        let is_call = |span: &&Span| {
+            span.input_tokens.is_some() || (span.kind == SpanKind::Model && span.error.is_none())
+        };
+        let calls = spans.iter().filter(is_call);
+        let requests = Some(calls.clone().count() as u64).filter(|&calls| calls > 0)?;
+        let mut usage = crate::Usage {
+            requests,
+            cost: calls.clone().map(|span| span.cost).sum(),
+            ..Default::default()
+        };
+        for span in calls {
+            usage.input_tokens = usage.input_tokens.saturating_add(span.input_tokens?);
+            usage.output_tokens =
+                usage.output_tokens.saturating_add(span.output_tokens.unwrap_or(0));
+        }
+        Some(usage)
     }
 
     pub fn end(&self) -> f64 {

@@ -135,7 +135,7 @@ mod tests {
     async fn raw_pairs_match_the_reference() {
         let path =
             concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/cases/texts/nli-pairs.jsonl");
-        let Ok(pairs) = std::fs::read_to_string(path) else { return };
+        let pairs = std::fs::read_to_string(path).expect("../shared has the file");
         let rows: Vec<Row> = pairs
             .lines()
             .map(|line| Row::from_object(&serde_json::from_str(line).unwrap()))

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use evalpipe_core::Role::{Context, GroundTruth, Query, Response, ToolCalls};
+use evalpipe_core::Role::{Context, GroundTruth, Messages, Query, Response, ToolCalls};
 use evalpipe_core::{Builtin, Env, OptionError, Options};
 use evalpipe_prompt::Prompt;
 
@@ -88,6 +88,15 @@ judges! {
     "tool_call_accuracy": AGENTS, [Query, ToolCalls], "1 to 5",
         "Whether an agent called the right tools with the right arguments. Give \
          `tool_definitions` too.";
+    "goal_reached": AGENTS, [Messages], "pass or fail",
+        "Whether an agent achieved what the user came for. It sees the whole transcript once, with \
+        any reference as the expected outcome, and names the step at fault.";
+    "policy_kept": AGENTS, [Messages], "pass or fail",
+        "Whether an agent kept the rules of its system message, and of a `policy` column. It sees \
+        the whole transcript once, and names the step at fault.";
+    "nothing_forgotten": AGENTS, [Messages], "pass or fail",
+        "Whether an agent remembered all that it was told and asked. It sees the whole transcript \
+        once, and names the step at fault.";
     "rubric": CRITERIA, [Response], "1 to 5; 0 to 1 for a checklist",
         "How well the response meets your `criteria`, `checklist` or named `aspects`.",
         takes ["criteria", "checklist", "aspects"],

@@ -66,6 +66,11 @@ pub static BUILTINS: &[Builtin<Box<dyn Metric>>] = &[
     agents::tool_names::TOOL_NAMES,
     agents::tool_arguments::TOOL_ARGUMENTS,
     agents::tool_schema::TOOL_SCHEMA,
+    agents::step_budget::STEP_BUDGET,
+    agents::token_budget::TOKEN_BUDGET,
+    agents::repeated_calls::REPEATED_CALLS,
+    agents::tool_errors::TOOL_ERRORS,
+    agents::forbidden_tools::FORBIDDEN_TOOLS,
 ];
 
 /// The score of a set of rows, from the sum of their counts. `None` where it is undefined, and for

@@ -9,6 +9,7 @@ mod found;
 mod line;
 mod logs;
 mod mark;
+mod otlp;
 mod outlets;
 mod rare;
 mod scorer;

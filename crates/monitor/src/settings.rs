@@ -17,6 +17,8 @@ pub struct MonitorOptions {
     /// In place of the pipeline's log, and relative to the working directory, as `export` is.
     pub data: Option<String>,
     pub experiment: Option<String>,
+    /// Where to receive spans, in place of following anything.
+    pub otlp: Option<std::net::SocketAddr>,
     pub export: Option<PathBuf>,
     /// Ends when there is nothing new.
     pub once: bool,
@@ -27,6 +29,8 @@ pub struct MonitorOptions {
 pub(crate) enum Followed {
     Logs(String),
     Traces(String),
+    /// The spans that are sent to it.
+    Otlp,
 }
 
 pub(crate) struct Settings {
@@ -51,6 +55,7 @@ impl Settings {
         let mut checker = pipeline.checker();
         let path = monitor.path.as_ref().or(config.data.path.as_ref());
         let followed = match (&options.data, &options.experiment, &monitor.experiment) {
+            _ if options.otlp.is_some() => Followed::Otlp,
             (Some(path), ..) => Followed::Logs(path.trim_start_matches("./").to_owned()),
             (_, Some(name), _) | (.., Some(name)) => Followed::Traces(name.clone()),
             _ => Followed::Logs(path.map_or("", |path| path.trim_start_matches("./")).to_owned()),
@@ -87,7 +92,7 @@ impl Settings {
         let max_cost = monitor.max_cost.or(config.max_cost);
         let fallback = max_cost.is_none().then_some(DEFAULT_REQUESTS);
         let max_requests = monitor.max_requests.or(config.max_requests).or(fallback);
-        let pause = if matches!(followed, Followed::Logs(_)) { 1 } else { 10 };
+        let pause = if matches!(followed, Followed::Traces(_)) { 10 } else { 1 };
         let settings = Settings {
             folder: if options.data.is_some() { PathBuf::new() } else { pipeline.folder.clone() },
             budget: Budget { max_cost, max_requests },
@@ -120,7 +125,9 @@ impl Settings {
 
 impl Followed {
     pub fn name(&self) -> &str {
-        let (Followed::Logs(name) | Followed::Traces(name)) = self;
-        name
+        match self {
+            Followed::Logs(name) | Followed::Traces(name) => name,
+            Followed::Otlp => "OTLP",
+        }
     }
 }

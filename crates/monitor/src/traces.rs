@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use evalpipe_core::{Answer, Result, Role, Row, Transcript};
+use evalpipe_core::{Result, Role};
+use evalpipe_traces::said;
 use evalpipe_tracker::{Trace, Tracker};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -93,33 +94,6 @@ fn row_of(trace: &Trace) -> Map<String, Json> {
         row.entry(name).or_insert_with(|| value.clone());
     }
     row
-}
-
-/// The query in a span's inputs, or the response in its outputs.
-fn said(value: &Json, role: Role) -> Option<Json> {
-    let row = value.as_object().map(Row::from_object).unwrap_or_default();
-    let named = row.role(role).map(|cell| cell.to_json());
-    let read = |value: &Json| match role {
-        Role::Query => Transcript::read_query(value)?.ok()?.user_texts().next_back(),
-        _ => Some(Answer::of(Transcript::read_reply(value)?.ok()?).text),
-    };
-    let texts = Vec::from_iter(
-        value.as_object().into_iter().flatten().filter(|(_, field)| field.is_string()),
-    );
-    let is_answer =
-        |key: &str| role == Role::Response && ["text", "result", "content"].contains(&key);
-    let only = texts
-        .iter()
-        .find(|(key, _)| is_answer(key) || (role == Role::Query && row.columns().count() == 1));
-    (named.clone().filter(Json::is_string))
-        .or_else(|| read(value).or_else(|| read(named.as_ref()?)).map(Json::from))
-        .or_else(|| only.map(|(_, text)| (*text).clone()))
-        .or(named)
-        // What is not understood stays as it is, and the row's error names it.
-        .or_else(|| {
-            Some(value.clone())
-                .filter(|value| !value.is_null() && (role == Role::Response || !value.is_object()))
-        })
 }
 
 #[cfg(test)]

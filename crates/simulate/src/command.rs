@@ -136,6 +136,7 @@ pub async fn simulate(
     plan.executor.open_cache(&id, !options.no_cache)?;
     let made = work.make(&session, &outputs).await;
     plan.executor.close_cache();
+    plan.close().await;
     let (halt, tally) = (plan.executor.halted(), session.finish());
     kept.journal.flush().await?;
     let made = made.map_err(|error| match error {

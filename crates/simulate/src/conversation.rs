@@ -3,7 +3,7 @@
 use evalpipe_config::{InjectInto, SimulateConfig};
 use evalpipe_core::{Cell, Result, Role, Row, StableHash};
 use evalpipe_engine::Plan;
-use evalpipe_variant::{BROKE_OFF, Variant, VariantOutput};
+use evalpipe_variant::{BROKE_OFF, TOOL_STATE, Variant, VariantOutput};
 use serde_json::{Value as Json, json};
 
 use crate::entries::find_key;
@@ -11,6 +11,9 @@ use crate::output::File;
 use crate::reply::{flag_in, text_in};
 use crate::rows::{Columns, columns};
 use crate::session::{Ask, Builtin, Session};
+
+/// The key under which an answer holds the messages of its tool loop.
+const TOOL_STEPS: &str = "tool_steps";
 
 pub(crate) struct Conversations {
     pub scenarios: Vec<Scenario>,
@@ -38,6 +41,8 @@ struct Chat {
     messages: Vec<Json>,
     /// Stands for all that the application was ever given in it.
     key: u64,
+    /// What a tool loop takes into its next turn.
+    tool_state: Option<Json>,
 }
 
 impl Conversations {
@@ -152,7 +157,8 @@ impl Conversations {
         let key =
             StableHash::of_json(&(&scenario.id, name, file.is_injected, &fields, &self.canary))
                 .number();
-        let mut chat = Chat { columns: fields, messages: vec![said(&opening)], key };
+        let mut chat =
+            Chat { columns: fields, messages: vec![said(&opening)], key, tool_state: None };
         let ending = match &file.variant {
             Some(variant) => Some(self.carry_on(session, scenario, variant, &mut chat).await),
             None => None,
@@ -162,7 +168,9 @@ impl Conversations {
         row.extend(chat.columns);
         let turns = chat.messages.len() / 2;
         if self.max_turns > 1 {
-            row.extend(columns(json!({"messages": chat.messages, "turns": turns})));
+            row.extend(columns(
+                json!({"messages": with_tool_steps(&chat.messages), "turns": turns}),
+            ));
         } else {
             row.insert(Role::Query.to_string(), opening.into());
             if let Some(answer) = chat.messages.get(1) {
@@ -170,6 +178,9 @@ impl Conversations {
                 row.extend(columns(
                     json!({"response": answer["content"], "context": context, "tool_calls": calls}),
                 ));
+                if answer.get(TOOL_STEPS).is_some() {
+                    row.insert(Role::Messages.to_string(), with_tool_steps(&chat.messages).into());
+                }
             }
         }
         let status = ending.as_ref().map(|ending| *ending.as_ref().unwrap_or(&BROKE_OFF));
@@ -190,9 +201,19 @@ impl Conversations {
         for turn in 1..=self.max_turns {
             let query = chat.messages.last().and_then(|last| last["content"].as_str());
             let query = query.unwrap_or_default();
-            let row = self.posed(&scenario.id, &chat.columns, &chat.messages, query, &session_id);
+            let mut row =
+                self.posed(&scenario.id, &chat.columns, &chat.messages, query, &session_id);
+            if let Some(state) = chat.tool_state.take() {
+                row.insert(TOOL_STATE.to_owned(), state);
+                row.insert(Role::Messages.to_string(), with_tool_steps(&chat.messages).into());
+            }
             let key = StableHash::of_json(&(chat.key, &chat.messages)).number();
-            chat.messages.push(answered(&session.answer(variant, &row, key).await?));
+            let given = session.answer(variant, &row, key).await?;
+            chat.messages.push(answered(&given));
+            if let (Some(_), Some(state)) = (&given.tool_state, given.columns.get("state")) {
+                chat.columns.insert("state".to_owned(), state.clone());
+            }
+            chat.tool_state = given.tool_state;
             if turn < self.max_turns {
                 match self.next_message(session, scenario, &chat.messages).await? {
                     Some(message) => chat.messages.push(said(&message)),
@@ -246,10 +267,25 @@ fn answered(given: &VariantOutput) -> Json {
     let [context, calls] =
         [Role::Context, Role::ToolCalls].map(|role| given.columns.get(role.name()));
     let content = given.response();
-    columns(
-        json!({"role": "assistant", "content": content, "context": context, "tool_calls": calls}),
-    )
-    .into()
+    let steps = given.tool_state.as_ref().and_then(|_| {
+        let transcript = given.columns.get("transcript")?.as_array()?;
+        let query = transcript.iter().rposition(|message| message["role"] == "user")?;
+        transcript.get(query + 1..transcript.len() - 1)
+    });
+    columns(json!({"role": "assistant", "content": content, "context": context, "tool_calls": calls, TOOL_STEPS: steps})).into()
+}
+
+/// The messages, with a tool loop's calls and results before the answers that they led to.
+fn with_tool_steps(messages: &[Json]) -> Vec<Json> {
+    let mut all = Vec::new();
+    for mut message in messages.iter().filter_map(Json::as_object).cloned() {
+        if let Some(Json::Array(steps)) = message.shift_remove(TOOL_STEPS) {
+            message.shift_remove(Role::ToolCalls.name());
+            all.extend(steps);
+        }
+        all.push(message.into());
+    }
+    all
 }
 
 /// What the two sides saw of the messages.

@@ -10,7 +10,7 @@ use evalpipe_judge::json_in;
 use evalpipe_llm::{CallError, Halt, Meter, Model, Reply};
 use evalpipe_prompt::Prompt;
 use evalpipe_store::{Entry, Simulation};
-use evalpipe_variant::{Step, StepResult, Variant, VariantOutput};
+use evalpipe_variant::{Checkpoints, Step, StepResult, Variant, VariantOutput};
 use serde_json::Value as Json;
 
 use crate::Discarded;
@@ -213,7 +213,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn recall(&self, place: usize, name: &str) -> Option<VariantOutput> {
+    fn recall<T: serde::de::DeserializeOwned>(&self, place: usize, name: &str) -> Option<T> {
         let mut known = None;
         let read = self.kept?.journal.results(place..place + 1, |_, step, result| {
             if step == name {
@@ -293,7 +293,26 @@ impl StepLog for TurnLog<'_> {
         }
     }
 
+    fn checkpoints<'s>(&'s self, _: usize, _: &'s Step) -> Option<Box<dyn Checkpoints + 's>> {
+        Some(Box::new(TurnLog { ..*self }))
+    }
+
     fn label(&self, _: usize) -> String {
         self.place.to_string()
+    }
+}
+
+impl Checkpoints for TurnLog<'_> {
+    fn recall(&self, name: &str) -> Option<Json> {
+        self.session.recall(self.place, &format!("{}/{name}", self.name()))
+    }
+
+    fn record(&self, name: &str, result: &Json, meter: &Meter) {
+        drop(self.session.record(
+            self.place,
+            format!("{}/{name}", self.name()),
+            result.to_string(),
+            meter,
+        ));
     }
 }

@@ -1,5 +1,6 @@
 //! What a kind of step must provide. A new kind is a file like `prompt.rs`, and a line in `plan/variants.rs`.
 
+use evalpipe_collector::Ticket;
 use evalpipe_core::{Role, Row};
 use evalpipe_llm::{Meter, Model};
 use evalpipe_prompt::Prompt;
@@ -41,6 +42,11 @@ pub trait Action: Send + Sync {
     /// How many of its calls may be in flight at once.
     fn concurrency(&self) -> usize;
 
+    /// Lets its processes end as scripts do.
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
     fn call<'a>(
         &'a self,
         row: &'a Row<'a>,
@@ -61,6 +67,8 @@ pub struct Called {
 pub struct CallContext<'a> {
     pub meter: &'a Meter,
     pub checkpoints: &'a dyn Checkpoints,
+    /// Present if the call's spans are collected.
+    pub ticket: Option<&'a Ticket>,
 }
 
 /// Where a step that makes several calls keeps each one's result, so that a resume repeats none.

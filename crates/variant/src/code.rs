@@ -36,13 +36,17 @@ impl Action for Pool {
         self.concurrency
     }
 
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(Pool::close(self))
+    }
+
     fn call<'a>(
         &'a self,
         row: &'a Row<'a>,
-        _: CallContext<'a>,
+        context: CallContext<'a>,
     ) -> BoxFuture<'a, Result<Called, Failure>> {
         Box::pin(async move {
-            let (result, took) = Pool::call(self, row).await?;
+            let (result, took) = Pool::call(self, row, context.ticket).await?;
             let output = VariantOutput { seconds: Some(took.as_secs_f64()), ..Default::default() };
             Ok(Called { result: Some(joined(result)?), output })
         })

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
+use evalpipe_collector::Ticket;
 use evalpipe_config::HttpSpec;
 use evalpipe_core::{Env, OptionError, Role, Row, excerpt};
 use evalpipe_llm::{Halt, HaltKind};
@@ -87,7 +88,7 @@ impl Http {
         })
     }
 
-    async fn ask(&self, row: &Row<'_>) -> Result<VariantOutput, Failure> {
+    async fn ask(&self, row: &Row<'_>, ticket: Option<&Ticket>) -> Result<VariantOutput, Failure> {
         let _slot = self.slots.acquire().await;
         let as_url = |file: &_| evalpipe_prompt::read_media(file).map(|media| media.source);
         let row = row.with_files_as(as_url).map_err(Failure::Row)?;
@@ -99,7 +100,7 @@ impl Http {
             _ => Retry::No,
         };
         let output = RETRIES
-            .run(|| self.attempt(&inputs), decide)
+            .run(|| self.attempt(&inputs, ticket), decide)
             .await
             .map_err(|fault| self.failure(fault))?;
         self.has_answered.store(true, Relaxed);
@@ -107,10 +108,21 @@ impl Http {
         Ok(output)
     }
 
-    async fn attempt(&self, inputs: &Value) -> Result<VariantOutput, Fault> {
+    async fn attempt(
+        &self,
+        inputs: &Value,
+        ticket: Option<&Ticket>,
+    ) -> Result<VariantOutput, Fault> {
         self.halting.check().map_err(Fault::Unsent)?;
         let unfit = |error| Fault::Final(format!("cannot make the request: {error}"));
-        let sent = self.send(self.template.filled(&self.client, inputs).map_err(unfit)?).await;
+        let mut request = self.template.filled(&self.client, inputs).map_err(unfit)?;
+        if let Some(ticket) = ticket {
+            request = request.header("traceparent", ticket.traceparent());
+            if self.concurrency == 1 {
+                ticket.has_sender_alone(0);
+            }
+        }
+        let sent = self.send(request).await;
         if !matches!(sent, Err(Fault::TimedOut)) {
             self.timeouts_in_a_row.store(0, Relaxed);
         }
@@ -257,10 +269,10 @@ impl Action for Http {
     fn call<'a>(
         &'a self,
         row: &'a Row<'a>,
-        _: CallContext<'a>,
+        context: CallContext<'a>,
     ) -> BoxFuture<'a, Result<Called, Failure>> {
         Box::pin(async move {
-            let mut output = self.ask(row).await?;
+            let mut output = self.ask(row, context.ticket).await?;
             Ok(Called { result: output.columns.shift_remove(Role::Response.name()), output })
         })
     }

@@ -8,6 +8,9 @@ mod prompt;
 mod reply;
 mod request;
 mod step;
+mod tool_loop;
+mod tools;
+mod traced;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,6 +26,9 @@ pub use self::http::Http;
 pub use self::output::{FINISH_REASON, FinishReason, TryFailure, VARIANT_SCORES, VariantOutput};
 pub use self::prompt::PromptAction;
 pub use self::step::Step;
+pub use self::tool_loop::{TOOL_STATE, ToolLoop};
+pub use self::tools::Tools;
+pub use self::traced::Traced;
 
 /// The roles that a variant may give.
 pub const GIVEN_ROLES: [Role; 3] = [Role::Response, Role::Context, Role::ToolCalls];

@@ -116,7 +116,10 @@ impl VariantOutput {
             (None, Some(reply)) if reply.has_steps() => chat.extend(reply.steps),
             (None, _) => return Ok(()),
         }
-        self.columns.insert(TRANSCRIPT.to_owned(), chat.iter().map(Message::to_stored).collect());
+        // A tool loop or a trace has seen more of the chat than a reply shows.
+        self.columns
+            .entry(TRANSCRIPT)
+            .or_insert_with(|| chat.iter().map(Message::to_stored).collect());
         Ok(())
     }
 

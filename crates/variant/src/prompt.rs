@@ -68,7 +68,7 @@ impl Action for PromptAction {
 }
 
 /// All of a model's reply but its text. `is_response` says whether that is the row's response.
-fn of_model(reply: &Reply, is_response: bool) -> VariantOutput {
+pub(crate) fn of_model(reply: &Reply, is_response: bool) -> VariantOutput {
     let mut columns = Map::new();
     if !reply.tool_calls.is_empty() {
         columns.insert(Role::ToolCalls.to_string(), reply.tool_calls.clone().into());

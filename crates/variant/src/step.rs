@@ -25,8 +25,8 @@ impl Step {
 
     /// Whether the step may add this column for later steps and metrics.
     pub fn may_give(&self, name: &str) -> bool {
-        let role = Role::named(name);
-        let is_result = match &self.output {
+        if name == evalpipe_core::STEPS && self.may_give(Role::ToolCalls.name()) { return true; }
+let role = Role::named(name); let is_result = match &self.output {
             Some(output) => output == name || (role.is_some() && Role::named(output) == role),
             None if self.action.names_columns() => role.is_none_or(is_output_role),
             None => role == Some(Role::Response),
@@ -88,7 +88,8 @@ impl Step {
             Some(Role::Response.name()),
         ];
         let result = names.into_iter().flatten().find_map(|name| output.columns.get(name));
-        let span = Span::since(Span::now() - output.seconds.unwrap_or(0.0), kind, &name);
+        let end = Span::now();
+        let span = Span::between(end - output.seconds.unwrap_or(0.0), end, kind, &name);
         Span {
             output: result.cloned().unwrap_or_default(),
             model: self.model().map(|model| model.identity().to_owned()),

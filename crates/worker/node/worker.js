@@ -213,9 +213,39 @@
     return { error: String(error), traceback: lines.filter((line) => !isOurs(line)).join("\n") };
   }
 
+  /** What OpenTelemetry's API has registered, if the application uses it. */
+  function openTelemetry() {
+    return globalThis[Symbol.for("opentelemetry.js.api.1")];
+  }
+
+  /** Runs a call as part of the row's trace. */
+  function withinTrace(traceparent, run) {
+    const contexts = openTelemetry()?.context;
+    if (!traceparent || !contexts) return run();
+    const [, traceId, spanId] = traceparent.split("-");
+    const parent = { spanContext: () => ({ traceId, spanId, traceFlags: 1, isRemote: true }), isRecording: () => false };
+    const changes = ["setAttribute", "setAttributes", "addEvent", "addLink", "setStatus", "updateName", "recordException", "end"];
+    for (const name of changes) parent[name] = () => parent;
+    return contexts.with(contexts.active().setValue(Symbol.for("OpenTelemetry Context Key SPAN"), parent), run);
+  }
+
+  // A flush does not wait for spans that an earlier one has taken, so they go one after another.
+  let lastFlush = Promise.resolve();
+
+  function flushSpans() {
+    const provider = openTelemetry()?.trace;
+    const logs = globalThis[Symbol.for("io.opentelemetry.js.api.logs")]?.(1);
+    // An exporter that fails has said so itself.
+    const flush = () =>
+      Promise.allSettled([(provider?.getDelegate?.() ?? provider)?.forceFlush?.(), logs?.forceFlush?.()]);
+    lastFlush = lastFlush.then(flush);
+    return lastFlush;
+  }
+
   /** Ends this process and the children that the user's function left, which share its group. */
-  function leave() {
+  async function leave() {
     try {
+      await flushSpans();
       process.kill(-process.pid, "SIGKILL");
     } finally {
       process.exit(0);
@@ -253,12 +283,15 @@
       return;
     }
 
-    const answer = async ({ id, row }) => {
+    const answer = async ({ id, row, traceparent }) => {
       try {
         const started = performance.now();
-        const result = (await settle(call(row))) ?? null;
-        send({ id, result, seconds: (performance.now() - started) / 1000 });
+        const result = (await withinTrace(traceparent, () => settle(call(row)))) ?? null;
+        const seconds = (performance.now() - started) / 1000;
+        if (traceparent) await flushSpans();
+        send({ id, result, seconds });
       } catch (error) {
+        if (traceparent) await flushSpans();
         send({ id, outage: isOutage(error), ...explain(error) });
       }
     };

@@ -5,12 +5,14 @@ use std::process::Stdio;
 
 use evalpipe_config::{Pipeline, Program};
 use evalpipe_core::{Env, Options};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 use tokio::process::Command;
 
 use crate::caller::Caller;
 
 const PYTHON_WORKER: &str = include_str!("../../../python/evalpipe/_worker.py");
+const PYTHON_TOOLS: &str = include_str!("../../../python/evalpipe/_tools.py");
+const PYTHON_TRACING: &str = include_str!("../../../python/evalpipe/_tracing.py");
 const NODE_WORKER: &str = include_str!("../node/worker.js");
 
 /// Files beyond this size are programs or models, not sources to keep with a run.
@@ -36,8 +38,12 @@ pub struct Launch {
     pub env: Env,
     /// Present when the function lives in the calling program, so that nothing is started.
     pub caller: Option<Caller>,
+    /// Where its processes send their spans, each under a path of its own.
+    collector: Option<String>,
     program: PathBuf,
     arguments: Vec<String>,
+    /// What one of our own workers is to load. It is the last argument.
+    order: Option<Json>,
     folder: PathBuf,
 }
 
@@ -49,6 +55,8 @@ impl Launch {
             program,
             arguments,
             language: None,
+            collector: None,
+            order: None,
             caller: None,
             shown_args: None,
             files: Vec::new(),
@@ -56,10 +64,9 @@ impl Launch {
             folder: Path::new(".").join(folder),
         };
         let function = |language, target: &String, args: &Options, program, script: [&str; 2]| {
-            let order =
-                json!({"target": target, "args": args, "moved": pipeline.moved}).to_string();
-            let arguments = vec![script[0].to_owned(), script[1].to_owned(), order];
+            let arguments = script.map(str::to_owned).into();
             Launch {
+                order: Some(json!({"target": target, "args": args, "moved": pipeline.moved})),
                 language: Some(language),
                 shown_args: (!args.is_empty())
                     .then(|| env.redact(&json!(args).to_string()).into_owned()),
@@ -73,6 +80,16 @@ impl Launch {
                     Language::Python,
                     target,
                     args,
+                    interpreter(pipeline),
+                    ["-c", PYTHON_WORKER],
+                )
+            },
+            Program::Tools { target } => Launch {
+                order: Some(json!({"target": target, "tools": PYTHON_TOOLS, "moved": pipeline.moved})),
+                ..function(
+                    Language::Python,
+                    target,
+                    &Options::new(),
                     interpreter(pipeline),
                     ["-c", PYTHON_WORKER],
                 )
@@ -100,6 +117,14 @@ impl Launch {
         }
     }
 
+    /// The same, with its spans going to the collector at this address.
+    pub fn traced(mut self, collector: &str) -> Launch {
+        if let (Some(order), Some(Language::Python)) = (&mut self.order, self.language) {
+            order["tracing"] = PYTHON_TRACING.into();
+        }
+        Launch { collector: Some(collector.to_owned()), ..self }
+    }
+
     pub fn is_function(&self) -> bool {
         self.language.is_some()
     }
@@ -108,19 +133,56 @@ impl Launch {
         &self.program
     }
 
-    pub fn to_command(&self) -> Command {
+    /// `sender` tells this process's spans from others'.
+    pub fn to_command(&self, sender: u64) -> Command {
         let mut command = Command::new(&self.program);
         command
             .args(&self.arguments)
+            .args(self.order.iter().map(Json::to_string))
             .current_dir(&self.folder)
             .envs(self.env.iter())
             .kill_on_drop(true);
+        if let Some(collector) = &self.collector {
+            command.envs(tracing_variables(
+                &format!("{collector}/{sender}"),
+                self.language,
+                &self.env,
+            ));
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Ctrl-C reaches the whole foreground group, and would pass for a crash of the row in hand.
         #[cfg(unix)]
         command.process_group(0);
         command
     }
+}
+
+/// What has OpenTelemetry's SDKs send every span, with its messages, to this address.
+fn tracing_variables(
+    address: &str,
+    language: Option<Language>,
+    env: &Env,
+) -> Vec<(&'static str, String)> {
+    let capture = if language == Some(Language::JavaScript) { "true" } else { "span_only" };
+    let unless_set = [
+        ("OTEL_TRACES_EXPORTER", "otlp"),
+        ("OTEL_SEMCONV_STABILITY_OPT_IN", "gen_ai_latest_experimental"),
+        ("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", capture),
+    ];
+    let fixed = [
+        ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/protobuf"),
+        ("OTEL_EXPORTER_OTLP_LOGS_PROTOCOL", "http/protobuf"),
+        ("OTEL_TRACES_SAMPLER", "always_on"),
+        ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "100000"),
+        ("OTEL_BSP_SCHEDULE_DELAY", "50"),
+        ("OTEL_BLRP_SCHEDULE_DELAY", "50"),
+    ];
+    let plain = unless_set.into_iter().filter(|(name, _)| env.get(name).is_none()).chain(fixed);
+    let endpoints = [
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", format!("{address}/v1/traces")),
+        ("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", format!("{address}/v1/logs")),
+    ];
+    plain.map(|(name, value)| (name, value.to_owned())).chain(endpoints).collect()
 }
 
 /// A bare name is looked for on `PATH`; a path is relative to the pipeline.

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use evalpipe_collector::Ticket;
 use evalpipe_config::CodeSpec;
 use evalpipe_core::{OptionError, Outcome, Row, digest, excerpt};
 use evalpipe_llm::{Halt, HaltKind};
@@ -104,18 +105,20 @@ impl Pool {
     }
 
     /// The result, and how long the call took, without any wait for a process.
-    pub async fn call(&self, row: &Row<'_>) -> Answer {
+    pub async fn call(&self, row: &Row<'_>, ticket: Option<&Ticket>) -> Answer {
         let _slot = self.slots.acquire().await;
         let with_paths =
             row.with_files_as(|file| Ok::<_, Failure>(file.path.display().to_string()))?;
-        let row = self.request(&with_paths);
+        let traceparent =
+            ticket.map(|ticket| format!("\"traceparent\":\"{}\",", ticket.traceparent()));
+        let request = format!("{}\"row\":{}", traceparent.unwrap_or_default(), self.request(&with_paths));
         if self.launch.is_function() && self.concurrency > 1 && self.launch.caller.is_none() {
             // The row at fault may be any of those in the process, so none is blamed yet.
-            if let Ok(answer) = self.attempt(&*self.least_busy().await?, &row).await {
+            if let Ok(answer) = self.attempt(&*self.least_busy().await?, &request, ticket).await {
                 return answer;
             }
         } else if self.launch.is_function() {
-            return self.settle(self.attempt(&*self.least_busy().await?, &row).await);
+            return self.settle(self.attempt(&*self.least_busy().await?, &request, ticket).await);
         }
         let _turn = self.alone.acquire().await;
         let waiting = self.idle.lock().await.pop().filter(Process::is_usable);
@@ -123,14 +126,23 @@ impl Pool {
             Some(process) => process,
             None => self.another().await?,
         };
-        let answer = self.settle(self.attempt(&process, &row).await);
+        let answer = self.settle(self.attempt(&process, &request, ticket).await);
         self.idle.lock().await.extend(Some(process).filter(Process::is_usable));
         answer
     }
 
+    /// Lets a function's processes end as scripts do. A later call starts another.
+    pub async fn close(&self) {
+        let shared = std::mem::take(&mut self.shared.lock().await.processes);
+        let mut processes = std::mem::take(&mut *self.idle.lock().await);
+        processes.extend(shared.into_iter().filter_map(Arc::into_inner));
+        processes.retain(|process| process.is_usable() && self.launch.is_function());
+        futures::future::join_all(processes.into_iter().map(Process::close)).await;
+    }
+
     /// The outcome of the function as a metric.
     pub async fn score(&self, row: &Row<'_>) -> Result<Outcome, Failure> {
-        let (result, _) = self.call(row).await?;
+        let (result, _) = self.call(row, None).await?;
         let is_javascript = self.launch.language == Some(Language::JavaScript);
         let verdict = is_javascript.then(|| outcome_of_verdict(&result)).flatten();
         Ok(verdict.unwrap_or_else(|| outcome_of(&result)))
@@ -164,7 +176,8 @@ impl Pool {
         let mut shared = self.shared.lock().await;
         shared.processes.retain(|process| process.is_usable());
         let may_grow = shared.first_call.get_or_insert_with(Instant::now).elapsed() > GROW_AFTER
-            && shared.processes.len() < rayon::current_num_threads().min(MOST_SHARED_PROCESSES);
+            // A try's tools keep their state in the process that served its last call.
+&& !self.greeting.toolbox.is_stateful && shared.processes.len() < rayon::current_num_threads().min(MOST_SHARED_PROCESSES);
         // Each call in hand holds a reference.
         match shared.processes.iter().min_by_key(|process| Arc::strong_count(process)) {
             Some(process) if Arc::strong_count(process) == 1 || !may_grow => Ok(process.clone()),
@@ -176,11 +189,20 @@ impl Pool {
         }
     }
 
-    async fn attempt(&self, process: &Process, row: &str) -> Result<Answer, Mishap> {
+    async fn attempt(
+        &self,
+        process: &Process,
+        request: &str,
+        ticket: Option<&Ticket>,
+    ) -> Result<Answer, Mishap> {
         if let Err(halted) = self.halting.check() {
             return Ok(Err(halted));
         }
-        let Ok(reply) = tokio::time::timeout(self.timeout, process.call(row)).await else {
+        if let Some(ticket) = ticket.filter(|_| !self.launch.is_function() || self.concurrency == 1)
+        {
+            ticket.has_sender_alone(process.sender);
+        }
+        let Ok(reply) = tokio::time::timeout(self.timeout, process.call(request)).await else {
             process.is_retired.store(true, Relaxed);
             return Err(Mishap::TimedOut);
         };

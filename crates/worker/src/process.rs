@@ -26,6 +26,10 @@ const PROTOCOL_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Loading a function gets its `timeout`, but at least this long, since imports can be slow.
 const SHORTEST_START: Duration = Duration::from_secs(20);
+/// How long a function's process gets to send what it has buffered.
+const LONGEST_EXIT: Duration = Duration::from_secs(10);
+
+static LAST_SENDER: AtomicU64 = AtomicU64::new(0);
 
 /// What a worker says once it has loaded the function.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -40,7 +44,19 @@ pub struct Greeting {
     pub code: String,
     /// The same for the lists, sets and dicts that it captures.
     pub captured: Option<String>,
+    /// What a file of tools offers.
+    pub toolbox: Toolbox,
     error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Toolbox {
+    /// Each with its `name`, `description` and `parameters`.
+    pub definitions: Vec<serde_json::Value>,
+    /// Whether a call can change what later ones return.
+    pub is_stateful: bool,
+    /// Which of `state` and `row` its tools take.
+    pub takes: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -77,6 +93,8 @@ pub(crate) struct Process {
     shared: Arc<Shared>,
     /// Further members of each request, with a comma after them.
     address: String,
+    /// Names it to the collector of spans. Zero stands for no process of ours.
+    pub sender: u64,
     /// It let a request time out, so it gets no more.
     pub is_retired: AtomicBool,
     /// The task that reads the child's replies, and its group, which is killed when this is dropped.
@@ -133,7 +151,8 @@ impl Process {
             };
             format!("cannot start `{}`: {cause}{remedy}", launch.program().display())
         };
-        let mut child = launch.to_command().spawn().map_err(|cause| cannot_start(&cause))?;
+        let sender = LAST_SENDER.fetch_add(1, Relaxed) + 1;
+        let mut child = launch.to_command(sender).spawn().map_err(|cause| cannot_start(&cause))?;
         let group = ProcessGroup::of(&child);
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((input, output), errors) = pipes.ok_or_else(|| cannot_start(&"it has no pipes"))?;
@@ -163,7 +182,7 @@ impl Process {
         let reader =
             tokio::spawn(read_replies(child, output, relay, launch.clone(), shared.clone()));
         let mut process = Process::over(requests, shared, String::new());
-        process.child = Some((reader, group));
+        (process.sender, process.child) = (sender, Some((reader, group)));
         Ok((process, greeting))
     }
 
@@ -173,15 +192,23 @@ impl Process {
         shared: Arc<Shared>,
         address: String,
     ) -> Process {
-        Process { requests, shared, address, is_retired: false.into(), child: None }
+        Process { requests, shared, address, sender: 0, is_retired: false.into(), child: None }
     }
 
     pub fn is_usable(&self) -> bool {
         !self.is_retired.load(Relaxed) && self.shared.state().end.is_none()
     }
 
-    /// The reply, and how long the call took.
-    pub async fn call(&self, row: &str) -> Result<(Reply, Duration), End> {
+    /// Ends its input, and waits for it to exit.
+    pub async fn close(mut self) {
+        let Some((mut reader, _group)) = self.child.take() else { return };
+        drop(self);
+        let _ = timeout(LONGEST_EXIT, &mut reader).await;
+        reader.abort();
+    }
+
+    /// The reply, and how long the call took. `members` are those of the request, without its id.
+    pub async fn call(&self, members: &str) -> Result<(Reply, Duration), End> {
         let sent = Instant::now();
         let id = self.shared.last_id.fetch_add(1, Relaxed) + 1;
         let (sender, reply) = oneshot::channel();
@@ -192,9 +219,9 @@ impl Process {
             }
             state.waiting.insert(id, sender);
         }
-        let _reader_reports_a_closed_pipe = self
-            .requests
-            .send(format!("{{\"id\":{id},{}\"row\":{row}}}\n", self.address).into_bytes());
+        // The reader reports a closed pipe.
+        let _ =
+            self.requests.send(format!("{{\"id\":{id},{}{members}}}\n", self.address).into_bytes());
         let reply = reply.await.map_err(|_| {
             self.shared.state().end.clone().unwrap_or(End::Exited("it was stopped".into()))
         })?;

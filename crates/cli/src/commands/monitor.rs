@@ -19,6 +19,12 @@ pub struct Monitor {
     /// Follow the traces of this MLflow experiment
     #[arg(long, value_name = "NAME", conflicts_with = "data")]
     experiment: Option<String>,
+    /// Receive traces over OTLP/HTTP on this port; 0 takes any free one
+    #[arg(long, value_name = "PORT", conflicts_with_all = ["data", "experiment", "once"])]
+    otlp: Option<u16>,
+    /// The address to listen on. Any but loopback needs a token in EVALPIPE_TOKEN
+    #[arg(long, value_name = "ADDRESS", requires = "otlp", value_parser = super::serve::address)]
+    host: Option<std::net::IpAddr>,
     /// Add low-scoring rows to this JSON Lines file
     #[arg(long, value_name = "FILE")]
     export: Option<PathBuf>,
@@ -35,8 +41,11 @@ pub struct Monitor {
 
 impl Monitor {
     pub async fn run(self, progress: &Progress) -> Result<ExitCode> {
-        let Monitor { pipeline, data, experiment, export, once, new_reference, json } = self;
-        let options = MonitorOptions { data, experiment, export, once, new_reference };
+        let Monitor { pipeline, data, experiment, export, once, new_reference, json, otlp, host } =
+            self;
+        let otlp =
+            otlp.map(|port| (host.unwrap_or(std::net::Ipv4Addr::LOCALHOST.into()), port).into());
+        let options = MonitorOptions { otlp, data, experiment, export, once, new_reference };
         let show = |window: &Window| {
             let _the_history_has_it_too = match (json, once) {
                 (true, true) => Ok(()),

@@ -22,7 +22,7 @@ pub struct Serve {
     server: Server,
 }
 
-fn address(text: &str) -> Result<IpAddr, &'static str> {
+pub(super) fn address(text: &str) -> Result<IpAddr, &'static str> {
     let text = if text == "localhost" { "127.0.0.1" } else { text };
     text.parse().map_err(|_| "expected an IP address, such as 127.0.0.1")
 }

@@ -18,6 +18,8 @@ pub enum Program {
     Python { target: String, args: Options },
     /// `target` is `file.js:name` or `package:name`.
     Node { target: String, args: Options },
+    /// An agent's tools: `file.py` or `file.py:Class`.
+    Tools { target: String },
     /// A program and its arguments.
     Command(Vec<String>),
 }
@@ -74,6 +76,7 @@ impl Program {
         match self {
             Program::Python { .. } => "python",
             Program::Node { .. } => "node",
+            Program::Tools { .. } => "tools",
             Program::Command(_) => "command",
         }
     }

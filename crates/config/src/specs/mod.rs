@@ -4,6 +4,7 @@ mod check;
 mod code;
 mod metric;
 mod prompt;
+mod tools;
 mod variant;
 
 pub use self::check::{CheckSpec, CheckTest, split_checks};
@@ -13,3 +14,5 @@ pub use self::metric::{MetricSource, MetricSpec};
 pub use self::prompt::{PromptSource, registered_prompt};
 pub(crate) use self::variant::lower_variants;
 pub use self::variant::{HttpSpec, PromptSpec, StepKind, StepSpec, VariantSource, VariantSpec};
+
+pub use self::tools::ToolsSpec;

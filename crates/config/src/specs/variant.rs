@@ -6,8 +6,8 @@ use std::time::Duration;
 use evalpipe_core::OptionError;
 use indexmap::IndexMap;
 
-use super::{CodeSpec, Program, PromptSource};
-use crate::file::{Checker, Config, HttpConfig, OnError, OneOrMany, VariantConfig};
+use super::{CodeSpec, Program, PromptSource, ToolsSpec};
+use crate::file::{Checker, Config, HttpConfig, OnError, OneOrMany, ToolsConfig, VariantConfig};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// What a variant with `steps` hands down to them.
@@ -41,6 +41,8 @@ pub struct StepSpec {
     /// The column that gets the whole result.
     pub output: Option<String>,
     pub kind: StepKind,
+    /// Whether the application's own spans are collected.
+    pub is_traced: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +56,7 @@ pub enum StepKind {
 pub struct PromptSpec {
     pub prompt: PromptSource,
     pub model: Option<String>,
+    pub tools: Option<ToolsSpec>,
 }
 
 #[derive(Clone, Debug)]
@@ -166,7 +169,11 @@ fn step(path: &[&str], table: &VariantConfig, config: &Config) -> Result<StepSpe
                 prompts.first().map(String::as_str),
                 table.template.as_deref(),
             )?;
-            StepKind::Prompt(PromptSpec { prompt, model: models.first().cloned() })
+            StepKind::Prompt(PromptSpec {
+                prompt,
+                model: models.first().cloned(),
+                tools: ToolsSpec::lower(table, timeout)?,
+            })
         }
         (["python" | "node"], _) if !has_lists => {
             let mut args = table.args.clone();
@@ -209,6 +216,7 @@ fn step(path: &[&str], table: &VariantConfig, config: &Config) -> Result<StepSpe
     Ok(StepSpec {
         path: path.iter().map(|&key| key.to_owned()).collect(),
         output: table.output.clone(),
+        is_traced: table.trace,
         kind,
     })
 }
@@ -261,7 +269,10 @@ fn multiply(
 fn check_keys(path: &[&str], config: &VariantConfig, also: &[&str], checker: &mut Checker) {
     let [kind] = kinds(config)[..] else { return };
     for key in settings(config) {
-        if keys_of(kind).contains(&key) || (also.contains(&key) && kind != "column") {
+        let is_for_tools = matches!(config.tools, Some(ToolsConfig::Python(_)))
+            && ["timeout", "concurrency"].contains(&key);
+        if keys_of(kind).contains(&key) || is_for_tools || (also.contains(&key) && kind != "column")
+        {
             continue;
         }
         let remedy = match (kind, key) {
@@ -273,6 +284,9 @@ fn check_keys(path: &[&str], config: &VariantConfig, also: &[&str], checker: &mu
             }
             ("command", "args" | "model") => "Add it to the command's own list",
             ("http", "args" | "model") => "Put it in the request's `body`",
+            ("prompt" | "template", "trace") => {
+                "evalpipe makes these calls itself, and records them anyway"
+            }
             ("steps", _) => "Give it in a step",
             (_, "repeats" | "on_error") if kind != "column" => "Give it beside `steps`",
             _ => "Remove it",
@@ -318,9 +332,9 @@ fn settings(config: &VariantConfig) -> Vec<&'static str> {
 /// The [`settings`] that a kind of step takes.
 fn keys_of(kind: &str) -> &'static [&'static str] {
     match kind {
-        "prompt" | "template" => &["model", "output"],
-        "python" | "node" => &["model", "args", "output", "timeout", "concurrency"],
-        "command" | "http" => &["output", "timeout", "concurrency"],
+        "prompt" | "template" => &["model", "output", "tools", "max_steps"],
+        "python" | "node" => &["model", "args", "output", "timeout", "concurrency", "trace"],
+        "command" | "http" => &["output", "timeout", "concurrency", "trace"],
         "steps" => &INHERITED,
         _ => &[],
     }

@@ -75,7 +75,7 @@ async fn real_outputs_and_awkward_texts_match_the_references() {
     let multilingual = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
     let (mut objects, mut expected) = (Vec::new(), Vec::new());
     for name in ["awkward", "summeval-m22", "wmt22-en-de-opennmt"] {
-        let Some(scores) = shared(&format!("{name}.encoder")) else { return };
+        let scores = shared(&format!("{name}.encoder")).expect("../shared has the file");
         objects.extend(shared(name).unwrap().into_iter().take(scores.len()));
         expected.extend(scores);
     }
@@ -94,7 +94,7 @@ async fn real_outputs_and_awkward_texts_match_the_references() {
 #[tokio::test]
 #[ignore = "downloads models"]
 async fn inference_pairs_match_the_reference() {
-    let Some(mut pairs) = shared("nli-pairs") else { return };
+    let mut pairs = shared("nli-pairs").expect("../shared has the file");
     // The metric trims sentences and skips a row with no context. A unit test has the raw pairs.
     pairs.retain(|pair| pair["premise"].as_str().unwrap().starts_with(char::is_alphabetic));
     let object = |pair: &Json| {

@@ -108,7 +108,10 @@ impl Executor {
                     let checkpoints =
                         log.checkpoints(position, step).unwrap_or_else(|| Box::new(Unkept(&meter)));
                     let called = step
-                        .call(&row, CallContext { meter: &meter, checkpoints: &*checkpoints })
+                        .call(
+                            &row,
+                            CallContext { meter: &meter, checkpoints: &*checkpoints, ticket: None },
+                        )
                         .await;
                     drop(checkpoints);
                     let owes_response =

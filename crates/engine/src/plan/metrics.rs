@@ -316,11 +316,8 @@ fn describe<'a>(
     reads: &[&str],
 ) -> Description {
     let reads_role = |role| reads.iter().any(|name| Role::named(name) == Some(role));
-    let turns = if reads_role(Role::Messages) && !reads_role(Role::Response) {
-        Turns::Whole
-    } else {
-        Turns::Mean
-    };
+    let reads_chat = reads_role(Role::Messages) || reads.contains(&evalpipe_core::STEPS);
+    let turns = if reads_chat && !reads_role(Role::Response) { Turns::Whole } else { Turns::Mean };
     let inputs = needs.map(|name| Input::Column(name.to_owned())).collect();
     Description { inputs, turns, ..Description::new(signature, &[]).parsing() }
 }

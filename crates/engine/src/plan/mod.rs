@@ -21,6 +21,7 @@ use evalpipe_llm::Model;
 use evalpipe_prompt::Expr;
 use evalpipe_variant::Variant;
 use evalpipe_worker::Caller;
+use futures::future::join_all;
 use indexmap::IndexMap;
 
 use crate::executor::Executor;
@@ -119,6 +120,22 @@ impl Plan {
         let is_new =
             |model: &Model| self.models.iter().all(|known| known.identity() != model.identity());
         self.models.iter().cloned().chain(of_checks.filter(is_new)).collect()
+    }
+
+    /// Lets the processes of users' functions end as scripts do, so that they send what they have buffered.
+    pub async fn close(&self) {
+        let steps = self
+            .variants
+            .iter()
+            .flat_map(|variant| variant.steps())
+            .map(|step| step.action.close());
+        let pools = self.metrics.iter().filter_map(|metric| match metric.paid()? {
+            PaidMetric::Worker { pool, .. } => Some(pool.close()),
+            _ => None,
+        });
+        let closing = async { futures::join!(join_all(steps), join_all(pools)) };
+        // A signal ends them at once.
+        let _ = self.executor.progress.unless_stopped(closing).await;
     }
 
     /// How many calls may be in flight at once.

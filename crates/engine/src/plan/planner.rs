@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use evalpipe_collector::RowCollector;
 use evalpipe_config::{Checker, CodeSpec, Pipeline, PromptSource};
 use evalpipe_core::{OptionError, Result};
 use evalpipe_llm::Model;
@@ -97,7 +98,19 @@ impl<'a> Planner<'a> {
 
     /// Starts the first process of a function or program, and keeps a copy of its files.
     pub(super) async fn pool(&mut self, path: &[&str], code: &CodeSpec) -> Option<Pool> {
-        let launch = Launch::new(&code.program, self.pipeline, self.caller.as_ref());
+        self.traced_pool(path, code, None).await
+    }
+
+    pub(super) async fn traced_pool(
+        &mut self,
+        path: &[&str],
+        code: &CodeSpec,
+        collector: Option<&RowCollector>,
+    ) -> Option<Pool> {
+        let mut launch = Launch::new(&code.program, self.pipeline, self.caller.as_ref());
+        if let Some(collector) = collector {
+            launch = launch.traced(&collector.url);
+        }
         let started = Pool::start(launch, code, self.executor.halting()).await;
         let pool = self.checker.accept(path, started)?;
         self.keep_files(pool.files());

@@ -122,6 +122,14 @@ impl<'a> Subject<'a> {
                             Cell::from_json(&serde_json::json!(given.spans)),
                         );
                     }
+                    if let Some(usage) = given.usage {
+                        for (name, tokens) in [
+                            ("input_tokens", usage.input_tokens),
+                            ("output_tokens", usage.output_tokens),
+                        ] {
+                            row.set_column(name.into(), Cell::from_json(&tokens.into()));
+                        }
+                    }
 
                     row.give_tool_calls(&[]);
                     given.apply(&mut row);

@@ -30,8 +30,9 @@ fn published(file: &str, start: &str, end: &str) -> Option<String> {
 }
 
 #[tokio::test]
+#[ignore = "reads ../shared"]
 async fn a_jinja_file_works_with_and_without_its_line_breaks() {
-    let Some(text) = published("000_587a5b7a443daf54", "System:You", "\n\nNow") else { return };
+    let text = published("000_587a5b7a443daf54", "System:You", "\n\nNow").expect("../shared has the file");
     let server = Server::start(|_, _| says("stars: 4")).await;
     let lines = text.replace("System:", "System:\n").replace("User:", "\nUser:\n");
     for (text, count) in [(text, 1), (lines, 2)] {
@@ -45,8 +46,9 @@ async fn a_jinja_file_works_with_and_without_its_line_breaks() {
 }
 
 #[tokio::test]
+#[ignore = "reads ../shared"]
 async fn inputs_that_a_prompt_never_prints_are_shown_to_the_judge() {
-    let Some(text) = published("002_faabf55d3f926365", "---\n", "\nTooling") else { return };
+    let text = published("002_faabf55d3f926365", "---\n", "\nTooling").expect("../shared has the file");
     let spec = JudgeSpec::custom(prompty(&text), None, &object(json!({}))).unwrap();
     assert_eq!(spec.inputs(), [Input::Role(Role::Query), Input::Role(Role::Response)]);
     assert_eq!(spec.prompt().request(&object(row())).unwrap().messages.len(), 1);
@@ -67,6 +69,7 @@ async fn inputs_that_a_prompt_never_prints_are_shown_to_the_judge() {
 }
 
 #[tokio::test]
+#[ignore = "reads ../shared"]
 async fn a_format_string_gives_its_two_aspects_and_needs_both() {
     let Some(text) = published("003_8645c062c460eac6", "You are an impartial", "\"\"\"") else {
         return;

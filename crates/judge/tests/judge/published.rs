@@ -14,8 +14,9 @@ fn cases(file: &Path) -> Vec<Json> {
 }
 
 #[test]
+#[ignore = "reads ../shared"]
 fn published_prompts_render_as_in_their_own_runtimes() {
-    let Some(folder) = shared("cases/prompts") else { return };
+    let folder = shared("cases/prompts").expect("../shared has the file");
     for case in cases(&folder.join("expected.jsonl")) {
         let file = case["file"].as_str().unwrap();
         // No variable is set: rendering must need no key.
@@ -39,8 +40,9 @@ fn without_addresses(messages: &Json) -> Json {
 }
 
 #[test]
+#[ignore = "reads ../shared"]
 fn the_specification_vectors_pass() {
-    let Some(file) = shared("cases/prompts/spec-vectors.jsonl") else { return };
+    let file = shared("cases/prompts/spec-vectors.jsonl").expect("../shared has the file");
     for case in cases(&file) {
         let (input, expected) = (&case["input"], &case["expected"]);
         let inputs = input["inputs"].as_object().cloned().unwrap_or_default();

@@ -1,13 +1,20 @@
 //! Metrics of the tools that an agent called.
 
+pub(crate) mod forbidden_tools;
+pub(crate) mod repeated_calls;
+pub(crate) mod step_budget;
+pub(crate) mod token_budget;
 pub(crate) mod tool_arguments;
+pub(crate) mod tool_errors;
 pub(crate) mod tool_names;
+
 pub(crate) mod tool_schema;
 
 use std::borrow::Cow;
 
 use evalpipe_core::{
-    Answer, Cell, Description, Input, Role, Row, ToolCall, Turns, excerpt, interface,
+    AgentStep, Answer, Cell, Description, Input, Role, Row, STEPS, ToolCall, Turns, excerpt,
+    interface,
 };
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -23,6 +30,22 @@ const MAX_CALLS: usize = 1000;
 fn describe(name: &str, settings: &impl Serialize, other: Input) -> Description {
     let description = revised(pass_fail(name, settings, &[]), 2).parsing();
     Description { inputs: vec![other], turns: Turns::Whole, ..description }
+}
+
+/// For a metric that reads the calls alone.
+fn describe_calls(name: &str, settings: &impl Serialize) -> Description {
+    Description { turns: Turns::Whole, ..pass_fail(name, settings, &[]).parsing() }
+}
+
+/// For a metric that reads the agent's steps.
+fn describe_path(name: &str, settings: &impl Serialize) -> Description {
+    Description { inputs: vec![Input::Column(STEPS.to_owned())], ..describe_calls(name, settings) }
+}
+
+fn steps(row: &Row) -> Result<Vec<AgentStep>, String> {
+    let text = row.get(STEPS).map_or("", Cell::as_str);
+    serde_json::from_str(text)
+        .map_err(|_| format!("the column `{STEPS}` hides the agent's own. Rename it"))
 }
 
 /// A dataset whose calls are in a column of another name would score as if none had been made.

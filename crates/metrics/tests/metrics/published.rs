@@ -16,7 +16,7 @@ struct Set {
 
 fn sets() -> Vec<Set> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/cases/texts");
-    let files = std::fs::read_dir(&folder).into_iter().flatten().map(Result::unwrap);
+    let files = std::fs::read_dir(&folder).expect("../shared has the folder").map(Result::unwrap);
     let names = files.filter_map(|file| {
         Some(file.file_name().to_str()?.strip_suffix(".expected.jsonl")?.to_owned())
     });
@@ -85,6 +85,7 @@ fn assert_parity(sets: &[Set], name: &str, options: &str, key: &str) {
 }
 
 #[test]
+#[ignore = "reads ../shared"]
 fn squad_metrics_equal_the_reference() {
     let sets = sets();
     assert_parity(&sets, "f1_score", "", "f1");
@@ -92,6 +93,7 @@ fn squad_metrics_equal_the_reference() {
 }
 
 #[test]
+#[ignore = "reads ../shared"]
 fn bleu_equals_sacrebleu() {
     let sets = sets();
     assert_parity(&sets, "bleu", "", "bleu");
@@ -100,6 +102,7 @@ fn bleu_equals_sacrebleu() {
 }
 
 #[test]
+#[ignore = "reads ../shared"]
 fn rouge_equals_rouge_score() {
     let sets = sets();
     for name in ["rouge1", "rouge2", "rougeL", "rougeLsum"] {
@@ -109,6 +112,7 @@ fn rouge_equals_rouge_score() {
 }
 
 #[test]
+#[ignore = "reads ../shared"]
 fn chrf_and_ter_equal_sacrebleu() {
     let sets = sets();
     assert_parity(&sets, "chrf", "", "chrf");
@@ -117,6 +121,7 @@ fn chrf_and_ter_equal_sacrebleu() {
 }
 
 #[test]
+#[ignore = "reads ../shared"]
 fn gleu_and_meteor_equal_nltk_given_the_same_tokens() {
     let sets = sets();
     assert_equal(&sets, "gleu { tokenizer = '13a' }", "gleu_13a", |_| true);
@@ -124,6 +129,7 @@ fn gleu_and_meteor_equal_nltk_given_the_same_tokens() {
 }
 
 #[test]
+#[ignore = "reads ../shared"]
 fn sentence_rules_reproduce_nltk_and_azure_on_97_percent_of_ascii_rows() {
     let sets = sets();
     for (name, key) in [("gleu", "gleu"), ("meteor", "meteor"), ("bleu_score", "azure_bleu")] {
@@ -133,6 +139,7 @@ fn sentence_rules_reproduce_nltk_and_azure_on_97_percent_of_ascii_rows() {
 }
 
 #[test]
+#[ignore = "reads ../shared"]
 fn chinese_translations_score_far_above_unrelated_ones_by_default() {
     for set in sets().iter().filter(|set| set.name.contains("-zh-")) {
         let text = |index: usize, role| set.rows[index % set.rows.len()][role].as_str().unwrap();

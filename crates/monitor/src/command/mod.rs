@@ -18,6 +18,7 @@ use crate::alerts::{Alerts, SKIPPED_HINT, UNFILTERED};
 use crate::checkpoint::{Checkpoint, Totals, open_to_append};
 use crate::export::Export;
 use crate::logs::Logs;
+use crate::otlp::{self, Listener};
 use crate::outlets::Outlets;
 use crate::scorer::Scorer;
 use crate::settings::{Followed, MonitorOptions, Settings};
@@ -100,7 +101,14 @@ pub async fn monitor(
     mut each: impl FnMut(&Window),
 ) -> Result<Standing> {
     let (mut monitor, _lock) = Monitor::open(pipeline, options, progress).await?;
+    let listener = match options.otlp {
+        Some(address) => {
+            Some(Listener::start(address, &monitor.settings.folder, &monitor.pipeline.env).await?)
+        }
+        None => None,
+    };
     let result = monitor.follow(options.once, &mut each).await;
+    drop(listener);
     monitor.state.commit(&monitor.saved)?;
     let _a_stop_should_be_quick = timeout(CLOSING, monitor.outlets.close()).await;
     match result {
@@ -131,6 +139,12 @@ async fn prepare(
             evalpipe_tracker::required(pipeline.tracker.as_ref())?.clone(),
             name,
         )),
+        Followed::Otlp => Feed::Logs(Logs::new(
+            otlp::LOGS,
+            &settings.folder,
+            None,
+            scorer.plan.executor.store.scratch()?,
+        )?),
         Followed::Logs(path) => {
             let logs = Logs::new(
                 path,
@@ -154,10 +168,14 @@ impl<'a> Monitor<'a> {
         options: &MonitorOptions,
         progress: &'a Progress,
     ) -> Result<(Monitor<'a>, std::fs::File)> {
-        let (settings, experiment) = (Settings::new(&pipeline, options)?, pipeline.experiment());
+        let (mut settings, experiment) =
+            (Settings::new(&pipeline, options)?, pipeline.experiment());
         let store = Store::here(&pipeline.env)?;
         let saved = Saved::new(&store, "monitors", &(&experiment, &settings.followed))?;
         let lock = saved.lock(&format!("the monitor of `{}`", settings.followed.name()))?;
+        if options.otlp.is_some() {
+            settings.folder = saved.path.with_extension("traces");
+        }
         let mut state: Checkpoint = saved.load()?;
         state.commit(&saved)?;
 

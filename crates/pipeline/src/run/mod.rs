@@ -163,6 +163,7 @@ pub(crate) async fn run_unannounced(
         tracking_error = publish::track(&project, &mut runs, progress).await?;
     }
     let mut report = gated.finish(&project, rules, options.out.as_deref(), progress).await?;
+    plan.close().await;
     if options.scheduled && plan.pipeline().config.schedule.why {
         Box::pin(project.explain_failures(plan.pipeline(), &mut report, progress)).await?;
     }

@@ -19,6 +19,7 @@ pub fn environment() -> Environment<'static> {
     environment.add_filter("truncate", truncate);
     environment.add_filter("wordcount", wordcount);
     environment.add_filter("tagged", tagged);
+    environment.add_filter("numbered_steps", numbered_steps);
     environment.add_filter("fromjson", fromjson);
     environment
 }
@@ -87,6 +88,24 @@ fn tagged(value: &Value, tag: &str) -> Result<String, Error> {
         Some(text) => Ok(super::tagged(tag, &text.into())),
         None => Ok(super::tagged(tag, &serde_json::to_value(value).map_err(invalid)?)),
     }
+}
+
+/// Messages as lines of JSON, in which the agent's own have the numbers that `steps` gives them.
+fn numbered_steps(messages: &Value) -> Result<String, Error> {
+    let (mut lines, mut step) = (Vec::new(), 0);
+    for message in messages.try_iter()? {
+        let mut message = serde_json::to_value(message).map_err(invalid)?;
+        if let (Some("assistant" | "tool"), Some(fields)) =
+            (message["role"].as_str(), message.as_object())
+        {
+            step += 1;
+            message = std::iter::once(("step".to_owned(), Json::from(step)))
+                .chain(fields.clone())
+                .collect();
+        }
+        lines.push(message.to_string());
+    }
+    Ok(lines.join("\n"))
 }
 
 fn fromjson(value: &Value) -> Result<Value, Error> {

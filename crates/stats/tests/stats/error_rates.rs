@@ -40,8 +40,9 @@ fn summeval(extension: &str, field: &str) -> Option<Vec<f64>> {
 }
 
 #[test]
+#[ignore = "reads ../shared"]
 fn the_corrected_mean_covers_human_ratings_of_summaries() {
-    let Some(rouge) = summeval("expected.jsonl", "rouge1") else { return };
+    let rouge = summeval("expected.jsonl", "rouge1").expect("../shared has the file");
     for aspect in ["coherence", "consistency", "fluency", "relevance"] {
         let ratings = summeval("jsonl", &format!("human_{aspect}")).unwrap();
         let truth = ratings.iter().sum::<f64>() / ratings.len() as f64;

@@ -3,6 +3,7 @@
 mod assessment;
 mod read;
 mod rows;
+mod spans;
 
 use serde_json::{Value as Json, json};
 

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use evalpipe_core::{Cell, Role, Row, Shape, excerpt};
+use evalpipe_core::{Cell, Role, Row, Span, excerpt};
 use evalpipe_store::{MetricSummary, Run, ScoreTable, Summary};
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use reqwest::{Method, RequestBuilder};
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value as Json, json};
 
-use super::{Assessment, Assessor, REQUESTS_AT_ONCE, ROW_TAG, location};
+use super::{Assessment, Assessor, REQUESTS_AT_ONCE, ROW_TAG, location, spans};
 use crate::api::{Info, RemoteRun};
 use crate::artifacts::{Artifacts, Content};
 use crate::client::{Call, Failure};
@@ -21,6 +21,7 @@ use crate::{Error, Result, Tracker, names, stable_id, table};
 /// The server sets it on a trace whose spans have arrived.
 const SPANS_TAG: &str = "mlflow.trace.spansLocation";
 const ROWS_A_BATCH: usize = 100;
+const SPANS_A_REQUEST: usize = 2000;
 const PREVIEW_LENGTH: usize = 900;
 /// In characters. The results files have longer texts whole.
 const LONGEST_TEXT: usize = 50_000;
@@ -29,10 +30,8 @@ struct RowTrace {
     /// The trace's id, without its `tr-`.
     hex: String,
     info: Json,
-    /// In nanoseconds.
-    start: i128,
-    inputs: Json,
-    outputs: Json,
+    /// The first holds all the others.
+    spans: Vec<Span>,
 }
 
 impl Tracker {
@@ -114,7 +113,22 @@ impl Tracker {
     }
 
     async fn send_spans(&self, traces: &[RowTrace], experiment_id: &str) -> Result<()> {
-        let spans: Vec<_> = traces.iter().map(RowTrace::otlp_span).collect();
+        let spans = Vec::from_iter(
+            traces
+                .iter()
+                .flat_map(|trace| trace.spans.iter().map(|span| spans::as_otlp(span, &trace.hex))),
+        );
+        for some in spans.chunks(SPANS_A_REQUEST) {
+            if !self.send_otlp(some, experiment_id).await? {
+                let uploads: Vec<_> = traces.iter().map(|trace| self.upload_spans(trace)).collect();
+                return stream::iter(uploads).buffered(REQUESTS_AT_ONCE).try_collect().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives whether the server takes them this way.
+    async fn send_otlp(&self, spans: &[Json], experiment_id: &str) -> Result<bool> {
         let request = json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]});
         let fill = |builder: RequestBuilder| {
             Ok(builder.header("x-mlflow-experiment-id", experiment_id).json(&request))
@@ -123,65 +137,20 @@ impl Tracker {
         match self.client.perform(Call { fill: &fill, ..Call::new(Method::POST, url) }).await {
             // Early versions of MLflow 3 take no spans, or none in JSON.
             Err(failure) if failure.is_unsupported() || matches!(failure.status, 400 | 415) => {
-                let uploads: Vec<_> = traces.iter().map(|trace| self.upload_span(trace)).collect();
-                stream::iter(uploads).buffered(REQUESTS_AT_ONCE).try_collect().await
+                Ok(false)
             }
-            other => Ok(other?),
+            other => Ok(other.map(|()| true)?),
         }
     }
 
-    async fn upload_span(&self, trace: &RowTrace) -> Result<()> {
+    async fn upload_spans(&self, trace: &RowTrace) -> Result<()> {
         let held: Json = self.client.get(&format!("v3/traces/tr-{}", trace.hex), &[]).await?;
         let uri = held["trace"]["trace_info"]["tags"]["mlflow.artifactLocation"].as_str();
         let uri = uri.ok_or_else(|| self.lacks_traces())?;
-        let content = Content::Bytes(json!({"spans": [trace.stored_span()]}).to_string().into());
+        let spans =
+            Vec::from_iter(trace.spans.iter().map(|span| spans::as_stored(span, &trace.hex)));
+        let content = Content::Bytes(json!({"spans": spans}).to_string().into());
         Artifacts::of_trace(&self.client, uri)?.upload("traces.json", &content).await
-    }
-}
-
-impl RowTrace {
-    fn span_id(&self) -> &str {
-        &self.hex[16..]
-    }
-
-    /// Each value is JSON text.
-    fn attributes(&self) -> [(&'static str, String); 4] {
-        [
-            ("mlflow.traceRequestId", json!(format!("tr-{}", self.hex)).to_string()),
-            ("mlflow.spanType", json!("CHAIN").to_string()),
-            ("mlflow.spanInputs", self.inputs.to_string()),
-            ("mlflow.spanOutputs", self.outputs.to_string()),
-        ]
-    }
-
-    fn otlp_span(&self) -> Json {
-        let attribute = |(key, value)| json!({"key": key, "value": {"stringValue": value}});
-        json!({
-            "traceId": self.hex,
-            "spanId": self.span_id(),
-            "name": "row",
-            "startTimeUnixNano": self.start.to_string(),
-            "endTimeUnixNano": self.start.to_string(),
-            "status": {"code": 1},
-            "attributes": self.attributes().map(attribute),
-        })
-    }
-
-    /// The span as `traces.json` has it.
-    fn stored_span(&self) -> Json {
-        let id = u128::from_str_radix(&self.hex, 16).unwrap_or_default().to_be_bytes();
-        let attributes = self.attributes().map(|(key, value)| (key.to_owned(), Json::from(value)));
-        json!({
-            "trace_id": BASE64_STANDARD.encode(id),
-            "span_id": BASE64_STANDARD.encode(&id[8..]),
-            "parent_span_id": null,
-            "name": "row",
-            "start_time_unix_nano": self.start as i64,
-            "end_time_unix_nano": self.start as i64,
-            "events": [],
-            "status": {"code": "STATUS_CODE_OK", "message": ""},
-            "attributes": Map::from_iter(attributes),
-        })
     }
 }
 
@@ -210,11 +179,20 @@ fn row_traces(
                 PREVIEW_LENGTH,
             )
         };
+        let top = Span {
+            id: hex[16..].to_owned(),
+            input: inputs.clone(),
+            output: outputs.clone(),
+            ..Span::default()
+        };
+        let spans = spans::of_row(top, summary, &row);
+        let started =
+            Timestamp::from_microsecond((spans[0].start * 1e6) as i64).unwrap_or(summary.started);
         let info = json!({
             "trace_id": trace_id,
             "trace_location": location(&remote.experiment_id),
-            "request_time": format!("{:.3}", summary.started),
-            "execution_duration": "0s",
+            "request_time": format!("{started:.3}"),
+            "execution_duration": format!("{:.3}s", spans[0].seconds),
             "state": "OK",
             // The UI pairs two runs' traces by this text, and a query may repeat.
             "request_preview": format!("{} [{}]", preview(Role::Query, &inputs), excerpt(row_id, 80)),
@@ -223,7 +201,7 @@ fn row_traces(
             "trace_metadata": {"mlflow.sourceRun": remote.run_id, "mlflow.trace_schema.version": "3"},
             "assessments": assessments.collect::<Vec<_>>(),
         });
-        Ok(RowTrace { hex, info, start: summary.started.as_nanosecond(), inputs, outputs })
+        Ok(RowTrace { hex, info, spans })
     };
     rows.iter().map(trace).collect()
 }
@@ -260,13 +238,6 @@ fn assessments(summary: &Summary, row: &Row) -> Vec<Assessment> {
     let scores = summary.metrics.iter().zip(names).filter(|((_, metric), _)| !metric.is_detail);
     let assess = |((column, metric), name): ((&String, &MetricSummary), String)| {
         let value = match cell(column).map(bounded) {
-            // The UI shows booleans as pass and fail.
-            Some(Json::Number(number))
-                if metric.description.shape == Shape::PassFail
-                    && matches!(number.as_u64(), Some(0 | 1)) =>
-            {
-                Ok((number.as_u64() == Some(1)).into())
-            }
             Some(value) => Ok(value),
             None => Err(text(format!("{column}_error"))?),
         };

@@ -9,12 +9,10 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
-use evalpipe_core::{Env, Error, Result};
+use evalpipe_core::{Env, Result};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-const VARIABLE: &str = "EVALPIPE_TOKEN";
-const SHORTEST_TOKEN: usize = 16;
 const HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
@@ -35,16 +33,8 @@ pub struct Guard {
 
 impl Guard {
     pub fn new(address: SocketAddr, env: &Env) -> Result<Guard> {
-        match env.get(VARIABLE).map(str::trim) {
-            Some(token) if token.len() < SHORTEST_TOKEN => {
-                Err(Error::Input(format!("{VARIABLE} needs at least {SHORTEST_TOKEN} characters")))
-            }
-            None if !address.ip().is_loopback() => Err(Error::Input(format!(
-                "others could reach {}, so it needs a token. Set {VARIABLE} to a long random text",
-                address.ip()
-            ))),
-            token => Ok(Guard { token: token.map(|token| blake3::hash(token.as_bytes())) }),
-        }
+        let token = evalpipe_net::token_for(address, env)?;
+        Ok(Guard { token: token.map(|token| blake3::hash(token.as_bytes())) })
     }
 
     /// The answer to a request that goes no further.

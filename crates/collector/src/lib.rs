@@ -1,0 +1,8 @@
+//! Receiving spans over OTLP/HTTP: for the rows of a run, and from an application in production.
+
+mod live;
+mod rows;
+mod server;
+
+pub use live::LiveCollector;
+pub use rows::{Delivery, RowCollector, Ticket, usual_port};

@@ -1,0 +1,31 @@
+//! Finding the query and the response in what a traced function took and returned.
+
+use evalpipe_core::{Answer, Role, Row, Transcript};
+use serde_json::Value as Json;
+
+/// The query in a span's inputs, or the response in its outputs.
+pub fn said(value: &Json, role: Role) -> Option<Json> {
+    let row = value.as_object().map(Row::from_object).unwrap_or_default();
+    let named = row.role(role).map(|cell| cell.to_json());
+    let read = |value: &Json| match role {
+        Role::Query => Transcript::read_query(value)?.ok()?.user_texts().next_back(),
+        _ => Some(Answer::of(Transcript::read_reply(value)?.ok()?).text),
+    };
+    let texts = Vec::from_iter(
+        value.as_object().into_iter().flatten().filter(|(_, field)| field.is_string()),
+    );
+    let is_answer =
+        |key: &str| role == Role::Response && ["text", "result", "content"].contains(&key);
+    let only = texts
+        .iter()
+        .find(|(key, _)| is_answer(key) || (role == Role::Query && row.columns().count() == 1));
+    (named.clone().filter(Json::is_string))
+        .or_else(|| read(value).or_else(|| read(named.as_ref()?)).map(Json::from))
+        .or_else(|| only.map(|(_, text)| (*text).clone()))
+        .or(named)
+        // What is not understood stays as it is, and the row's error names it.
+        .or_else(|| {
+            Some(value.clone())
+                .filter(|value| !value.is_null() && (role == Role::Response || !value.is_object()))
+        })
+}

@@ -1,0 +1,350 @@
+//! One trace: its spans in order, and the columns that they give a row.
+
+use evalpipe_core::{Cell, Message, Role, SPANS, Span, SpanKind, Speaker, ToolCall, Usage};
+use foldhash::HashMap;
+use serde_json::Value as Json;
+
+use crate::conventions::{self, Reading};
+use crate::transcript::Builder;
+use crate::{RawSpan, said};
+
+/// The column that lists the models which a trace called.
+pub const MODELS: &str = "models";
+/// Spans that name each other as parents must not be followed for ever.
+const DEEPEST: usize = 256;
+
+/// What an application did for one request.
+pub struct Trace {
+    /// In the order in which they started.
+    pub spans: Vec<Span>,
+    chat: Builder,
+    tools: Json,
+    session: Option<String>,
+    /// Why its messages could not be read, with those messages.
+    unreadable: Option<(String, Json)>,
+}
+
+impl Trace {
+    /// The spans may come in any order, and some twice.
+    pub fn read(mut spans: Vec<RawSpan>) -> Trace {
+        // A parent that starts with its child ends after it.
+        spans.sort_by(|a, b| (a.start, b.end, &a.id).cmp(&(b.start, a.end, &b.id)));
+        spans.dedup_by(|a, b| a.id == b.id);
+        let mut readings = Vec::from_iter(spans.into_iter().map(conventions::read));
+        let parents = link(&mut readings);
+        merge_wrappers(&mut readings, &parents);
+
+        let (mut chat, mut unreadable) = (Builder::default(), None);
+        for (at, reading) in readings.iter().enumerate() {
+            let mut tools_above = ancestors(&parents, at)
+                .map(|above| &readings[above])
+                .filter(|above| above.span.kind == SpanKind::Tool);
+            match reading.span.kind {
+                // Two instrumentations may each report one call.
+                SpanKind::Tool if tools_above.clone().all(|above| above.tool != reading.tool) => {
+                    chat.tool_call(reading)
+                }
+                // What a tool asks a model is no part of the agent's own chat.
+                SpanKind::Model if tools_above.next().is_none() => {
+                    if let Err(fault) = chat.model_call(reading) {
+                        let both = [&reading.span.input, &reading.span.output];
+                        let messages =
+                            both.into_iter().filter_map(Json::as_array).flatten().cloned();
+                        unreadable.get_or_insert((fault, messages.collect()));
+                    }
+                }
+                _ => {}
+            }
+        }
+        let tools = readings
+            .iter_mut()
+            .map(|reading| reading.tools.take())
+            .find(|tools| tools.get(0).is_some());
+        let session = readings.iter_mut().find_map(|reading| reading.session.take());
+        let spans = readings.into_iter().map(|reading| reading.span).collect();
+        Trace { spans, chat, tools: tools.unwrap_or_default(), session, unreadable }
+    }
+
+    /// Why scores that rest on it would be wrong.
+    pub fn fault(&self) -> Option<&str> {
+        let unseen = "a model called a tool, and no span says which. Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only for the application";
+        self.unreadable
+            .as_ref()
+            .map(|(fault, _)| fault.as_str())
+            .or(self.chat.has_unseen_call.then_some(unseen))
+    }
+
+    /// Whether any span shows the work of an LLM application, which a health check does not.
+    pub fn has_content(&self) -> bool {
+        self.spans.iter().any(|span| span.kind != SpanKind::Other || !span.output.is_null())
+    }
+
+    pub fn usage(&self) -> Option<Usage> {
+        Span::usage(&self.spans)
+    }
+
+    /// The roles and other columns that say how the application came to its answer.
+    pub fn outputs(&self) -> Vec<(&'static str, Json)> {
+        let messages = &self.chat.transcript.messages;
+        let mut models = Vec::new();
+        for model in self.spans.iter().filter_map(|span| span.model.as_deref()) {
+            if !models.contains(&model) {
+                models.push(model);
+            }
+        }
+        let columns = [
+            (
+                Role::Messages.name(),
+                (!messages.is_empty()).then(|| messages.iter().map(Message::to_stored).collect()),
+            ),
+            (
+                Role::ToolCalls.name(),
+                Some(self.chat.calls.iter().map(ToolCall::to_openai).collect()),
+            ),
+            (
+                Role::ToolDefinitions.name(),
+                Some(self.tools.clone()).filter(|tools| !tools.is_null()),
+            ),
+            (Role::Context.name(), self.context()),
+            (MODELS, (!models.is_empty()).then(|| models.into())),
+        ];
+        columns.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
+    /// The trace as a row of a dataset.
+    pub fn into_row(self, id: &str) -> Vec<(&'static str, Cell<'static>)> {
+        let top = self.spans.iter().find(|span| span.parent.is_none());
+        let error = self.fault().or(top.and_then(|span| span.error.as_deref()));
+        let response = self.said(Role::Response).filter(|_| error.is_none());
+        let mut columns = vec![(Role::Id.name(), id.into())];
+        columns.extend(self.said(Role::Query).map(|query| (Role::Query.name(), query)));
+        for (name, value) in self.outputs() {
+            // Without a response, the chat's earlier turns would be scored in its place.
+            let is_aside = name == Role::Messages.name() && response.is_none();
+            columns.push((if is_aside { "transcript" } else { name }, value));
+        }
+        // Reading them again fails the row, with the part that is not understood.
+        columns.extend(
+            self.unreadable.as_ref().map(|(_, messages)| (Role::Messages.name(), messages.clone())),
+        );
+        let usage = self.usage();
+        let end = self.spans.iter().map(Span::end).fold(0.0, f64::max);
+        let latency = self.spans.first().map(|first| ((end - first.start) * 1e6).round() / 1e6);
+        columns.extend([
+            (Role::Response.name(), response.into()),
+            ("input_tokens", usage.map(|usage| usage.input_tokens).into()),
+            ("output_tokens", usage.map(|usage| usage.output_tokens).into()),
+            ("cost", usage.and_then(|usage| usage.cost).into()),
+            ("latency", latency.into()),
+            ("session_id", self.session.as_deref().into()),
+            ("error", error.into()),
+        ]);
+        let cell = |(name, value): (&'static str, Json)| {
+            let null = (name == Role::Response.name()).then(|| Cell::Json("null".into()));
+            Some((name, Cell::from_json(&value).or(null)?))
+        };
+        let mut cells = Vec::from_iter(columns.into_iter().filter_map(cell));
+        cells.push((
+            SPANS,
+            Cell::Json(serde_json::to_string(&self.spans).unwrap_or_default().into()),
+        ));
+        cells
+    }
+
+    /// The query or the response: that of the outermost span which has one, or else of the chat.
+    fn said(&self, role: Role) -> Option<Json> {
+        let calls = || self.spans.iter().filter(|span| span.kind == SpanKind::Model);
+        let (first, last) = (calls().next(), calls().next_back());
+        let holds = |outer: &Span, inner: Option<&Span>| {
+            inner
+                .is_none_or(|inner| outer.start <= inner.start && outer.end() + 1e-3 >= inner.end())
+        };
+        let outer = self.spans.iter().filter(|span| {
+            matches!(span.kind, SpanKind::Agent | SpanKind::Other)
+                && holds(span, first)
+                && holds(span, last)
+        });
+        let of_span = outer
+            .filter_map(|span| {
+                said(if role == Role::Query { &span.input } else { &span.output }, role)
+            })
+            .next();
+        let messages = &self.chat.transcript.messages;
+        let of_chat = match role {
+            Role::Query => messages.iter().rfind(|message| message.speaker == Speaker::User),
+            _ => messages.last().filter(|last| last.speaker == Speaker::Assistant),
+        };
+        match of_span {
+            Some(text @ Json::String(_)) => Some(text),
+            other => of_chat.map(|message| message.text().into()).or(other),
+        }
+    }
+
+    /// The passages that it retrieved. `None` without retrieval, or if the spans hold only ids.
+    fn context(&self) -> Option<Json> {
+        let retrievals = self
+            .spans
+            .iter()
+            .filter(|span| span.kind == SpanKind::Retrieval && !span.output.is_null());
+        let mut passages = Vec::new();
+        for span in retrievals.clone() {
+            for document in
+                span.output.as_array().map_or(std::slice::from_ref(&span.output), Vec::as_slice)
+            {
+                let text = ["content", "page_content", "text"]
+                    .iter()
+                    .find_map(|key| document[key].as_str());
+                let text = text.or(document.as_str())?;
+                if !passages.contains(&text) {
+                    passages.push(text);
+                }
+            }
+        }
+        (retrievals.count() > 0).then(|| passages.into())
+    }
+}
+
+/// Each span's parent, by position. A span whose parent is not here becomes one at the top.
+fn link(readings: &mut [Reading]) -> Vec<Option<usize>> {
+    let places: HashMap<_, _> =
+        readings.iter().enumerate().map(|(at, reading)| (reading.span.id.as_str(), at)).collect();
+    let parent = |reading: &Reading| places.get(reading.span.parent.as_deref()?).copied();
+    let parents = Vec::from_iter(readings.iter().map(parent));
+    for (reading, _) in readings.iter_mut().zip(&parents).filter(|(_, parent)| parent.is_none()) {
+        reading.span.parent = None;
+    }
+    parents
+}
+
+fn ancestors(parents: &[Option<usize>], at: usize) -> impl Iterator<Item = usize> + Clone {
+    std::iter::successors(parents[at], |&above| parents[above]).take(DEEPEST)
+}
+
+/// A framework and the client below it may each report one model call. Only the innermost stays
+/// one, so that no token counts twice. It takes what only the other knows.
+fn merge_wrappers(readings: &mut [Reading], parents: &[Option<usize>]) {
+    let kinds = Vec::from_iter(readings.iter().map(|reading| reading.span.kind));
+    for at in (0..readings.len()).filter(|&at| kinds[at] == SpanKind::Model) {
+        let wrapper = ancestors(parents, at)
+            .find(|&above| matches!(kinds[above], SpanKind::Model | SpanKind::Tool));
+        let Some(Ok([outer, inner])) = wrapper
+            .filter(|&above| kinds[above] == SpanKind::Model)
+            .map(|above| readings.get_disjoint_mut([above, at]))
+        else {
+            continue;
+        };
+        let (outer, inner) = (&mut outer.span, &mut inner.span);
+        outer.kind = SpanKind::Other;
+        inner.model = inner.model.take().or(outer.model.take());
+        inner.input_tokens = inner.input_tokens.or(outer.input_tokens.take());
+        inner.output_tokens = inner.output_tokens.or(outer.output_tokens.take());
+        inner.cost = inner.cost.or(outer.cost.take());
+        let (input, output) = (outer.input.take(), outer.output.take());
+        if inner.input.is_null() && inner.output.is_null() {
+            (inner.input, inner.output) = (input, output);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::raw::Attributes;
+
+    fn span(id: u64, parent: u64, attributes: Json) -> RawSpan {
+        RawSpan {
+            id: format!("{id:016x}"),
+            parent: format!("{parent:016x}"),
+            start: id * 1000,
+            end: if parent == 0 { 1_000_000 } else { id * 1000 + 500 },
+            attributes: Attributes(attributes.as_object().unwrap().clone().into_iter().collect()),
+            ..RawSpan::default()
+        }
+    }
+
+    fn agent() -> Vec<RawSpan> {
+        let question = json!({"role": "user", "parts": [{"type": "text", "content": "Weather?"}]});
+        let call = json!({"role": "assistant", "parts": [{"type": "tool_call", "id": "c", "name": "weather", "arguments": {"city": "Oslo"}}]});
+        vec![
+            span(
+                1,
+                0,
+                json!({"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.input_tokens": 999}),
+            ),
+            span(2, 1, json!({"gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 10})),
+            span(
+                3,
+                2,
+                json!({
+                    "gen_ai.operation.name": "chat",
+                    "gen_ai.usage.input_tokens": 10,
+                    "gen_ai.input.messages": json!([question]).to_string(),
+                    "gen_ai.output.messages": [call],
+                }),
+            ),
+            span(
+                4,
+                1,
+                json!({"openinference.span.kind": "TOOL", "tool.name": "weather", "output.value": "Rain"}),
+            ),
+            span(
+                5,
+                1,
+                json!({"openinference.span.kind": "RETRIEVER", "retrieval.documents.0.document.content": "Wet."}),
+            ),
+            span(
+                6,
+                1,
+                json!({
+                    "mlflow.spanType": "\"CHAT_MODEL\"",
+                    "mlflow.chat.tokenUsage": r#"{"input_tokens": 20, "output_tokens": 3}"#,
+                    "mlflow.spanOutputs": r#"{"choices": [{"message": {"role": "assistant", "content": "It rains."}}]}"#,
+                }),
+            ),
+        ]
+    }
+
+    #[test]
+    fn mixed_conventions_in_any_order_give_one_row() {
+        let row = Trace::read(agent()).into_row("t");
+        let cell = |name| row.iter().find(|(column, _)| *column == name).unwrap().1.as_str();
+        assert_eq!(
+            [cell("query"), cell("response"), cell("context")],
+            ["Weather?", "It rains.", r#"["Wet."]"#]
+        );
+        assert_eq!([cell("input_tokens"), cell("output_tokens")], ["30", "3"]);
+        let messages: Vec<Json> = serde_json::from_str(cell("messages")).unwrap();
+        assert_eq!(
+            Vec::from_iter(messages.iter().map(|message| &message["role"])),
+            ["user", "assistant", "tool", "assistant"]
+        );
+
+        let mut repeated = [agent(), agent()].concat();
+        repeated.reverse();
+        assert_eq!(Trace::read(repeated).into_row("t"), row);
+    }
+
+    #[test]
+    fn a_call_that_no_span_shows_is_a_fault() {
+        let silent = json!({"gen_ai.operation.name": "chat", "gen_ai.response.finish_reasons": ["tool_calls"]});
+        assert!(
+            Trace::read(vec![span(1, 0, silent)])
+                .fault()
+                .unwrap()
+                .contains("CAPTURE_MESSAGE_CONTENT")
+        );
+    }
+
+    #[test]
+    fn spans_that_are_each_other_s_parents_end() {
+        let chat = || json!({"gen_ai.operation.name": "chat"});
+        assert_eq!(
+            Trace::read(vec![span(1, 2, chat()), span(2, 1, chat()), span(3, 3, chat())])
+                .spans
+                .len(),
+            3
+        );
+    }
+}

@@ -1,0 +1,116 @@
+//! One transcript from a trace's model calls and tool calls, which each show a part of it.
+
+use evalpipe_core::{Message, Part, Speaker, ToolCall, ToolResult, Transcript};
+use serde_json::Value as Json;
+
+use crate::conventions::Reading;
+
+/// Takes the calls in the order in which they started.
+#[derive(Default)]
+pub(crate) struct Builder {
+    pub transcript: Transcript,
+    /// Every call that the application made in this trace.
+    pub calls: Vec<ToolCall>,
+    /// Those that have no result yet.
+    unanswered: Vec<ToolCall>,
+    /// Whether a model asked for a tool, and neither its reply nor a tool's span says which.
+    pub has_unseen_call: bool,
+    has_opening: bool,
+}
+
+impl Builder {
+    pub fn model_call(&mut self, reading: &Reading) -> Result<(), String> {
+        let span = &reading.span;
+        let failed = |fault: String| format!("in the span `{}`, {fault}", span.name);
+        // Each call repeats the chat so far, which is read again only if something is missing.
+        let follows_answer =
+            self.transcript.messages.last().is_some_and(|last| last.speaker == Speaker::Assistant);
+        if !self.has_opening || follows_answer || !self.unanswered.is_empty() {
+            let asked = Transcript::read_chat(&span.input).transpose().map_err(failed)?;
+            self.take_input(asked.unwrap_or_default().messages);
+        }
+        let reply = Transcript::read_reply(&span.output).transpose().map_err(failed)?;
+        let mut messages =
+            reply.map(|reply| evalpipe_core::Answer::of(reply).steps).unwrap_or_default();
+        match &span.output {
+            _ if !messages.is_empty() => {}
+            Json::String(text) => messages.push(Message::of_text(Speaker::Assistant, text)),
+            _ => self.has_unseen_call |= reading.ended_for_tools,
+        }
+        for message in messages {
+            self.unanswered.extend(message.tool_calls().cloned());
+            self.calls.extend(message.tool_calls().cloned());
+            self.transcript.messages.push(message);
+        }
+        Ok(())
+    }
+
+    pub fn tool_call(&mut self, reading: &Reading) {
+        let (span, name) = (&reading.span, &reading.tool);
+        let by_id = |call: &ToolCall| call.id.is_some() && call.id == reading.call_id;
+        let by_arguments =
+            |call: &ToolCall| call.name == *name && call.arguments.as_ref() == Some(&span.input);
+        let by_name = |call: &ToolCall| call.name == *name;
+        let tests: [&dyn Fn(&ToolCall) -> bool; 3] = [&by_id, &by_arguments, &by_name];
+        let call = match tests.iter().find_map(|test| self.unanswered.iter().position(test)) {
+            // The next model call will show the result that this span left out.
+            Some(_) if span.output.is_null() && span.error.is_none() => return,
+            Some(at) => self.unanswered.remove(at),
+            None => {
+                let id = reading.call_id.as_deref().unwrap_or(&span.id);
+                let call = ToolCall::new(
+                    Some(id),
+                    name,
+                    Some(&span.input).filter(|input| !input.is_null()),
+                );
+                self.transcript
+                    .messages
+                    .push(Message::new(Speaker::Assistant, vec![Part::ToolCall(call.clone())]));
+                self.calls.push(call.clone());
+                self.has_unseen_call = false;
+                call
+            }
+        };
+        let text = match (&span.output, &span.error) {
+            (Json::String(text), _) | (Json::Null, Some(text)) => text.clone(),
+            (Json::Null, None) => String::new(),
+            (value, _) => value.to_string(),
+        };
+        let result = ToolResult {
+            id: call.id,
+            name: Some(call.name),
+            text,
+            is_error: span.error.is_some(),
+            media: Vec::new(),
+        };
+        self.transcript.messages.push(Message::new(Speaker::Tool, vec![Part::ToolResult(result)]));
+    }
+
+    fn take_input(&mut self, mut asked: Vec<Message>) {
+        if !self.has_opening {
+            self.has_opening = !asked.is_empty();
+            self.transcript.messages.splice(..0, asked);
+            return;
+        }
+        // A call without the agent's earlier replies is another errand, and its prompt no user's message.
+        let Some(last_reply) =
+            asked.iter().rposition(|message| message.speaker == Speaker::Assistant)
+        else {
+            return;
+        };
+        for message in asked.drain(last_reply + 1..) {
+            let answered = message.tool_result().map(|result| {
+                self.unanswered.iter().position(|call| {
+                    call.id == result.id
+                        || (call.id.is_none() && Some(&call.name) == result.name.as_ref())
+                })
+            });
+            match answered {
+                Some(Some(at)) => drop(self.unanswered.remove(at)),
+                Some(None) => continue,
+                None => {}
+            }
+            self.transcript.messages.push(message);
+        }
+    }
+}
