@@ -55,6 +55,8 @@ FILES = {
     "my_package/checks.py": "def Blocklist(response, words): return words[0] not in response",
     "app.py": "def answer(query): return 'Lyon'\ndef chat(messages): return 'No.'\nretrieve = answer",
     **{name: (AGENT / name).read_text() for name in ["tasks.jsonl", "agent.prompty", "tools.py"]},
+    "agent.py": "from opentelemetry import trace\n"
+    "def answer(query):\n    with trace.get_tracer('shop').start_as_current_span('ask'): return 'Lyon'",
     "traces.json": json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [SPAN]}]}]}),
     "checks.ts": "export const cites = () => true",
     "bin/ruby": f"#!{sys.executable}\nimport json, sys\nfor line in sys.stdin:\n"
@@ -65,7 +67,7 @@ PIPELINE = (
 )
 # These serve for ever, or need a bucket or a run's id. Other tests run them; here their options are checked.
 NOT_RUN = re.compile(
-    r"serve\b|schedule (?!.*--next)|monitor (?!.*--once)|s3://|RUN_ID|calibrate (?!.*--labels)"
+    r"serve\b|--watch|schedule (?!.*--next)|monitor (?!.*--once)|s3://|RUN_ID|calibrate (?!.*--labels)"
 )
 
 
@@ -122,8 +124,8 @@ def completed(example):
         yield "data.path=cases.yaml" if "checks = {}" in example else "data.path=qa.jsonl"
     if "slice = " in example:
         yield "data.slice_by=['language']"
-    if "[variants" not in example and re.search("^(latency|seeds) =|simulate.seeds", example, re.M):
-        yield f"variants.app.python=app.py:{'answer' if gated else 'chat'}"
+    if "[variants" not in example and re.search("^(latency|seeds) =|simulate.seeds|in steps", example, re.M):
+        yield f"variants.app.python=app.py:{'chat' if 'seeds' in example else 'answer'}"
     if '"pinned"' in example:
         yield "name=pipeline"
 
