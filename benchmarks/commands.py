@@ -23,8 +23,8 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from bench import LARGE, SMALL, USUAL, WORDS, Bench, Rival, options, served_by
-from timing import made_up_rows, mock_model
 from peer_tools import isolate, promptfoo
+from timing import made_up_rows, mock_model
 
 # As many rows as promptfoo does in reasonable time.
 MODEST = 300

@@ -16,8 +16,8 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from timing import Cost, measure, mock_model, write_rows
 from peer_tools import CONCURRENCY, isolate, promptfoo
+from timing import Cost, measure, mock_model, write_rows
 
 JOBS = Path(__file__).resolve().parent / "judge_peers"
 # What each tool's own parser takes for a verdict.

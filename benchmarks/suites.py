@@ -16,8 +16,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from timing import made_up_rows, measure
 from peer_tools import isolate, promptfoo
+from timing import made_up_rows, measure
 
 Row = dict[str, Any]
 

@@ -8,7 +8,11 @@ from openai.types.chat import ChatCompletion
 def completion(text=None, calls=(), tokens=(10, 2)):
     """`calls` has each tool's name with its arguments."""
     listed = [
-        {"id": f"call_{at}_{name}", "type": "function", "function": {"name": name, "arguments": json.dumps(given)}}
+        {
+            "id": f"call_{at}_{name}",
+            "type": "function",
+            "function": {"name": name, "arguments": json.dumps(given)},
+        }
         for at, (name, given) in enumerate(calls)
     ]
     message = {"role": "assistant", "content": text, "tool_calls": listed or None}

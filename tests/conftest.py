@@ -167,6 +167,7 @@ def cases():
         pytest.skip("../shared is absent")
     return folder
 
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """In CI, a test that lacks its data or tools fails."""

@@ -34,7 +34,11 @@ ROWS = [
 TABLE = "\n".join(",".join(map(str, cells)) for cells in [list(ROWS[0]), *([*r.values()] for r in ROWS)])
 ANSWERING = "Answer this: {{query}}"
 AGENT = ROOT / "pipelines/agent"
-SPAN = {"traceId": "1" * 32, "spanId": "1" * 16, "attributes": [{"key": "output.value", "value": {"stringValue": "Lyon"}}]}
+SPAN = {
+    "traceId": "1" * 32,
+    "spanId": "1" * 16,
+    "attributes": [{"key": "output.value", "value": {"stringValue": "Lyon"}}],
+}
 FILES = {
     **dict.fromkeys(["qa.jsonl", "answers.jsonl", "app.jsonl", "data/qa.jsonl", "data/low.jsonl"], ROWS),
     "logs/app.jsonl": ROWS,

@@ -51,7 +51,8 @@ def project(evalpipe, model, variant='tools = "tools.py"', metrics="f1_score = {
     evalpipe.write("rows.jsonl", rows or [{"query": f"Buy {n}", "ground_truth": "1"} for n in range(3)])
     evalpipe.write(
         "pipeline.toml",
-        f'{top}\n[data]\npath = "rows.jsonl"\n{model.table}[variants.a]\ntemplate = "{{{{query}}}}"\n{variant}\n'
+        f'{top}\n[data]\npath = "rows.jsonl"\n{model.table}'
+        f'[variants.a]\ntemplate = "{{{{query}}}}"\n{variant}\n'
         f"[metrics]\n{metrics}\n",
     )
 
@@ -79,9 +80,19 @@ def test_each_try_has_fresh_state_and_errors_go_back_to_the_model(evalpipe, scri
     assert means(report).items() >= {**scores, "input_tokens": 30}.items()
     assert report["runs"][0]["usage"]["requests"] == 18
     row = evalpipe.results("out/a")[0]
-    assert row["response"] == '1 | Error: ValueError: not for sale | 2 | {"items":2} | Error: there is no tool `fly`'
+    assert (
+        row["response"]
+        == '1 | Error: ValueError: not for sale | 2 | {"items":2} | Error: there is no tool `fly`'
+    )
     assert row["state"]["CART"] == [{"name": "cap", "size": "l"}, {"name": "pen", "size": "s"}]
-    assert [span["kind"] for span in row["spans"]] == ["model", *["tool"] * 3, "model", "tool", "tool", "model"]
+    assert [span["kind"] for span in row["spans"]] == [
+        "model",
+        *["tool"] * 3,
+        "model",
+        "tool",
+        "tool",
+        "model",
+    ]
     assert model.requests[0]["body"]["tools"][0]["function"] == {
         "name": "add",
         "description": "Puts an item in the cart.",
@@ -99,8 +110,15 @@ def test_each_try_has_fresh_state_and_errors_go_back_to_the_model(evalpipe, scri
 
 
 def test_tools_without_state_run_at_once(evalpipe, scripted_model):
-    model = scripted_model(following([("meet", {"other": "a", "me": "b"}), ("meet", {"other": "b", "me": "a"})]))
-    project(evalpipe, model, 'tools = "meet.py"\ntimeout = "30s"', rows=[{"query": "q", "ground_truth": "met met"}])
+    model = scripted_model(
+        following([("meet", {"other": "a", "me": "b"}), ("meet", {"other": "b", "me": "a"})])
+    )
+    project(
+        evalpipe,
+        model,
+        'tools = "meet.py"\ntimeout = "30s"',
+        rows=[{"query": "q", "ground_truth": "met met"}],
+    )
     evalpipe.write(
         "meet.py",
         "import os, time\ndef meet(me, other):\n    open(me, 'w').close()\n"
@@ -121,7 +139,7 @@ def test_a_resume_after_a_kill_repeats_no_call_and_keeps_the_state(evalpipe, scr
         return script(request)
 
     model = scripted_model(hanging)
-    project(evalpipe, model, f'tools = "{tools}"', 'right = { expr = "response == \'1 | 2\'" }')
+    project(evalpipe, model, f'tools = "{tools}"', "right = { expr = \"response == '1 | 2'\" }")
     evalpipe.write(
         "shop.py",
         """import os, sqlite3
@@ -142,7 +160,9 @@ class Shop:
     process.kill()
     process.communicate()
     release.set()
-    assert not any(b"sk-planted" in file.read_bytes() for file in evalpipe.folder.glob(".evalpipe/runs/*/journal*"))
+    assert not any(
+        b"sk-planted" in file.read_bytes() for file in evalpipe.folder.glob(".evalpipe/runs/*/journal*")
+    )
     assert means(evalpipe.json("run", "--resume"))["right"] == 1
     assert sorted((evalpipe.folder / "calls.log").read_text().split()) == ["cap"] * 3 + ["pen"] * 3
     assert sum(len(request["body"]["messages"]) == 1 for request in model.requests) == 3
@@ -158,7 +178,9 @@ def wait_for_entries(evalpipe, count):
 def test_a_spent_step_limit_is_an_error_or_the_worst_score(evalpipe, scripted_model):
     model = scripted_model(lambda _: completion(calls=[("total", {})]))
     project(evalpipe, model, 'tools = "tools.py"\nmax_steps = 3')
-    assert "had not answered after 3 steps" in evalpipe("run", "--out", "out", code=3).stdout.replace("\n       ", " ")
+    assert "had not answered after 3 steps" in evalpipe("run", "--out", "out", code=3).stdout.replace(
+        "\n       ", " "
+    )
     assert len(evalpipe.results("out/a")[0]["tool_calls"]) == 3
     assert means(evalpipe.json("run", "--set", "variants.a.on_error=fail"))["f1_score"] == 0
 
@@ -166,8 +188,18 @@ def test_a_spent_step_limit_is_an_error_or_the_worst_score(evalpipe, scripted_mo
 def test_canned_results_come_from_the_row_and_then_the_pipeline(evalpipe, scripted_model):
     model = scripted_model(following([("weather", {"city": "Oslo"})]))
     listed = [{"name": "weather", "arguments": {"city": city}, "result": city} for city in ("Rome", "Oslo")]
-    rows = [{"query": "a"}, {"query": "b", "tool_results": {"weather": "Snow"}}, {"query": "c", "tool_results": listed}]
-    project(evalpipe, model, 'tools.weather = { description = "Today", result = "Sun" }', "step_budget = { max = 3 }", rows)
+    rows = [
+        {"query": "a"},
+        {"query": "b", "tool_results": {"weather": "Snow"}},
+        {"query": "c", "tool_results": listed},
+    ]
+    project(
+        evalpipe,
+        model,
+        'tools.weather = { description = "Today", result = "Sun" }',
+        "step_budget = { max = 3 }",
+        rows,
+    )
     evalpipe("run", "--out", "out")
     assert [row["response"] for row in evalpipe.results("out/a")] == ["Sun", "Snow", "Oslo"]
 
@@ -178,10 +210,18 @@ def test_a_regression_shows_the_step_at_which_it_parts(evalpipe, scripted_model)
         return following([("total", {})], [("add", {"name": name})])(request)
 
     other = '[variants.b]\ntemplate = "Hurry. {{query}}"\ntools = "tools.py"'
-    project(evalpipe, scripted_model(script), f'tools = "tools.py"\n{other}', "cap = { expr = \"state.CART[0].name == 'cap'\" }")
+    project(
+        evalpipe,
+        scripted_model(script),
+        f'tools = "tools.py"\n{other}',
+        "cap = { expr = \"state.CART[0].name == 'cap'\" }",
+    )
     example = evalpipe.json("run")["comparisons"][0]["regressed"][0]
     assert example["baseline"] == example["candidate"]
-    assert (example["divergence"]["step"], example["divergence"]["candidate"]) == (3, 'calls add({"name":"pen"})')
+    assert (example["divergence"]["step"], example["divergence"]["candidate"]) == (
+        3,
+        'calls add({"name":"pen"})',
+    )
 
 
 def test_a_conversation_judge_sees_the_numbered_transcript_once(evalpipe, scripted_model):
@@ -190,7 +230,10 @@ def test_a_conversation_judge_sees_the_numbered_transcript_once(evalpipe, script
     def script(request):
         if not wanted(request):
             return loop(request)
-        return {"reason": "Step 2: empty.", "score": '{"step":2,"role":"tool"' not in tagged(request, "conversation")}
+        return {
+            "reason": "Step 2: empty.",
+            "score": '{"step":2,"role":"tool"' not in tagged(request, "conversation"),
+        }
 
     model = scripted_model(script)
     project(evalpipe, model, metrics="goal_reached = {}\npolicy_kept = {}\nnothing_forgotten = {}")
@@ -202,7 +245,8 @@ def test_a_conversation_judge_sees_the_numbered_transcript_once(evalpipe, script
 def test_a_simulated_conversation_keeps_its_state_from_turn_to_turn(evalpipe, scripted_model):
     loop = following([("add", {"name": "cap"})])
     model = scripted_model(lambda request: simulator(request) if wanted(request) else loop(request))
-    metrics = 'items = { expr = "state.CART | length" }\nstep_budget = { max = 6 }\n[simulate]\ntasks = ["Buy", "Ask"]'
+    metrics = 'items = { expr = "state.CART | length" }\nstep_budget = { max = 6 }\n'
+    metrics += '[simulate]\ntasks = ["Buy", "Ask"]'
     project(evalpipe, model, 'tools = "tools.py"', metrics)
     (evalpipe.folder / "rows.jsonl").unlink()
     evalpipe("simulate")

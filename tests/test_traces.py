@@ -30,7 +30,8 @@ TOOLS = [{{"type": "function", "function": {{"name": "weather", "parameters": {{
 def answer(query):
     messages = [{{"role": "user", "content": query}}]
     while True:
-        reply = client.chat.completions.create(model="scripted", messages=messages, tools=TOOLS).choices[0].message
+        completion = client.chat.completions.create(model="scripted", messages=messages, tools=TOOLS)
+        reply = completion.choices[0].message
         if not reply.tool_calls:
             return reply.content
         messages.append(reply.model_dump(exclude_none=True))
@@ -46,7 +47,9 @@ provider = TracerProvider()
 provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
 trace.set_tracer_provider(provider)
 """
-OPENINFERENCE = "from openinference.instrumentation.openai import OpenAIInstrumentor\nOpenAIInstrumentor().instrument()"
+OPENINFERENCE = (
+    "from openinference.instrumentation.openai import OpenAIInstrumentor\nOpenAIInstrumentor().instrument()"
+)
 SETUPS = {
     "opentelemetry": EXPORTING + "from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor\n"
     "OpenAIInstrumentor().instrument()",
@@ -67,18 +70,28 @@ def project(evalpipe, model, setup, variant='python = "app.py:answer"', rows=12)
     evalpipe.write("app.py", AGENT.format(setup=setup, url=model.url))
     calls = [{"name": name, "arguments": given} for name, given in CALLS]
     evalpipe.write("rows.jsonl", [{"id": n, "query": f"q{n}", "calls": calls} for n in range(rows)])
-    evalpipe.write("pipeline.toml", f'[data]\npath = "rows.jsonl"\n[variants.a]\ntrace = true\n{variant}\n{METRICS}')
+    evalpipe.write(
+        "pipeline.toml", f'[data]\npath = "rows.jsonl"\n[variants.a]\ntrace = true\n{variant}\n{METRICS}'
+    )
 
 
 def assert_scored(report):
-    means = {name: metric["mean"] for name, metric in report["runs"][0]["metrics"].items() if name != "latency"}
-    assert means == dict(tool_names=1, tool_arguments=1, step_budget=1, own_row=1, input_tokens=20, output_tokens=4)
+    means = {
+        name: metric["mean"] for name, metric in report["runs"][0]["metrics"].items() if name != "latency"
+    }
+    assert means == dict(
+        tool_names=1, tool_arguments=1, step_budget=1, own_row=1, input_tokens=20, output_tokens=4
+    )
 
 
 @pytest.mark.parametrize("name", SETUPS)
-def test_real_instrumentations_give_the_same_scores_and_one_trace_in_mlflow(evalpipe, scripted_model, mlflow3, name):
+def test_real_instrumentations_give_the_same_scores_and_one_trace_in_mlflow(
+    evalpipe, scripted_model, mlflow3, name
+):
     project(evalpipe, scripted_model(following(CALLS)), SETUPS[name])
-    assert_scored(evalpipe.json("run", "--set", f"name=traced-{name}", "--set", f"tracking.uri={mlflow3.url}"))
+    assert_scored(
+        evalpipe.json("run", "--set", f"name=traced-{name}", "--set", f"tracking.uri={mlflow3.url}")
+    )
     (run,) = (run for run in mlflow3.runs(f"traced-{name}") if run.data.tags["evalpipe.kind"] == "run")
     client = mlflow3.client
     traces = client.search_traces(locations=[run.info.experiment_id])
@@ -96,7 +109,8 @@ def test_a_command_s_spans_are_tied_to_its_rows_without_a_traceparent(evalpipe, 
     evalpipe.write(
         "serve.py",
         "import json, sys, app\nfor line in sys.stdin:\n    request = json.loads(line)\n"
-        "    print(json.dumps({'id': request['id'], 'result': app.answer(request['row']['query'])}), flush=True)\n",
+        "    result = app.answer(request['row']['query'])\n"
+        "    print(json.dumps({'id': request['id'], 'result': result}), flush=True)\n",
     )
     assert_scored(evalpipe.json("run"))
 
@@ -122,12 +136,21 @@ server.serve_forever()
 
 
 def test_a_server_s_spans_come_in_batches_after_its_replies(evalpipe, scripted_model):
-    project(evalpipe, scripted_model(following(CALLS)), EXPORTING + OPENINFERENCE, 'http.url = "${APP}"', rows=4)
-    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port()}", "OTEL_BSP_SCHEDULE_DELAY": "1500"}
+    project(
+        evalpipe, scripted_model(following(CALLS)), EXPORTING + OPENINFERENCE, 'http.url = "${APP}"', rows=4
+    )
+    env = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port()}",
+        "OTEL_BSP_SCHEDULE_DELAY": "1500",
+    }
     command = [sys.executable, "-c", SERVER]
     with subprocess.Popen(command, cwd=evalpipe.folder, env=env, stdout=subprocess.PIPE, text=True) as server:
         try:
-            assert_scored(evalpipe.json("run", env={**env, "APP": f"http://127.0.0.1:{server.stdout.readline().strip()}"}))
+            assert_scored(
+                evalpipe.json(
+                    "run", env={**env, "APP": f"http://127.0.0.1:{server.stdout.readline().strip()}"}
+                )
+            )
         finally:
             server.kill()
 
@@ -168,14 +191,21 @@ def test_a_worker_sends_its_buffered_spans_at_exit(evalpipe):
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["content-length"])))
-            received.extend(span for resource in request.resource_spans for span in resource.scope_spans[0].spans)
+            request = ExportTraceServiceRequest.FromString(
+                self.rfile.read(int(self.headers["content-length"]))
+            )
+            received.extend(
+                span for resource in request.resource_spans for span in resource.scope_spans[0].spans
+            )
             self.send_response(200)
             self.end_headers()
 
     backend = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=backend.serve_forever, daemon=True).start()
-    evalpipe.write("app.py", EXPORTING + "def answer(query):\n    trace.get_tracer('a').start_span('s').end()\n    return 'a'")
+    evalpipe.write(
+        "app.py",
+        EXPORTING + "def answer(query):\n    trace.get_tracer('a').start_span('s').end()\n    return 'a'",
+    )
     evalpipe.write("rows.jsonl", [{"query": f"q{n}", "ground_truth": "a"} for n in range(50)])
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{backend.server_port}"}
     evalpipe("run", "rows.jsonl", "-m", "f1_score", "--set", "variants.a.python=app.py:answer", env=env)
@@ -189,11 +219,17 @@ def finished_spans(count):
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     start = provider.get_tracer("test").start_as_current_span
     for n in range(count):
-        top = {"openinference.span.kind": "AGENT", "input.value": f"q{n}", "output.value": "no" if n % 2 else "yes"}
+        top = {
+            "openinference.span.kind": "AGENT",
+            "input.value": f"q{n}",
+            "output.value": "no" if n % 2 else "yes",
+        }
         with start("agent", attributes=top):
             with start("chat", attributes={"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": n}):
                 pass
-            with start("tool", attributes={"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": f"t{n}"}):
+            with start(
+                "tool", attributes={"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": f"t{n}"}
+            ):
                 pass
     spans = list(exporter.get_finished_spans())
     random.Random(1).shuffle(spans)
@@ -206,7 +242,9 @@ def requests_of(spans, size=7):
 
 WRITERS = {
     "one.pb": lambda parts: b"".join(part.SerializeToString() for part in parts),
-    "framed.binpb": lambda parts: b"".join(part.ByteSize().to_bytes(4, "big") + part.SerializeToString() for part in parts),
+    "framed.binpb": lambda parts: b"".join(
+        part.ByteSize().to_bytes(4, "big") + part.SerializeToString() for part in parts
+    ),
     "lines.jsonl": lambda parts: "".join(MessageToJson(part, indent=None) + "\n" for part in parts).encode(),
     "indented.json": lambda parts: ("[" + ",\r\n".join(map(MessageToJson, parts)) + "]").encode("utf-8-sig"),
 }
@@ -217,15 +255,23 @@ FILE_METRICS = ["--set", "metrics.right.expr=\"response == 'yes'\"", "-m", "repe
 def test_a_trace_file_is_a_dataset(evalpipe, name):
     content = WRITERS[name](requests_of(finished_spans(20)))
     (evalpipe.folder / name).write_bytes(content)
-    assert evalpipe.json("run", name, *FILE_METRICS, "--out", "out")["runs"][0]["metrics"]["right"]["mean"] == 0.5
-    found = {row["query"]: (row["tool_calls"][0]["function"]["name"], row["input_tokens"]) for row in evalpipe.results()}
+    assert (
+        evalpipe.json("run", name, *FILE_METRICS, "--out", "out")["runs"][0]["metrics"]["right"]["mean"]
+        == 0.5
+    )
+    found = {
+        row["query"]: (row["tool_calls"][0]["function"]["name"], row["input_tokens"])
+        for row in evalpipe.results()
+    }
     assert found == {f"q{n}": (f"t{n}", n) for n in range(20)}
     (evalpipe.folder / name).write_bytes(content[:-40])
     assert name in evalpipe("run", name, *FILE_METRICS, code=2).stderr
 
 
 def test_tempo_s_export_reads(evalpipe, cases):
-    evalpipe("run", cases / "agents/tempo-export.json.gz", "-m", "tool_errors", "-m", "tool_schema", "--out", "out")
+    evalpipe(
+        "run", cases / "agents/tempo-export.json.gz", "-m", "tool_errors", "-m", "tool_schema", "--out", "out"
+    )
     (row,) = evalpipe.results()
     assert row["query"].strip() == "list all helm releases" and "kagent" in row["response"]
     assert [call["function"]["name"] for call in row["tool_calls"]] == ["helm_list_releases"]
@@ -235,7 +281,10 @@ def test_tempo_s_export_reads(evalpipe, cases):
 
 
 def post(url, body, **headers):
-    headers = {"content-type": "application/x-protobuf", **{name.replace("_", "-"): value for name, value in headers.items()}}
+    headers = {
+        "content-type": "application/x-protobuf",
+        **{name.replace("_", "-"): value for name, value in headers.items()},
+    }
     try:
         return urllib.request.urlopen(urllib.request.Request(url, body, headers)).status
     except urllib.error.HTTPError as refusal:
@@ -243,7 +292,10 @@ def post(url, body, **headers):
 
 
 def test_monitor_takes_traces_live(evalpipe):
-    evalpipe.write("pipeline.toml", "[metrics]\nright = { expr = \"response == 'yes'\" }\n[monitor]\nwindow = 10\npoll = \"50ms\"")
+    evalpipe.write(
+        "pipeline.toml",
+        '[metrics]\nright = { expr = "response == \'yes\'" }\n[monitor]\nwindow = 10\npoll = "50ms"',
+    )
     token = "a-long-token-for-this-test"
     monitor = evalpipe.start("monitor", "--otlp", "0", "--json", env={"EVALPIPE_TOKEN": token})
     url = monitor.stderr.readline().split()[-1]

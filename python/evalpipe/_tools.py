@@ -86,7 +86,11 @@ def converted(value: Any, hint: Any) -> Any:
 
 def parameter_help(docstring: str, name: str) -> str | None:
     """What a docstring says of a parameter, in Google's, Sphinx's or NumPy's style."""
-    patterns = (rf":param (?:\S+ )?{name}:(.+)", rf"(?m)^{name} : .*\n\s+(.+)", rf"(?m)^\s*{name}(?: \(.*?\))?:(.+)")
+    patterns = (
+        rf":param (?:\S+ )?{name}:(.+)",
+        rf"(?m)^{name} : .*\n\s+(.+)",
+        rf"(?m)^\s*{name}(?: \(.*?\))?:(.+)",
+    )
     found = next(filter(None, (re.search(pattern, docstring) for pattern in patterns)), None)
     return found[1].strip() if found else None
 
@@ -158,7 +162,9 @@ class Session:
             # LangChain's @tool keeps the function under one of these.
             function = getattr(found, "func", None) or getattr(found, "coroutine", None) or found
             is_function = inspect.isfunction(inspect.unwrap(function)) or inspect.ismethod(function)
-            if is_function and (listed or inspect.ismethod(function) or function.__module__ == self.module.__name__):
+            if is_function and (
+                listed or inspect.ismethod(function) or function.__module__ == self.module.__name__
+            ):
                 tools[name] = function
         return tools
 
@@ -183,8 +189,8 @@ class Session:
                 if isinstance(obj, sqlite3.Connection):
                     in_memory = not obj.execute("PRAGMA database_list").fetchone()[2]
                     return ("database", "\n".join(obj.iterdump())) if in_memory else None
-                is_named = inspect.isclass(obj) or inspect.isfunction(obj)
-                return ("name", obj.__name__) if is_named and vars(module).get(obj.__name__) is obj else None
+                name = obj.__name__ if inspect.isclass(obj) or inspect.isfunction(obj) else None
+                return ("name", name) if name and vars(module).get(name) is obj else None
 
         buffer = io.BytesIO()
         try:
@@ -198,7 +204,9 @@ class Session:
         changed, lost = {}, []
         for key, value in self.values().items():
             dumped = self.dump(value)
-            if dumped is None and (isinstance(value, abc.Collection) or type(value).__module__ == self.module.__name__):
+            if dumped is None and (
+                isinstance(value, abc.Collection) or type(value).__module__ == self.module.__name__
+            ):
                 lost.append(key[1])
             elif dumped is not None and (key[0] == 0 or dumped != fresh.get(key)):
                 changed[key] = value
@@ -228,7 +236,8 @@ class Session:
         return {
             name: value
             for name, value in scope.items()
-            if not name.startswith("_") and not callable(value)
+            if not name.startswith("_")
+            and not callable(value)
             and (isinstance(value, plain) or type(value).__module__ == self.module.__name__)
         }
 
@@ -296,7 +305,9 @@ class Toolbox:
             hints, parameters = hints_of(tool), inspect.signature(tool).parameters
             arguments = {name: converted(value, hints.get(name)) for name, value in call["arguments"].items()}
             supplied = {**session.supplied, "row": call["row"]}
-            result = tool(**{**arguments, **{name: supplied[name] for name in SUPPLIED if name in parameters}})
+            result = tool(
+                **{**arguments, **{name: supplied[name] for name in SUPPLIED if name in parameters}}
+            )
         except Exception as error:
             return self.answer(call, session, failure(error))
         if inspect.isawaitable(result):

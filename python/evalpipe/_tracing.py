@@ -83,7 +83,7 @@ def follow_threads() -> None:
         return submit(pool, carrying(function), *arguments, **keywords)
 
     threading.Thread.start = start_carrying  # type: ignore[assignment, method-assign]
-    ThreadPoolExecutor.submit = submit_carrying  # type: ignore[assignment, method-assign]
+    ThreadPoolExecutor.submit = submit_carrying  # type: ignore[method-assign]
 
 
 def is_installed(module: str) -> bool:

@@ -3,8 +3,8 @@
 
 mod http;
 mod ini;
-mod machine;
 mod listen;
+mod machine;
 pub mod objects;
 mod retry;
 mod sign_in;

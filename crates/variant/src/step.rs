@@ -25,8 +25,11 @@ impl Step {
 
     /// Whether the step may add this column for later steps and metrics.
     pub fn may_give(&self, name: &str) -> bool {
-        if name == evalpipe_core::STEPS && self.may_give(Role::ToolCalls.name()) { return true; }
-let role = Role::named(name); let is_result = match &self.output {
+        if name == evalpipe_core::STEPS && self.may_give(Role::ToolCalls.name()) {
+            return true;
+        }
+        let role = Role::named(name);
+        let is_result = match &self.output {
             Some(output) => output == name || (role.is_some() && Role::named(output) == role),
             None if self.action.names_columns() => role.is_none_or(is_output_role),
             None => role == Some(Role::Response),

@@ -85,7 +85,9 @@ impl Launch {
                 )
             },
             Program::Tools { target } => Launch {
-                order: Some(json!({"target": target, "tools": PYTHON_TOOLS, "moved": pipeline.moved})),
+                order: Some(
+                    json!({"target": target, "tools": PYTHON_TOOLS, "moved": pipeline.moved}),
+                ),
                 ..function(
                     Language::Python,
                     target,

@@ -111,7 +111,8 @@ impl Pool {
             row.with_files_as(|file| Ok::<_, Failure>(file.path.display().to_string()))?;
         let traceparent =
             ticket.map(|ticket| format!("\"traceparent\":\"{}\",", ticket.traceparent()));
-        let request = format!("{}\"row\":{}", traceparent.unwrap_or_default(), self.request(&with_paths));
+        let request =
+            format!("{}\"row\":{}", traceparent.unwrap_or_default(), self.request(&with_paths));
         if self.launch.is_function() && self.concurrency > 1 && self.launch.caller.is_none() {
             // The row at fault may be any of those in the process, so none is blamed yet.
             if let Ok(answer) = self.attempt(&*self.least_busy().await?, &request, ticket).await {

@@ -68,7 +68,10 @@ impl Planner<'_> {
         };
         if let Some(collector) = collector {
             let delivery = match &spec.kind {
-                StepKind::Code(CodeSpec { program: Program::Python { .. }, .. }) => Delivery::BeforeReply, StepKind::Code(_) => Delivery::Soon,
+                StepKind::Code(CodeSpec { program: Program::Python { .. }, .. }) => {
+                    Delivery::BeforeReply
+                }
+                StepKind::Code(_) => Delivery::Soon,
                 _ => Delivery::Batched,
             };
             action = Box::new(Traced { action, collector, delivery });

@@ -32,7 +32,8 @@ fn published(file: &str, start: &str, end: &str) -> Option<String> {
 #[tokio::test]
 #[ignore = "reads ../shared"]
 async fn a_jinja_file_works_with_and_without_its_line_breaks() {
-    let text = published("000_587a5b7a443daf54", "System:You", "\n\nNow").expect("../shared has the file");
+    let text =
+        published("000_587a5b7a443daf54", "System:You", "\n\nNow").expect("../shared has the file");
     let server = Server::start(|_, _| says("stars: 4")).await;
     let lines = text.replace("System:", "System:\n").replace("User:", "\nUser:\n");
     for (text, count) in [(text, 1), (lines, 2)] {
@@ -48,7 +49,8 @@ async fn a_jinja_file_works_with_and_without_its_line_breaks() {
 #[tokio::test]
 #[ignore = "reads ../shared"]
 async fn inputs_that_a_prompt_never_prints_are_shown_to_the_judge() {
-    let text = published("002_faabf55d3f926365", "---\n", "\nTooling").expect("../shared has the file");
+    let text =
+        published("002_faabf55d3f926365", "---\n", "\nTooling").expect("../shared has the file");
     let spec = JudgeSpec::custom(prompty(&text), None, &object(json!({}))).unwrap();
     assert_eq!(spec.inputs(), [Input::Role(Role::Query), Input::Role(Role::Response)]);
     assert_eq!(spec.prompt().request(&object(row())).unwrap().messages.len(), 1);
