@@ -33,7 +33,7 @@ ROWS = [
 ]
 TABLE = "\n".join(",".join(map(str, cells)) for cells in [list(ROWS[0]), *([*r.values()] for r in ROWS)])
 ANSWERING = "Answer this: {{query}}"
-AGENT = ROOT / "pipelines/agent"
+AGENT = ROOT / "pipelines/guides/agent"
 SPAN = {
     "traceId": "1" * 32,
     "spanId": "1" * 16,

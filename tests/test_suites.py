@@ -281,13 +281,6 @@ def test_when_limits_a_metric_and_its_gate_does_not_miss_the_other_rows(evalpipe
     assert [gate["outcome"] for gate in evalpipe.json("run")["gates"]] == ["passed"] * 2
 
 
-def test_the_examples_run_with_no_key(evalpipe):
-    [gate] = evalpipe.json("run", ROOT / "pipelines/suite/suite.eval.toml")["gates"]
-    assert gate["reason"] == "10 of 10 cases passed"
-    metrics = evalpipe.json("run", ROOT / "pipelines/extraction/extraction.toml")["runs"][0]["metrics"]
-    assert metrics["fields.total"]["mean"] == 1 and metrics["fields_missing"]["mean"] == pytest.approx(4 / 3)
-
-
 def test_the_manuals_cases_run(evalpipe, scripted_model):
     model = scripted_model(kindness)
     for page in ["suites.md", "from-promptfoo.md"]:

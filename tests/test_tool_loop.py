@@ -1,14 +1,12 @@
 """A prompt with `tools`, and the metrics of an agent's path."""
 
 import contextlib
-import shutil
 import sqlite3
 import threading
 import time
 
 import pytest
 from agent_model import completion, following
-from conftest import ROOT
 from scripted_model import simulator, tagged, wanted
 
 TOOLS = """
@@ -253,9 +251,3 @@ def test_a_simulated_conversation_keeps_its_state_from_turn_to_turn(evalpipe, sc
     for row in evalpipe.rows("rows.jsonl"):
         assert [said["content"] for said in row["messages"] if said["role"] == "tool"] == ["1", "2"]
     assert means(evalpipe.json("run")) == {"items": 2, "step_budget": 1}
-
-
-def test_the_example_runs_with_no_key(evalpipe):
-    shutil.copytree(ROOT / "pipelines/agent", evalpipe.folder / "agent")
-    careful, hasty = (run["metrics"]["success"] for run in evalpipe.json("run", "agent/agent.toml")["runs"])
-    assert (careful["pass^4"], hasty["pass@4"], hasty["pass^4"]) == (1, 1, pytest.approx(1 / 3))

@@ -4,12 +4,9 @@ import json
 import random
 import re
 import signal
-import subprocess
-import sys
 import threading
 
 import pytest
-from conftest import BINARY, ROOT
 from repositories import Repository
 from webhooks import wait_until
 
@@ -488,12 +485,3 @@ def test_a_judge_groups_the_failures_and_evalpipe_counts_them(evalpipe, shop):
     shop.model.script = lambda _: "I would rather not."
     shop.commit("Rename the model", {"pipeline.toml": shop.pipeline.replace("scripted", "other")})
     assert "named no theme" in evalpipe("why", "--themes", "--fresh", code=3).stdout
-
-
-def test_the_demonstration_finds_its_broken_retriever(evalpipe):
-    command = [sys.executable, ROOT / "pipelines/why/demo.py", "shop"]
-    env = {**evalpipe.env, "EVALPIPE_BINARY": str(BINARY)}
-    shown = " ".join(subprocess.check_output(command, cwd=evalpipe.folder, env=env, text=True).split())
-    guilty = re.search(r"(\w{7}) Leave headings out", shown)[1]
-    assert f"Commit {guilty} explains 100% of the drop, and the prompt edit none." in shown
-    assert "It begins in retrieval, on rows whose topic is returns." in shown

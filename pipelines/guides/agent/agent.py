@@ -1,16 +1,18 @@
-"""Stands in for an agent, so that the example needs no model. A hasty one often skips its check."""
+"""Stands in for an agent, so that the example needs no model. It skips its check on every second try."""
 
 import collections
+import itertools
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import tools
 
-tries: collections.Counter[str] = collections.Counter()
+tries: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
 
-def answer(query: str, state: dict[str, Any], hasty: bool = False) -> dict[str, Any]:
+def answer(query: str, state: dict[str, Any]) -> dict[str, Any]:
     messages: list[dict[str, Any]] = []
     order = re.findall(r"[A-Z]\d+", query)[0]
 
@@ -21,8 +23,7 @@ def answer(query: str, state: dict[str, Any], hasty: bool = False) -> dict[str, 
         messages.append({"role": "tool", "tool_call_id": name, "content": json.dumps(result)})
         return result
 
-    tries[query] += 1
-    skips_check = hasty and tries[query] % 2 == 0
+    skips_check = next(tries[query]) % 2 == 1
     if skips_check or call("get_order")["days"] <= tools.REFUND_DAYS:
         call("refund")
         reply = f"Order {order} is refunded."
