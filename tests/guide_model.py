@@ -1,5 +1,6 @@
-"""The stand-in model behind the output that the guides show. Each guide's part follows a rule, so its true score is known."""
+"""The stand-in model behind the guides' output. It follows simple rules, so its true scores are known."""
 
+import base64
 import json
 import re
 
@@ -20,6 +21,9 @@ def stand_in(request):
 
 
 def answer(prompt, model):
+    if pdf := re.search(r"application/pdf;base64,([\w+/=]+)", prompt):
+        text = base64.b64decode(pdf[1]).decode()
+        return {"number": re.search(r"Invoice ([\w-]+)", text)[1], "total": re.search(r"Total ([\d.]+)", text)[1]}
     if "Passage: " in prompt:
         return re.search("Passage: (.*)", prompt)[1]
     rules, _, customer = prompt.rpartition("Customer: ")

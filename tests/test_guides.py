@@ -27,7 +27,7 @@ GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.S | re.M)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.M)
 # Ids of runs and commits, dates and durations.
-VARYING = re.compile(r"\b(?:[0-9a-f]{12}|[0-9a-f]{7})\b|\d{4}-\d\d-\d\d|\b\d+\.\d+s\b")
+VARYING = re.compile(r"\b(?:[0-9a-f]{12}|[0-9a-f]{7})\b|(?:\w{3} )?\d{4}-\d\d-\d\d|\b\d+\.\d+s\b")
 
 
 def comparable(text):
