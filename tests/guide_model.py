@@ -23,7 +23,10 @@ def stand_in(request):
 def answer(prompt, model):
     if pdf := re.search(r"application/pdf;base64,([\w+/=]+)", prompt):
         text = base64.b64decode(pdf[1]).decode()
-        return {"number": re.search(r"Invoice ([\w-]+)", text)[1], "total": re.search(r"Total ([\d.]+)", text)[1]}
+        return {
+            "number": re.search(r"Invoice ([\w-]+)", text)[1],
+            "total": re.search(r"Total ([\d.]+)", text)[1],
+        }
     if "Passage: " in prompt:
         return re.search("Passage: (.*)", prompt)[1]
     rules, _, customer = prompt.rpartition("Customer: ")
