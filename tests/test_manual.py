@@ -203,3 +203,34 @@ client = Thing(list_examples=lambda **_: [Thing(id=1, inputs={{}}, outputs={{"an
     calls = "".join(f"{name}()\n" for name in re.findall(r"def (test_\w+)", example))
     script = evalpipe.write("example.py", given + example + calls)
     subprocess.run([sys.executable, script], cwd=evalpipe.folder, env=evalpipe.env, check=True)
+
+
+def anchors(page):
+    """The names that GitHub gives to a page's headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    pages = [page.relative_to(ROOT).as_posix() for page in (ROOT / "docs").rglob("*.md")]
+    assert [page for page in pages if f"({page})" not in readme] == []
+
+
+def test_the_readme_shows_the_quickstarts_real_output(evalpipe):
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    printed = evalpipe("run", ROOT / "pipelines/quickstart.toml").stdout
+    for excerpt in shown.split("…\n"):
+        assert excerpt in printed
