@@ -1,10 +1,12 @@
 """A run's rows in `evalpipe serve`: the table, its exports, and a row's own page."""
 
+import base64
 import csv
 import io
 import re
 
 import openpyxl
+import pytest
 from playwright.sync_api import expect
 from web_fixtures import MARKUP, Site, judged_run, prompt_project, slow_link
 
@@ -198,3 +200,55 @@ def test_formulas_and_markup_stay_text_in_pages_and_exports(evalpipe):
     assert [(cell.value, cell.data_type) for cell in sheet["A"][1:]] == [(text, "s") for text in texts]
     assert [cell.value for cell in sheet[2]][1:] == [str(10**19 + 1), -2, -0.5]
     assert site.ask(f"/runs/{run}/export?format=csv&q=SUM").text.count("\n") == 2
+
+
+@pytest.mark.parametrize("column", ["checks", "tests"])
+def test_a_failed_case_leads_to_each_of_its_checks(evalpipe, page, column):
+    checks = [{"contains": "30 days"}, {"contains": "30"}, {"not_regex": "week"}, "short"]
+    evalpipe.write(
+        "cases.jsonl",
+        [
+            {"id": "fine", "query": "Hours?", "response": "9 to 5", column: "contains: 9"},
+            {"id": "a&b", "query": "Returns?", "response": "30 weeks", column: checks},
+        ],
+    )
+    metrics = f'checks = {{ column = "{column}" }}\nshort = {{ expr = "response | length < 20" }}'
+    gates = "[gates]\nchecks = { must_pass = true }"
+    evalpipe.write("pipeline.toml", f'[data]\npath = "cases.jsonl"\n[metrics]\n{metrics}\n{gates}')
+    ran = evalpipe.json("run", code=1)
+    [case] = ran["gates"][0]["cases"]
+    page.goto(f"{Site(evalpipe).url}/runs/{ran['runs'][0]['id']}")
+    expect(page.locator(".case .error .text")).to_have_text(case["faults"])
+    page.get_by_role("link", name="Open the row").click()
+    titles = ["contains: 30 days", "contains: 30", "not_regex: week", "short"]
+    expect(page.locator(".checks code")).to_have_text(titles)
+    expect(page.locator(".checks .badge")).to_have_text(["failed", "no fault", "failed", "no fault"])
+    expect(page.locator(".checks .text").first).to_have_text(case["faults"][0].split(" → ")[1])
+
+
+def test_a_rows_files_are_shown_from_the_store(evalpipe, page):
+    content = {
+        "a b.gif": base64.b64decode(PIXEL.split(",")[1]),
+        "b.pdf": b"%PDF-1.4 invoice",
+        "c.wav": b"RIFF\0\0\0\0WAVEfmt ",
+        "d.html": MARKUP.encode(),
+    }
+    for name, data in content.items():
+        (evalpipe.folder / name).write_bytes(data)
+    evalpipe.write("data.jsonl", [{"query": "Total?", "response": "12", "doc": list(content)}])
+    run = evalpipe.json("run", "data.jsonl", "-m", "length", "--set", "data.files=doc")["runs"][0]["id"]
+    for name in content:
+        (evalpipe.folder / name).unlink()
+    site = Site(evalpipe)
+    page.goto(f"{site.url}/runs/{run}/row")
+    expect(page.locator(".file img")).to_have_js_property("naturalWidth", 1)
+    expect(page.locator(".file audio")).to_have_count(1)
+    assert "doc_stored" not in page.content()
+    links = page.locator(".file a").all()
+    assert [link.get_attribute("download") for link in links] == list(content)
+    replies = [site.ask(link.get_attribute("href")) for link in links]
+    assert [reply.content for reply in replies] == list(content.values())
+    kinds = ["image/gif", "application/pdf", "audio/wav", "application/octet-stream"]
+    assert [reply.headers["content-type"] for reply in replies] == kinds
+    for name in ("lock", "0" * 32 + ".png", "..%2Fpipeline.toml"):
+        site.ask(f"/files/{name}", status=400)

@@ -8,7 +8,8 @@ use evalpipe_core::{Error, Result};
 const DEEPEST: usize = 4;
 const MOST_ENTRIES: usize = 20_000;
 const PASSED_OVER: [&str; 4] = ["node_modules", "target", "venv", "__pycache__"];
-const DATA: [&str; 9] = ["jsonl", "ndjson", "json", "csv", "tsv", "xlsx", "xls", "ods", "parquet"];
+const DATA: [&str; 11] =
+    ["jsonl", "ndjson", "json", "yaml", "yml", "csv", "tsv", "xlsx", "xls", "ods", "parquet"];
 
 pub struct Files {
     root: PathBuf,

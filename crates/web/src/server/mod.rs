@@ -1,6 +1,7 @@
 //! The web UI's server. Each page is a plain function, run on a thread that may block.
 
 mod app;
+mod checks;
 mod compare;
 mod experiment;
 mod export;
@@ -15,6 +16,7 @@ mod memo;
 mod playground;
 mod review;
 mod row;
+mod row_files;
 mod runs;
 mod scatter;
 mod search;
@@ -105,6 +107,7 @@ fn routes() -> Router<Arc<App>> {
         .route("/runs/{id}/pipeline", page(graph::of_run))
         .route("/runs/{id}/agreement", page(review::agreement::of_run))
         .route("/runs/{id}/export", page(export::export))
+        .route("/files/{id}", page(row_files::content))
         .route("/compare", page(compare::page))
         .route("/compare/rows", page(grid::of_pair))
         .route("/review", page(review::queues))

@@ -16,6 +16,7 @@ use super::app::{App, row_with_id};
 use super::feedback::labels_on;
 use super::runs::PAGE;
 use super::selection::Selection;
+use super::{checks, row_files};
 
 pub const LONGEST_TEXT: usize = 1 << 20;
 
@@ -40,7 +41,8 @@ pub fn page(app: &App, run: &str, Place { at, id, against, selection }: Place) -
     labels.retain(|label| label.row == id);
     let context = json!({
         "run": RunView::of_stored(&side.run),
-        "row": view::whole_row(&side, at, &row, LONGEST_TEXT),
+        "row": whole(&side, at, &row),
+    "checks": checks::of_row(&side.run.summary, &row),
         "against": against.map(|other| beside(app, &other, &side, id, &row)).transpose()?.flatten(),
         "calls": calls(&side.run, at)?,
         "current": Vec::from_iter(Label::current(&labels).iter().map(|label| &label.id)),
@@ -58,6 +60,20 @@ pub fn read(side: &ScoredRun, at: usize) -> Result<Row<'static>> {
         return Err(Error::Input(format!("the run has {} rows", side.table.rows())));
     }
     Ok(side.run.rows(&side.table, [at])?.remove(0))
+}
+
+/// The row as a conversation, with its files in place of the columns that name them.
+pub fn whole(side: &ScoredRun, at: usize, row: &Row) -> Json {
+    let (mut shown, files) = (view::whole_row(side, at, row, LONGEST_TEXT), row_files::of_row(row));
+    let names_files = |name: &str| {
+        let column = name.strip_suffix(row_files::STORED).unwrap_or(name);
+        files.iter().any(|file| file.column == column || file.column == name)
+    };
+    if let Some(others) = shown["others"].as_array_mut() {
+        others.retain(|other| !other["name"].as_str().is_some_and(names_files));
+    }
+    shown["files"] = json!(files);
+    shown
 }
 
 /// The same row in another run, if it has one.

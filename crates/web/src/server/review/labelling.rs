@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use axum::response::Response;
 use evalpipe_analysis::ScoredRun;
 use evalpipe_core::{Error, Result};
-use evalpipe_report::view;
 use evalpipe_store::{Form, Label, Order, Queue, Remark, new_id};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -117,7 +116,7 @@ pub fn label(app: &App, Given { queue, at, reviewer, value, comment }: Given) ->
 /// The row as the judge saw it, and the buttons to label it with.
 fn question(app: &App, side: &ScoredRun, queue: &Queue, at: usize) -> Result<(Json, Json)> {
     let (run, row) = (&side.run.summary, row::read(side, at)?);
-    let mut shown = view::whole_row(side, at, &row, row::LONGEST_TEXT);
+    let mut shown = row::whole(side, at, &row);
     // A blind reviewer's browser is sent no score, and no column that the judge did not read.
     if queue.is_blind {
         shown["scores"] = json!([]);

@@ -92,9 +92,13 @@ impl<'a> Answers<'a> {
         let is_given = |role: &Role| *role == Role::Response && self.prompt().is_some();
         let lacking =
             entry.inputs.iter().filter(|role| !self.supplied.contains(role) && !is_given(role));
-        let lacks_other =
-            entry.name == "pairwise" && !self.preview.columns.contains(OTHER_RESPONSE);
-        lacking.map(|role| role.name()).chain(lacks_other.then_some(OTHER_RESPONSE)).collect()
+        let own = match entry.name {
+            "pairwise" => Some(OTHER_RESPONSE),
+            "checks" => Some("checks"),
+            _ => None,
+        };
+        let own = own.filter(|column| !self.preview.columns.contains(column));
+        lacking.map(|role| role.name()).chain(own).collect()
     }
 
     /// What the form still has to be told.
