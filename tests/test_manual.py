@@ -67,7 +67,8 @@ FILES = {
     "    print(json.dumps({'id': json.loads(line)['id'], 'result': 1}), flush=True)",
 }
 PIPELINE = (
-    '[data]\npath = "qa.jsonl"\n[metrics]\nf1_score = {}\ncoherence = {}\n[schedule]\ncron = "0 2 * * *"'
+    '[data]\npath = "qa.jsonl"\n[metrics]\nf1_score = {}\ncoherence = {}\n[schedule]\ncron = "0 2 * * *"\n'
+    "[gates]\nf1_score = { min = 0.1 }"
 )
 # These serve for ever, or need a bucket or a run's id. Other tests run them; here their options are checked.
 NOT_RUN = re.compile(

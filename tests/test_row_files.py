@@ -125,3 +125,8 @@ def test_a_file_that_cannot_be_used_exits_2_before_any_call(evalpipe, scripted_m
     os.truncate(evalpipe.write("data/large.png", ""), 33 << 20)
     errors = " ".join(evalpipe("run", code=2, env={"ANTHROPIC_API_KEY": "example-key"}).stderr.split())
     assert "rows.jsonl, line 2" in errors and words in errors and not model.requests
+
+
+def test_a_monitor_refuses_files(evalpipe):
+    project(evalpipe, ["scans/a.png"], "[metrics]\nlength = {}")
+    assert "Remove `files`" in " ".join(evalpipe("monitor", "--once", code=2).stderr.split())

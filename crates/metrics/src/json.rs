@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use evalpipe_answer::decimal::Decimal;
 use evalpipe_core::excerpt;
 use foldhash::HashMap;
 use jsonschema::Validator;
@@ -66,36 +67,6 @@ fn locate(actual: &str, expected: &str) -> Option<(String, String)> {
         return None;
     }
     here(format!("expected {}, found {}", excerpt(expected, 60), excerpt(actual, 60)))
-}
-
-/// A decimal number with all its digits. Equal values are equal however they were spelled.
-#[derive(Default, PartialEq)]
-pub struct Decimal {
-    negative: bool,
-    digits: String,
-    exponent: i64,
-}
-
-impl Decimal {
-    pub fn parse(text: &str) -> Option<Self> {
-        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-        let unsigned = mantissa.trim_start_matches('-');
-        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-        let all = [whole, fraction].concat();
-        if all.is_empty() || !all.bytes().all(|byte| byte.is_ascii_digit()) {
-            return None;
-        }
-        let significant = all.trim_end_matches('0');
-        if significant.is_empty() {
-            return Some(Decimal::default());
-        }
-        let exponent = i64::from(exponent.parse::<i32>().ok()?);
-        Some(Decimal {
-            negative: mantissa.starts_with('-'),
-            digits: significant.trim_start_matches('0').to_owned(),
-            exponent: exponent + whole.len() as i64 - significant.len() as i64,
-        })
-    }
 }
 
 /// Compiles a schema. References to other documents are an error: nothing is ever fetched.

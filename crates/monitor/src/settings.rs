@@ -53,6 +53,9 @@ impl Settings {
     pub fn new(pipeline: &Pipeline, options: &MonitorOptions) -> Result<Settings> {
         let (config, monitor) = (&pipeline.config, &pipeline.config.monitor);
         let mut checker = pipeline.checker();
+        if !config.data.files.as_slice().is_empty() {
+            checker.report_key(&["data", "files"], "a monitor opens no file that a log names, so its judges would not see them. Remove `files`");
+        }
         let path = monitor.path.as_ref().or(config.data.path.as_ref());
         let followed = match (&options.data, &options.experiment, &monitor.experiment) {
             _ if options.otlp.is_some() => Followed::Otlp,
@@ -67,7 +70,7 @@ impl Settings {
         };
         if let Followed::Logs(path) = &followed {
             let remedy = "name a JSON Lines file on this machine, or a glob, here or under [data]";
-            let others = [".csv", ".tsv", ".xlsx", ".parquet"];
+            let others = [".csv", ".tsv", ".xlsx", ".parquet", ".yaml", ".yml", ".toml"];
             let is_other = others.iter().any(|ending| path.to_lowercase().ends_with(ending));
             let is_file = !matches!(path.as_str(), "" | "-") && !path.contains("://");
             require(is_file && !is_other, "path", remedy);

@@ -5,6 +5,7 @@ mod code;
 mod metric;
 mod prompt;
 mod tools;
+mod row_options;
 mod variant;
 
 pub use self::check::{CheckSpec, CheckTest, split_checks};
@@ -12,6 +13,7 @@ pub use self::code::{CodeSpec, Program};
 pub(crate) use self::metric::lower_metrics;
 pub use self::metric::{MetricSource, MetricSpec};
 pub use self::prompt::{PromptSource, registered_prompt};
+pub use self::row_options::{RowMetric, RowOptions, row_fault};
 pub(crate) use self::variant::lower_variants;
 pub use self::variant::{HttpSpec, PromptSpec, StepKind, StepSpec, VariantSource, VariantSpec};
 

@@ -236,11 +236,12 @@ impl Inputs<'_> {
         }
         let head = name.split('.').next().unwrap_or(name);
         let role = Role::named(head);
-        let lists_rows = |(_, cell): &(&str, Option<&Cell>)| {
-            cell.is_some_and(|cell| {
-                cell.as_str().starts_with("[{")
-                    && evalpipe_core::Transcript::read_cell(cell).is_none()
-            })
+        let lists_rows = |(column, cell): &(&str, Option<&Cell>)| {
+            !["checks", "assert"].contains(column)
+                && cell.is_some_and(|cell| {
+                    cell.as_str().starts_with("[{")
+                        && evalpipe_core::Transcript::read_cell(cell).is_none()
+                })
         };
         let document =
             if let [only] = self.sample { only.columns().find(lists_rows) } else { None };

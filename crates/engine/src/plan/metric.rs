@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use evalpipe_answer::Extractor;
+use evalpipe_config::RowOptions;
 use evalpipe_core::{Cell, Description, Input, Name, Outcome, Role, Row, Score, Shape};
 use evalpipe_judge::Judge;
 use evalpipe_llm::Model;
@@ -12,7 +13,6 @@ use evalpipe_prompt::Expr;
 use evalpipe_worker::Pool;
 
 use super::checks::Checks;
-use super::row_options::RowOptions;
 
 /// One metric of a plan, ready to score.
 pub struct Metric {

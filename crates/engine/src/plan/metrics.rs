@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use evalpipe_answer::Extractor;
 use evalpipe_config::catalog::{ChecksOptions, Entry, Family};
 use evalpipe_config::{
-    CodeSpec, CommonOptions, MetricSource, MetricSpec, PromptSource, in_toml_terms,
+    CodeSpec, CommonOptions, MetricSource, MetricSpec, PromptSource, RowMetric, RowOptions,
+    in_toml_terms,
 };
 use evalpipe_core::{
     Description, Env, Input, OptionError, Options, Role, Scale, Turns, digest, signature,
@@ -19,7 +20,6 @@ use super::Planner;
 use super::checks::Checks;
 use super::metric::{Metric, MetricKind, PaidMetric};
 use super::models::Purpose;
-use super::row_options::{RowMetric, RowOptions};
 
 /// A metric's own part, before the keys that all metrics take are applied.
 struct Built {

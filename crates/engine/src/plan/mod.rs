@@ -9,7 +9,6 @@ mod metric;
 mod metrics;
 mod models;
 mod planner;
-mod row_options;
 mod variants;
 
 use std::collections::BTreeMap;
@@ -33,7 +32,6 @@ pub(crate) use self::metric::object_fault;
 pub use self::metric::{Metric, MetricKind, PaidMetric};
 pub use self::models::Purpose;
 pub use self::planner::Planner;
-pub(crate) use self::row_options::row_fault;
 
 /// Rows in flight for each call that may be: enough to fill the slots of those that are backing off.
 const ROWS_PER_SLOT: usize = 4;

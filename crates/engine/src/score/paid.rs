@@ -1,5 +1,6 @@
 //! Scoring with the metrics that cost money: judges, hosted embeddings and users' code.
 
+use evalpipe_config::row_fault;
 use evalpipe_core::{Cell, Outcome, Result, Role, Row};
 use evalpipe_llm::{HaltKind, Meter};
 use evalpipe_variant::Answers;
@@ -11,7 +12,7 @@ use tokio::task::block_in_place;
 use super::score_free;
 use super::subject::{Subject, combine, missing_input, within_scale};
 use super::tries::{combine_tries, score_forfeits};
-use crate::plan::{Metric, PaidMetric, Plan, row_fault};
+use crate::plan::{Metric, PaidMetric, Plan};
 
 /// Each turn's prompt holds the chat so far, so only this many of one chat are made at once.
 const TURNS_AT_ONCE: usize = 16;

@@ -1,6 +1,5 @@
 //! Algorithms on two sequences of numbered tokens, each with buffers that it reuses.
 
-pub(crate) mod assignment;
 mod beam;
 mod edits;
 mod lcs;

@@ -67,14 +67,6 @@ fn detection(finding: Option<String>) -> Scored {
     Ok(finding.map_or_else(|| Score::new(false), |found| Score::new(true).because(found)).into())
 }
 
-/// Whether a number is within either tolerance of the wanted one.
-fn is_close(said: f64, wanted: f64, tolerance: f64, relative_tolerance: f64) -> bool {
-    let allowed = tolerance.max(relative_tolerance * wanted.abs());
-    // In binary, 1.1 − 1.0 is a little over 0.1.
-    let rounding = 2.0 * f64::EPSILON * wanted.abs().max(allowed);
-    wanted.is_finite() && (said - wanted).abs() <= allowed + rounding
-}
-
 /// One text, or a list of them.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a text or a list of texts")]

@@ -1,5 +1,6 @@
 use std::sync::LazyLock;
 
+use evalpipe_answer::decimal::{Decimal, is_close};
 use evalpipe_answer::marked;
 use evalpipe_answer::number::{Number, Reader, plain};
 use evalpipe_core::{Cell, OptionError, Role, excerpt, parse_options, schema_of};
@@ -8,7 +9,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{GROUP, PASS_FAIL};
-use crate::json::Decimal;
 use crate::metric::{Entry, Unscored, metric, pass_fail, response, revised, verdict};
 
 const INPUTS: &[Role] = &[Role::Response, Role::GroundTruth];
@@ -105,7 +105,7 @@ impl Settings {
         if said.spelled == wanted.spelled {
             return true;
         }
-        super::is_close(said.value(), wanted.value(), self.tolerance, self.relative_tolerance)
+        is_close(said.value(), wanted.value(), self.tolerance, self.relative_tolerance)
     }
 }
 

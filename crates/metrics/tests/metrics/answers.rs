@@ -62,7 +62,7 @@ fn wrong_missing_and_invented_fields_are_told_apart() {
     });
     assert_eq!(
         Vec::from_iter(told).join(" "),
-        ".a=1.0 .b.c=0.0 .b.d=0.0 .f=0.0 _missing=1.0 _invented=2.0"
+        "_missing=1.0 _invented=2.0 .a=1.0 .b.c=0.0 .b.d=0.0 .f=0.0"
     );
 }
 

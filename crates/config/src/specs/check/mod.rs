@@ -107,11 +107,13 @@ fn lower_written(mut table: Table, metrics: &[String]) -> Result<CheckSpec, Stri
         }
     }
     for (key, value) in table {
-        let value = if key == "reference" && !value.get().starts_with(['[', '{']) {
-            as_texts(value)
-        } else {
-            parsed(value)?
+        let is_text = match key.as_str() {
+            "reference" => !value.get().starts_with(['[', '{']),
+            // Without quotes, YAML reads a keyword such as 2024 as a number.
+            "required" | "any_of" | "forbidden" => !matches!(value.get(), "true" | "false"),
+            _ => false,
         };
+        let value = if is_text { as_texts(value) } else { parsed(value)? };
         options.insert(if key == "metric" { "type".to_owned() } else { key }, value);
     }
     lower_table(title, options, metrics)
@@ -284,6 +286,7 @@ mod tests {
                 r#"=own & json_valid{} & length{"max":3} & response == 'a'"#,
             ),
             (json!([{"metric": "own.tone", "threshold": 4, "not": true}]), "!=own.tone"),
+            (json!([{"type": "keywords", "required": [2024]}]), r#"keywords{"required":["2024"]}"#),
             (json!([{"contain": "a"}]), "unknown key `contain`. Did you mean `contains`?"),
             (json!([{"contains": null}]), "`contains` has no value"),
             (json!([{"python": "a.py:f"}]), "data never names code"),

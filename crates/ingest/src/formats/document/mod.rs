@@ -336,6 +336,7 @@ mod tests {
         for (syntax, text, expected) in [
             (Syntax::Yaml, "- a: 1\n  a: 2", "2 the key `a` appears twice"),
             (Syntax::Yaml, "- a: 1\n- a: Note: this", "2 invalid YAML"),
+            (Syntax::Yaml, "- a: 1\n\tb: 2", "2 invalid YAML"),
             (Syntax::Yaml, "- a: {{name}}", "1 a key must be a name"),
             (Syntax::Yaml, "- a: !include x.txt", "1 the tag `!include`"),
             (Syntax::Yaml, "a: [{b: 1}]\nc: [{b: 1}]", "0 both `a` and `c`"),

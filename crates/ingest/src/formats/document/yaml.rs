@@ -25,7 +25,7 @@ pub(super) fn parse(text: &str) -> Result<Node, Fault> {
     for next in Parser::new_from_str(text) {
         let (event, span) = next.map_err(|error| {
             let remedy = "Indent with spaces, and put quotes around a text that has `: ` or starts with a sign";
-            Fault(Some(error.marker().line() as u64), format!("invalid YAML: {}. {remedy}", error.info()))
+            Fault(Some(blamed_line(text, error.marker().line()) as u64), format!("invalid YAML: {}. {remedy}", error.info()))
         })?;
         let line = span.start.line() as u64;
         if let Some(tag) = event.tag().filter(|tag| tag.core_suffix().is_none()) {
@@ -74,6 +74,13 @@ pub(super) fn parse(text: &str) -> Result<Node, Fault> {
         .iter()
         .flat_map(|document| document.items().unwrap_or(std::slice::from_ref(document)));
     Node::new(1, Value::List(rows.cloned().collect()))
+}
+
+/// The parser takes a line that is indented with a tab to go on with the one above, and names that.
+fn blamed_line(text: &str, named: usize) -> usize {
+    let is_tabbed = |line: &str| line.trim_start_matches(' ').starts_with('\t');
+    let tabbed = text.lines().skip(named.saturating_sub(1)).take(2).position(is_tabbed);
+    named + tabbed.unwrap_or(0)
 }
 
 /// In JSON's spelling.

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
-use evalpipe_config::in_toml_terms;
 use evalpipe_core::{
     Builtin, Cell, Description, Env, Input, OptionError, Options, Outcome, Row, digest,
 };
@@ -13,6 +12,8 @@ use foldhash::HashMap;
 use minijinja::value::Serde;
 use minijinja::{Environment, Value};
 use serde_json::{Value as Json, json};
+
+use crate::in_toml_terms;
 
 /// These decide which models are planned, before any row is read.
 const FIXED_KEYS: [&str; 2] = ["model", "models"];
@@ -241,7 +242,7 @@ fn lone_expression(text: &str) -> Option<&str> {
 }
 
 /// A code metric that is built anew for each row's options.
-pub(super) struct RowMetric {
+pub struct RowMetric {
     description: Description,
     options: RowOptions,
     builtin: &'static Builtin<Box<dyn Metric>>,
@@ -279,7 +280,7 @@ impl RowMetric {
 }
 
 /// The row error for options that this row has made invalid.
-pub(crate) fn row_fault(error: OptionError) -> String {
+pub fn row_fault(error: OptionError) -> String {
     format!(
         "this row's `{}`: {}",
         error.key.as_deref().unwrap_or("options"),

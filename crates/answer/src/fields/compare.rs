@@ -5,10 +5,11 @@ use std::cell::Cell;
 use evalpipe_core::excerpt;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
+use unicode_normalization::UnicodeNormalization;
 
+use super::assignment::best_pairs;
 use super::{Settings, is_within};
-use crate::json::Decimal;
-use crate::text::unicode::composed;
+use crate::decimal::{Decimal, is_close};
 
 /// Pairing an unordered list compares each item with every other.
 const MOST_COMPARISONS: usize = 5_000_000;
@@ -261,7 +262,7 @@ impl<'s> Comparer<'s> {
             }
             gains.push(row);
         }
-        Ok(crate::align::assignment::best_pairs(&gains))
+        Ok(best_pairs(&gains))
     }
 
     fn is_same(&self, given: &Node, wanted: &Node, field: &str) -> bool {
@@ -280,12 +281,13 @@ impl<'s> Comparer<'s> {
             |text: &str| !is_code(text) && (is_text != [true; 2] || !text.contains(['e', 'E']));
         let number = |text| Decimal::parse(text).filter(|_| is_number(text));
         let Some((a, b)) = number(said).zip(number(meant)) else {
-            let [said, meant] = [said, meant].map(|text| composed(text).to_lowercase());
+            let [said, meant] =
+                [said, meant].map(|text| text.nfc().collect::<String>().to_lowercase());
             return said.split_whitespace().eq(meant.split_whitespace());
         };
         let [said, meant] = [said, meant].map(|text| text.parse().unwrap_or(f64::NAN));
         let limits =
             (self.settings.tolerance.of(field), self.settings.relative_tolerance.of(field));
-        a == b || (limits != (0.0, 0.0) && crate::rules::is_close(said, meant, limits.0, limits.1))
+        a == b || (limits != (0.0, 0.0) && is_close(said, meant, limits.0, limits.1))
     }
 }

@@ -1,66 +1,25 @@
 //! An extracted object against its reference, field by field.
 
+mod assignment;
 mod compare;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use evalpipe_answer::blocks;
-use evalpipe_core::{
-    Description, Input, Name, OptionError, Outcome, Role, Score, Shape, parse_options, schema_of,
-    signature, within_nesting,
-};
+use evalpipe_core::{Name, OptionError, Outcome, Score, within_nesting};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use self::compare::{Comparer, Finding, Node, Verdict};
-use super::GROUP;
-use crate::json::syntax_fault;
-use crate::metric::{Entry, metric, read, response, share};
+use crate::blocks;
 
-const INPUTS: &[Role] = &[Role::Response, Role::GroundTruth];
 /// How many faults of one kind a reason lists.
 const MOST_LISTED: usize = 8;
 
-pub const JSON_FIELDS: Entry = Entry {
-    name: "json_fields",
-    aliases: &[],
-    group: GROUP,
-    inputs: INPUTS,
-    range: "0 to 1",
-    docs: "The share of an object's fields that are right, and the accuracy of each field.\n\n\
-           The score is the right values over those expected plus those invented, and its pass \
-           rate is the share of rows with no fault. Each field of the reference gets a column, \
-           such as `KEY.vendor.city`; the items of a list share theirs, as in `KEY.items.price`. \
-           `KEY_missing` and `KEY_invented` count the values that the response lacks and adds.\n\n\
-           Null, empty text and an absent key are the same. Text is compared without case and \
-           spacing, and `\"12.50\"` equals `12.5`. The JSON may stand in a code block or among other \
-           words; a response without any misses every field. A function may return the object \
-           itself. A reference that is not an object or a list is a row error.",
-    example: r#"{ tolerance = { total = 0.01 }, unordered = ["items"] }"#,
-    options: schema_of::<Settings>,
-    build: |options, _| {
-        let settings: Settings = parse_options(options)?;
-        settings.tolerance.check("tolerance")?;
-        settings.relative_tolerance.check("relative_tolerance")?;
-        let description = Description::new(signature("json_fields", 1, &settings), INPUTS);
-        let description = description.scaled(Shape::Continuous, 0.0, 1.0).parsing();
-        metric(Description { threshold: Some(1.0), ..description }, move |row, _| {
-            let reference = read(row, &Input::Role(Role::GroundTruth))?;
-            let expected = document(reference.as_str())
-                .map_err(|fault| format!("the reference is {fault}"))?;
-            let given = document(response(row));
-            let nothing = Node::Empty;
-            let findings =
-                Comparer::new(&settings).compare(given.as_ref().unwrap_or(&nothing), &expected)?;
-            Ok(outcome(&findings, given.err()))
-        })
-    },
-};
-
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
     /// The largest difference between numbers that passes: one for all, or a table by field.
     tolerance: Tolerance,
     /// The same as a share of the reference: 0.01 allows 1%. Meeting either tolerance passes.
@@ -87,6 +46,22 @@ enum Tolerance {
 enum Unordered {
     All(bool),
     Fields(Vec<String>),
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), OptionError> {
+        self.tolerance.check("tolerance")?;
+        self.relative_tolerance.check("relative_tolerance")
+    }
+
+    /// The score of the whole, the counts of missing and invented values, and each field's score.
+    pub fn score(&self, response: &str, reference: &str) -> Result<Outcome, String> {
+        let expected = document(reference).map_err(|fault| format!("the reference is {fault}"))?;
+        let given = document(response);
+        let findings =
+            Comparer::new(self).compare(given.as_ref().unwrap_or(&Node::Empty), &expected)?;
+        Ok(outcome(&findings, given.err()))
+    }
 }
 
 impl Default for Tolerance {
@@ -139,9 +114,12 @@ fn is_within(field: &str, outer: &str) -> bool {
 fn document(text: &str) -> Result<Node, String> {
     let found = blocks::json(text).filter(|found| found.starts_with(['{', '[']));
     let found = found.ok_or("not a JSON object or list")?;
-    let json = match syntax_fault(found) {
-        None => Cow::from(found),
-        Some(fault) => evalpipe_core::parse_lenient(found).ok_or(fault)?.to_string().into(),
+    let json = match serde_json::from_str::<&RawValue>(found) {
+        Ok(_) => Cow::from(found),
+        Err(error) => evalpipe_core::parse_lenient(found)
+            .ok_or(format!("not valid JSON: {error}"))?
+            .to_string()
+            .into(),
     };
     within_nesting(&json)?;
     Ok(Node::parse(&json))
@@ -186,16 +164,16 @@ fn outcome(findings: &[Finding], fault: Option<String>) -> Outcome {
     };
     let whole = match counted.clone().count() {
         0 => f64::from(fault.is_none()),
-        all => share(counted.filter(|finding| is_right(finding)).count(), all),
+        all => counted.filter(|finding| is_right(finding)).count() as f64 / all as f64,
     };
 
     let mut scores = vec![Score { reason, ..Score::new(whole) }];
-    scores.extend(fields.into_iter().map(|(field, right, all)| {
-        Score::new(share(right, all)).named(Name::Field(field.to_owned()))
-    }));
     let invented = of_kind(Verdict::Invented).chain(of_kind(Verdict::Extra)).count();
     for (name, count) in [("missing", of_kind(Verdict::Missing).count()), ("invented", invented)] {
         scores.push(Score::new(count as f64).named(Name::Detail(name.into())));
     }
+    scores.extend(fields.into_iter().map(|(field, right, all)| {
+        Score::new(right as f64 / all as f64).named(Name::Field(field.to_owned()))
+    }));
     Outcome::Scored(scores)
 }
