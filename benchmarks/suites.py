@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from peer_tools import isolate, promptfoo
-from timing import made_up_rows, measure
+from timing import Cost, made_up_rows, measure
 
 Row = dict[str, Any]
 
@@ -47,12 +47,16 @@ def own_words(row: Row) -> str:
     return " ".join(row["response"].split()[:2])
 
 
-def best(binary: Path, folder: Path, pipeline: str, rows: int) -> float:
+def best(binary: Path, folder: Path, pipeline: str, rows: int) -> Cost:
     (folder / "pipeline.toml").write_text(pipeline)
     costs = [measure([binary, "run", "--json", "--out", "out"], folder) for _ in range(3)]
     scores = json.loads(costs[0].output)["runs"][0]["metrics"].values()
     assert all((score["n"], score["mean"]) == (rows, 1) for score in scores), scores
-    return min(cost.wall for cost in costs)
+    return min(costs, key=lambda cost: cost.wall)
+
+
+def shown(cost: Cost) -> str:
+    return f"{cost.wall:.3f} s ({cost.cpu:.3f} s of CPU)"
 
 
 def beside_promptfoo(binary: Path, peers: Path | None, folder: Path, count: int, has_function: bool) -> bool:
@@ -71,17 +75,17 @@ def beside_promptfoo(binary: Path, peers: Path | None, folder: Path, count: int,
     )
     title = f"{count:,} cases, five rule checks{' and a JavaScript check' if has_function else ''}"
     if peers is None:
-        print(f"{title}: {ours:.3f} s")
+        print(f"{title}: {shown(ours)}")
         return True
 
     script = [{"type": "javascript", "value": "file://checks.js:short"}] if has_function else []
     tests = [{"vars": row, "assert": assertions(own_words(row)) + script} for row in rows]
     config = {"prompts": ["{{response}}"], "providers": ["echo"], "tests": tests}
     (folder / "config.json").write_text(json.dumps(config))
-    theirs = promptfoo(peers, folder / "config.json", folder, {}).wall
+    theirs = promptfoo(peers, folder / "config.json", folder, {})
     assert re.search(rf'"successes": {count}\b', (folder / "results.json").read_text())
-    print(f"{title}: {ours:.3f} s, promptfoo {theirs:.1f} s, {theirs / ours:.0f} times as long")
-    return ours <= theirs / 10
+    print(f"{title}: {shown(ours)}, promptfoo {shown(theirs)}")
+    return ours.wall <= theirs.wall / 10
 
 
 def beside_metrics(binary: Path, folder: Path, count: int, is_varied: bool) -> bool:
@@ -96,10 +100,8 @@ def beside_metrics(binary: Path, folder: Path, count: int, is_varied: bool) -> b
     as_checks = best(binary, folder, f'[data]\npath = "cases.jsonl"\n[metrics]\nchecks = {{}}\n{GATE}', count)
     as_metrics = best(binary, folder, f'[data]\npath = "rows.jsonl"\n[metrics]{metrics}', count)
     title = f"{count:,} rows, {'each with its own text' if is_varied else 'all with the same checks'}"
-    print(
-        f"{title}: {as_checks:.3f} s, as metrics {as_metrics:.3f} s, a ratio of {as_checks / as_metrics:.2f}"
-    )
-    return as_checks <= 2 * as_metrics
+    print(f"{title}: {shown(as_checks)}, as metrics {shown(as_metrics)}")
+    return as_checks.wall <= 2 * as_metrics.wall
 
 
 def main() -> None:

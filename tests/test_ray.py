@@ -112,7 +112,7 @@ def test_files_are_shipped_and_keys_are_not(evalpipe, cluster):
     evalpipe("run", "project/pipeline.toml", "--out", "single")
     script = """
 import evalpipe.ray
-evalpipe.ray.run("project/pipeline.toml", shards=2, out="out").assert_gates()
+assert evalpipe.ray.run("project/pipeline.toml", shards=2, out="out").passed
 evalpipe.ray.run("project/pipeline.toml", shards=1, settings={"data.path": "${ONLY_HERE}"})
 """
     command = [sys.executable, "-c", script]

@@ -4,8 +4,8 @@ mod check;
 mod code;
 mod metric;
 mod prompt;
-mod tools;
 mod row_options;
+mod tools;
 mod variant;
 
 pub use self::check::{CheckSpec, CheckTest, split_checks};
