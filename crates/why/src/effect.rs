@@ -4,10 +4,10 @@ use evalpipe_stats::{Paired, Scores, compare};
 
 use crate::sample::Sample;
 
-/// Both give one look a false alarm in about 400, so that four looks at each of three questions
-/// stay under 5%.
+/// They give one look a false alarm in 400 and in 160, so that four looks at each of three
+/// questions stay under 5%.
 const TWO_SIDED_ALPHA: f64 = 0.005;
-const CLEAR_Z: f64 = 2.8;
+const CLEAR_Z: f64 = 2.5;
 /// An effect this many standard errors above zero earns another look.
 const PROMISING_Z: f64 = 1.3;
 /// A smaller part of the drop is not worth the many calls that would prove it.

@@ -8,6 +8,8 @@ use crate::effect::{Effect, Moments};
 use crate::sample::{Pair, Sample, Try, in_turn};
 
 pub(crate) const MOST_LOOKS: usize = 4;
+/// A drift is measured between two groups of rows, which takes more tries than a paired test.
+const DRIFT_LOOKS: [usize; MOST_LOOKS] = [1, 2, 4, 7];
 const MIRROR_SIZE: usize = 16;
 /// A probe adds this many tries at a time, until they agree or it has asked so many times.
 pub(crate) const PROBE_SIZE: usize = 6;
@@ -134,8 +136,7 @@ impl<'a, B: Bench> Search<'a, B> {
     ) -> Result<Effect, Stop> {
         let (sample, mut effect) = (self.sample, Effect::default());
         let rescored = |side| is_judge_changed.then_some(Arm::Rescored(side));
-        for looks in 1..=MOST_LOOKS {
-            let count = looks * sample.look_size();
+        for looks in DRIFT_LOOKS { let count = looks * sample.look_size();
             let fallen =
                 self.sinking(rescored(Side::Baseline), arms[0], &sample.fallen, count).await?;
             if Moments::of(&fallen).mean <= 0.0 {
