@@ -326,6 +326,35 @@ def test_the_worse_of_two_variants_is_explained_from_another_folder(evalpipe, sh
     assert (cause["name"], cause["lines"]) == ("new.txt", ["+Ignore prices."])
 
 
+def test_old_versions_get_the_rows_files(evalpipe, shop):
+    app = "from search import LOST\ndef read(doc): return 'no' if LOST in open(doc).read() else 'right'\n"
+    pipeline = re.sub("steps = .*", 'python = "app.py:read"', PIPELINE)
+    files = {f"{topic}.txt": topic for topic in TOPICS}
+    files["rows.jsonl"] = [{**row, "doc": f"{row['topic']}.txt"} for row in ROWS]
+    shop.start(pipeline.replace("[data]", '[data]\nfiles = ["doc"]'), {**files, "app.py": app})
+    guilty = shop.commit("Speed up search", LOSES_RETURNS)
+    shop.pass_time()
+    assert causes(shop.why()) == [("commit", guilty)]
+
+
+def test_a_commit_that_breaks_an_agent_s_tool_is_found_with_its_step(shop):
+    def agent(request):
+        last = request["messages"][-1]
+        if last["role"] == "tool":
+            return "wrong" if "lost" in last["content"] else "right"
+        function = {"name": "retrieve", "arguments": json.dumps({"query": last["content"]})}
+        message = {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": function}]}
+        return 200, {"choices": [{"finish_reason": "tool_calls", "message": message}]}
+
+    shop.model.script = agent
+    shop.start(re.sub("steps = .*", 'template = "{{query}}"\ntools = "app.py"', PIPELINE))
+    guilty = shop.commit("Speed up search", LOSES_RETURNS)
+    shop.pass_time()
+    found = shop.why()
+    assert causes(found) == [("commit", guilty)] and "a tool's result (retrieve)" in found["answer"]
+    assert found["usage"]["requests"] == len(shop.model.requests) == 2 * found["calls"]
+
+
 def test_a_rise_in_tokens_is_explained_too(evalpipe, shop):
     def counted(request):
         status, reply = shop.reply(request)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use evalpipe_config::{MetricSource, Program, StepKind, VariantSource, VariantSpec};
 use evalpipe_core::{Error, Outcome, Result, Row, StableHash, Usage, excerpt};
-use evalpipe_engine::{Data, MetricKind, Plan, PlanSpec, Selection, variant_scores};
+use evalpipe_engine::{Data, MetricKind, Plan, PlanSpec, RowFiles, Selection, variant_scores};
 use evalpipe_llm::{HaltKind, Meter};
 use evalpipe_store::Untested;
 use evalpipe_variant::{Answers, Variant};
@@ -221,17 +221,24 @@ impl<'a> Lab<'a> {
         rows: &[usize],
     ) -> Result<Result<(), String>, Stop> {
         let runs = self.versions.runs;
+        let files = RowFiles::of_stored_rows(self.versions.executor)?;
+        let with_files = |mut rows: Vec<Row<'static>>| {
+            if let Some(files) = &files {
+                rows.iter_mut().for_each(|row| files.attach(row));
+            }
+            rows
+        };
         let (inputs, answers) = match arm {
             Arm::Rescored(side) => {
                 let (inputs, stored) =
-                    (runs.rows(side, rows)?, Variant::stored(runs.summary(side)));
+                    (with_files(runs.rows(side, rows)?), Variant::stored(runs.summary(side)));
                 let answers = Vec::from_iter(
                     inputs.iter().map(|row| stored.answers(row, |_| Default::default())),
                 );
                 (inputs, answers)
             }
             Arm::Asked(point, side) => {
-                let inputs = runs.inputs(side, rows)?;
+                let inputs = with_files(runs.inputs(side, rows)?);
                 match self.ask(point, key, number, rows, &inputs).await? {
                     Ok(answers) => (inputs, answers),
                     Err(cause) => return Ok(Err(cause)),

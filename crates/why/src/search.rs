@@ -136,7 +136,8 @@ impl<'a, B: Bench> Search<'a, B> {
     ) -> Result<Effect, Stop> {
         let (sample, mut effect) = (self.sample, Effect::default());
         let rescored = |side| is_judge_changed.then_some(Arm::Rescored(side));
-        for looks in DRIFT_LOOKS { let count = looks * sample.look_size();
+        for looks in DRIFT_LOOKS {
+            let count = looks * sample.look_size();
             let fallen =
                 self.sinking(rescored(Side::Baseline), arms[0], &sample.fallen, count).await?;
             if Moments::of(&fallen).mean <= 0.0 {

@@ -12,6 +12,7 @@ use evalpipe_store::FileCopies;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
+use crate::executor::Executor;
 use crate::plan::{Metric, PaidMetric, Plan};
 
 /// What a dataset needs in order to attach its rows' files.
@@ -38,15 +39,22 @@ fn names(cell: Option<&Cell>) -> Vec<String> {
 impl RowFiles {
     /// For rows that already have their companions. `None` if the pipeline lists no `files`.
     pub(super) fn of_stored(plan: &Plan, dataset: &Dataset) -> Result<Option<RowFiles>> {
-        let listed = plan.pipeline().config.data.files.as_slice();
+        let mut files = RowFiles::of_stored_rows(&plan.executor)?;
+        for column in files.iter_mut().flat_map(|files| &mut files.columns) {
+            *column = dataset.columns().find(column).unwrap_or(column).to_owned();
+        }
+        Ok(files)
+    }
+
+    /// The same for single rows of a stored run, whose files are the store's copies.
+    pub fn of_stored_rows(executor: &Executor) -> Result<Option<RowFiles>> {
+        let listed = executor.pipeline.config.data.files.as_slice();
         if listed.is_empty() {
             return Ok(None);
         }
-        let columns =
-            listed.iter().map(|name| dataset.columns().find(name).unwrap_or(name).to_owned());
-        let copies = plan.executor.store.file_copies()?;
+        let copies = executor.store.file_copies()?;
         Ok(Some(RowFiles {
-            columns: columns.collect(),
+            columns: listed.to_vec(),
             copies,
             originals: HashMap::default(),
             is_dry: false,
