@@ -185,6 +185,19 @@ class Vendor(ThreadingHTTPServer):
         self.batches.append((len(results), built(MessageBatch, batch)))
         return self.batches[-1][1]
 
+    def create_gemini_batch(self, path, request):
+        results, batch = [], request["batch"]
+        for line in batch["inputConfig"]["requests"]["requests"]:
+            call = Call(path.replace("batchG", "g"), {}, json.dumps(line["request"]).encode(), True)
+            status, body = self.answer(call)
+            result = {"response": body} if status == 200 else {"error": {"code": 3, "message": body["error"]["message"]}}
+            results.append(result | {"metadata": line["metadata"]})
+        metadata = {"displayName": batch["displayName"], "state": "BATCH_STATE_SUCCEEDED"}
+        metadata["output"] = {"inlinedResponses": {"inlinedResponses": results}}
+        self.batches.append((len(results), {"name": f"batches/batch{len(self.batches)}", "metadata": metadata}))
+        self.last_gemini_batch = request
+        return self.batches[-1][1]
+
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
@@ -210,6 +223,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send(
                 200, vendor.files[found[1]] if found[2] else vendor.batches[int(found[1][5:])][1] | waiting
             )
+        elif path.endswith(":batchGenerateContent"):
+            self.send(200, vendor.create_gemini_batch(path, json.loads(self.raw)))
         elif path.endswith("/files"):
             self.send(200, vendor.upload(self.headers, self.raw))
         elif path.endswith("/batches"):

@@ -10,7 +10,7 @@ use reqwest::multipart::{Form, Part};
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value as Json, json};
 
-use super::{Job, QUEUE_IS_FULL, Queue};
+use super::{Job, QUEUE_IS_FULL, Queue, operation};
 use crate::health::backoff;
 use crate::http::read_json;
 use crate::model::Inner;
@@ -32,6 +32,15 @@ impl Inner {
         self.api().batches == Some(BatchApi::Inline)
     }
 
+    pub(super) fn is_operation(&self) -> bool {
+        self.api().batches == Some(BatchApi::Operation)
+    }
+
+    /// A provider's description of a batch, with OpenAI's names where Gemini has others.
+    pub(super) fn as_batch(&self, described: Json) -> Json {
+        if self.is_operation() { operation::as_batch(&described) } else { described }
+    }
+
     /// The `url` of each line in a file.
     pub(super) fn batch_path(&self, api: &ChatApi) -> &'static str {
         let is_dated_azure = self.address.root != self.address.model_root;
@@ -49,7 +58,11 @@ impl Inner {
         [collection, rest].concat()
     }
 
-    async fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Failure> {
+    pub(super) async fn request(
+        &self,
+        method: Method,
+        path: &[&str],
+    ) -> Result<RequestBuilder, Failure> {
         let url = join(&self.address.root, path);
         let headers = self.access.headers(&url, &[]).await?;
         Ok(self.shared.http.client(&url)?.request(method, url).headers(headers).timeout(DEADLINE))
@@ -90,7 +103,7 @@ impl Inner {
 
     /// Uploads the requests where the provider takes a file, and gives its id.
     pub(super) async fn upload(&self, queue: &Queue) -> Result<Option<String>, Halt> {
-        if self.is_inline() {
+        if self.api().batches != Some(BatchApi::File) {
             return Ok(None);
         }
         let (id, mut file) = self
@@ -138,7 +151,9 @@ impl Inner {
             if failures > 0
                 && let Some(id) = self.find(job, known).await?
             {
-                return Ok(Ok(id)); } let request = self.request(Method::POST, &self.batches(&[])).await?;
+                return Ok(Ok(id)); } let call = format!("{}:batchGenerateContent", self.name.trim_start_matches("models/"));
+let path = if self.is_operation() { vec!["models", &call] } else { self.batches(&[]) };
+let request = self.request(Method::POST, &path).await?;
             let request = match &job.file {
 Some(file) => request.json(&json!({"input_file_id": file, "endpoint": queue.path, "completion_window": "24h"})),
 None => request.header(CONTENT_TYPE, "application/json")
@@ -150,7 +165,7 @@ None => request.header(CONTENT_TYPE, "application/json")
 Err(failure) if failure.rejection.as_ref().is_some_and(|rejection| rejection.coded(&[QUEUE_IS_FULL])) => {
 Ok(Err(self.halt(HaltKind::Quota, &failure.message)))
 }
-batch => id_of(&batch?).map(Ok),
+batch => id_of(&self.as_batch(batch?)).map(Ok),
 }
 })
         .await
@@ -159,6 +174,9 @@ batch => id_of(&batch?).map(Ok),
     /// Looks, from the newest batch back, for a job whose submission was never confirmed. Anthropic
     /// keeps no label, so time and size must do; results count only under the job's own keys.
     pub(super) async fn find(&self, job: &Job, known: &[Job]) -> Result<Option<String>, Failure> {
+        if self.is_operation() {
+            return self.find_operation(job).await;
+        }
         let is_older =
             |batch: &Json| created(batch).is_none_or(|at| at < job.submitted - CLOCK_SKEW_SECONDS);
         let is_it = |batch: &&Json| match &job.file {

@@ -36,7 +36,7 @@ impl Inner {
             let mut halt = None;
             if let Some(id) = &job.id {
                 let path = self.batches(&[id]);
-                let batch = self.persist(|_| self.get(&path)).await?;
+                let batch = self.as_batch(self.persist(|_| self.get(&path)).await?);
                 let status = &*status_of(&batch);
                 if !matches!(status, "completed" | "ended" | "expired" | "cancelled" | "failed") {
                     continue;
@@ -81,6 +81,10 @@ impl Inner {
                 .collect()
         };
         let reading = std::sync::Mutex::new(Reading { unanswered: manifest, halt: None });
+        let listed = items(&batch["results"])
+            .iter()
+            .filter_map(|line| self.store(line, &mut lock(&reading)));
+        join_all(Vec::from_iter(listed)).await;
         let now = jiff::Timestamp::now().as_second();
         let may_be_gone = created(batch).is_some_and(|at| at < now - SHORTEST_KEEPING_SECONDS);
         let is_gone = |failure: &Failure| {
@@ -132,8 +136,10 @@ impl Inner {
             };
             text.extend_from_slice(chunk.as_deref().unwrap_or_default());
             let lines = text[..complete].split(|byte| *byte == b'\n');
+            let lines =
+                lines.filter_map(|line| serde_json::from_str(&String::from_utf8_lossy(line)).ok());
             let writes: Vec<_> =
-                lines.filter_map(|line| self.store(line, &mut lock(reading))).collect();
+                lines.filter_map(|line| self.store(&line, &mut lock(reading))).collect();
             join_all(writes).await;
             text.drain(..complete);
             if chunk.is_none() {
@@ -145,13 +151,12 @@ impl Inner {
         }
     }
 
-    fn store(&self, line: &[u8], reading: &mut Reading) -> Option<BoxFuture<'static, ()>> {
-        let line: Json = serde_json::from_str(&String::from_utf8_lossy(line)).ok()?;
+    fn store(&self, line: &Json, reading: &mut Reading) -> Option<BoxFuture<'static, ()>> {
         let id = text(&line["custom_id"]);
         let form = reading.unanswered.requests.remove(id)?;
         let form = reading.unanswered.forms.get(form)?;
         let read = |body| Ok((self.read_reply(form, body)?, Receipt::read(body, None)));
-        let collected = match result_body(&line).and_then(read) {
+        let collected = match result_body(line).and_then(read) {
             Ok(((Answer { tokens, verdict }, change), receipt)) => {
                 self.learn(form, change);
                 let usage = match tokens {

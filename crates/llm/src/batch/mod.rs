@@ -5,6 +5,7 @@
 
 mod api;
 mod collect;
+mod operation;
 mod queue;
 
 use std::collections::{HashMap, HashSet};

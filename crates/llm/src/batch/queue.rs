@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 
 use evalpipe_core::Usage;
+use evalpipe_providers::apis::BatchApi;
 
 use super::Manifest;
 use crate::adapt::Sending;
@@ -11,11 +12,17 @@ use crate::cache::Key;
 use crate::model::Inner;
 use crate::{CallError, FaultKind, lock};
 
-/// OpenAI's limits, which are the lowest. The size leaves room for the upload's framing.
-const MOST_REQUESTS: usize = 50_000;
-const MOST_BYTES: u64 = 190_000_000;
+/// The most requests and bytes in one batch. The size leaves room for the framing.
+fn limits(api: BatchApi) -> (usize, u64) {
+    match api {
+        // OpenAI's, which are the lowest.
+        BatchApi::File | BatchApi::Inline => (50_000, 190_000_000),
+        // Gemini takes 20 MB, and gives all results in one reply.
+        BatchApi::Operation => (1000, 19_000_000),
+    }
+}
 
-/// The text of one job: JSON lines for OpenAI and Azure, one JSON object for Anthropic.
+/// The text of one job: JSON lines for OpenAI and Azure, one JSON object for the others.
 pub(super) struct Queue {
     pub name: String,
     pub manifest: Manifest,
@@ -23,12 +30,12 @@ pub(super) struct Queue {
     /// The API that all its requests go to.
     pub path: &'static str,
     pub estimate: Usage,
-    inline: bool,
+    api: BatchApi,
     file: BufWriter<File>,
 }
 
 impl Queue {
-    fn new(inline: bool, path: &'static str) -> io::Result<Queue> {
+    fn new(api: BatchApi, path: &'static str) -> io::Result<Queue> {
         let name = format!("batch/{:016x}", fastrand::u64(..));
         let file = BufWriter::new(tempfile::tempfile()?);
         Ok(Queue {
@@ -37,22 +44,33 @@ impl Queue {
             bytes: 0,
             path,
             estimate: Usage::default(),
-            inline,
+            api,
             file,
         })
     }
 
     fn has_room(&self, bytes: usize) -> bool {
-        self.manifest.requests.len() < MOST_REQUESTS && self.bytes + bytes as u64 <= MOST_BYTES
+        let (most_requests, most_bytes) = limits(self.api);
+        self.manifest.requests.len() < most_requests && self.bytes + bytes as u64 <= most_bytes
     }
 
     fn push(&mut self, id: String, body: &[u8], form: Sending) -> io::Result<()> {
-        let url = self.path;
-        let (head, tail) = if self.inline {
-            let before = if self.bytes == 0 { r#"{"requests":["# } else { "," };
-            (format!(r#"{before}{{"custom_id":"{id}","params":"#), "}")
-        } else {
-            (format!(r#"{{"custom_id":"{id}","method":"POST","url":"{url}","body":"#), "}\n")
+        let (name, url, is_first) = (&self.name, self.path, self.bytes == 0);
+        let (head, tail) = match self.api {
+            BatchApi::File => {
+                (format!(r#"{{"custom_id":"{id}","method":"POST","url":"{url}","body":"#), "}\n")
+            }
+            BatchApi::Inline => {
+                let before = if is_first { r#"{"requests":["# } else { "," };
+                (format!(r#"{before}{{"custom_id":"{id}","params":"#), "}")
+            }
+            BatchApi::Operation => {
+                let start = format!(
+                    r#"{{"batch":{{"displayName":"{name}","inputConfig":{{"requests":{{"requests":["#
+                );
+                let before = if is_first { &start } else { "," };
+                (format!(r#"{before}{{"metadata":{{"key":"{id}"}},"request":"#), "}")
+            }
         };
         [head.as_bytes(), body, tail.as_bytes()]
             .into_iter()
@@ -75,8 +93,10 @@ impl Queue {
     }
 
     pub fn close(&mut self) -> io::Result<()> {
-        if self.inline {
-            self.write(b"]}")?;
+        match self.api {
+            BatchApi::File => {}
+            BatchApi::Inline => self.write(b"]}")?,
+            BatchApi::Operation => self.write(b"]}}}}")?,
         }
         self.file.flush()
     }
@@ -97,7 +117,8 @@ impl Inner {
         form: Sending,
         estimate: Usage,
     ) -> Result<(), CallError> {
-        if body.len() as u64 > MOST_BYTES {
+        let api = self.api().batches.ok_or_else(|| self.cannot("batch"))?;
+        if body.len() as u64 > limits(api).1 {
             return Err(self
                 .fault(FaultKind::TooLong, "the request is larger than a batch")
                 .into());
@@ -105,10 +126,8 @@ impl Inner {
         let path = self.batch_path(self.chat_api(form.is_responses)?);
         let mut queues = lock(&self.served.batches.queues);
         let open = queues.iter().position(|queue| queue.path == path && queue.has_room(body.len()));
-        let open = open.map_or_else(
-            || Queue::new(self.is_inline(), path),
-            |position| Ok(queues.remove(position)),
-        );
+        let open =
+            open.map_or_else(|| Queue::new(api, path), |position| Ok(queues.remove(position)));
         let mut queue = open.map_err(|error| self.disk_halt(&error))?;
         let id = blake3::Hash::from(*key).to_string();
         if let Err(error) = queue.push(id, body, form) {

@@ -84,7 +84,7 @@ fn mistakes_in_settings_name_their_key_and_quote_no_secret() {
         (json!({"timeout": -1}), Some("timeout")),
         (json!({"requests_per_minute": 0}), Some("requests_per_minute")),
         (json!({"output_price": 1}), Some("output_price")),
-        (json!({"provider": "gemini", "batch": true}), Some("batch")),
+        (json!({"provider": "bedrock", "batch": true}), Some("batch")),
         (json!({"model": null}), Some("model")),
         (json!({"base_url": format!("me:{KEY}@localhost:8080")}), Some("base_url")),
         (json!({"api_key_env": KEY}), Some("api_key_env")),

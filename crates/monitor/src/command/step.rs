@@ -51,7 +51,10 @@ impl Monitor<'_> {
         let meter = Meter::default();
         let scored = scorer.plan.score(&subjects, &meter).await;
         let usage = meter.usage();
+        // The budget keeps what is known, also once a call without a price has made the sum unknown.
+        let known = [self.state.spent.cost, usage.cost].into_iter().flatten().reduce(|a, b| a + b);
         self.state.spent += usage;
+        self.state.spent.cost = known;
         self.state.totals.usage += usage;
         let (scored, metrics) = (scored?, &scorer.plan.metrics);
         let rows = || chosen.iter().copied().zip(scored.all.chunks(metrics.len()));

@@ -10,7 +10,7 @@ use super::wire::{
     arguments, as_list, declare, is_under, items, join, parts, push_turn, said, set_root,
     split_system, text, to_bytes,
 };
-use super::{Answer, Api, ChatApi, EmbeddingApi, Given, Target, Verdict};
+use super::{Answer, Api, BatchApi, ChatApi, EmbeddingApi, Given, Target, Verdict};
 use crate::error::{FaultKind, RowFault, Severities};
 use crate::failure::Failure;
 use crate::message::{Echo, Message, PDF, Part, Reply, TokenLogprob};
@@ -26,6 +26,7 @@ pub(super) const API: Api = Api {
     key_header: "x-goog-api-key",
     seller: "gemini",
     chat: |_| Some(&GENERATE),
+    batches: Some(BatchApi::Operation),
     embeddings: Some(EmbeddingApi {
         url: |root, model| model_url(root, model, "batchEmbedContents"),
         body: embedding_body,

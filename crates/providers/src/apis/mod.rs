@@ -236,6 +236,8 @@ pub enum BatchApi {
     File,
     /// The requests are the body of the call that makes the batch.
     Inline,
+    /// The same, and the results are part of the long-running operation that it makes.
+    Operation,
 }
 
 pub struct EmbeddingApi {
