@@ -36,7 +36,9 @@ def test_gemini_s_batch_is_the_one_that_its_sdk_sends_and_reads(evalpipe, vendor
         line["request"] = {"contents": line["request"]["contents"]}
     with genai.Client(api_key="unused", http_options={"base_url": vendor.url}) as client:
         source = [line["request"] | {"metadata": line["metadata"]} for line in lines]
-        job = client.batches.create(model="m", src=source, config={"display_name": ours["batch"]["displayName"]})
+        job = client.batches.create(
+            model="m", src=source, config={"display_name": ours["batch"]["displayName"]}
+        )
     assert vendor.last_gemini_batch == ours
     assert VERDICT in [result.response.text for result in job.dest.inlined_responses if result.response]
 

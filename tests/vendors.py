@@ -190,11 +190,17 @@ class Vendor(ThreadingHTTPServer):
         for line in batch["inputConfig"]["requests"]["requests"]:
             call = Call(path.replace("batchG", "g"), {}, json.dumps(line["request"]).encode(), True)
             status, body = self.answer(call)
-            result = {"response": body} if status == 200 else {"error": {"code": 3, "message": body["error"]["message"]}}
+            result = (
+                {"response": body}
+                if status == 200
+                else {"error": {"code": 3, "message": body["error"]["message"]}}
+            )
             results.append(result | {"metadata": line["metadata"]})
         metadata = {"displayName": batch["displayName"], "state": "BATCH_STATE_SUCCEEDED"}
         metadata["output"] = {"inlinedResponses": {"inlinedResponses": results}}
-        self.batches.append((len(results), {"name": f"batches/batch{len(self.batches)}", "metadata": metadata}))
+        self.batches.append(
+            (len(results), {"name": f"batches/batch{len(self.batches)}", "metadata": metadata})
+        )
         self.last_gemini_batch = request
         return self.batches[-1][1]
 

@@ -112,6 +112,9 @@ mod tests {
             json!({"text": "Q"}),
             json!({"model": "m", "messages": chat}),
             json!({"input": chat}),
+            json!({"model": "m", "contents": "Q"}),
+            json!({"model": "m", "contents": ["Q", {"inline_data": {}}]}),
+            json!({"messages": [{"type": "human", "content": "Q"}]}),
         ];
         for input in inputs {
             assert_eq!(said(&input, Role::Query), Some(json!("Q")), "{input}");
@@ -122,6 +125,7 @@ mod tests {
             json!({"answer": "A"}),
             json!({"choices": [{"message": {"content": "A"}}]}),
             json!({"output": [parts]}),
+            json!({"sdk_http_response": {"headers": {}}, "candidates": [{"content": {"parts": [{"text": "A"}]}}]}),
             json!({"messages": [parts]}),
             parts,
         ];

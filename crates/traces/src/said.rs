@@ -21,6 +21,7 @@ pub fn said(value: &Json, role: Role) -> Option<Json> {
         .find(|(key, _)| is_answer(key) || (role == Role::Query && row.columns().count() == 1));
     (named.clone().filter(Json::is_string))
         .or_else(|| read(value).or_else(|| read(named.as_ref()?)).map(Json::from))
+        .or_else(|| contents(value).filter(|_| role == Role::Query))
         .or_else(|| only.map(|(_, text)| (*text).clone()))
         .or(named)
         // What is not understood stays as it is, and the row's error names it.
@@ -28,4 +29,12 @@ pub fn said(value: &Json, role: Role) -> Option<Json> {
             Some(value.clone())
                 .filter(|value| !value.is_null() && (role == Role::Response || !value.is_object()))
         })
+}
+
+/// Google's client also takes a user's message as bare text, or as a list of texts and files.
+fn contents(inputs: &Json) -> Option<Json> {
+    let given = inputs.get("contents")?;
+    let items = given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice);
+    let texts = Vec::from_iter(items.iter().filter_map(Json::as_str));
+    (!texts.is_empty()).then(|| texts.join("\n").into())
 }

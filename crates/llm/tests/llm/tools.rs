@@ -49,6 +49,37 @@ async fn gemini_gets_its_signature_back_and_only_the_ids_that_it_gave() {
 }
 
 #[tokio::test]
+async fn the_responses_api_gets_its_reasoning_back_only_if_that_is_encrypted() {
+    let call = json!({"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"});
+    let result = json!({"type": "function_call_output", "call_id": "a", "output": "sun"});
+    for encrypted in [json!("e"), Json::Null] {
+        let reasoning =
+            json!({"type": "reasoning", "id": "r", "summary": [], "encrypted_content": encrypted});
+        let answer =
+            json!({"object": "response", "status": "completed", "output": [reasoning, call]});
+        let body = second_request(json!({"api": "responses"}), answer).await;
+        let expected = [reasoning, call.clone(), result.clone()];
+        assert_eq!(
+            body["input"].as_array().unwrap()[1..],
+            expected[usize::from(encrypted.is_null())..]
+        );
+    }
+}
+
+#[tokio::test]
+async fn bedrock_gets_its_reasoning_back_and_all_results_in_one_turn() {
+    let call = |id| json!({"toolUse": {"toolUseId": id, "name": "weather", "input": {}}});
+    let reasoning =
+        json!({"reasoningContent": {"reasoningText": {"text": "Hmm.", "signature": "s"}}});
+    let message = json!({"role": "assistant", "content": [reasoning, call("a"), call("b")]});
+    let answer = json!({"stopReason": "tool_use", "output": {"message": message}});
+    let body = second_request(json!({"provider": "bedrock"}), answer).await;
+    assert_eq!(body["messages"][1], message);
+    let result = |id, text| json!({"toolResult": {"toolUseId": id, "content": [{"text": text}]}});
+    assert_eq!(body["messages"][2]["content"], json!([result("a", "sun"), result("b", "rain")]));
+}
+
+#[tokio::test]
 async fn a_compatible_server_gets_its_reasoning_back() {
     let message = json!({
         "role": "assistant", "content": "Wait.", "reasoning_content": "Hmm.",
