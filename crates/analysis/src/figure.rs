@@ -110,3 +110,14 @@ pub fn leading_figure(description: &Description) -> Figure {
         Figure::Mean
     }
 }
+
+/// Whether a score is low: by the threshold, else the defect level, else with `goes_by_scale` the worst quarter of the scale.
+pub fn is_low(description: &Description, score: f64, goes_by_scale: bool) -> bool {
+    let by_scale = || {
+        let scale = description.scale.filter(|_| goes_by_scale)?;
+        let worst = if description.higher_is_better { scale.0 } else { scale.1 };
+        Some((score - worst).abs() <= scale.width() / 4.0)
+    };
+    let fails = passes(description, score).map(|passes| !passes);
+    fails.or(description.defect_at.map(|at| score >= at)).or_else(by_scale).unwrap_or(false)
+}

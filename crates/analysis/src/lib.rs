@@ -21,7 +21,7 @@ pub use compare::{
     CompareOptions, DEFAULT_ALPHA, Pairing, WorstRow, compare, excerpts, nothing_in_common,
 };
 pub use divergence::divergence;
-pub use figure::{leading_figure, passes, scale};
+pub use figure::{is_low, leading_figure, passes, scale};
 pub use queue::QueueOptions;
 pub use ranking::rank;
 pub use scored_run::ScoredRun;

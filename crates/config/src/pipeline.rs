@@ -6,7 +6,7 @@ use evalpipe_core::interface::IN_MEMORY;
 use evalpipe_core::{Env, Error, Problem, Result, nearest};
 use evalpipe_ingest::Source;
 use evalpipe_prompt::Prompt;
-use evalpipe_tracker::Tracker;
+use evalpipe_tracker::{SharedCache, Tracker};
 use serde_json::Value as Json;
 
 use crate::file::RowsConfig;
@@ -131,6 +131,18 @@ impl Pipeline {
             wanted.is_empty() || wanted.iter().any(|name| variant.is_called(name))
         };
         Ok(self.variants.iter().filter(is_wanted).cloned().collect())
+    }
+
+    /// The judge cache that `cache` or the environment names, if either does.
+    pub fn shared_cache(&self) -> Result<Option<SharedCache>> {
+        let setting = self.config.cache.as_deref().map(|place| ("`cache`", place));
+        let found =
+            setting.or(self.env.get("EVALPIPE_CACHE").map(|place| ("EVALPIPE_CACHE", place)));
+        let Some((name, place)) = found.filter(|(_, place)| !place.is_empty()) else {
+            return Ok(None);
+        };
+        let cache = SharedCache::new(place, &self.experiment(), self.tracker.as_ref(), &self.env);
+        cache.map(Some).map_err(|cause| Error::Input(format!("{name} {cause}")))
     }
 
     pub async fn prompt(&self, source: &PromptSource) -> Result<Prompt> {

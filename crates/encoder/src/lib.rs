@@ -7,7 +7,6 @@ mod batches;
 mod cache;
 mod config;
 mod embedder;
-mod hub;
 mod language;
 mod metrics;
 mod model;
@@ -18,6 +17,6 @@ mod tokenizer;
 mod weights;
 mod windows;
 
-pub use hub::Download;
+pub use evalpipe_hub::Download;
 pub use metrics::{BUILTINS, Hosted, Metric, Spec};
 pub use models::{LoadError, Models};

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use evalpipe_core::Env;
+use evalpipe_hub::{Download, Hub};
 use serde_json::Value as Json;
 use tokio::sync::Mutex;
 
 use crate::config::Config;
 use crate::embedder::Recipe;
-use crate::hub::{Download, Hub};
 use crate::model::Model;
 use crate::network::Network;
 use crate::source::{Choice, Files, Source, WEIGHTS};

@@ -3,11 +3,10 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use evalpipe_hub::{Hub, Snapshot, is_plain_path};
 use serde_json::Value as Json;
 
-use crate::hub::{Hub, Snapshot, is_plain_path};
-
-pub(crate) const WEIGHTS: &str = "model.safetensors";
+pub(crate) use evalpipe_hub::WEIGHTS;
 
 /// A metric's `model` and `revision` options, which may yet turn out to name a hosted model.
 #[derive(Clone, Debug)]

@@ -14,10 +14,7 @@ mod pass;
 mod plan;
 mod score;
 
-pub use data::{
-    Data, Edited, Edits, RowFiles, Selection, Sources, Whole, find_sources, passes_filter,
-    present_version,
-};
+pub use data::{Data, Edited, Edits, RowFiles, Selection, Whole, passes_filter, present_version};
 pub use executor::{Executor, ExecutorOptions, StepLog};
 pub use pass::{Opponent, PassEnd, Steering, VariantRun, crashed_rows};
 pub use plan::{

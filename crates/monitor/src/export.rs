@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use evalpipe_analysis::passes;
-use evalpipe_core::{Cell, Description, Outcome, Role, Row, same_name};
+use evalpipe_analysis::is_low;
+use evalpipe_core::{Cell, Outcome, Role, Row, same_name};
 use evalpipe_engine::Metric;
 use evalpipe_ingest::{UniqueIds, parse_json_row};
 use serde_json::{Map, Value as Json, json};
@@ -108,17 +108,6 @@ fn with_id(line: &str, path: &str, id: &str) -> Option<String> {
     };
     let columns = parse_json_row(line).ok()?.into_iter().map(column);
     Some(format!("{{{}}}", columns.collect::<Option<Vec<_>>>()?.join(",")))
-}
-
-/// By the threshold, else the defect level, else with `goes_by_scale` the worst quarter of the scale.
-fn is_low(description: &Description, score: f64, goes_by_scale: bool) -> bool {
-    let by_scale = || {
-        let scale = description.scale.filter(|_| goes_by_scale)?;
-        let worst = if description.higher_is_better { scale.0 } else { scale.1 };
-        Some((score - worst).abs() <= scale.width() / 4.0)
-    };
-    let fails = passes(description, score).map(|passes| !passes);
-    fails.or(description.defect_at.map(|at| score >= at)).or_else(by_scale).unwrap_or(false)
 }
 
 fn has_limit(metric: &Metric) -> bool {

@@ -5,5 +5,5 @@ mod prompt;
 mod template;
 
 pub use expr::{Expr, Variable};
-pub use prompt::{Prompt, PromptError, fields, read_media};
+pub use prompt::{Portable, Prompt, PromptError, fields, read_media};
 pub use template::{Inputs, Variables, describe_error, environment, expression_variables, tagged};

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use evalpipe_config::{MOST_SIMULATED_ROWS, Pipeline};
 use evalpipe_core::{Cell, Error, Progress, Result, Role, Row, excerpt, same_name};
-use evalpipe_engine::{Sources, find_sources};
 use evalpipe_ingest::{ReadOptions, Roles, read_text};
+use evalpipe_sources::{Sources, find_sources};
 use evalpipe_store::Store;
 use serde_json::Value as Json;
 
@@ -103,8 +103,9 @@ impl<'a> Reader<'a> {
     /// A text file has an entry on each line, and any other is read as data is.
     pub fn in_files(&mut self, list: List, pattern: &str) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        let Pipeline { folder, env, .. } = self.pipeline;
-        for source in find_sources(pattern, folder, env, self.progress)?.singly() {
+        let Pipeline { folder, env, tracker, .. } = self.pipeline;
+        for source in find_sources(pattern, folder, env, tracker.as_ref(), self.progress)?.singly()
+        {
             let file = source.all[0].path.clone();
             self.files.extend(file.clone());
             match file.as_deref().filter(|path| has_ending(path, &["txt"])) {

@@ -131,7 +131,7 @@ impl Outputs {
 }
 
 fn is_address(path: &str) -> bool {
-    path.contains("://")
+    path.contains("://") || evalpipe_sources::is_remote(path)
 }
 
 fn partial(path: &Path) -> PathBuf {

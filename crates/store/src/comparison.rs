@@ -20,6 +20,9 @@ pub struct Comparison {
     pub paired: usize,
     pub only_baseline: usize,
     pub only_candidate: usize,
+    /// Present if the dataset's rows differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<RowChanges>,
     /// Metrics that were not compared, each with the reason.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub left_out: IndexMap<String, String>,
@@ -32,6 +35,32 @@ pub struct Comparison {
     /// What differs in how the runs were made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
+}
+
+/// How the candidate's dataset differs from the baseline's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RowChanges {
+    pub added: ChangedRows,
+    pub removed: ChangedRows,
+    pub edited: ChangedRows,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ChangedRows {
+    pub count: usize,
+    /// The first hundred.
+    pub rows: Vec<ChangedRow>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ChangedRow {
+    pub id: String,
+    /// The start of its query, where the dataset has no ids to know it by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    /// The columns in which an edited row differs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<String>,
 }
 
 /// One metric over the rows that both runs scored, in the metric's own units.

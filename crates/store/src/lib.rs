@@ -31,8 +31,8 @@ mod why;
 pub use baseline::BaselineRecord;
 pub use cache::Cache;
 pub use comparison::{
-    Case, Change, ChangeKind, Commit, Comparison, Difference, Divergence, Example, GateKind,
-    GateOutcome, GateResult, Stage, Verdict,
+    Case, Change, ChangeKind, ChangedRow, ChangedRows, Commit, Comparison, Difference, Divergence,
+    Example, GateKind, GateOutcome, GateResult, RowChanges, Stage, Verdict,
 };
 pub use error::{Error, Result};
 pub use experiment::{Arm, Experiment, Rank};

@@ -285,6 +285,19 @@ impl Summary {
             .map_or_else(|| self.id.clone(), |variant| format!("{} ({variant})", self.id))
     }
 
+    /// The dataset's columns, each with its name in the results, where a column of the run's may have taken its own.
+    pub fn input_columns(&self) -> Vec<(&str, &str)> {
+        let is_added = |name: &str| {
+            self.data.given.iter().any(|given| given == name) || self.metrics.contains_key(name)
+        };
+        let stored = self.data.columns.iter().map(String::as_str).filter(|name| !is_added(name));
+        stored
+            .map(|name| {
+                (name.strip_prefix("input.").filter(|own| is_added(own)).unwrap_or(name), name)
+            })
+            .collect()
+    }
+
     /// A run that was interrupted or is still running has none.
     pub fn has_results(&self) -> bool {
         !matches!(self.status, Status::Running | Status::Interrupted)

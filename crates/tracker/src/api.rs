@@ -46,6 +46,7 @@ pub(crate) struct DataRecord {
 #[serde(default)]
 pub(crate) struct Inputs {
     pub dataset_inputs: Vec<Json>,
+    pub model_inputs: Vec<Json>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -22,14 +22,27 @@ impl Metric {
 }
 
 impl Client {
-    /// The last tag goes in the last batch.
-    pub async fn log(&self, run_id: &str, data: &DataRecord, timestamp: i64) -> Result<()> {
-        let points = data.metrics.iter().map(|metric| metric.at(timestamp, 0)).collect();
+    /// The last tag goes in the last batch. The metrics also show on the logged model, if there is one.
+    pub async fn log(
+        &self,
+        run_id: &str,
+        model_id: Option<&str>,
+        data: &DataRecord,
+        timestamp: i64,
+    ) -> Result<()> {
+        let point = |metric: &Metric| {
+            let mut point = metric.at(timestamp, 0);
+            if let Some(id) = model_id {
+                point["model_id"] = id.into();
+            }
+            point
+        };
+        let points = data.metrics.iter().map(point).collect();
         self.log_points(run_id, points, data).await
     }
 
     pub async fn set_tags(&self, run_id: &str, tags: Vec<Pair>) -> Result<()> {
-        self.log(run_id, &DataRecord { tags, ..Default::default() }, 0).await
+        self.log(run_id, None, &DataRecord { tags, ..Default::default() }, 0).await
     }
 
     /// As [`Client::log`], with `points` in place of the data's metrics.

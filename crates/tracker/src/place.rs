@@ -104,10 +104,11 @@ impl<'a> Place<'a> {
         let limits = Limits::of(self.client.server.kind);
         let mut tags = identity(summary, kind);
         tags.extend(held.state.user.iter().map(|user| Pair::new("mlflow.user", user)));
+        let parent_name = crate::parent::first_name(summary);
         let (id, name) = match (kind, &summary.variant) {
             ("run", Some(variant)) => (&summary.id, variant.as_str()),
             ("run", None) => (&summary.id, summary.id.as_str()),
-            _ => (&summary.group.id, summary.group.id.as_str()),
+            _ => (&summary.group.id, parent_name.as_str()),
         };
         // A host run that holds no evaluation yet takes this one. A second one nests under it.
         let vacant =

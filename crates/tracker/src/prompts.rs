@@ -13,6 +13,11 @@ const TYPE: &str = "_mlflow_prompt_type";
 const MODEL_CONFIG: &str = "_mlflow_prompt_model_config";
 const RESPONSE_FORMAT: &str = "_mlflow_prompt_response_format";
 const LONGEST_TEXT: usize = 100_000;
+/// The file that a version was registered from, which says more than MLflow's own tags can.
+const SOURCE: &str = "evalpipe.source";
+/// A digest of those tags. If a colleague changes them, the file no longer speaks for the version.
+const SOURCE_OF: &str = "evalpipe.source_of";
+const FORM: [&str; 3] = [TEXT, MODEL_CONFIG, "_mlflow_prompt_response_format"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RegisteredPrompt {
@@ -20,6 +25,63 @@ pub struct RegisteredPrompt {
     pub version: u64,
     /// A chat prompt has a `role:` line before each message. Model settings are its front matter.
     pub text: String,
+}
+
+/// A prompt file, and the same as MLflow's own client reads it.
+pub struct NewPrompt {
+    pub source: String,
+    /// A text, or a list of messages.
+    pub template: Json,
+    pub model: Option<String>,
+    /// Under OpenAI's names.
+    pub parameters: serde_json::Map<String, Json>,
+}
+
+/// The version that holds a prompt.
+pub struct Registration {
+    pub version: u64,
+    pub is_new: bool,
+    pub is_latest: bool,
+}
+
+impl NewPrompt {
+    fn tags(&self) -> Vec<Pair> {
+        let (text, kind) = match &self.template {
+            Json::String(text) => (text.clone(), "text"),
+            messages => (messages.to_string(), "chat"),
+        };
+        let is_source = text == self.source;
+        let mut tags =
+            vec![Pair::new(IS_PROMPT, "true"), Pair::new(TEXT, text), Pair::new(TYPE, kind)];
+        let mut config = self.parameters.clone();
+        tags.extend(
+            config.remove("response_format").map(|format| Pair::new(FORM[2], format.to_string())),
+        );
+        if let Some(stop) = config.remove("stop") {
+            config.insert(
+                "stop_sequences".into(),
+                if stop.is_string() { json!([stop]) } else { stop },
+            );
+        }
+        config.extend(self.model.iter().map(|model| ("model_name".to_owned(), json!(model))));
+        if !config.is_empty() {
+            tags.push(Pair::new(MODEL_CONFIG, Json::from(config).to_string()));
+        }
+        if !is_source {
+            tags.extend([
+                Pair::new(SOURCE, &self.source),
+                Pair::new(SOURCE_OF, form_digest(&tags)),
+            ]);
+        }
+        tags
+    }
+}
+
+fn form_digest(tags: &[Pair]) -> String {
+    crate::stable_id(
+        &FORM
+            .map(|key| tags.iter().find(|tag| tag.key == key).map_or("", |tag| tag.value.as_str())),
+    )
 }
 
 #[derive(Deserialize)]
@@ -38,6 +100,11 @@ impl Version {
     fn number(&self) -> Result<u64> {
         let number = self.version.as_u64().or_else(|| self.version.as_str()?.parse().ok());
         number.ok_or_else(|| Error::Refused(format!("{} is no prompt version", self.version)))
+    }
+
+    /// The file that it was registered from, unless it has been edited on the server since.
+    fn source(&self) -> Option<&str> {
+        self.tag(SOURCE).filter(|_| self.tag(SOURCE_OF) == Some(form_digest(&self.tags).as_str()))
     }
 
     fn tag(&self, key: &str) -> Option<&str> {
@@ -74,6 +141,13 @@ impl Tracker {
             Err(failure) if matches!(failure.error, Error::NotFound(_)) => Err(missing()),
             other => other?.ok_or_else(missing),
         }?;
+        if let Some(source) = version.source() {
+            return Ok(RegisteredPrompt {
+                name: name.to_owned(),
+                version: version.number()?,
+                text: source.to_owned(),
+            });
+        }
         let stored = version.tag(TEXT).ok_or_else(|| {
             Error::Refused(format!("`{name}` on {} is a model, not a prompt", self.uri()))
         })?;
@@ -91,13 +165,13 @@ impl Tracker {
         Ok(RegisteredPrompt { name: name.to_owned(), version: version.number()?, text })
     }
 
-    /// Adds a version, and returns its number.
+    /// Adds a version, unless one holds this prompt already.
     pub async fn register_prompt(
         &self,
         name: &str,
-        text: &str,
+        prompt: &NewPrompt,
         alias: Option<&str>,
-    ) -> Result<u64> {
+    ) -> Result<Registration> {
         if !is_name(name) {
             return Err(Error::Refused(format!(
                 "`{name}` cannot name a prompt. Use letters, digits, `-`, `_` and `.`"
@@ -110,7 +184,8 @@ impl Tracker {
                  such as `v2` are taken"
             )));
         }
-        if text.chars().count() > LONGEST_TEXT {
+        let tags = prompt.tags();
+        if tags.iter().any(|tag| tag.value.chars().count() > LONGEST_TEXT) {
             return Err(Error::Refused(format!(
                 "the registry takes prompts of up to {LONGEST_TEXT} characters. Shorten this one"
             )));
@@ -129,19 +204,57 @@ impl Tracker {
             }
             other => drop(other?),
         }
-        let tags = [is_prompt, Pair::new(TEXT, text), Pair::new(TYPE, "text")];
-        let request = json!({"name": name, "source": "dummy-source", "tags": tags});
-        let made: OneVersion = self.client.post_once("model-versions/create", &request).await?;
-        let version = made.model_version.number()?;
+        let wanted = Version { version: Json::Null, tags };
+        let held = self.versions(name).await?;
+        let is_same = |other: &&Version| {
+            form_digest(&other.tags) == form_digest(&wanted.tags)
+                && other.source() == wanted.source()
+        };
+        let same = held.iter().filter(is_same).filter_map(|version| version.number().ok()).max();
+        let version = match same {
+            Some(version) => version,
+            None => {
+                let request = json!({"name": name, "source": "dummy-source", "tags": wanted.tags});
+                let made: OneVersion =
+                    self.client.post_once("model-versions/create", &request).await?;
+                made.model_version.number()?
+            }
+        };
         if let Some(alias) = alias {
             let request = json!({"name": name, "alias": alias, "version": version.to_string()});
             let set = self.client.post::<IgnoredAny>("registered-models/alias", &request).await;
             set.map_err(|failure| {
                 let cause = failure.error;
-                Error::Refused(format!("version {version} was made, but has no alias: {cause}"))
+                Error::Refused(format!(
+                    "version {version} is registered, but has no alias: {cause}"
+                ))
             })?;
         }
-        Ok(version)
+        let is_latest =
+            held.iter().filter_map(|other| other.number().ok()).all(|other| other <= version);
+        Ok(Registration { version, is_new: same.is_none(), is_latest })
+    }
+
+    async fn versions(&self, name: &str) -> Result<Vec<Version>> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Page {
+            model_versions: Vec<Version>,
+            next_page_token: String,
+        }
+        // Without the tag, the search leaves prompts out.
+        let filter = format!("name = '{name}' AND tag.`{IS_PROMPT}` = 'true'");
+        let (mut versions, mut token) = (Vec::new(), String::new());
+        loop {
+            let mut query = vec![("filter", filter.as_str()), ("max_results", "200")];
+            query.extend((!token.is_empty()).then_some(("page_token", token.as_str())));
+            let page: Page = self.client.get("model-versions/search", &query).await?;
+            versions.extend(page.model_versions);
+            token = page.next_page_token;
+            if token.is_empty() {
+                return Ok(versions);
+            }
+        }
     }
 
     async fn latest_version(&self, name: &str) -> Result<Option<Version>, crate::client::Failure> {

@@ -14,7 +14,7 @@ use crate::api::{Pair, RemoteRun};
 use crate::artifacts::{Artifacts, Content};
 use crate::names::{Limits, WHOLE_VALUES};
 use crate::place::Place;
-use crate::record::{PROBLEMS, Record, fit_pairs, mlflow_status, tag};
+use crate::record::{PROBLEMS, Record, mlflow_status, tag};
 use crate::state::{Held, Sent, StoredFile};
 use crate::table::TABLE;
 use crate::{Error, Result, Tracker, state, table};
@@ -81,8 +81,8 @@ impl Tracker {
             return Err(error);
         }
         if let Some(parent) = &mut place.parent {
-            let summaries: Vec<_> = work.iter().map(|(run, _)| &run.summary).collect();
-            self.update_parent(parent, &summaries, &work[0].1).await?;
+            let children = Vec::from_iter(work.iter().map(|(run, _)| &**run));
+            self.update_parent(parent, &children, &work[0].1).await?;
         }
         for (run, held) in &mut work {
             if run.summary.status != Status::Running {
@@ -118,6 +118,11 @@ impl Tracker {
 
         let limits = Limits::of(self.client.server.kind);
         let record = Record::of(run, &user_tags(held), limits);
+        let model_id = if run.has_results() {
+            self.client.link_model(&run.summary, &remote).await?
+        } else {
+            None
+        };
         let contents = self.send_contents(run, &remote, &record, held).await;
         held.save()?;
         let mut missing = record.missing_from(&remote.data, limits);
@@ -143,7 +148,7 @@ impl Tracker {
         let end = end_time(&run.summary);
         let logged = match &contents {
             Err(Error::Unreachable(_)) => Ok(()),
-            _ => self.client.log(&run_id, &missing, end).await,
+            _ => self.client.log(&run_id, model_id.as_deref(), &missing, end).await,
         };
         contents.and(logged)?;
         if run.summary.problems.is_empty() && remote.tag(PROBLEMS).is_some() {
@@ -191,13 +196,25 @@ impl Tracker {
         if digest.is_empty() || remote.inputs.dataset_inputs.iter().any(is_known) {
             return Ok(());
         }
-        let name = Path::new(&data.path).file_name().map(|name| name.to_string_lossy());
-        let source_type = if data.path.starts_with("s3://") { "s3" } else { "local" };
+        let file = Path::new(&data.path).file_name().and_then(|name| name.to_str());
+        let name = crate::mlflow_dataset(&data.path).or(file);
+        let id = match crate::mlflow_dataset(&data.path) {
+            // The run may be sent to another server than its data came from.
+            Some(name) => self.find_dataset(name).await.ok().flatten(),
+            None => None,
+        };
+        let (source_type, source) = match id {
+            Some(id) => ("mlflow_evaluation_dataset", json!({"dataset_id": id})),
+            None => (
+                if data.path.starts_with("s3://") { "s3" } else { "local" },
+                json!({"uri": data.path}),
+            ),
+        };
         let dataset = json!({
-            "name": name.unwrap_or("data".into()),
+            "name": name.unwrap_or("data"),
             "digest": digest,
             "source_type": source_type,
-            "source": json!({"uri": data.path}).to_string(),
+            "source": source.to_string(),
             "profile": json!({"num_rows": summary.rows}).to_string(),
         });
         let input = json!({"tags": [Pair::new("mlflow.data.context", "eval")], "dataset": dataset});
@@ -266,41 +283,12 @@ impl Tracker {
         }
         Ok(())
     }
-
-    async fn update_parent(
-        &self,
-        parent: &mut RemoteRun,
-        children: &[&Summary],
-        held: &Held,
-    ) -> Result<()> {
-        let limits = Limits::of(self.client.server.kind);
-        let mut tags =
-            fit_pairs(&user_tags(held), limits.key_length, limits.tag_length, limits.tags / 2).0;
-        tags.retain(|tag| parent.tag(&tag.key) != Some(&tag.value));
-        self.client.set_tags(&parent.info.run_id, tags).await?;
-        if held.state.host_run_id.as_ref() == Some(&parent.info.run_id) {
-            return Ok(());
-        }
-        let group = &children[0].group;
-        let mut statuses: Vec<_> =
-            children.iter().map(|child| mlflow_status(child.status).to_owned()).collect();
-        if children.len() < group.size {
-            let experiment_id = &parent.info.experiment_id;
-            let all = self.client.runs_tagged(experiment_id, tag::GROUP, &group.id).await?;
-            let siblings = all.into_iter().filter(|run| run.tag(tag::KIND) == Some("run"));
-            statuses.extend(siblings.map(|run| run.info.status));
-        }
-        let has = |status: &&str| statuses.iter().any(|statuse| statuse == status);
-        let worst = ["RUNNING", "KILLED", "FAILED"].into_iter().find(has).unwrap_or("FINISHED");
-        let end = children.iter().map(|child| end_time(child)).max().unwrap_or_default();
-        self.client.set_status(parent, worst, end).await
-    }
 }
 
-fn user_tags(held: &Held) -> Vec<Pair> {
+pub(crate) fn user_tags(held: &Held) -> Vec<Pair> {
     held.state.settings.tags.iter().map(|(key, value)| Pair::new(key, value)).collect()
 }
 
-fn end_time(summary: &Summary) -> i64 {
+pub(crate) fn end_time(summary: &Summary) -> i64 {
     summary.ended.unwrap_or_else(Timestamp::now).as_millisecond()
 }

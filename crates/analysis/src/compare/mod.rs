@@ -4,6 +4,7 @@ mod contrast;
 mod excerpts;
 mod explain;
 mod pairing;
+mod rows;
 mod worst;
 
 use evalpipe_config::Figure;
@@ -143,6 +144,7 @@ pub fn compare(
             Status::StoppedEarly => metrics.values().map(|found| found.n).max().unwrap_or(0),
             _ => paired.len(),
         },
+        rows: rows::changes(&pairing)?,
         only_baseline: baseline.table.rows() - paired.len(),
         only_candidate: candidate.table.rows() - paired.len(),
         slices: members.into_iter().map(of_slice).collect(),

@@ -3,6 +3,7 @@
 mod accept;
 mod calibrate;
 mod compare;
+mod data;
 mod export;
 mod init;
 mod merge;
@@ -74,6 +75,9 @@ pub enum Command {
     Calibrate(calibrate::Calibrate),
     /// Make a dataset: questions from documents, conversations, probes or paraphrases
     Simulate(simulate::Simulate),
+    /// Add a run's failures, or a monitor's low scores, to a dataset
+    #[command(subcommand)]
+    Data(data::Data),
     /// Run one prompt file
     Prompt(prompt::Prompt),
     /// Run pipelines unattended, at the times of a cron expression
@@ -84,7 +88,7 @@ pub enum Command {
     Sync(tracking::Sync),
     /// Make a run the `pinned` baseline of its experiment
     Pin(tracking::Pin),
-    /// Add a prompt file to the tracking server's registry, as a new version
+    /// Add a prompt file to the tracking server's registry
     Register(tracking::Register),
     /// Show the size of the store, or prune it
     Store(store::Store),
@@ -114,6 +118,7 @@ impl Command {
             Command::Simulate(command) => command.run(progress).await,
             Command::Init(command) => command.run().map(done),
             Command::Metrics(command) => command.run().map(done),
+            Command::Data(command) => command.run(progress).await.map(done),
             Command::Runs(command) => progress.unless_stopped(command.run()).await?.map(done),
             Command::Show(command) => progress.unless_stopped(command.run()).await?.map(done),
             Command::Compare(command) => progress.unless_stopped(command.run()).await?.map(done),

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 use evalpipe_core::{Error, ExitCode, Result, count};
 use evalpipe_pipeline::{Project, Synced};
+use evalpipe_prompt::Portable;
 use evalpipe_report::terminal::WARY;
 use evalpipe_store::Run;
+use evalpipe_tracker::{NewPrompt, Registration};
 use serde_json::json;
 
 use super::Server;
@@ -44,7 +46,7 @@ pub struct Register {
     /// The prompt's name in the registry [default: the file's stem]
     #[arg(long)]
     name: Option<String>,
-    /// Point this alias, such as `production`, at the new version
+    /// Point this alias, such as `production`, at its version
     #[arg(long)]
     alias: Option<String>,
     /// Print JSON
@@ -159,13 +161,38 @@ impl Register {
         let name = self.name.unwrap_or_else(|| {
             self.file.file_stem().unwrap_or_default().to_string_lossy().into_owned()
         });
-        let version = project
-            .server()?
-            .register_prompt(&name, &project.env.redact(prompt.source()), self.alias.as_deref())
-            .await?;
+        let mut template = match prompt.portable() {
+            Portable::Text(text) => json!(text),
+            Portable::Chat(messages) => json!(messages),
+            Portable::Unparted(body, reason) => {
+                tracing::warn!(
+                    "MLflow's own client gets this prompt as one text, with its roles in it, since {reason}"
+                );
+                json!(body)
+            }
+        };
+        let (env, mut parameters) = (&project.env, prompt.parameters().clone());
+        parameters
+            .values_mut()
+            .chain([&mut template])
+            .for_each(|value| env.secrets.redact_json(value));
+        let (source, model) = (
+            env.redact(prompt.source()).into_owned(),
+            prompt.model_name().map(|name| env.redact(name).into_owned()),
+        );
+        let new = NewPrompt { source, template, model, parameters };
+        let Registration { version, is_new, is_latest } =
+            project.server()?.register_prompt(&name, &new, self.alias.as_deref()).await?;
+        if !is_latest {
+            tracing::warn!(
+                "version {version} has this text already, and `@latest` names a later one"
+            );
+        } else if !is_new {
+            tracing::info!("version {version} has this text already");
+        }
         let uri = format!("prompts:/{name}/{version}");
         if self.json {
-            print_json(&json!({"name": name, "version": version, "uri": uri}))
+            print_json(&json!({"name": name, "version": version, "uri": uri, "is_new": is_new}))
         } else {
             print(&(uri + "\n"))
         }

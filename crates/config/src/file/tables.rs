@@ -30,6 +30,8 @@ pub struct Config {
     pub repeats: Option<usize>,
     /// The Python interpreter, or a virtual environment. By default the active one, then `.venv`.
     pub interpreter: Option<String>,
+    /// Where machines share judges' replies: "mlflow", or an `s3://`, `az://` or `gs://` URL. By default `EVALPIPE_CACHE`.
+    pub cache: Option<String>,
     /// The rows to evaluate.
     pub data: DataConfig,
     /// Models by name. `default` serves every prompt that names no other; judges prefer `judge`.
@@ -57,7 +59,7 @@ pub struct Config {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct DataConfig {
-    /// A file, a glob, an `s3://`, `az://` or `gs://` URL, or `-` for standard input.
+    /// A file, a glob, an `s3://`, `az://`, `gs://` or `hf://` URL, `mlflow:DATASET`, or `-` for standard input.
     pub path: Option<String>,
     /// For a role, the column or dotted path that holds it.
     #[schemars(schema_with = "role_columns")]

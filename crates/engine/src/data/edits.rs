@@ -17,10 +17,8 @@ use crate::plan::{Metric, Plan};
 /// The pipeline's data file as it is now, if the run was made from it and it has changed since.
 pub fn present_version(plan: &Plan, run: &Run) -> Result<Option<Data>> {
     let (config, stored) = (&plan.pipeline().config.data, &run.summary.data);
-    let is_remote = config
-        .path
-        .as_deref()
-        .is_some_and(|path| path == "-" || evalpipe_net::objects::is_object_url(path));
+    let is_remote =
+        config.path.as_deref().is_some_and(|path| path == "-" || evalpipe_sources::is_remote(path));
     if is_remote {
         return Ok(None);
     }

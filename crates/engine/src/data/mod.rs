@@ -7,7 +7,6 @@ mod index;
 mod inputs;
 mod premises;
 mod repeated;
-mod sources;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +14,7 @@ use std::sync::Arc;
 use arrow_array::StringArray;
 use evalpipe_core::{Error, Result, Role, Row, count, interface};
 use evalpipe_ingest::{Batch, Dataset, Layout, ReadOptions, Roles, Source};
+use evalpipe_sources::Sources;
 use evalpipe_store::{Categories, RESULTS_JSONL, RowText, Run, ScoreTable};
 use evalpipe_variant as variant;
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,6 @@ use crate::plan::{Metric, MetricKind, Plan};
 pub use self::edits::{Edited, Edits, present_version};
 pub use self::files::{RowFiles, stored_column};
 pub use self::index::passes_filter;
-pub use self::sources::{Sources, find_sources};
 
 /// The rows that a run evaluates, with their ids and roles.
 pub struct Data {
@@ -67,10 +66,7 @@ impl Data {
         let pipeline = plan.pipeline();
         let config = &pipeline.config.data;
         let (path, sources) = match path {
-            Some(path) => (
-                path.to_owned(),
-                find_sources(path, Path::new(""), plan.env(), &plan.executor.progress)?,
-            ),
+            Some(path) => (path.to_owned(), plan.executor.sources(path, Path::new(""))?),
             None => own_sources(plan)?,
         };
         let path = interface::shown_path(&path);
@@ -189,10 +185,7 @@ impl Data {
 fn own_sources(plan: &Plan) -> Result<(String, Sources)> {
     let pipeline = plan.pipeline();
     if let Some(path) = &pipeline.config.data.path {
-        return Ok((
-            path.clone(),
-            find_sources(path, &pipeline.folder, plan.env(), &plan.executor.progress)?,
-        ));
+        return Ok((path.clone(), plan.executor.sources(path, &pipeline.folder)?));
     }
     if let Some(rows) = pipeline.inline_rows() {
         return Ok((pipeline.file_name().to_owned(), vec![rows].into()));

@@ -3,12 +3,14 @@
 mod cache;
 mod call;
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use evalpipe_config::Pipeline;
 use evalpipe_core::{Env, Error, Progress, Result};
 use evalpipe_llm::{Budget, Clients, Halt, HaltKind};
+use evalpipe_sources::{Sources, find_sources};
 use evalpipe_store::{Shard, Store};
 use evalpipe_worker::Halting;
 use futures::{StreamExt, stream};
@@ -89,10 +91,35 @@ impl Executor {
         &self.pipeline.env
     }
 
+    /// The data that a path, glob or address names. It blocks.
+    pub(crate) fn sources(&self, path: &str, folder: &Path) -> Result<Sources> {
+        find_sources(path, folder, self.env(), self.pipeline.tracker.as_ref(), &self.progress)
+    }
+
     /// Opens the reply cache for `owner`. Without `reuse`, only its own earlier replies count.
     pub fn open_cache(&self, owner: &str, reuse: bool) -> Result<()> {
         self.cache.set(Some(self.store.cache(owner, reuse)?));
         Ok(())
+    }
+
+    /// Takes in the shared cache's replies if `reuse` holds, and from now on notes which replies are used.
+    pub(crate) async fn join_shared_cache(&self, reuse: bool) -> Result<()> {
+        let Some(shared) = self.pipeline.shared_cache()? else { return Ok(()) };
+        *self.cache.used() = Some(Default::default());
+        if reuse {
+            self.progress.unless_stopped(shared.pull(&self.store)).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds the replies that were used to the shared cache, if it was joined. Close the cache first.
+    pub async fn share_replies(&self) {
+        let used = self.cache.used().take();
+        if let (Some(used), Ok(Some(shared))) = (used, self.pipeline.shared_cache()) {
+            // After a signal they stay in the store, and the next run shares them.
+            let _ =
+                self.progress.unless_stopped(shared.push(&self.store, &Vec::from_iter(used))).await;
+        }
     }
 
     /// Waits for the cache's last writes.

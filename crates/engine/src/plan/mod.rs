@@ -101,6 +101,11 @@ impl Plan {
         self.executor.env()
     }
 
+    /// Joins the cache that machines share, if the pipeline has one and a model is asked.
+    pub async fn join_shared_cache(&self, reuse: bool) -> Result<()> {
+        if self.models.is_empty() { Ok(()) } else { self.executor.join_shared_cache(reuse).await }
+    }
+
     /// As [`Executor::open_cache`], unless no model is asked.
     pub fn open_cache(&self, owner: &str, reuse: bool) -> Result<()> {
         if self.models.is_empty()

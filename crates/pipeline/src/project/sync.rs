@@ -48,6 +48,7 @@ impl Project {
             for run in runs.iter().filter(is_bare) {
                 self.add_report(run);
             }
+            self.add_decision(&runs);
             runs.iter().try_for_each(|run| server.claim(run))?;
             let error = match down.get(server.uri()) {
                 Some(known) => Some(known.clone()),
@@ -90,6 +91,28 @@ impl Project {
         };
         if let Err(error) = tokio::task::block_in_place(write) {
             tracing::warn!("run {} is tracked without its report: {error}", run.summary.id);
+        }
+    }
+
+    /// Writes what the parent of a whole group's runs shows on the tracking server.
+    pub(crate) fn add_decision(&self, runs: &[Run]) {
+        if runs.len() < 2
+            || runs.len() < runs[0].summary.group.size
+            || !runs.iter().all(Run::has_results)
+        {
+            return;
+        }
+        let mut report = evalpipe_report::Report::of(runs);
+        // A later `sync` must write the same text.
+        for summary in &mut report.runs {
+            summary.tracking = None;
+        }
+        let text = self.env.redact(&evalpipe_report::markdown(&report)).into_owned();
+        if let Err(error) = evalpipe_store::write_atomically(
+            &runs[0].folder.join(evalpipe_tracker::DECISION),
+            text.as_bytes(),
+        ) {
+            tracing::warn!("the runs are tracked without their decision table: {error}");
         }
     }
 

@@ -48,6 +48,7 @@ impl Attempt<'_> {
     ) -> Result<Gated> {
         let early_stop =
             self.options.early_stop.then(|| EarlyStop::new(self)).transpose()?.flatten();
+        self.plan.join_shared_cache(reuse_cache).await?;
         let (mut runs, locks) = self.open(summaries, unfinished)?;
         let tracker = self.project.tracker.clone().filter(|_| self.options.shard.is_none());
         if let Some(tracker) = &tracker {
@@ -63,6 +64,7 @@ impl Attempt<'_> {
         self.plan.open_cache(&runs[0].summary.group.id, reuse_cache)?;
         let result = self.work(&runs, early_stop).await;
         self.plan.executor.close_cache();
+        self.plan.executor.share_replies().await;
         drop(showing);
 
         let error = match result {

@@ -112,6 +112,7 @@ pub(super) async fn track(
     for run in runs.iter() {
         project.add_report(run);
     }
+    project.add_decision(runs);
     let synced = progress.unless_stopped(tracker.sync(runs)).await;
     let synced =
         synced.inspect_err(|_| tracing::warn!("the run is stored; `evalpipe sync` tracks it"))?;

@@ -7,6 +7,7 @@ mod images;
 mod load;
 mod messages;
 mod model;
+mod portable;
 mod row_files;
 
 use std::path::{Path, PathBuf};
@@ -21,6 +22,7 @@ use fields::Field;
 use messages::Purpose;
 
 pub use error::PromptError;
+pub use portable::Portable;
 pub use row_files::read_media;
 
 /// A compiled prompt. Clones are cheap.

@@ -1,7 +1,7 @@
 //! What a reader of a comparison should know besides its numbers.
 
 use evalpipe_core::{count, excerpt, interval, round};
-use evalpipe_store::{ChangeKind, Comparison, Verdict};
+use evalpipe_store::{ChangeKind, ChangedRow, ChangedRows, Comparison, RowChanges, Verdict};
 
 pub(super) fn notes(comparison: &Comparison) -> Vec<String> {
     let mut notes = Vec::new();
@@ -10,6 +10,13 @@ pub(super) fn notes(comparison: &Comparison) -> Vec<String> {
         notes.push(format!(
             "compared on the shared rows: {old} of the baseline's removed, and {new} added"
         ));
+    }
+    if let Some(RowChanges { added, removed, edited }) = &comparison.rows {
+        notes.extend(
+            [("added", added), ("removed", removed), ("edited", edited)]
+                .into_iter()
+                .filter_map(changed_rows),
+        );
     }
     if comparison.changes.iter().any(|change| change.kind == ChangeKind::References) {
         notes.push("edited references move scores by themselves. `run`, and `merge --pipeline`, score the baseline again in rows that are otherwise the same".to_owned());
@@ -54,4 +61,26 @@ pub(super) fn notes(comparison: &Comparison) -> Vec<String> {
             .map(|(name, reason)| format!("`{name}` is not compared: {reason}")),
     );
     notes
+}
+
+/// As in `2 rows edited: r4 (ground_truth), r9 (query)`.
+fn changed_rows((change, changed): (&str, &ChangedRows)) -> Option<String> {
+    const MOST_NAMED: usize = 5;
+    let name = |row: &ChangedRow| {
+        let name = row
+            .query
+            .as_ref()
+            .map_or_else(|| excerpt(&row.id, 40), |query| format!("\"{}\"", excerpt(query, 40)));
+        if row.columns.is_empty() {
+            name
+        } else {
+            format!("{name} ({})", excerpt(&row.columns.join(", "), 60))
+        }
+    };
+    let mut names = Vec::from_iter(changed.rows.iter().take(MOST_NAMED).map(name));
+    names.extend(
+        (changed.count > MOST_NAMED).then(|| format!("and {} more", changed.count - MOST_NAMED)),
+    );
+    (changed.count > 0)
+        .then(|| format!("{} {change}: {}", count(changed.count, "row"), names.join(", ")))
 }

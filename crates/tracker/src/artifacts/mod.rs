@@ -161,7 +161,10 @@ fn storage_env(env: &Env) -> Result<Env> {
     Ok(storage)
 }
 
-fn from_objects(error: ObjectError, local: impl Fn(std::io::Error) -> StoreError) -> Error {
+pub(crate) fn from_objects(
+    error: ObjectError,
+    local: impl Fn(std::io::Error) -> StoreError,
+) -> Error {
     match error {
         ObjectError::Refused(message) => Error::Refused(message),
         ObjectError::NotFound(message) => Error::NotFound(message),

@@ -18,8 +18,10 @@ pub(super) const RETRIES: RetryPolicy = RetryPolicy {
 const MOST_REDIRECTS: usize = 10;
 
 pub(super) struct Client {
-    endpoint: String,
+    pub endpoint: String,
     pub offline: bool,
+    /// Whether it is asked for datasets, which have other remedies than models.
+    is_for_data: bool,
     token: Option<String>,
     token_file: Option<PathBuf>,
     answer_timeout: Duration,
@@ -46,7 +48,7 @@ pub(super) enum Failure {
 }
 
 impl Client {
-    pub fn new(env: &Env, token_file: Option<PathBuf>) -> Client {
+    pub fn new(env: &Env, token_file: Option<PathBuf>, is_for_data: bool) -> Client {
         let is_on = |name| {
             let value = env.get(name).unwrap_or_default().to_ascii_lowercase();
             matches!(value.trim(), "1" | "on" | "yes" | "true")
@@ -63,6 +65,7 @@ impl Client {
         Client {
             endpoint: endpoint.trim().trim_end_matches('/').to_owned(),
             offline: is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
+            is_for_data,
             token: token.filter(|_| !anonymous).map(str::to_owned),
             token_file: token_file.filter(|_| !anonymous),
             answer_timeout: seconds("HF_HUB_ETAG_TIMEOUT", 10),
@@ -146,8 +149,22 @@ impl Client {
         // The origin leaves out any password in the address.
         let hub = Url::parse(&self.endpoint).ok().filter(Url::has_host);
         let hub = hub.map_or("the hub".to_owned(), |url| url.origin().ascii_serialization());
-        let or_folder = "or set `model` to a folder that holds the model";
+        let or_folder = if self.is_for_data {
+            "or name a copy on this machine"
+        } else {
+            "or set `model` to a folder that holds the model"
+        };
         match failure {
+            Failure::NotFound if self.is_for_data => {
+                format!("{hub} has no such dataset, revision or file. Check the name")
+            }
+            Failure::Refused(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))
+                if self.is_for_data =>
+            {
+                format!(
+                    "{hub} answered {status}. Check the name; a private or gated dataset needs HF_TOKEN"
+                )
+            }
             Failure::Offline => format!(
                 "it is not in the cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids a \
                  download. Unset the variable for one run, {or_folder}"

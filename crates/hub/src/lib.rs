@@ -1,10 +1,11 @@
-//! Models from the Hugging Face hub, kept in the cache that its own libraries use.
+//! Models and datasets from the Hugging Face hub, kept in the cache that its own libraries use.
 //!
-//! The cache has a folder per model. In it `refs/` maps a branch to a commit, `blobs/` holds the
+//! The cache has a folder per repository. In it `refs/` maps a branch to a commit, `blobs/` holds the
 //! files by content, `snapshots/COMMIT/` links to them by name, and `.no_exist/COMMIT/` marks the
 //! files that the model lacks.
 
 mod client;
+mod dataset;
 mod download;
 
 use std::path::{Path, PathBuf};
@@ -14,7 +15,11 @@ use std::{fs, io};
 use evalpipe_core::{Env, digest};
 
 use self::client::{Client, Failure, Remote};
-use crate::source::WEIGHTS;
+
+pub use self::dataset::DatasetFile;
+
+/// The file that a model is fetched for, and which comes last.
+pub const WEIGHTS: &str = "model.safetensors";
 
 /// How far the download of one file has come, in bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,15 +33,16 @@ pub struct Download {
 
 type Progress = Arc<dyn Fn(Download) + Send + Sync>;
 
+/// The hub, and the cache in front of it.
 #[derive(Clone)]
-pub(crate) struct Hub {
+pub struct Hub {
     cache: Option<PathBuf>,
     client: Arc<Client>,
     progress: Progress,
 }
 
 /// One commit of one model.
-pub(crate) struct Snapshot {
+pub struct Snapshot {
     hub: Hub,
     name: String,
     pub repository: PathBuf,
@@ -47,6 +53,14 @@ pub(crate) struct Snapshot {
 
 impl Hub {
     pub fn new(env: &Env, progress: Progress) -> Hub {
+        Hub::open(env, progress, false)
+    }
+
+    pub fn for_datasets(env: &Env, progress: Progress) -> Hub {
+        Hub::open(env, progress, true)
+    }
+
+    fn open(env: &Env, progress: Progress, is_for_data: bool) -> Hub {
         let user = env.get("HOME").or(env.get("USERPROFILE")).map(Path::new);
         let path = |name| {
             let path = Path::new(env.get(name)?);
@@ -57,7 +71,7 @@ impl Hub {
         let home = path("HF_HOME").or(caches.map(|caches| caches.join("huggingface")));
         let in_home = |name| home.as_ref().map(|home| home.join(name));
         let cache = path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).or(in_home("hub"));
-        let client = Client::new(env, path("HF_TOKEN_PATH").or(in_home("token")));
+        let client = Client::new(env, path("HF_TOKEN_PATH").or(in_home("token")), is_for_data);
         Hub { cache, client: Arc::new(client), progress }
     }
 
@@ -156,7 +170,7 @@ impl Snapshot {
 }
 
 /// Whether a name is safe both in a URL and below a folder.
-pub(crate) fn is_plain_path(name: &str) -> bool {
+pub fn is_plain_path(name: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     name.split('/')
         .all(|part| !part.is_empty() && !part.starts_with('.') && part.chars().all(is_plain))

@@ -1,59 +1,24 @@
-//! The files or objects that a data path names.
+//! The objects that an `s3://`, `az://` or `gs://` URL names.
 
 use std::io;
 use std::io::{Cursor, Read};
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use evalpipe_core::{Env, Error, Progress, Result};
-use evalpipe_ingest::{Dataset, ReadOptions, Source};
-use evalpipe_net::objects::{Location, Object, is_object_url};
+use evalpipe_ingest::Source;
+use evalpipe_net::objects::{Location, Object};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
+
+use crate::Sources;
 
 /// How many pieces of an object may arrive ahead of the parser.
 const PIECES_AHEAD: usize = 16;
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
-/// Files or objects that are yet to be read.
-pub struct Sources {
-    pub all: Vec<Source>,
-    /// Why a download broke off.
-    outage: Arc<OnceLock<String>>,
-}
-
-impl From<Vec<Source>> for Sources {
-    fn from(all: Vec<Source>) -> Self {
-        Sources { all, outage: Arc::default() }
-    }
-}
-
-impl Sources {
-    pub fn singly(self) -> impl Iterator<Item = Sources> {
-        self.all
-            .into_iter()
-            .map(move |source| Sources { all: vec![source], outage: self.outage.clone() })
-    }
-
-    /// A download that was stopped or broke off is no fault of the data.
-    pub fn read(self, options: ReadOptions, progress: &Progress) -> Result<Dataset> {
-        let read = Dataset::read(self.all, options);
-        progress.check()?;
-        read.map_err(|error| self.outage.get().cloned().map_or(error.into(), Error::Unreachable))
-    }
-}
-
-/// As [`Source::find`], and for URLs too. It blocks, so call it outside the runtime's tasks.
-pub fn find_sources(
-    pattern: &str,
-    folder: &Path,
-    env: &Env,
-    progress: &Progress,
-) -> Result<Sources> {
-    if !is_object_url(pattern) {
-        return Ok(Source::find(pattern, folder)?.into());
-    }
+/// Each is streamed when its turn comes.
+pub(crate) fn find(pattern: &str, env: &Env, progress: &Progress) -> Result<Sources> {
     let runtime = Handle::current();
     let (root, objects) = runtime.block_on(progress.unless_stopped(matching(pattern, env)))??;
     let location = Location::open(root, env)?;

@@ -12,7 +12,6 @@ use tokio::io::AsyncWriteExt;
 
 use super::client::{Client, Failure, RETRIES, Remote};
 use super::{make_parent, unwritable};
-use crate::models::blocking;
 
 type Report<'a> = &'a (dyn Fn(u64) + Sync);
 
@@ -134,4 +133,10 @@ fn sha256(path: &Path) -> io::Result<String> {
         context.update(&buffer[..read]);
     }
     Ok(context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
 }
