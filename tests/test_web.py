@@ -209,7 +209,7 @@ def test_a_run_from_the_browser_says_how_it_ended(evalpipe, scripted_model, page
     page.goto(Site(evalpipe).url)
     page.dblclick("text=Run pipeline.toml")
     until(lambda: len(model.requests) == 6, page)
-    page.click("text=Cancel")
+    page.get_by_role("button", name="Cancel").click()
     expect(page.locator(".job.cancelled")).to_contain_text("--resume")
     assert len(model.requests) == 6
     release.set()

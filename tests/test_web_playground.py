@@ -96,7 +96,7 @@ def test_a_try_on_a_hanging_model_can_be_replaced_cancelled_or_left(evalpipe, sc
     expect(page.locator(".ending")).to_contain_text("no access")
     expect(page.locator("#trial")).not_to_contain_text("second question")
     start("hang again")
-    page.click("text=Cancel")
+    page.get_by_role("button", name="Cancel").click()
     expect(page.locator(".ending")).to_have_text("cancelled")
     start("hang unseen")
     expect(page.locator(".job")).to_contain_text("Calling")
