@@ -252,3 +252,44 @@ def test_a_rows_files_are_shown_from_the_store(evalpipe, page):
     assert [reply.headers["content-type"] for reply in replies] == kinds
     for name in ("lock", "0" * 32 + ".png", "..%2Fpipeline.toml"):
         site.ask(f"/files/{name}", status=400)
+
+
+def test_chosen_rows_are_added_to_a_dataset_as_the_command_adds_them(evalpipe, page):
+    rows = [
+        {"id": f"r{i}", "query": f"q{i}", "response": "no", "ground_truth": "old", "x": i} for i in range(5)
+    ]
+    run = scored(evalpipe, rows, "x")
+    site = Site(evalpipe)
+    slow_link(page)
+    page.goto(f"{site.url}/runs/{run}/rows")
+    page.get_by_label("At least").fill("2")
+    page.get_by_role("button", name="Add to a dataset").click()
+    expect(page.locator(".offered code")).to_have_text(["r2", "r3", "r4"])
+    page.get_by_role("checkbox", name="r3").uncheck()
+    page.locator("[name='reference.r4']").fill("one\ntwo")
+    page.get_by_label("File").fill("sets/hard.jsonl")
+    page.get_by_role("button", name="Add the ticked rows").dblclick()
+    expect(page.locator("#message")).to_contain_text("Added 2 rows to sets/hard.jsonl, which now has 2.")
+    evalpipe("data", "add", "same.jsonl", "--row", "r2")
+    evalpipe("data", "add", "same.jsonl", "--row", "r4", "--reference", "one\ntwo")
+    assert evalpipe.rows("sets/hard.jsonl") == evalpipe.rows("same.jsonl")
+
+    page.goto(f"{site.url}/runs/{run}/row?id=r2")
+    page.get_by_role("link", name="Add to a dataset").click()
+    page.get_by_label("File").fill("sets/hard.jsonl")
+    page.keyboard.press("Enter")
+    expect(page.locator("#message")).to_contain_text("Skipped 1 duplicate.")
+
+
+def test_a_dataset_stays_within_the_project(evalpipe, tmp_path_factory):
+    run, outside = (
+        scored(evalpipe, [{"id": "r", "query": "q", "response": "a"}]),
+        tmp_path_factory.mktemp("out"),
+    )
+    (evalpipe.folder / "link").symlink_to(outside)
+    (evalpipe.folder / "dangling.jsonl").symlink_to(outside / "a.jsonl")
+    site = Site(evalpipe)
+    for file in ("", "a.py", ".a/b.jsonl", f"{outside}/a.jsonl", "link/new/a.jsonl", "dangling.jsonl"):
+        refusal = site.post("/api/datasets", 400, run=run, answers=[["file", file], ["row", "r"]])
+        assert "name a data file" in refusal["error"]
+    assert not list(outside.iterdir())

@@ -30,6 +30,7 @@ const SOURCES: &[(&str, &str)] = &templates![
     "calibration",
     "compare",
     "conversation",
+    "dataset",
     "error",
     "experiment",
     "feedback",

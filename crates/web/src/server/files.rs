@@ -22,8 +22,11 @@ impl Files {
 
     /// Whether the file exists in the project, wherever its links lead.
     pub fn holds(&self, path: &Path) -> bool {
-        let inside = |real: PathBuf| real.strip_prefix(&self.root).is_ok_and(is_plain);
-        path.is_file() && path.canonicalize().is_ok_and(inside)
+        path.is_file() && self.surrounds(path)
+    }
+
+    fn surrounds(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|real| real.strip_prefix(&self.root).is_ok_and(is_plain))
     }
 
     pub fn require<'a>(&self, path: &'a Path) -> Result<&'a Path> {
@@ -36,6 +39,21 @@ impl Files {
             return Err(Error::Input("a pipeline is a .toml file".to_owned()));
         }
         Pipeline::load(self.require(Path::new(name))?, &[])
+    }
+
+    /// The name of a data file that the project has, or that can be made in it.
+    pub fn dataset<'a>(&self, name: &'a str) -> Result<&'a str> {
+        let path = Path::new(name);
+        let is_free = || {
+            let nearest = path.ancestors().find(|part| part.symlink_metadata().is_ok());
+            nearest.is_none_or(|folder| folder != path && self.surrounds(folder))
+        };
+        if !has_extension(name, &DATA) || !is_plain(path) || !(self.holds(path) || is_free()) {
+            return Err(Error::Input(
+                "name a data file in the project's folder, such as regressions.jsonl".to_owned(),
+            ));
+        }
+        Ok(name)
     }
 
     pub fn pipelines(&self) -> Vec<String> {

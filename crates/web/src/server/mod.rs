@@ -3,6 +3,7 @@
 mod app;
 mod checks;
 mod compare;
+mod dataset;
 mod experiment;
 mod export;
 mod feedback;
@@ -104,6 +105,7 @@ fn routes() -> Router<Arc<App>> {
         .route("/runs/{id}", page(runs::overview))
         .route("/runs/{id}/rows", page(runs::rows))
         .route("/runs/{id}/row", page(row::page))
+        .route("/runs/{id}/add", page(dataset::form))
         .route("/runs/{id}/pipeline", page(graph::of_run))
         .route("/runs/{id}/agreement", page(review::agreement::of_run))
         .route("/runs/{id}/export", page(export::export))
@@ -118,6 +120,7 @@ fn routes() -> Router<Arc<App>> {
         .route("/playground", page(playground::editor))
         .route("/new", page(setup::form))
         .route("/api/baselines", action(runs::accept))
+        .route("/api/datasets", action(dataset::add))
         .route("/api/why", action(why::start))
         .route("/api/queues", action(review::create))
         .route("/api/queues/remove", action(review::remove))

@@ -16,7 +16,7 @@ use super::selection::{Page, Selection};
 use super::{Nothing, wait, why};
 
 pub const PAGE: usize = 50;
-const LONGEST_IN_TABLE: usize = 4000;
+pub const LONGEST_IN_TABLE: usize = 4000;
 
 #[derive(Deserialize)]
 pub struct Listing {
