@@ -51,7 +51,7 @@ def time_tool(tool: str, binary: Path, peers: Path, rows: Path, url: str, hangs:
     if tool == "inspect":
         shutil.copy(JOBS / "inspect_job.py", folder)
         options = f"--model openai-api/mock/mock --max-connections {CONCURRENCY} --display plain".split()
-        command = [str(peers / "inspect/bin/inspect"), "eval", "inspect_job.py", "-T", f"rows={rows}"]
+        command = [str(peers / "inspect/bin/inspect"), "eval", "inspect_job.py@judge", "-T", f"rows={rows}"]
         return measure(command + options, folder, {**env, "MOCK_API_KEY": "mock", "MOCK_BASE_URL": url})
     env.update(PEER_ROWS=str(rows), PEER_BASE_URL=url)
     return promptfoo(peers, JOBS / "promptfoo_job.js", folder, env)

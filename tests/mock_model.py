@@ -69,7 +69,8 @@ class Model:
 
     def stats(self) -> dict[str, float]:
         busy = max(self.last_answer - self.first_request, 0.0)
-        return {**self.counts, "distinct_answered": len(self.prompts), "busy_seconds": round(busy, 4)}
+        times = {"busy_seconds": round(busy, 4), "last_answer": self.last_answer}
+        return {**self.counts, "distinct_answered": len(self.prompts), **times}
 
     def over_rate(self) -> bool:
         if not self.options.rps:
@@ -126,14 +127,17 @@ class Model:
 
     def chat(self, body: bytes, markers: dict[bytes, bytes]) -> dict[str, object]:
         text, tokens = self.text(body, markers), len(body) // 4
+        choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
+        if (made := body.count(b'"tool_call_id"')) < self.options.tool_calls:
+            function = {"name": "look_up", "arguments": json.dumps({"key": str(made)})}
+            call = {"id": f"call_{made}", "type": "function", "function": function}
+            choice.update(finish_reason="tool_calls", message={"role": "assistant", "tool_calls": [call]})
         return {
             "id": "chatcmpl-mock",
             "object": "chat.completion",
             "created": 1,
             "model": "mock",
-            "choices": [
-                {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
-            ],
+            "choices": [choice],
             "usage": {"prompt_tokens": tokens, "completion_tokens": 8, "total_tokens": tokens + 8},
         }
 
@@ -253,6 +257,7 @@ async def main() -> None:
     parser.add_argument(
         "--spread", type=float, default=0, help="log-normal sigma of the delay; 1 gives a long tail"
     )
+    parser.add_argument("--tool-calls", type=int, default=0, help="calls of `look_up` before each answer")
     parser.add_argument("--rps", type=float, help="answer 429 above this many requests a second")
     parser.add_argument("--fail", type=float, default=0, help="share of requests answered 500")
     parser.add_argument("--drop", type=float, default=0, help="share of requests whose connection is reset")

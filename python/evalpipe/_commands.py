@@ -55,6 +55,8 @@ def run(
     note: str | None = None,
     no_cache: bool = False,
     early_stop: bool = False,
+    race: str | None = None,
+    reuse: bool = False,
     scheduled: bool = False,
     allow_incomplete: bool = False,
     quiet: bool = False,
@@ -76,6 +78,8 @@ def run(
             note=note,
             no_cache=no_cache,
             early_stop=early_stop,
+            race=race,
+            reuse=reuse,
             scheduled=scheduled,
             quiet=quiet,
         )

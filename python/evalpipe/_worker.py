@@ -274,6 +274,49 @@ def leave() -> NoReturn:
     os._exit(0)
 
 
+class ProjectFiles:
+    """Notes the user's files that the function imports or reads, so that `--reuse` sees an edit to any."""
+
+    def __init__(self, folders: list[str]) -> None:
+        self.folders = tuple(os.path.join(os.path.abspath(folder), "") for folder in folders)
+        self.standard = os.path.join(os.path.dirname(os.__file__), "")
+        self.seen: set[str] = set()
+        self.news: list[str] = []
+        get_code = SourceFileLoader.get_code
+
+        def from_source(loader: Any, name: str) -> Any:
+            if self.is_library(loader.path):
+                return get_code(loader, name)
+            # Cached bytecode would hide an edit that kept the file's size and second.
+            self.add(os.path.abspath(loader.path))
+            return loader.source_to_code(loader.get_data(loader.path), loader.path)
+
+        SourceFileLoader.get_code = from_source  # type: ignore[assignment, method-assign]
+        sys.addaudithook(self.audit)
+
+    def is_library(self, path: str) -> bool:
+        return path.startswith(self.standard) or "site-packages" in path or "dist-packages" in path
+
+    def add(self, path: str) -> None:
+        if path not in self.seen:
+            self.seen.add(path)
+            self.news.append(path)
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" or not isinstance(arguments[0], (str, os.PathLike)):
+            return
+        path = os.path.abspath(os.fsdecode(arguments[0]))
+        if arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            # What it writes itself, such as a log or a cache, is no input.
+            self.seen.add(path)
+        elif path.startswith(self.folders) and not self.is_library(path) and os.path.isfile(path):
+            self.add(path)
+
+    def take(self) -> list[str]:
+        count = len(self.news)
+        return [self.news.pop(0) for _ in range(count)]
+
+
 class Server:
     """Threads take turns to read a request, and each answers its own."""
 
@@ -284,6 +327,7 @@ class Server:
         self.loop: Any = None
         # Goes around each call, and is given its request's `traceparent`.
         self.tracing: Callable[[Any], Any] = contextlib.nullcontext
+        self.files: ProjectFiles | None = None
 
     def receive(self) -> bytes:
         """The next request. A server that outlives its work gives nothing in the end."""
@@ -291,6 +335,8 @@ class Server:
 
     def send(self, line: str) -> None:
         with self.writing:
+            if self.files and self.files.news:
+                line = f'{line[:-1]}, "files": {json.dumps(self.files.take())}}}'
             self.replies.write(line.encode() + b"\n")
             self.replies.flush()
             self.answered += 1
@@ -388,6 +434,7 @@ def main() -> None:
     order = json.loads(sys.argv.pop())
     if order.get("moved"):
         follow_move(*order["moved"])
+    files = ProjectFiles([".", os.path.dirname(order["target"])])
     try:
         tracing = embedded("_evalpipe_tracing", order["tracing"]).Tracing() if "tracing" in order else None
         if "tools" in order:
@@ -404,9 +451,10 @@ def main() -> None:
         replies.write(json.dumps({"error": message}).encode() + b"\n")
         replies.flush()
         return
-    replies.write(json.dumps({**function.greeting(), "file": file}).encode() + b"\n")
+    replies.write(json.dumps({**function.greeting(), "file": file, "files": files.take()}).encode() + b"\n")
     replies.flush()
     server = Server({"": function}, requests, replies)
+    server.files = files
     if tracing:
         tracing.loaded()
         server.tracing = tracing

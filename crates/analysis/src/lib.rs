@@ -5,6 +5,7 @@ pub mod calibrate;
 mod cases;
 mod changes;
 mod compare;
+mod decision;
 mod divergence;
 mod figure;
 pub mod gates;
@@ -20,6 +21,7 @@ pub use changes::{changed_parts, changed_scoring, changes};
 pub use compare::{
     CompareOptions, DEFAULT_ALPHA, Pairing, WorstRow, compare, excerpts, nothing_in_common,
 };
+pub use decision::{decide, decide_race};
 pub use divergence::divergence;
 pub use figure::{is_low, leading_figure, passes, scale};
 pub use queue::QueueOptions;

@@ -2,8 +2,7 @@
 
 use evalpipe_core::Result;
 use evalpipe_stats::{DropGate, DropGates, DropReason, Look, Paired, Policy, Statistic};
-use evalpipe_store::Rank;
-use indexmap::IndexMap;
+use evalpipe_store::{Figures, Rank, Status, Summary};
 
 use super::ScoredRun;
 use crate::compare::{Pairing, Series};
@@ -14,16 +13,7 @@ use crate::summarise::figures;
 pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
     let Some(first) = sides.first() else { return Ok(Vec::new()) };
     let pairings: Vec<_> = sides.iter().map(|side| Pairing::new(side, first)).collect();
-    let new = |side: &&ScoredRun| {
-        let summary = &side.run.summary;
-        Rank {
-            rank: 0,
-            run: summary.id.clone(),
-            variant: summary.variant.clone(),
-            metrics: IndexMap::new(),
-            behind_on: Vec::new(),
-        }
-    };
+    let new = |side: &&ScoredRun| blank_rank(&side.run.summary);
     let (mut ranks, mut beaten_by): (Vec<_>, _) =
         (sides.iter().map(new).collect(), vec![0; sides.len()]);
     for (name, metric) in first
@@ -51,16 +41,21 @@ pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
             let column =
                 read_column(leading_figure(description), pairing.baseline, stored, description)?;
             let rows = Vec::from_iter(shared.iter().filter_map(|&at| pairing.rows(at).0));
-            Ok(figures(table, &column, description, &rows, seed).mean)
+            let Figures { mean, ci, .. } = figures(table, &column, description, &rows, seed);
+            Ok(mean.map(|mean| (mean, ci)))
         };
         let Some(values) = pairings.iter().map(value).collect::<Result<Option<Vec<_>>>>()? else {
             continue;
         };
         let sign = if metric.description.higher_is_better { 1.0 } else { -1.0 };
-        for (position, value) in values.iter().enumerate() {
+        for (position, (value, ci)) in values.iter().enumerate() {
+            if ranks[position].metrics.is_empty() {
+                ranks[position].rows = shared.len();
+            }
+            ranks[position].intervals.extend(ci.map(|ci| (name.clone(), ci)));
             ranks[position].metrics.insert(name.clone(), *value);
             beaten_by[position] +=
-                values.iter().filter(|other| sign * (*other - value) > 1e-12).count();
+                values.iter().filter(|(other, _)| sign * (other - value) > 1e-12).count();
         }
     }
     let leader = (0..sides.len()).min_by_key(|&position| beaten_by[position]).unwrap_or(0);
@@ -104,6 +99,40 @@ pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
             .filter(|(_, result)| result.reason == DropReason::Regression);
         rank.behind_on = behind.map(|(name, _)| name).collect();
     }
+    for (position, rank) in ranks.iter_mut().enumerate() {
+        let is_sound =
+            sides[position].run.summary.status != Status::Incomplete && !rank.metrics.is_empty();
+        rank.is_tied_for_best = is_sound && rank.behind_on.is_empty();
+    }
     ranks.sort_by_key(|rank| rank.rank);
+    mark_cheapest(&mut ranks);
     Ok(ranks)
+}
+
+/// A run's place before any metric is known.
+pub(crate) fn blank_rank(summary: &Summary) -> Rank {
+    let measured = |name| {
+        summary
+            .metrics
+            .get(name)
+            .filter(|metric| metric.metric.is_none())
+            .map(|metric| &metric.figures)
+    };
+    Rank {
+        run: summary.id.clone(),
+        variant: summary.variant.clone(),
+        cost_per_1000_rows: measured("cost").and_then(|cost| Some(1000.0 * cost.mean?)),
+        latency_p50: measured("latency").and_then(|latency| latency.p50),
+        latency_p95: measured("latency").and_then(|latency| latency.p95),
+        ..Rank::default()
+    }
+}
+
+/// An unknown price may be the lowest, so then none is marked.
+pub(crate) fn mark_cheapest(ranks: &mut [Rank]) {
+    let tied = ranks.iter_mut().filter(|rank| rank.is_tied_for_best);
+    let priced: Option<Vec<_>> = tied.map(|rank| Some((rank.cost_per_1000_rows?, rank))).collect();
+    if let Some((_, cheapest)) = priced.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0)) {
+        cheapest.is_cheapest = true;
+    }
 }

@@ -152,6 +152,10 @@ pub(crate) fn figures(
         _ => Kind::Continuous,
     };
     let (mean, ci) = estimate(kind, Figure::Mean);
+    // Times, tokens and costs have no scale, and are never negative.
+    let floor = description.signature.starts_with("variant@").then_some((0.0, f64::INFINITY));
+    let ends = description.scale.map(|scale| (scale.0, scale.1)).or(floor);
+    let ci = ci.map(|ci| ci.map(|end| ends.map_or(end, |(low, high)| end.max(low).min(high))));
     let rate =
         |at: Option<f64>, figure| at.map_or((None, None), |_| estimate(Kind::PassFail, figure));
     let (pass_rate, pass_rate_ci) = rate(description.threshold, Figure::PassRate);

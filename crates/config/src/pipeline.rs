@@ -39,7 +39,7 @@ impl Pipeline {
     /// Reads a pipeline file. Each of `settings` is a `KEY=VALUE` that overrides it.
     pub fn load(file: &Path, settings: &[String]) -> Result<Pipeline> {
         let text = evalpipe_ingest::read_text(file).map_err(|cause| {
-            Error::Input(format!("cannot read the pipeline {}: {cause}", file.display()))
+            Error::Input(format!("cannot read the pipeline {}: {cause}. Name a pipeline or a data file, or write one with `evalpipe init`", file.display()))
         })?;
         let folder = file.parent().unwrap_or(Path::new(""));
         let pipeline =

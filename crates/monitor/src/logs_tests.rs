@@ -46,8 +46,8 @@ fn shift(folder: &Path, rotations: usize) -> PathBuf {
     let numbered = |number, ending| folder.join(format!("app.jsonl.{number}{ending}"));
     for number in (1..=rotations).rev() {
         for ending in ["", ".gz"] {
-            let _one_of_them_exists =
-                fs::rename(numbered(number, ending), numbered(number + 1, ending));
+            // Only one of them exists.
+            let _ = fs::rename(numbered(number, ending), numbered(number + 1, ending));
         }
     }
     numbered(1, "")

@@ -75,7 +75,8 @@ impl Outlets {
 
     pub async fn close(&mut self) {
         if let Some(series) = self.series.take() {
-            let _it_only_goes_on_showing_as_running = series.close().await;
+            // At worst, the run goes on showing as running.
+            let _ = series.close().await;
         }
     }
 

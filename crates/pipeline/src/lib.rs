@@ -10,6 +10,7 @@ mod project;
 mod prompt;
 mod run;
 pub mod schedule;
+mod watch;
 mod why;
 
 pub use improve::improve;
@@ -18,3 +19,5 @@ pub use project::{Project, Pruned, SentLabels, Synced};
 pub use prompt::PromptCall;
 pub use run::{RowChoice, RunOptions, dry_run, list_cases, run};
 pub use why::WhyOptions;
+
+pub use watch::Watched;

@@ -3,15 +3,32 @@
 use evalpipe_core::excerpt;
 
 use crate::report::Report;
-use crate::view::{ChangeView, ComparisonView, RunView, Table, WhyView, diff, ranking};
+use crate::view::{
+    ChangeView, ComparisonView, DecisionView, RunView, Table, WhyView, diff, headline,
+};
 
 pub fn markdown(report: &Report) -> String {
-    let mut blocks = Vec::from_iter(report.why.iter().map(|found| why(&WhyView::new(found))));
-    if !report.gates.is_empty() {
+    let mut blocks = Vec::from_iter(
+        headline(&report.decision, &report.comparisons)
+            .map(|sentence| format!("**{}**", text(&sentence))),
+    );
+    blocks.extend(report.why.iter().map(|found| why(&WhyView::new(found))));
+    if let Some(view) = DecisionView::new(&report.decision, &report.runs, report.with_details) {
+        blocks.extend(view.tables.iter().map(table));
+        let problems = report.runs.iter().flat_map(|run| &run.problems).take(3);
+        blocks.extend(
+            problems
+                .chain(&view.notes)
+                .filter(|_| report.is_brief())
+                .map(|note| format!("- {}", text(note))),
+        );
+    }
+    let (listed, passed) = report.listed_gates();
+    blocks.extend(passed);
+    if !listed.is_empty() {
         let mut gates = Table::new(&["gate", "outcome", "reason"]);
         gates.rows.extend(
-            report
-                .gate_views()
+            listed
                 .into_iter()
                 .map(|gate| vec![gate.title, gate.outcome.to_string(), gate.reason.to_owned()]),
         );
@@ -28,8 +45,8 @@ pub fn markdown(report: &Report) -> String {
             Vec::from_iter(lines).join("\n"),
         ]);
     }
-    if !report.ranking.is_empty() {
-        blocks.extend(["### Ranking".to_owned(), table(&ranking(&report.ranking))]);
+    if report.is_brief() {
+        return blocks.join("\n\n") + "\n";
     }
     for found in &report.comparisons {
         write_comparison(&mut blocks, &ComparisonView::new(found));

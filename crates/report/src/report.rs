@@ -2,7 +2,7 @@
 
 use evalpipe_core::ExitCode;
 use evalpipe_store::{
-    Comparison, Experiment, Explanation, GateKind, GateOutcome, GateResult, Rank, Run, Status,
+    Comparison, Decision, Experiment, Explanation, GateKind, GateOutcome, GateResult, Run, Status,
     Summary,
 };
 use serde::Serialize;
@@ -15,9 +15,8 @@ pub struct Report {
     pub runs: Vec<Summary>,
     pub comparisons: Vec<Comparison>,
     pub gates: Vec<GateResult>,
-    /// With three or more variants.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub ranking: Vec<Rank>,
+    #[serde(flatten)]
+    pub decision: Decision,
     /// What `evalpipe why` has found about any of the runs.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub why: Vec<Explanation>,
@@ -30,6 +29,9 @@ pub struct Report {
     /// Whether `--resume` would have anything to do.
     #[serde(skip)]
     pub is_resumable: bool,
+    /// Whether each variant is shown by itself below a decision table.
+    #[serde(skip)]
+    pub with_details: bool,
     /// Those of the runs that have a `must_pass` gate, from which JUnit reads every case.
     #[serde(skip)]
     pub suites: Vec<Run>,
@@ -43,10 +45,10 @@ impl Report {
             comparisons: summaries().filter_map(|summary| summary.comparison.clone()).collect(),
             gates: summaries().flat_map(|summary| summary.gates.clone()).collect(),
             folders: runs.iter().map(|run| run.folder.display().to_string()).collect(),
-            ranking: Experiment::of(runs)
+            decision: Experiment::of(runs)
                 .ok()
                 .flatten()
-                .map(|experiment| experiment.ranking)
+                .map(|experiment| experiment.decision)
                 .unwrap_or_default(),
             why: runs.iter().filter_map(Explanation::of).collect(),
             suites: runs
@@ -57,6 +59,31 @@ impl Report {
             is_resumable: runs.iter().any(Run::is_resumable),
             ..Default::default()
         }
+    }
+
+    /// What all of its runs took.
+    pub(crate) fn usage(&self) -> evalpipe_core::Usage {
+        let mut all = evalpipe_core::Usage::default();
+        self.runs.iter().for_each(|run| all += run.usage);
+        all
+    }
+
+    /// Whether a decision table stands in for each variant's own.
+    pub fn is_brief(&self) -> bool {
+        !self.decision.ranking.is_empty() && !self.with_details
+    }
+
+    /// The gates to list. Below a decision table, those that passed are only counted.
+    pub(crate) fn listed_gates(&self) -> (Vec<GateView<'_>>, Option<String>) {
+        let (passed, listed): (Vec<_>, _) = self
+            .gate_views()
+            .into_iter()
+            .partition(|gate| self.is_brief() && gate.outcome == GateOutcome::Passed);
+        (
+            listed,
+            (!passed.is_empty())
+                .then(|| format!("{} passed.", evalpipe_core::count(passed.len(), "gate"))),
+        )
     }
 
     /// Each gate, with its variant where the runs have one.

@@ -107,7 +107,8 @@ impl Outputs {
         let write = |(file, rows): (&File, &Vec<Columns>)| {
             let partial = partial(&file.path);
             if store.is_simulated(&partial) {
-                let _a_leftover_is_harmless = std::fs::remove_file(&partial);
+                // A leftover is harmless.
+                let _ = std::fs::remove_file(&partial);
             }
             let path = if is_cut_short { partial } else { file.path.clone() };
             if !rows.is_empty() {

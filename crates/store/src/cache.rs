@@ -254,7 +254,8 @@ fn set_aside(path: &Path) -> bool {
         aside.display()
     );
     for companion in ["db-wal", "db-shm"] {
-        let _may_not_exist = fs::remove_file(path.with_extension(companion));
+        // It may not exist.
+        let _ = fs::remove_file(path.with_extension(companion));
     }
     fs::rename(path, aside).is_ok()
 }

@@ -71,6 +71,9 @@ pub struct Difference {
     /// `None` when too few rows changed for an honest one.
     pub ci: Option<[f64; 2]>,
     pub p: f64,
+    /// That of the gate which tested this drop, allowing for the other gates and any further tries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate_p: Option<f64>,
     pub n: usize,
     pub better: usize,
     pub worse: usize,
@@ -238,7 +241,7 @@ pub enum GateKind {
 }
 
 /// What one gate decided about one run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GateResult {
     #[serde(default)]
     pub kind: GateKind,
@@ -248,6 +251,9 @@ pub struct GateResult {
     pub reason: String,
     /// As in the pipeline, such as `max_drop = 0.02` or `min = 0.9, of = "pass_rate"`.
     pub rule: String,
+    /// The p-value that its reason gives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p: Option<f64>,
     /// The smallest drop that a `max_drop` gate would catch four times in five.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detectable: Option<f64>,
@@ -288,10 +294,11 @@ impl GateKind {
 }
 
 /// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GateOutcome {
     Passed,
+    #[default]
     Undecided,
     Failed,
 }

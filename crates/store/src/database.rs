@@ -50,7 +50,8 @@ impl Database {
     {
         let (done, committed) = oneshot::channel();
         if let Some((sender, _)) = &self.writer {
-            let _thread_lives_as_long_as_self = sender.send((Box::new(write), done));
+            // The thread lives as long as `self`.
+            let _ = sender.send((Box::new(write), done));
         }
         async move { committed.await.unwrap_or_default() }
     }
@@ -73,7 +74,8 @@ impl Drop for Database {
     fn drop(&mut self) {
         if let Some((sender, thread)) = self.writer.take() {
             drop(sender);
-            let _panic_was_reported = thread.join();
+            // A panic has been reported already.
+            let _ = thread.join();
         }
     }
 }

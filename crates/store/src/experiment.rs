@@ -21,8 +21,52 @@ pub struct Experiment {
     pub variants: Vec<Arm>,
     /// The run that the variants were compared with, if it was the same for all.
     pub baseline: Option<String>,
-    /// With three or more variants.
+    #[serde(flatten)]
+    pub decision: Decision,
+}
+
+/// Which of several variants to take. It is empty for two, unless they raced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Decision {
+    /// Best first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranking: Vec<Rank>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub effects: Vec<AxisEffect>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub race: Option<RaceResult>,
+}
+
+/// What one value of an axis does to a metric, averaged over the other axes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AxisEffect {
+    pub axis: String,
+    pub value: String,
+    pub metric: String,
+    pub mean: f64,
+    /// From the axis's first value.
+    pub delta: f64,
+    pub ci: Option<[f64; 2]>,
+}
+
+/// How a race ended. Variants go by their names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RaceResult {
+    pub metric: String,
+    /// The best by its mean. `None` if the race could not be finished.
+    pub winner: Option<String>,
+    /// The others that were not shown to be worse.
+    pub tied: Vec<String>,
+    /// Those of them that were dropped to keep within `max_requests`.
+    pub cut: Vec<String>,
+    /// Those that were shown to be worse than another.
+    pub beaten: Vec<String>,
+    /// The chance that the best variant is among the beaten.
+    pub alpha: f64,
+    /// The pairs of a variant and a row that were asked, and that there are.
+    pub answers: usize,
+    pub all_answers: usize,
 }
 
 /// One variant of an experiment.
@@ -35,21 +79,35 @@ pub struct Arm {
 }
 
 /// One run's place among three or more.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Rank {
     /// From 1. Runs that tie share it.
     pub rank: usize,
     pub run: String,
     pub variant: Option<String>,
-    /// Each metric over the rows that every run scored.
+    /// Each metric over the rows that every run scored. In a race, over its own.
     pub metrics: IndexMap<String, f64>,
     /// The metrics on which it is significantly worse than the first, allowing for the number of runs.
     pub behind_on: Vec<String>,
+    /// The 95% interval of each of `metrics`.
+    pub intervals: IndexMap<String, [f64; 2]>,
+    /// The rows behind the first of `metrics`.
+    pub rows: usize,
+    /// Whether it is the first, or has all its scores and is not clearly worse.
+    pub is_tied_for_best: bool,
+    /// Whether it costs least among those that are tied for best.
+    pub is_cheapest: bool,
+    /// The application's own, in dollars, without the judges'.
+    pub cost_per_1000_rows: Option<f64>,
+    /// In seconds.
+    pub latency_p50: Option<f64>,
+    pub latency_p95: Option<f64>,
 }
 
 impl Experiment {
     /// `runs` are those of one command, in the order of their variants.
-    pub fn new(runs: &[Run], ranking: Vec<Rank>) -> Experiment {
+    pub fn new(runs: &[Run], decision: Decision) -> Experiment {
         let summaries = || runs.iter().map(|run| &run.summary);
         let mut axes = IndexMap::<String, Vec<String>>::new();
         for (axis, value) in summaries().flat_map(|run| &run.origin.axes) {
@@ -73,7 +131,7 @@ impl Experiment {
             axes,
             variants: arms.collect(),
             baseline,
-            ranking,
+            decision,
         }
     }
 

@@ -39,6 +39,7 @@ impl Draft {
 
 impl Drop for Draft {
     fn drop(&mut self) {
-        let _already_published = fs::remove_file(&self.path);
+        // Once it is published, there is nothing to remove.
+        let _ = fs::remove_file(&self.path);
     }
 }

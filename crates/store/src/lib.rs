@@ -23,6 +23,7 @@ mod run;
 mod saved;
 mod scores;
 mod simulation;
+mod steps;
 mod store;
 mod summary;
 mod tries;
@@ -35,7 +36,7 @@ pub use comparison::{
     Example, GateKind, GateOutcome, GateResult, RowChanges, Stage, Verdict,
 };
 pub use error::{Error, Result};
-pub use experiment::{Arm, Experiment, Rank};
+pub use experiment::{Arm, AxisEffect, Decision, Experiment, RaceResult, Rank};
 pub use files::write_atomically;
 pub use fingerprint::Fingerprint;
 pub use index::Listed;
@@ -55,6 +56,7 @@ pub use scores::{
     partners,
 };
 pub use simulation::Simulation;
+pub use steps::StepRecord;
 pub use store::{Listing, Store, new_id};
 pub use summary::{
     DataRecord, FORMAT, Figures, Git, Group, MetricSummary, Origin, RESPONSES_SETTING, Shard,

@@ -145,6 +145,29 @@ impl Run {
         Ok(entries)
     }
 
+    /// Every entry of the journal, a row's oldest first. Secrets in their results stay sealed.
+    pub fn each_journal_entry(&self, mut each: impl FnMut(Entry)) -> Result<()> {
+        let path = self.folder.join(JOURNAL);
+        if path.exists() {
+            let take = |entry| {
+                each(entry);
+                Ok(())
+            };
+            journal::each_entry(&path, 0..self.summary.rows, take)
+                .map_err(Error::reading(&path))?;
+        } else if self.has_journal()
+            && let Some(results) = self.results()?
+        {
+            let packed = self.folder.join(packed_journal::FOLDER);
+            for part in 0..results.parts().len() {
+                packed_journal::entries(&packed, &results, part, |_| true)?
+                    .into_iter()
+                    .for_each(&mut each);
+            }
+        }
+        Ok(())
+    }
+
     /// Shrinks a run that needs no resume: packs its journal, and removes its side folders. Hold its lock.
     pub fn compact(&self) -> Result<()> {
         let journal = self.folder.join(JOURNAL);

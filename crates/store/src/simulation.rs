@@ -50,7 +50,8 @@ impl Store {
         drop((journal, held));
         for (_, folder) in self.simulations(subject)? {
             if folder <= newest && lock(&folder).is_ok_and(|free| free.is_some()) {
-                let _a_leftover_costs_only_space = fs::remove_dir_all(folder);
+                // A leftover costs only space.
+                let _ = fs::remove_dir_all(folder);
             }
         }
         Ok(())

@@ -259,6 +259,9 @@ pub struct Origin {
     /// Whether it was made with `--scheduled`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_scheduled: bool,
+    /// Whether it was made with `--reuse`, so that its responses may be an earlier run's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reused: bool,
     /// The pipeline's `[tracking]` without its server, for a later `sync`.
     #[serde(default, skip_serializing_if = "Json::is_null")]
     pub tracking: Json,

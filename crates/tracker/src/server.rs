@@ -172,7 +172,8 @@ fn web_address(uri: &str) -> Result<(Url, Option<(String, String)>), String> {
     })?;
     let login = (!url.username().is_empty())
         .then(|| (decoded(url.username()), decoded(url.password().unwrap_or_default())));
-    let _always_has_a_host = (url.set_username(""), url.set_password(None));
+    // These fail only for a URL without a host.
+    let _ = (url.set_username(""), url.set_password(None));
     url.set_query(None);
     url.set_fragment(None);
     Ok((url, login))

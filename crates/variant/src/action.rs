@@ -4,7 +4,7 @@ use evalpipe_collector::Ticket;
 use evalpipe_core::{Role, Row};
 use evalpipe_llm::{Meter, Model};
 use evalpipe_prompt::Prompt;
-use evalpipe_worker::Failure;
+use evalpipe_worker::{Failure, ReadFiles};
 use futures::future::BoxFuture;
 use serde_json::Value as Json;
 
@@ -41,6 +41,16 @@ pub trait Action: Send + Sync {
 
     /// How many of its calls may be in flight at once.
     fn concurrency(&self) -> usize;
+
+    /// The project's files that its code has read so far.
+    fn read_files(&self) -> Option<&ReadFiles> {
+        None
+    }
+
+    /// What it depends on that evalpipe cannot see into, in words.
+    fn unseen(&self) -> Option<String> {
+        None
+    }
 
     /// Lets its processes end as scripts do.
     fn close(&self) -> BoxFuture<'_, ()> {

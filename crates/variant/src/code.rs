@@ -2,7 +2,7 @@
 
 use evalpipe_core::{Role, Row, excerpt};
 use evalpipe_llm::{StreamEvent, assemble};
-use evalpipe_worker::{Failure, Pool};
+use evalpipe_worker::{Failure, Language, Pool, ReadFiles};
 use futures::future::BoxFuture;
 use serde_json::Value as Json;
 
@@ -34,6 +34,23 @@ impl Action for Pool {
 
     fn concurrency(&self) -> usize {
         self.concurrency
+    }
+
+    fn read_files(&self) -> Option<&ReadFiles> {
+        Some(&self.read_files)
+    }
+
+    fn unseen(&self) -> Option<String> {
+        let title = &self.launch.title;
+        Some(match self.launch.language {
+            Some(Language::Python) if self.launch.caller.is_none() => {
+                format!("the packages, variables and services that `{title}` uses")
+            }
+            Some(Language::JavaScript) => {
+                format!("the packages, variables, services and data files that `{title}` uses")
+            }
+            _ => format!("all that `{title}` reads or calls"),
+        })
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

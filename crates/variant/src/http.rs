@@ -262,6 +262,10 @@ impl Action for Http {
         Some(self.template.headers_digest())
     }
 
+    fn unseen(&self) -> Option<String> {
+        Some(format!("the application at {}", self.settings[0].1))
+    }
+
     fn concurrency(&self) -> usize {
         self.concurrency
     }

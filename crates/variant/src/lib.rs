@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use evalpipe_config::OnError;
 use evalpipe_core::{Cell, Role, Row, Transcript};
-use evalpipe_store::{REPEATS_COLUMN, RESPONSES_SETTING, StoredTry, Summary};
+use evalpipe_store::{REPEATS_COLUMN, RESPONSES_SETTING, StepRecord, StoredTry, Summary};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
@@ -140,6 +140,21 @@ impl Variant {
     /// How the journal names one step of one repeat. No metric's key starts with `@`.
     pub fn journal_key(repeat: usize, step: usize) -> String {
         format!("@{repeat}.{step}")
+    }
+
+    /// The repeat and the step that a key of the journal names.
+    pub fn of_journal_key(key: &str) -> Option<(usize, usize)> {
+        let (repeat, step) = key.strip_prefix('@')?.split_once('.')?;
+        repeat.parse().ok().zip(step.parse().ok())
+    }
+
+    /// Each step with the files that its code has read so far.
+    pub fn step_records(&self) -> Vec<StepRecord> {
+        let record = |step: &Step| StepRecord {
+            identity: step.identity.clone(),
+            files: step.action.read_files().map(|files| files.digests()).unwrap_or_default(),
+        };
+        self.steps().iter().map(record).collect()
     }
 
     /// A row's answers, from what `done` says that each repeat gave.

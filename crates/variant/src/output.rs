@@ -34,6 +34,9 @@ pub struct VariantOutput {
     /// What a tool loop needs in order to go on in a conversation's next turn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_state: Option<Json>,
+    /// The [`crate::Step::key`] that it was given for.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub key: String,
     /// Why it has no response. The rest then says how far it came.
     #[serde(skip)]
     pub failure: Option<TryFailure>,

@@ -1,7 +1,7 @@
 //! A step that sends a prompt to a model.
 
 use evalpipe_core::{REASONING, Role, Row};
-use evalpipe_llm::{Finish, Model, Reply};
+use evalpipe_llm::{Finish, Model, Reply, Request};
 use evalpipe_prompt::Prompt;
 use evalpipe_worker::Failure;
 use futures::future::BoxFuture;
@@ -12,8 +12,18 @@ use crate::{Action, CallContext, Called, FINISH_REASON, FinishReason, VariantOut
 pub struct PromptAction {
     pub prompt: Prompt,
     pub model: Model,
+    /// The variant's own, which win over the prompt's and the model's.
+    pub parameters: Map<String, Json>,
     /// Whether the model's text is the row's response, and not a column for a later step.
     pub is_response: bool,
+}
+
+impl PromptAction {
+    pub(crate) fn request(&self, row: &Row) -> Result<Request, String> {
+        let mut request = self.prompt.request_for(row)?;
+        request.parameters.extend(self.parameters.clone());
+        Ok(request)
+    }
 }
 
 impl Action for PromptAction {
@@ -37,8 +47,10 @@ impl Action for PromptAction {
         if self.model.is_on_responses() {
             settings.push(("api", "responses".to_owned()));
         }
-        if !self.model.parameters().is_empty() {
-            settings.push(("parameters", Json::from(self.model.parameters().clone()).to_string()));
+        let mut parameters = self.model.parameters().clone();
+        parameters.extend(self.parameters.clone());
+        if !parameters.is_empty() {
+            settings.push(("parameters", Json::from(parameters).to_string()));
         }
         settings
     }
@@ -57,7 +69,7 @@ impl Action for PromptAction {
         context: CallContext<'a>,
     ) -> BoxFuture<'a, Result<Called, Failure>> {
         Box::pin(async move {
-            let request = self.prompt.request_for(row).map_err(Failure::Row)?;
+            let request = self.request(row).map_err(Failure::Row)?;
             let reply = self.model.generate(&request, context.meter).await?;
             Ok(Called {
                 output: of_model(&reply, self.is_response),

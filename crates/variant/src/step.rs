@@ -1,6 +1,6 @@
 //! One step of a variant: a prompt, a function or program, or an HTTP call.
 
-use evalpipe_core::{Role, Row, Span, SpanKind};
+use evalpipe_core::{Role, Row, Span, SpanKind, StableHash};
 use evalpipe_llm::Model;
 use evalpipe_prompt::Prompt;
 use evalpipe_worker::Failure;
@@ -15,9 +15,35 @@ pub struct Step {
     pub action: Box<dyn Action>,
     /// The column that gets the whole result.
     pub output: Option<String>,
+    /// Equal for steps that do the same.
+    pub identity: String,
 }
 
 impl Step {
+    pub fn new(action: Box<dyn Action>, output: Option<String>) -> Step {
+        let identity =
+            StableHash::of_json(&(action.settings(), action.headers_digest(), &output)).hex(16);
+        Step { action, output, identity }
+    }
+
+    /// Changes with the step, and with what it reads of this row.
+    pub fn key(&self, row: &Row) -> String {
+        let text = |name: &str| row.get(name).map(|cell| cell.as_str());
+        let mut cells: Vec<_> = match self.action.reads() {
+            Some(names) => names.iter().map(|name| (name.as_str(), text(name))).collect(),
+            None => row.variables().map(|(name, cell)| (name, Some(cell.as_str()))).collect(),
+        };
+        cells.sort_unstable();
+        let chat = row.chat().and_then(|_| row.value(Role::Messages.name()));
+        // The store's copy of a file is named by its content.
+        let files = Vec::from_iter(
+            row.files
+                .iter()
+                .map(|file| file.content.file_name().map(|name| name.to_string_lossy())),
+        );
+        StableHash::of_json(&(&self.identity, cells, chat, files)).hex(16)
+    }
+
     /// The names that every row must supply.
     pub fn needs(&self) -> &[String] {
         self.action.needs()

@@ -5,7 +5,7 @@ use evalpipe_core::{
 };
 use evalpipe_llm::{Meter, Model, Reply, Request};
 use evalpipe_prompt::Prompt;
-use evalpipe_worker::Failure;
+use evalpipe_worker::{Failure, ReadFiles};
 use futures::future::{BoxFuture, try_join_all};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -65,6 +65,14 @@ impl Action for ToolLoop {
         self.asking.concurrency()
     }
 
+    fn read_files(&self) -> Option<&ReadFiles> {
+        self.tools.python.as_ref()?.read_files()
+    }
+
+    fn unseen(&self) -> Option<String> {
+        self.tools.python.as_ref()?.unseen()
+    }
+
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             if let Some(pool) = &self.tools.python {
@@ -105,7 +113,7 @@ struct Timed<T> {
 
 impl<'a> Conversation<'a> {
     fn new(of: &'a ToolLoop, row: &'a Row<'a>, context: CallContext<'a>) -> Result<Self, Failure> {
-        let mut request = of.asking.prompt.request_for(row).map_err(Failure::Unavailable)?;
+        let mut request = of.asking.request(row).map_err(Failure::Unavailable)?;
         let mut offered = of.tools.definitions(row).map_err(Failure::Unavailable)?;
         let of_prompt =
             request.parameters.get("tools").and_then(Json::as_array).cloned().unwrap_or_default();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use evalpipe_collector::{Delivery, RowCollector};
 use evalpipe_core::{Role, Row, Span, SpanKind, Usage};
 use evalpipe_traces::{MODELS, Trace};
-use evalpipe_worker::Failure;
+use evalpipe_worker::{Failure, ReadFiles};
 use futures::future::BoxFuture;
 use serde_json::Value as Json;
 
@@ -51,6 +51,14 @@ impl Action for Traced {
 
     fn concurrency(&self) -> usize {
         self.action.concurrency()
+    }
+
+    fn read_files(&self) -> Option<&ReadFiles> {
+        self.action.read_files()
+    }
+
+    fn unseen(&self) -> Option<String> {
+        self.action.unseen()
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

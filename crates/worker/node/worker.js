@@ -72,6 +72,20 @@
     );
   }
 
+  /** The files that this one reaches through relative imports, so that `--reuse` sees an edit to any. */
+  function importedFrom(file, found = new Set()) {
+    if (!file || found.has(file)) return found;
+    found.add(file);
+    const source = SOURCE_FILE.test(file) ? fs.readFileSync(file, "utf8") : "";
+    for (const [, relative] of source.matchAll(/(?:from|import|require|URL|readFile\w*)\s*\(?\s*["'`]([^"'`\n]+)["'`]/g)) {
+      const stem = path.resolve(path.dirname(file), relative);
+      const endings = ["", ".ts", ".js", ".json", "/index.ts", "/index.js"];
+      const names = [...endings.map((ending) => stem + ending), stem.replace(/\.js$/, ".ts")];
+      importedFrom(names.find((name) => fs.existsSync(name) && fs.statSync(name).isFile()), found);
+    }
+    return found;
+  }
+
   function withRemedy(error, source) {
     const withLoader = 'install tsx and set NODE_OPTIONS="--import tsx"';
     if (error?.code === "ERR_UNKNOWN_FILE_EXTENSION" && !process.features.typescript) {
@@ -276,7 +290,7 @@
       const { callable, owner, file } = await load(target);
       const { needs, reads, argumentsFor } = convention(callable, args);
       call = (row) => callable.apply(owner, argumentsFor(row));
-      send({ needs, reads, file });
+      send({ needs, reads, file, files: [...importedFrom(file)] });
     } catch (error) {
       const report = explain(error);
       send({ error: report.traceback ?? report.error });

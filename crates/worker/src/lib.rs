@@ -8,10 +8,12 @@ mod launch;
 mod outcome;
 mod pool;
 mod process;
+mod read_files;
 
 pub use caller::Caller;
 pub use failure::{Failure, Unfinished, first_halt};
 pub use halting::Halting;
-pub use launch::Launch;
+pub use launch::{Language, Launch};
 pub use outcome::outcome_of;
 pub use pool::Pool;
+pub use read_files::{ReadFiles, file_digest};

@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, Semaphore};
 use crate::launch::Language;
 use crate::outcome::{outcome_of, outcome_of_verdict};
 use crate::process::{End, Greeting, Process};
-use crate::{Failure, Halting, Launch};
+use crate::{Failure, Halting, Launch, ReadFiles};
 
 /// A function gets more processes only once a run has lasted this long, since each must import again.
 const GROW_AFTER: Duration = Duration::from_millis(300);
@@ -40,6 +40,7 @@ pub struct Pool {
     timeouts_in_a_row: AtomicUsize,
     halting: Halting,
     tracebacks_shown: Mutex<HashSet<String>>,
+    pub read_files: ReadFiles,
 }
 
 #[derive(Default)]
@@ -77,7 +78,10 @@ impl Pool {
         } else {
             idle.push(process)
         }
+        let read_files = ReadFiles::default();
+        read_files.add(launch.files.iter().chain(&greeting.file).chain(&greeting.files));
         Ok(Pool {
+            read_files,
             alone: Semaphore::new(if launch.is_function() { MOST_ALONE } else { concurrency }),
             launch,
             greeting,
@@ -209,6 +213,7 @@ impl Pool {
         };
         let (reply, took) = reply.map_err(Mishap::Ended)?;
         self.timeouts_in_a_row.store(0, Relaxed);
+        self.read_files.add(&reply.files);
         let Some(error) = reply.error else {
             return Ok(Ok((reply.result.unwrap_or_default(), took)));
         };

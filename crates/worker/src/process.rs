@@ -40,6 +40,8 @@ pub struct Greeting {
     /// All the columns that it reads, unless it takes the whole row.
     pub reads: Option<Vec<String>>,
     pub file: Option<PathBuf>,
+    /// The project's files that loading it has read.
+    pub files: Vec<PathBuf>,
     /// For a function without a file: text that changes when its code does.
     pub code: String,
     /// The same for the lists, sets and dicts that it captures.
@@ -70,6 +72,9 @@ pub(crate) struct Reply {
     /// Whether the error is that of a service which was out of reach.
     #[serde(default)]
     pub outage: bool,
+    /// The project's files that the function has read since its last reply, and never before.
+    #[serde(default)]
+    pub files: Vec<PathBuf>,
     /// How long the call took, if the program measured it.
     seconds: Option<f64>,
 }

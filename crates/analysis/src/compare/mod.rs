@@ -225,10 +225,11 @@ fn difference(
     let test = |figure| {
         let series = Series::new(pairing, columns, figure, rows)?;
         let found = stats::compare(&series.paired(), groups.as_deref(), pairing.seed())?;
+        let widest = series.paired().scale.map_or(f64::INFINITY, |scale| scale.1 - scale.0);
         let pair = |interval: stats::Interval| [interval.0, interval.1];
         Some(Difference {
             delta: found.delta,
-            ci: found.ci.map(pair),
+            ci: found.ci.map(pair).map(|ci| ci.map(|end| end.max(-widest).min(widest))),
             p: found.p,
             n: found.n,
             better: found.better,

@@ -107,6 +107,7 @@ pub fn check(
                 reason,
                 kind,
                 rule: format!("{} = {limit}{}", kind.key(), gate.qualifiers()),
+                p: test.and_then(|test| test.adjusted_p),
                 detectable: test.and_then(|test| test.detectable),
                 rows_needed: test.and_then(|test| test.rows_needed),
                 tries: Some(tries.len()).filter(|&tries| tries > 1 && test.is_some()),

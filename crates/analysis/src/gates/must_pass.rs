@@ -25,9 +25,7 @@ pub(super) fn check(
         outcome,
         reason,
         cases,
-        detectable: None,
-        rows_needed: None,
-        tries: None,
+        ..Default::default()
     };
     let Some(verdicts) = Verdicts::of(side, column, gate)? else {
         return Ok(result(

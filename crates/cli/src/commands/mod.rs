@@ -19,6 +19,7 @@ mod show;
 mod simulate;
 mod store;
 mod tracking;
+mod watch;
 mod why;
 
 use std::path::{Path, PathBuf};
@@ -171,6 +172,9 @@ struct Formats {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// With three or more variants, also show each one's scores and comparison
+    #[arg(long)]
+    details: bool,
     /// Write Markdown for a pull request, to FILE or else in place of the tables
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
     markdown: Option<PathBuf>,
@@ -204,6 +208,7 @@ impl Formats {
     /// `json` is what `--json` prints. The other forms are made from `report`.
     fn emit(&self, report: &Report, json: &impl serde::Serialize) -> Result<()> {
         use evalpipe_report::terminal::report as tables;
+        let report = &Report { with_details: self.details, ..report.clone() };
         let mut has_printed = self.json;
         if self.json {
             print_json(json)?;

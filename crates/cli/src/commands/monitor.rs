@@ -47,7 +47,8 @@ impl Monitor {
             otlp.map(|port| (host.unwrap_or(std::net::Ipv4Addr::LOCALHOST.into()), port).into());
         let options = MonitorOptions { otlp, data, experiment, export, once, new_reference };
         let show = |window: &Window| {
-            let _the_history_has_it_too = match (json, once) {
+            // The history has it too.
+            let _ = match (json, once) {
                 (true, true) => Ok(()),
                 (true, false) => print_json_line(window),
                 _ => print(&render::window(window)),

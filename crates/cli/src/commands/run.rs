@@ -1,8 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use evalpipe_config::Pipeline;
-use evalpipe_config::Program;
+use evalpipe_config::{Pipeline, Program};
 use evalpipe_core::interface::Interface;
 use evalpipe_core::{Error, ExitCode, Progress, Result};
 use evalpipe_pipeline::RunOptions;
@@ -59,9 +58,18 @@ pub struct Run {
     /// Ask judges afresh
     #[arg(long)]
     no_cache: bool,
-    /// End a clearly worse candidate early
+    /// End a run as soon as it is clearly worse, or clearly fine
     #[arg(long, conflicts_with = "shard")]
     early_stop: bool,
+    /// Find the best variant on this metric, dropping the others as soon as they are out
+    #[arg(long, value_name = "METRIC", conflicts_with_all = ["shard", "early_stop", "scheduled", "baseline"])]
+    race: Option<String>,
+    /// Take the responses of unchanged variants, steps and rows from earlier runs
+    #[arg(long, conflicts_with_all = ["scheduled", "responses", "shard"])]
+    reuse: bool,
+    /// Run again, with --reuse, whenever a file of the pipeline changes
+    #[arg(long, conflicts_with_all = ["scheduled", "responses", "shard", "resume", "dry_run", "caller"])]
+    watch: bool,
     /// Use the stricter gates of an unattended run, and confirm a failure with a rerun
     #[arg(long)]
     scheduled: bool,
@@ -100,6 +108,10 @@ impl PipelineArgs {
             None => self.load()?,
         };
         Ok((pipeline, Some(caller)))
+    }
+
+    pub fn target(&self) -> &Path {
+        Path::new(&self.target)
     }
 
     pub fn load(&self) -> Result<Pipeline> {
@@ -186,6 +198,9 @@ impl Run {
             note: self.note,
             no_cache: self.no_cache,
             early_stop: self.early_stop,
+            race: self.race,
+            reuse: self.reuse || self.watch,
+            watched: None,
             scheduled: self.scheduled,
             shard: self.shard,
         };
@@ -193,6 +208,9 @@ impl Run {
             let listing = evalpipe_pipeline::list_cases(pipeline, &options, progress).await?;
             progress.done();
             return print_json(&listing).map(|()| ExitCode::Success);
+        }
+        if self.watch {
+            return super::watch::watch(&self.pipeline, options, &self.formats, progress).await;
         }
         if self.dry_run {
             let forecast = evalpipe_pipeline::dry_run(pipeline, &options, progress).await?;

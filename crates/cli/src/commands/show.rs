@@ -18,6 +18,9 @@ pub struct Show {
     /// How many of the worst rows to list
     #[arg(long, value_name = "N", default_value_t = 5)]
     rows: usize,
+    /// With three or more variants, also show each one's scores and worst rows
+    #[arg(long)]
+    details: bool,
     /// Print JSON: the run's summary, with its worst rows
     #[arg(long)]
     json: bool,
@@ -35,9 +38,13 @@ struct Shown<'a> {
 impl Show {
     pub async fn run(self) -> Result<()> {
         let runs = self.server.project()?.resolve(&self.run, Default::default()).await?;
-        let worst = |run: &evalpipe_store::Run| match run.has_results() {
-            true => ScoredRun::load(run.clone())?.worst_rows(self.metric.as_deref(), self.rows),
-            false => Ok(Vec::new()),
+        let report = Report { with_details: self.details, ..Report::of(&runs) };
+        let lists_rows = self.json || self.metric.is_some() || !report.is_brief();
+        let worst = |run: &evalpipe_store::Run| {
+            if !lists_rows || !run.has_results() {
+                return Ok(Vec::new());
+            }
+            ScoredRun::load(run.clone())?.worst_rows(self.metric.as_deref(), self.rows)
         };
         let worst = runs.iter().map(worst).collect::<Result<Vec<_>>>()?;
         let shown: Vec<_> = runs
@@ -53,7 +60,7 @@ impl Show {
                     .iter()
                     .map(|run| evalpipe_report::terminal::worst_rows(run.summary, run.worst))
                     .collect();
-                print(&(evalpipe_report::terminal::report(&Report::of(&runs)) + &rows))
+                print(&(evalpipe_report::terminal::report(&report) + &rows))
             }
         }
     }

@@ -116,8 +116,10 @@ pub struct VariantConfig {
     pub python: Option<String>,
     /// A JavaScript or TypeScript function, as `file.ts:name` or `package:name`.
     pub node: Option<String>,
-    /// Named arguments for the function, or for its Python class.
-    pub args: Options,
+    /// Keyword arguments for the function, or for its class. A list of tables makes one variant for each.
+    pub args: Tables,
+    /// The model's parameters, over the prompt file's. A list of values, or of tables, makes one variant for each.
+    pub parameters: Tables,
     /// A program and its arguments. It is started once, and answers JSON lines.
     pub command: Vec<String>,
     /// An HTTP endpoint.
@@ -236,6 +238,29 @@ impl DataConfig {
             sheet: self.sheet.clone(),
             header: self.header.clone(),
             split: self.split.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a table or a list of tables")]
+pub enum Tables {
+    One(Options),
+    Many(Vec<Options>),
+}
+
+impl Default for Tables {
+    fn default() -> Self {
+        Tables::One(Options::new())
+    }
+}
+
+impl Tables {
+    /// Its table, once lists have been expanded.
+    pub(crate) fn only(&self) -> Options {
+        match self {
+            Tables::One(table) => table.clone(),
+            Tables::Many(tables) => tables.first().cloned().unwrap_or_default(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod code;
+mod matrix;
 mod metric;
 mod prompt;
 mod row_options;

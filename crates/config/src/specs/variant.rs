@@ -1,13 +1,13 @@
 //! The `[variants]` table, with its lists expanded and its steps lowered.
 
-use std::path::Path;
 use std::time::Duration;
 
 use evalpipe_core::OptionError;
 use indexmap::IndexMap;
 
+use super::matrix::{Expanded, expand, safe_name};
 use super::{CodeSpec, Program, PromptSource, ToolsSpec};
-use crate::file::{Checker, Config, HttpConfig, OnError, OneOrMany, ToolsConfig, VariantConfig};
+use crate::file::{Checker, Config, HttpConfig, OnError, ToolsConfig, VariantConfig};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// What a variant with `steps` hands down to them.
@@ -56,6 +56,8 @@ pub enum StepKind {
 pub struct PromptSpec {
     pub prompt: PromptSource,
     pub model: Option<String>,
+    /// They win over the prompt file's and the model's.
+    pub parameters: evalpipe_core::Options,
     pub tools: Option<ToolsSpec>,
 }
 
@@ -82,7 +84,9 @@ pub(crate) fn lower_variants(config: &Config, checker: &mut Checker) -> Vec<Vari
     let (mut variants, mut names) = (Vec::new(), Vec::new());
     for (key, table) in &config.variants {
         let path = ["variants", key.as_str()];
-        for Expanded { name, axes, table } in expand(key, table) {
+        for Expanded { name, axes, table } in
+            checker.accept(&path, expand(key, table)).unwrap_or_default()
+        {
             // The name becomes a folder, on file systems that ignore case too.
             if name != safe_name(&name) || name.starts_with('.') || name.is_empty() {
                 checker.report_key(&path, "a variant's name may have letters, digits, spaces, `-`, `_` and `.`, and starts with no `.`");
@@ -172,11 +176,12 @@ fn step(path: &[&str], table: &VariantConfig, config: &Config) -> Result<StepSpe
             StepKind::Prompt(PromptSpec {
                 prompt,
                 model: models.first().cloned(),
+                parameters: table.parameters.only(),
                 tools: ToolsSpec::lower(table, timeout)?,
             })
         }
         (["python" | "node"], _) if !has_lists => {
-            let mut args = table.args.clone();
+            let mut args = table.args.only();
             if let Some(name) = models.first() {
                 let model =
                     config.models.get(name).and_then(|table| table.model.as_ref()).unwrap_or(name);
@@ -221,50 +226,6 @@ fn step(path: &[&str], table: &VariantConfig, config: &Config) -> Result<StepSpe
     })
 }
 
-/// One of the variants that a table's lists stand for.
-struct Expanded {
-    name: String,
-    axes: IndexMap<String, String>,
-    table: VariantConfig,
-}
-
-/// One variant for each prompt and model of its lists, named `KEY-PROMPT-MODEL`.
-fn expand(key: &str, table: &VariantConfig) -> Vec<Expanded> {
-    let stem = |file: &str| match file.strip_prefix("prompts:/") {
-        Some(registered) => registered.to_owned(),
-        None => Path::new(file).file_stem().unwrap_or_default().to_string_lossy().into_owned(),
-    };
-    let whole =
-        vec![Expanded { name: key.to_owned(), axes: IndexMap::new(), table: table.clone() }];
-    let by_prompt = multiply(whole, "prompt", |table| &mut table.prompt, stem);
-    multiply(by_prompt, "model", |table| &mut table.model, str::to_owned)
-}
-
-/// Each variant once for every value of its `list`, if that has several.
-fn multiply(
-    variants: Vec<Expanded>,
-    axis: &str,
-    list: fn(&mut VariantConfig) -> &mut OneOrMany,
-    label: fn(&str) -> String,
-) -> Vec<Expanded> {
-    let mut multiplied = Vec::new();
-    for mut variant in variants {
-        let values = list(&mut variant.table).as_slice().to_vec();
-        if values.len() < 2 {
-            multiplied.push(variant);
-            continue;
-        }
-        for value in values {
-            let (mut axes, mut table) = (variant.axes.clone(), variant.table.clone());
-            let name = format!("{}-{}", variant.name, safe_name(&label(&value)));
-            axes.insert(axis.to_owned(), value.clone());
-            *list(&mut table) = OneOrMany::One(value);
-            multiplied.push(Expanded { name, axes, table });
-        }
-    }
-    multiplied
-}
-
 /// Refuses each key that this kind of variant or step would ignore.
 fn check_keys(path: &[&str], config: &VariantConfig, also: &[&str], checker: &mut Checker) {
     let [kind] = kinds(config)[..] else { return };
@@ -279,9 +240,7 @@ fn check_keys(path: &[&str], config: &VariantConfig, also: &[&str], checker: &mu
             ("prompt" | "template", "timeout" | "concurrency") => {
                 "Set it in the model's table under [models]"
             }
-            ("prompt" | "template", "args") => {
-                "Put a model's parameters in its table under [models], or in the prompt file"
-            }
+            ("prompt" | "template", "args") => "A model's settings go in `parameters`",
             ("command", "args" | "model") => "Add it to the command's own list",
             ("http", "args" | "model") => "Put it in the request's `body`",
             ("prompt" | "template", "trace") => {
@@ -316,7 +275,8 @@ fn kinds(config: &VariantConfig) -> Vec<&'static str> {
 fn settings(config: &VariantConfig) -> Vec<&'static str> {
     let given = [
         ("model", !config.model.as_slice().is_empty()),
-        ("args", !config.args.is_empty()),
+        ("args", !config.args.only().is_empty()),
+        ("parameters", !config.parameters.only().is_empty()),
         ("output", config.output.is_some()),
         ("timeout", config.timeout.is_some()),
         ("concurrency", config.concurrency.is_some()),
@@ -332,7 +292,7 @@ fn settings(config: &VariantConfig) -> Vec<&'static str> {
 /// The [`settings`] that a kind of step takes.
 fn keys_of(kind: &str) -> &'static [&'static str] {
     match kind {
-        "prompt" | "template" => &["model", "output", "tools", "max_steps"],
+        "prompt" | "template" => &["model", "output", "parameters", "tools", "max_steps"],
         "python" | "node" => &["model", "args", "output", "timeout", "concurrency", "trace"],
         "command" | "http" => &["output", "timeout", "concurrency", "trace"],
         "steps" => &INHERITED,
@@ -362,8 +322,4 @@ fn inherit(
         taken.push(key);
     }
     step
-}
-
-fn safe_name(name: &str) -> String {
-    name.replace(|c: char| !c.is_alphanumeric() && !"-_. ".contains(c), "-")
 }

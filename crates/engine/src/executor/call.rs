@@ -1,11 +1,14 @@
 //! Asking a variant about one row: its steps in order, each paid for at most once.
 
+use std::sync::Arc;
+
 use evalpipe_config::MetricSpec;
 use evalpipe_core::Row;
 use evalpipe_llm::{Halt, Meter};
 use evalpipe_variant::{CallContext, Checkpoints, Step, StepResult, Variant, VariantOutput, posed};
 use evalpipe_worker::Failure;
 use serde_json::Value as Json;
+use tokio::sync::OnceCell;
 
 use super::Executor;
 
@@ -24,6 +27,16 @@ pub trait StepLog {
 
     /// Makes a dry run's stand-in for the step's result differ from others, as real ones would.
     fn label(&self, position: usize) -> String;
+
+    /// What an earlier run got for this [`Step::key`], if that may stand in for a call.
+    fn reusable(&self, _key: &str) -> Option<VariantOutput> {
+        None
+    }
+
+    /// The result of a step that other variants have too, which only the first to come calls.
+    fn shared(&self, _position: usize) -> Option<Arc<OnceCell<StepResult>>> {
+        None
+    }
 
     /// Where the step keeps the calls that it makes on the way. By default they are only counted.
     fn checkpoints<'s>(
@@ -48,23 +61,54 @@ impl Checkpoints for Unkept<'_> {
     }
 }
 
-/// The result of a step whose call came back.
-fn ended(
-    variant: &Variant,
-    step: &Step,
-    mut output: VariantOutput,
+/// One step of a try, about to be called.
+struct StepCall<'a> {
+    variant: &'a Variant,
+    position: usize,
+    row: &'a Row<'a>,
+    meter: &'a Meter,
+    /// Whether it is the last, and no earlier one gave a response.
     owes_response: bool,
-) -> StepResult {
-    if let Some(failure) = output.failure.take() {
-        return StepResult::Unfinished(failure.cause, output);
+    /// Whether an object that it gives is the response, as where a metric reads its fields.
+    takes_object: bool,
+}
+
+impl StepCall<'_> {
+    async fn make(
+        self,
+        checkpoints: Option<&dyn Checkpoints>,
+        key: String,
+        label: &str,
+    ) -> Result<StepResult, Halt> {
+        let (steps, unkept) = (self.variant.steps(), Unkept(self.meter));
+        let step = &steps[self.position];
+        let context = CallContext {
+            meter: self.meter,
+            checkpoints: checkpoints.unwrap_or(&unkept),
+            ticket: None,
+        };
+        let mut output = match step.call(self.row, context).await {
+            Ok(output) if self.owes_response && self.takes_object => {
+                output.with_object_as_response()
+            }
+            Ok(output) => output,
+            Err(Failure::Row(cause)) => return Ok(StepResult::Crashed(cause)),
+            Err(Failure::Disconnected(cause)) => return Ok(StepResult::Disconnected(cause)),
+            Err(Failure::Unavailable(cause)) => return Ok(StepResult::Outage(cause)),
+            Err(Failure::Deferred) => return Ok(StepResult::Ok(step.placeholder(label))),
+            Err(Failure::Halt(halt)) => return Err(halt),
+        };
+        if let Some(failure) = output.failure.take() {
+            return Ok(StepResult::Unfinished(failure.cause, output));
+        }
+        if self.owes_response && output.response().is_none() {
+            return Ok(StepResult::Crashed(output.no_response()));
+        }
+        if steps.len() > 1 && output.spans.is_empty() {
+            output.spans.push(step.span(&output));
+        }
+        Ok(StepResult::Ok(VariantOutput { key, ..output }))
     }
-    if owes_response && output.response().is_none() {
-        return StepResult::Crashed(output.no_response());
-    }
-    if variant.steps().len() > 1 && output.spans.is_empty() {
-        output.spans.push(step.span(&output));
-    }
-    StepResult::Ok(output)
 }
 
 impl Executor {
@@ -98,37 +142,36 @@ impl Executor {
             Err(fault) => return Ok(whole.failed(fault, false)),
         };
         for (position, step) in variant.steps().iter().enumerate() {
+            let shared = log.shared(position).unwrap_or_default();
             let result = match log.recall(position, step) {
-                Some(known) => known,
-                None if self.options.is_dry && step.model().is_none() => {
-                    StepResult::Ok(step.placeholder(&log.label(position)))
+                Some(known) => {
+                    shared.get_or_init(async || known.clone()).await;
+                    known
                 }
                 None => {
                     let meter = Meter::default();
-                    let checkpoints =
-                        log.checkpoints(position, step).unwrap_or_else(|| Box::new(Unkept(&meter)));
-                    let called = step
-                        .call(
-                            &row,
-                            CallContext { meter: &meter, checkpoints: &*checkpoints, ticket: None },
-                        )
-                        .await;
-                    drop(checkpoints);
-                    let owes_response =
-                        position + 1 == variant.steps().len() && whole.response().is_none();
-                    let result = match called {
-                        Ok(output) if owes_response && self.takes_object_from(step) => {
-                            ended(variant, step, output.with_object_as_response(), owes_response)
-                        }
-                        Ok(output) => ended(variant, step, output, owes_response),
-                        Err(Failure::Row(cause)) => StepResult::Crashed(cause),
-                        Err(Failure::Disconnected(cause)) => StepResult::Disconnected(cause),
-                        Err(Failure::Unavailable(cause)) => StepResult::Outage(cause),
-                        Err(Failure::Deferred) => {
-                            StepResult::Ok(step.placeholder(&log.label(position)))
-                        }
-                        Err(Failure::Halt(halt)) => return Err(halt),
+                    let call = StepCall {
+                        variant,
+                        position,
+                        row: &row,
+                        meter: &meter,
+                        owes_response: position + 1 == variant.steps().len()
+                            && whole.response().is_none(),
+                        takes_object: self.takes_object_from(step),
                     };
+                    let (label, checkpoints) =
+                        (log.label(position), log.checkpoints(position, step));
+                    let key = step.key(&row);
+                    let reused = log.reusable(&key);
+                    let made = shared.get_or_try_init(async || match reused {
+                        Some(output) => Ok(StepResult::Ok(output)),
+                        None if self.options.is_dry && step.model().is_none() => {
+                            Ok(StepResult::Ok(step.placeholder(&label)))
+                        }
+                        None => call.make(checkpoints.as_deref(), key, &label).await,
+                    });
+                    let result = made.await?.clone();
+                    drop(checkpoints);
                     log.record(position, step, &result, &meter).await;
                     result
                 }

@@ -1,6 +1,7 @@
 //! The pass that makes paid calls, with a window of rows in flight so that no slow row holds up others.
 
 mod crashes;
+mod reusable;
 mod row;
 mod variant_run;
 
@@ -20,6 +21,7 @@ use crate::plan::Plan;
 use crate::score::Journalled;
 
 pub use self::crashes::crashed_rows;
+pub use self::reusable::Reusable;
 pub use self::variant_run::{Opponent, VariantRun};
 
 const DEFAULT_BATCH_WAIT: Duration = Duration::from_secs(60);
@@ -28,6 +30,11 @@ const DEFAULT_BATCH_WAIT: Duration = Duration::from_secs(60);
 pub trait Steering: Send {
     /// The row that starts at this place in the order.
     fn row_at(&self, place: usize) -> usize;
+
+    /// The most rows in flight.
+    fn window(&self, plan: &Plan) -> usize {
+        plan.slots()
+    }
 
     /// Whether the row at this place may start, if starts may be `lead` places ahead of results.
     fn allows(&self, place: usize, lead: usize) -> bool;
@@ -92,7 +99,9 @@ impl Plan {
     ) -> Result<PassEnd> {
         let (plan, progress, is_dry) =
             (self, &self.executor.progress, self.executor.options.is_dry);
-        if !variant_runs.iter().any(|variant_run| variant_run.workload.pays(plan)) {
+        if steering.is_none()
+            && !variant_runs.iter().any(|variant_run| variant_run.workload.pays(plan))
+        {
             return Ok(PassEnd::default());
         }
         let wait = plan
@@ -158,7 +167,7 @@ impl Pass<'_> {
         let (Pass { plan, variant_runs, retries }, progress) =
             (*self, &self.plan.executor.progress);
         let rows = variant_runs[0].workload.data.rows();
-        let window = if steering.is_some() { plan.slots() } else { plan.window() };
+        let window = steering.as_ref().map_or(plan.window(), |steering| steering.window(plan));
         let journals = || {
             variant_runs.iter().filter_map(|variant_run| variant_run.workload.journal.as_deref())
         };
@@ -184,9 +193,10 @@ impl Pass<'_> {
                     steering.as_ref().map_or(started, |steering| steering.row_at(started)),
                 );
                 let mut inputs = Vec::with_capacity(variant_runs.len());
-                for (position, (variant_run, cursor)) in
-                    variant_runs.iter().zip(&mut cursors).enumerate()
-                {
+                for (position, variant_run) in variant_runs.iter().enumerate() {
+                    let is_shared =
+                        Arc::ptr_eq(&variant_run.workload.data, &variant_runs[0].workload.data);
+                    let cursor = &mut cursors[if is_shared { 0 } else { position }];
                     let journal = variant_run.workload.journal.as_deref().filter(|_| !is_fresh);
                     inputs.push(
                         match steering.as_mut().is_none_or(|steering| steering.take(position, row))
@@ -205,6 +215,7 @@ impl Pass<'_> {
                     row,
                     retries,
                     wants_all: steering.is_some(),
+                    shared_steps: Default::default(),
                 };
                 tasks.spawn(async move { (place, work.run(inputs).await) });
                 started += 1;

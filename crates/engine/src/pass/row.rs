@@ -1,18 +1,23 @@
 //! All that is paid for on one row: each variant's steps, then each judge and user's metric.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use evalpipe_core::{Outcome, Result, Role, Row};
 use evalpipe_llm::{HaltKind, Meter};
-use evalpipe_variant::{Answers, Checkpoints, Step, StepResult, Variant};
+use evalpipe_variant::{Answers, Checkpoints, Step, StepResult, Variant, VariantOutput};
 use evalpipe_worker::{Unfinished, first_halt};
 use futures::future::join_all;
 use serde_json::Value as Json;
+use tokio::sync::OnceCell;
 
 use super::variant_run::{Opponent, VariantRun};
 use crate::executor::StepLog;
 use crate::plan::{Metric, PaidMetric, Plan};
-use crate::score::{Journalled, Subject, combine_tries, score_forfeits, score_free, score_paid};
+use crate::score::{
+    Journalled, Subject, Workload, combine_tries, score_forfeits, score_free, score_paid,
+};
 
 /// A row as one variant starts on it.
 pub(super) struct Input {
@@ -20,6 +25,9 @@ pub(super) struct Input {
     /// What earlier attempts left.
     pub stored: Journalled,
 }
+
+/// The results of the steps that variants may share, by their repeat and all the steps up to them.
+pub(super) type SharedSteps = Mutex<HashMap<(usize, String), Arc<OnceCell<StepResult>>>>;
 
 pub(super) struct RowWork {
     pub plan: Arc<Plan>,
@@ -29,6 +37,7 @@ pub(super) struct RowWork {
     pub retries: bool,
     /// Whether the free metrics are wanted at once too, as early stopping needs.
     pub wants_all: bool,
+    pub shared_steps: SharedSteps,
 }
 
 impl RowWork {
@@ -214,6 +223,37 @@ impl StepLog for JournalLog<'_> {
     async fn record(&mut self, position: usize, step: &Step, result: &StepResult, meter: &Meter) {
         let key = Variant::journal_key(self.repeat, position);
         self.variant_run.record(self.work.row, &key, result, meter, step.model());
+    }
+
+    fn reusable(&self, key: &str) -> Option<VariantOutput> {
+        let Workload { data, variant, reusable, .. } = &self.variant_run.workload;
+        let found = reusable.as_ref()?.get(
+            variant.as_ref()?,
+            data.ids.value(self.work.row),
+            self.repeat,
+            key,
+        )?;
+        self.variant_run.reused.fetch_add(1, Relaxed);
+        Some(found)
+    }
+
+    /// The last step is each variant's own, so that two equal variants still show their noise.
+    fn shared(&self, position: usize) -> Option<Arc<OnceCell<StepResult>>> {
+        let Workload { data, variant, .. } = &self.variant_run.workload;
+        let steps = variant.as_ref()?.steps().split_last()?.1.get(..=position)?;
+        if !Arc::ptr_eq(data, &self.work.variant_runs[0].workload.data) {
+            return None;
+        }
+        let key = (self.repeat, steps.iter().map(|step| step.identity.as_str()).collect());
+        Some(
+            self.work
+                .shared_steps
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .entry(key)
+                .or_default()
+                .clone(),
+        )
     }
 
     fn checkpoints<'s>(

@@ -1,6 +1,7 @@
 //! One variant's state during a paid pass: its journal, and what its calls have shown so far.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
 use evalpipe_core::{Result, Role, Row};
@@ -35,6 +36,8 @@ pub struct VariantRun {
     pub crashed: BTreeSet<usize>,
     /// Why the variant cannot be asked any more, while others may go on.
     pub halt: OnceLock<Halt>,
+    /// How many of its steps' results came from earlier runs.
+    pub reused: AtomicUsize,
     has_warned_of_history: Once,
     seen: Mutex<Seen>,
 }
@@ -83,6 +86,7 @@ impl VariantRun {
             opponent,
             crashed: BTreeSet::new(),
             halt: OnceLock::new(),
+            reused: AtomicUsize::new(0),
             has_warned_of_history: Once::new(),
             seen: Mutex::default(),
         }

@@ -12,6 +12,7 @@ mod planner;
 mod variants;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use evalpipe_config::{GateConfig, MetricSpec, Pipeline, VariantSpec};
@@ -50,6 +51,7 @@ pub struct Plan {
     pub models: Vec<Model>,
     /// Copies of the files that it refers to, by file name.
     pub sources: IndexMap<String, Vec<u8>>,
+    source_files: Vec<PathBuf>,
     /// The text of the judges' prompts from the registry, by URI.
     pub registered: BTreeMap<String, String>,
 }
@@ -139,6 +141,23 @@ impl Plan {
         let closing = async { futures::join!(join_all(steps), join_all(pools)) };
         // A signal ends them at once.
         let _ = self.executor.progress.unless_stopped(closing).await;
+    }
+
+    /// The prompts and code that it is made of, and the files that the code has read so far.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let of_steps = self
+            .variants
+            .iter()
+            .flat_map(|variant| variant.steps())
+            .filter_map(|step| step.action.read_files());
+        let of_metrics = self.metrics.iter().filter_map(|metric| match metric.paid()? {
+            PaidMetric::Worker { pool, .. } => Some(&pool.read_files),
+            _ => None,
+        });
+        of_steps
+            .chain(of_metrics)
+            .flat_map(|files| files.digests().into_keys())
+            .chain(self.source_files.clone())
     }
 
     /// How many calls may be in flight at once.

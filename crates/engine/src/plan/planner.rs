@@ -24,6 +24,7 @@ pub struct Planner<'a> {
     pub(super) models: Vec<Model>,
     pub(super) registered: BTreeMap<String, String>,
     sources: IndexMap<String, Vec<u8>>,
+    source_files: Vec<std::path::PathBuf>,
 }
 
 impl<'a> Planner<'a> {
@@ -33,6 +34,7 @@ impl<'a> Planner<'a> {
         Planner {
             executor,
             pipeline,
+            source_files: Vec::new(),
             checker: pipeline.checker(),
             caller,
             models,
@@ -61,9 +63,10 @@ impl<'a> Planner<'a> {
         derived::sign_dependencies(&mut metrics, &expression_order, has_repeats);
         self.check_gates(&spec.gates, &metrics);
 
-        let Planner { executor, checker, models, sources, registered, .. } = self;
+        let Planner { executor, source_files, checker, models, sources, registered, .. } = self;
         checker.finish(executor.env())?;
         Ok(Plan {
+            source_files,
             executor: executor.clone(),
             variants,
             metrics,
@@ -132,6 +135,7 @@ impl<'a> Planner<'a> {
     }
 
     fn keep_source(&mut self, file: &Path, content: &[u8]) {
+        self.source_files.push(file.to_owned());
         let content = match str::from_utf8(content) {
             Ok(text) => {
                 self.pipeline.env.redact(&evalpipe_core::mask_secrets(text)).as_bytes().to_vec()

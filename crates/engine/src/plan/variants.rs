@@ -76,7 +76,7 @@ impl Planner<'_> {
             };
             action = Box::new(Traced { action, collector, delivery });
         }
-        Some(Step { action, output: spec.output.clone() })
+        Some(Step::new(action, spec.output.clone()))
     }
 
     async fn tool_loop(
@@ -112,6 +112,6 @@ impl Planner<'_> {
         let prompt = self.prompt(path, &spec.prompt).await?;
         let model = self.model(path, spec.model.as_deref(), Purpose::Variant, Some(&prompt))?;
         let is_response = output.is_none_or(|column| Role::named(column) == Some(Role::Response));
-        Some(PromptAction { prompt, model, is_response })
+        Some(PromptAction { prompt, model, parameters: spec.parameters.clone(), is_response })
     }
 }

@@ -8,6 +8,7 @@ use evalpipe_store::Journal;
 use evalpipe_variant::{Source, Variant};
 
 use crate::data::Data;
+use crate::pass::Reusable;
 use crate::plan::Plan;
 
 /// The rows, the variant and the metrics of one run.
@@ -16,6 +17,8 @@ pub struct Workload {
     pub data: Arc<Data>,
     pub variant: Option<Arc<Variant>>,
     pub journal: Option<Arc<Journal>>,
+    /// Present with `--reuse`.
+    pub reusable: Option<Arc<Reusable>>,
     /// For each metric of the plan, whether it is scored.
     pub active: Vec<bool>,
 }
@@ -23,7 +26,13 @@ pub struct Workload {
 impl Workload {
     /// With all of the plan's metrics, and no journal yet.
     pub fn new(plan: &Plan, data: Arc<Data>, variant: Option<Arc<Variant>>) -> Workload {
-        Workload { data, variant, journal: None, active: vec![true; plan.metrics.len()] }
+        Workload {
+            data,
+            variant,
+            journal: None,
+            reusable: None,
+            active: vec![true; plan.metrics.len()],
+        }
     }
 
     /// Whether it makes any call that goes to a journal.

@@ -56,7 +56,8 @@ pub(super) fn open(file: Arc<str>, content: File, options: ReadOptions) -> Resul
     std::thread::spawn(move || {
         let send = |record| sender.send(Ok(record)).is_ok();
         if let Err(error) = contain(&name, || read_sheet(&mut workbook, &sheet, send)) {
-            let _reader_gone = sender.send(Err(error));
+            // The reader may have gone.
+            let _ = sender.send(Err(error));
         }
     });
     table::open(file, records.into_iter(), None, options)

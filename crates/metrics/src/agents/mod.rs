@@ -19,7 +19,7 @@ use evalpipe_core::{
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use crate::metric::{Premise, pass_fail, revised};
+use crate::metric::{Premise, Unscored, pass_fail, read, revised};
 
 const GROUP: &str = "Agents";
 /// Calls are paired in time that grows with the square of their number.
@@ -30,6 +30,14 @@ const MAX_CALLS: usize = 1000;
 fn describe(name: &str, settings: &impl Serialize, other: Input) -> Description {
     let description = revised(pass_fail(name, settings, &[]), 2).parsing();
     Description { inputs: vec![other], turns: Turns::Whole, ..description }
+}
+
+/// Beside deepeval's `expected_tools`, the ground truth is the expected answer and names no tool.
+fn expected_calls(row: &Row, source: &Input) -> Result<Vec<ToolCall>, Unscored> {
+    let is_listed =
+        matches!(source, Input::Role(_)) && row.columns().any(|(name, _)| name == "expected_tools");
+    let listed = Input::Column("expected_tools".to_owned());
+    Ok(calls_in(&read(row, if is_listed { &listed } else { source })?)?)
 }
 
 /// For a metric that reads the calls alone.

@@ -2,9 +2,9 @@ use evalpipe_core::{Role, ToolCall, parse_options, schema_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{GROUP, arguments, calls_in, calls_made, describe, shown};
+use super::{GROUP, arguments, calls_made, describe, shown};
 use crate::json::difference;
-use crate::metric::{Entry, Unscored, column_or, premised, read, verdict};
+use crate::metric::{Entry, Unscored, column_or, premised, verdict};
 
 pub const TOOL_ARGUMENTS: Entry = Entry {
     name: "tool_arguments",
@@ -25,7 +25,7 @@ pub const TOOL_ARGUMENTS: Entry = Entry {
             describe("tool_arguments", &settings, source.clone()),
             super::has_calls(),
             move |row, _| {
-                let mut expected = calls_in(&read(row, &source)?)?;
+                let mut expected = super::expected_calls(row, &source)?;
                 expected.retain(|call| call.arguments.is_some());
                 if expected.is_empty() {
                     return Err(Unscored::Skipped);

@@ -2,8 +2,8 @@ use evalpipe_core::{Role, ToolCall, excerpt, parse_options, schema_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{GROUP, calls_in, calls_made, describe};
-use crate::metric::{Entry, column_or, premised, read, verdict};
+use super::{GROUP, calls_made, describe};
+use crate::metric::{Entry, column_or, premised, verdict};
 
 pub const TOOL_NAMES: Entry =
     Entry {
@@ -28,7 +28,7 @@ pub const TOOL_NAMES: Entry =
                     let names = |calls: Vec<ToolCall>| -> Vec<_> {
                         calls.into_iter().map(|call| call.name).collect()
                     };
-                    let expected = names(calls_in(&read(row, &source)?)?);
+                    let expected = names(super::expected_calls(row, &source)?);
                     let called = names(calls_made(row)?);
                     let shown = |names: &[String]| format!("[{}]", excerpt(&names.join(", "), 200));
                     let passed = settings.order.accepts(&called, &expected);

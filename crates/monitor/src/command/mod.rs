@@ -110,7 +110,8 @@ pub async fn monitor(
     let result = monitor.follow(options.once, &mut each).await;
     drop(listener);
     monitor.state.commit(&monitor.saved)?;
-    let _a_stop_should_be_quick = timeout(CLOSING, monitor.outlets.close()).await;
+    // A stop must be quick, even if a server is slow.
+    let _ = timeout(CLOSING, monitor.outlets.close()).await;
     match result {
         Ok(()) | Err(Error::Stopped(_)) => Ok(monitor.standing()),
         Err(error) => Err(error),

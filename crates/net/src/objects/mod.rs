@@ -85,7 +85,8 @@ impl Location {
             }
         };
         if let Err(error) = written.await {
-            let _parts_may_be_left = writer.abort().await;
+            // At worst, uploaded parts are left behind.
+            let _ = writer.abort().await;
             return Err(error);
         }
         writer.shutdown().await.map_err(|error| match error.downcast() {

@@ -240,6 +240,7 @@ impl<'a> History<'a> {
         let is_comparable = summary.experiment == wanted.experiment
             && Some(&*summary.group.id) != self.request.resumed
             && summary.data.shard.is_none()
+            && !summary.origin.is_reused
             && !summary.origin.settings.contains_key(RESPONSES_SETTING)
             && !(is_partial && wanted.data.is_whole);
         let proof = is_comparable.then(|| self.proof(summary))??;

@@ -176,6 +176,10 @@ impl Project {
                 "only a stored run can be accepted. Set `baseline = \"{}\"` instead",
                 run.folder.display()
             )
+        } else if run.summary.origin.is_reused {
+            format!(
+                "run {id} was made with `--reuse`, so it is no fresh evidence. Accept a run without it"
+            )
         } else if run.summary.data.shard.is_some() {
             format!("run {id} is a shard. Accept the run that `merge` makes")
         } else if run.summary.status != Status::Finished {

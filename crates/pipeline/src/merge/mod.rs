@@ -188,17 +188,17 @@ async fn join(
 
     let tries = sides.into_iter().map(|side| vec![side]).collect();
     let verdicts = Verdicts { rules: &rules, choices: &choices, tries, shares_alpha: false };
-    let (sides, ranking) = block_in_place(|| {
+    let (sides, decision) = block_in_place(|| {
         let gates = (0..choices.len())
             .map(|position| Ok(verdicts.check(position, Look::first(false))?.gates));
         let gates = gates.collect::<Result<_>>()?;
-        verdicts.conclude(gates)
+        verdicts.conclude(gates, None)
     })?;
     // Claimed first, so that no crash leaves a finished run that `sync` would pass over.
     if let Some(tracker) = &project.tracker {
         sides.iter().try_for_each(|side| tracker.claim(&side.run))?;
     }
-    Gated { runs: sides, choices, ranking, locks }
+    Gated { runs: sides, choices, decision, locks }
         .finish(&project, &rules, options.out.as_deref(), progress)
         .await
 }

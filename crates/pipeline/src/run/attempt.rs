@@ -1,6 +1,7 @@
 //! One go at a group of runs, from their folders being made to their summaries being saved.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use evalpipe_analysis::{ScoredRun, summarise};
@@ -9,7 +10,7 @@ use evalpipe_core::{Error, Result, count, interface};
 use evalpipe_engine::{
     Metric, PassEnd, Plan, Unreached, VariantRun, Workload, Written, crashed_rows, write_results,
 };
-use evalpipe_store::{Run, RunLock, Shortfall, Status, Summary};
+use evalpipe_store::{GateOutcome, Run, RunLock, Shortfall, Status, Summary};
 use tokio::task::block_in_place;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -17,6 +18,7 @@ use super::conclude::Verdicts;
 use super::early_stop::EarlyStop;
 use super::finish::Gated;
 use super::manifest::Manifest;
+use super::race::Race;
 use super::rescore::Rescoring;
 use super::{RunOptions, judges, tries};
 use crate::baseline::{Baseline, Choice};
@@ -48,6 +50,7 @@ impl Attempt<'_> {
     ) -> Result<Gated> {
         let early_stop =
             self.options.early_stop.then(|| EarlyStop::new(self)).transpose()?.flatten();
+        let race = self.options.race.as_ref().map(|column| Race::new(self, column)).transpose()?;
         self.plan.join_shared_cache(reuse_cache).await?;
         let (mut runs, locks) = self.open(summaries, unfinished)?;
         let tracker = self.project.tracker.clone().filter(|_| self.options.shard.is_none());
@@ -62,7 +65,8 @@ impl Attempt<'_> {
             }))
         });
         self.plan.open_cache(&runs[0].summary.group.id, reuse_cache)?;
-        let result = self.work(&runs, early_stop).await;
+        let result = self.work(&runs, early_stop, race).await;
+        let result = self.record_steps(&runs).and(result);
         self.plan.executor.close_cache();
         self.plan.executor.share_replies().await;
         drop(showing);
@@ -108,6 +112,8 @@ impl Attempt<'_> {
                     let Summary { id, group, started, tracking, origin, .. } = run.summary;
                     run.summary = Summary { id, group, started, tracking, ..summary };
                     run.summary.origin.served_by = origin.served_by;
+                    run.summary.origin.is_reused |= origin.is_reused;
+                    run.summary.data.is_whole &= !origin.is_reused;
                     run.save()?;
                     (run, lock)
                 }
@@ -126,7 +132,12 @@ impl Attempt<'_> {
         summaries.into_iter().zip(self.choices).map(open).collect()
     }
 
-    async fn work(self, runs: &[Run], mut early_stop: Option<EarlyStop>) -> Result<Gated> {
+    async fn work(
+        self,
+        runs: &[Run],
+        mut early_stop: Option<EarlyStop>,
+        mut race: Option<Race>,
+    ) -> Result<Gated> {
         let Attempt { plan, rules, .. } = self;
         let mut choices = self.choices.to_vec();
         let variant_run = |((position, workload), run): ((usize, &Workload), &Run)| {
@@ -154,11 +165,13 @@ impl Attempt<'_> {
         if let Some(stop) = &mut early_stop {
             stop.use_baselines(plan, &self.rescored(&choices, &variant_runs, runs).await?)?;
         }
-        let mut ended = plan.run(&variant_runs, early_stop.as_mut().map(|stop| stop as _)).await?;
+        let steering =
+            early_stop.as_mut().map(|stop| stop as _).or(race.as_mut().map(|race| race as _));
+        let mut ended = plan.run(&variant_runs, steering).await?;
         let stopped =
-            |position: usize| early_stop.as_ref()?.failure(position, &runs[position].summary.id);
+            |position: usize| early_stop.as_ref()?.gates(position, &runs[position].summary.id);
         let stopped: Vec<_> = (0..runs.len()).map(stopped).collect();
-        if ended.is_complete() && stopped.iter().all(Option::is_none) {
+        if ended.is_complete() && race.is_none() && stopped.iter().all(Option::is_none) {
             ended = judges::align(plan, &variant_runs, &choices).await?.unwrap_or(ended);
         }
         if let Some(halt) = ended.halt.as_ref().filter(|halt| halt.is_refusal()) {
@@ -170,10 +183,17 @@ impl Attempt<'_> {
         let mut scored = Vec::new();
         for (position, (variant_run, run)) in variant_runs.iter().zip(runs).enumerate() {
             let reached = early_stop.as_ref().and_then(|stop| stop.reached(position));
+            let reached = reached.or_else(|| race.as_ref()?.reached(position));
+            let is_cut_short = reached.is_some();
             let mut side =
                 block_in_place(|| self.score(variant_run, run.clone(), &ended, reached))?;
             let (summary, baseline) = (&mut side.run.summary, &choices[position].baseline);
             summary.usage += baseline.usage();
+            let has_failed =
+                stopped[position].iter().flatten().any(|gate| gate.outcome == GateOutcome::Failed);
+            if has_failed && is_cut_short {
+                summary.status = Status::StoppedEarly;
+            }
             if let Some(cause) = baseline.stored().and_then(|stored| stored.problem.as_ref())
                 && summary.status == Status::Finished
             {
@@ -191,9 +211,41 @@ impl Attempt<'_> {
             tries: scored,
             shares_alpha: early_stop.is_some(),
         };
+        let is_whole_race = ended.is_complete()
+            && variant_runs.iter().all(|variant_run| variant_run.halt.get().is_none());
+        let race = race.map(|race| race.result(is_whole_race));
+        if let Some(race) = race.as_ref().filter(|race| race.winner.is_none()) {
+            let unscored =
+                format!("no variant has a number for `{}`, so the race has no winner", race.metric);
+            for (scored, variant_run) in
+                verdicts.tries.iter_mut().flatten().zip(variant_runs.iter())
+            {
+                if scored.run.summary.problems.is_empty()
+                    && (is_whole_race || ended.cause(variant_run).is_some())
+                {
+                    scored.run.summary.fall_short(
+                        Shortfall::Halted,
+                        ended.cause(variant_run).unwrap_or(unscored.clone()),
+                    );
+                }
+            }
+        }
         let gates = tries::decide(plan, &variant_runs, &mut verdicts, stopped).await?;
-        let (runs, ranking) = block_in_place(|| verdicts.conclude(gates))?;
-        Ok(Gated { runs, choices, ranking, locks: Vec::new() })
+        let (runs, decision) = block_in_place(|| verdicts.conclude(gates, race))?;
+        Ok(Gated { runs, choices, decision, locks: Vec::new() })
+    }
+
+    fn record_steps(self, runs: &[Run]) -> Result<()> {
+        for (run, variant) in runs
+            .iter()
+            .zip(self.workloads)
+            .filter_map(|(run, workload)| Some((run, workload.variant.as_ref()?)))
+        {
+            if !variant.steps().is_empty() {
+                run.save_step_records(variant.step_records())?;
+            }
+        }
+        Ok(())
     }
 
     /// The baselines, made comparable with what the variants have scored so far.
@@ -254,9 +306,14 @@ impl Attempt<'_> {
         summary.notes.extend(plan.executor.clients.notices());
 
         if let Some(reached) = &unreached.reached {
-            summary.notes.push(savings(reached, summary.usage.requests));
-            summary.status = Status::StoppedEarly;
+            summary.notes.extend(
+                self.options.race.is_none().then(|| savings(reached, summary.usage.requests)),
+            );
+            if summary.status == Status::Finished {
+                summary.status = Status::StoppedEarly;
+            }
         }
+        summary.notes.extend(reuse_note(variant_run));
         Ok(ScoredRun { run, table })
     }
 }
@@ -273,4 +330,20 @@ fn savings(reached: &[bool], requests: u64) -> String {
         "stopped early after {done} of {} rows, so its means are partial. That saved {saved} rows{calls}",
         reached.len()
     )
+}
+
+fn reuse_note(variant_run: &VariantRun) -> Option<String> {
+    let reused = Some(variant_run.reused.load(Relaxed)).filter(|&reused| reused > 0)?;
+    let variant = variant_run.workload.variant.as_ref()?;
+    let all = variant_run.workload.data.rows() * variant.repeats * variant.steps().len();
+    let unseen = Vec::from_iter(variant.steps().iter().filter_map(|step| step.action.unseen()))
+        .join(", or ");
+    let blind = if unseen.is_empty() {
+        unseen
+    } else {
+        format!(". evalpipe cannot see a change to {unseen}")
+    };
+    Some(format!(
+        "{reused} of {all} results are reused from earlier runs, so this run is no fresh evidence{blind}"
+    ))
 }

@@ -1,11 +1,15 @@
 //! Comparing scored runs with their baselines, and deciding their gates.
 
 use evalpipe_analysis::gates::{Against, Checked, hold_back};
-use evalpipe_analysis::{CompareOptions, DEFAULT_ALPHA, ScoredRun, compare, gates, rank};
+use evalpipe_analysis::{
+    CompareOptions, DEFAULT_ALPHA, ScoredRun, compare, decide, decide_race, gates,
+};
 use evalpipe_config::{Figure, Rules};
 use evalpipe_core::Result;
 use evalpipe_stats::{Look, Policy, Pool};
-use evalpipe_store::{GateKind, GateOutcome, GateResult, Rank, Run, Status};
+use evalpipe_store::{
+    Decision, GateKind, GateOutcome, GateResult, RaceResult, Run, Status, Verdict,
+};
 use jiff::Timestamp;
 
 use crate::baseline::{Baseline, Choice};
@@ -66,8 +70,12 @@ impl Verdicts<'_> {
         policy.for_night(pooled)
     }
 
-    /// Completes each run's summary with its `gates`, and ranks three or more.
-    pub fn conclude(self, gates: Vec<Vec<GateResult>>) -> Result<(Vec<ScoredRun>, Vec<Rank>)> {
+    /// Completes each run's summary with its `gates`, and ranks several.
+    pub fn conclude(
+        self,
+        gates: Vec<Vec<GateResult>>,
+        race: Option<RaceResult>,
+    ) -> Result<(Vec<ScoredRun>, Decision)> {
         let alpha = self.rules.compare.alpha.unwrap_or(DEFAULT_ALPHA);
         let mut sides: Vec<_> =
             self.tries.into_iter().filter_map(|tries| tries.into_iter().next()).collect();
@@ -94,6 +102,16 @@ impl Verdicts<'_> {
                         .filter(|_| is_plain && gate.metric == *column)
                     {
                         difference.detectable = gate.detectable.or(difference.detectable);
+                        let sign = if side.run.summary.metrics[column].description.higher_is_better
+                        {
+                            1.0
+                        } else {
+                            -1.0
+                        };
+                        difference.gate_p = gate.p.filter(|_| sign * difference.delta < 0.0);
+                        if gate.outcome == GateOutcome::Failed && difference.gate_p.is_some() {
+                            difference.verdict = Verdict::Worse;
+                        }
                     }
                 }
             }
@@ -129,12 +147,13 @@ impl Verdicts<'_> {
             (summary.comparison, summary.gates, summary.ended) =
                 (comparison, gates, Some(Timestamp::now()));
         }
-        let ranking = if sides.len() > 2 && !is_shard {
-            rank(&Vec::from_iter(&sides), alpha)?
-        } else {
-            Vec::new()
+        let all = Vec::from_iter(&sides);
+        let decision = match race {
+            Some(race) => decide_race(&all, race),
+            None if sides.len() > 2 && !is_shard => decide(&all, alpha)?,
+            None => Decision::default(),
         };
-        Ok((sides, ranking))
+        Ok((sides, decision))
     }
 }
 

@@ -6,7 +6,7 @@ use evalpipe_analysis::ScoredRun;
 use evalpipe_config::Rules;
 use evalpipe_core::{Progress, Result};
 use evalpipe_report::Report;
-use evalpipe_store::{Experiment, Rank, RunLock};
+use evalpipe_store::{Decision, Experiment, RunLock};
 use tokio::task::block_in_place;
 
 use super::publish::publish;
@@ -19,7 +19,7 @@ pub(crate) struct Gated {
     pub runs: Vec<ScoredRun>,
     /// With their baselines as they were scored again.
     pub choices: Vec<Choice>,
-    pub ranking: Vec<Rank>,
+    pub decision: Decision,
     /// The runs show as running until these are dropped.
     pub locks: Vec<RunLock>,
 }
@@ -39,7 +39,7 @@ impl Gated {
         }
         let mut runs = Vec::from_iter(self.runs.iter().map(|scored| scored.run.clone()));
         if runs.len() > 1 {
-            Experiment::new(&runs, self.ranking).save(&runs[0])?;
+            Experiment::new(&runs, self.decision).save(&runs[0])?;
         }
         for (scored, choice) in self.runs.iter().zip(&self.choices) {
             scored.run.save()?;

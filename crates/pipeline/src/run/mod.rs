@@ -11,16 +11,19 @@ pub(crate) mod manifest;
 pub(crate) mod origin;
 pub(crate) mod prepare;
 pub(crate) mod publish;
+mod race;
 mod recorded;
 pub(crate) mod rescore;
 mod resume;
 mod side_run;
 mod tries;
+mod units;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use evalpipe_config::Pipeline;
-use evalpipe_core::{Progress, Result};
+use evalpipe_core::{Progress, Result, interface};
 use evalpipe_report::Report;
 use evalpipe_store::{GateOutcome, Shard};
 use evalpipe_worker::Caller;
@@ -56,6 +59,12 @@ pub struct RunOptions {
     pub note: Option<String>,
     pub no_cache: bool,
     pub early_stop: bool,
+    /// The score on which the variants race.
+    pub race: Option<String>,
+    /// Takes the results of unchanged steps from earlier runs.
+    pub reuse: bool,
+    /// Learns which files the run depends on.
+    pub watched: Option<Arc<crate::Watched>>,
     pub scheduled: bool,
     pub shard: Option<Shard>,
     /// The program that started this one, if it serves functions.
@@ -68,7 +77,9 @@ impl RunOptions {
         let is_trial = self.limit.is_some()
             || !self.rows.is_all()
             || self.baseline.is_some()
-            || self.responses.is_some();
+            || self.responses.is_some()
+            || self.reuse
+            || self.race.is_some();
         self.shard.is_none() && (self.scheduled || !is_trial)
     }
 }
@@ -91,9 +102,19 @@ pub(crate) async fn run_unannounced(
     let (folder, env) = (pipeline.folder.clone(), pipeline.env.clone());
     let git = tokio::task::spawn_blocking(move || crate::git::inspect(&folder, &env));
     let Prepared { project, plan, workloads } = prepare(pipeline, options, false, progress).await?;
-    let rules = &plan.pipeline().rules;
+    let mut rules = plan.pipeline().rules.clone();
+    if options.race.is_some() && !std::mem::take(&mut rules.gates).is_empty() {
+        tracing::warn!(
+            "a race checks no gate. To gate its winner, run that with {}",
+            interface::option("variant")
+        );
+    }
+    let rules = &rules;
     let mut summaries =
         origin::summaries(&plan, &workloads, git.await.ok().flatten(), options.scheduled);
+    for summary in &mut summaries {
+        summary.data.is_whole &= options.race.is_none();
+    }
     let resume::Resumed { runs: unfinished, is_superseded } =
         resume::find(&project, &plan, &summaries, options, progress).await?;
 
@@ -120,6 +141,7 @@ pub(crate) async fn run_unannounced(
         resumed: resumed.as_deref(),
     };
     let mut choices = match options.shard {
+        _ if options.race.is_some() => vec![Choice::fixed(Baseline::Nothing); workloads.len()],
         // Shards are compared and gated once they are merged.
         Some(_) if !is_pairwise => vec![Choice::fixed(Baseline::Nothing); workloads.len()],
         _ => request.choose(&candidates, progress).await?,
@@ -163,6 +185,7 @@ pub(crate) async fn run_unannounced(
         tracking_error = publish::track(&project, &mut runs, progress).await?;
     }
     let mut report = gated.finish(&project, rules, options.out.as_deref(), progress).await?;
+    options.watched.iter().for_each(|watched| watched.add(plan.files()));
     plan.close().await;
     if options.scheduled && plan.pipeline().config.schedule.why {
         Box::pin(project.explain_failures(plan.pipeline(), &mut report, progress)).await?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use evalpipe_core::digest;
 use evalpipe_engine::{Metric, PaidMetric, Plan, Workload};
-use evalpipe_store::{FORMAT, Fingerprint, Git, Group, Origin, Summary, new_id};
+use evalpipe_store::{DataRecord, FORMAT, Fingerprint, Git, Group, Origin, Summary, new_id};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -78,6 +78,7 @@ pub(crate) fn summaries(
             version: env!("CARGO_PKG_VERSION").to_owned(),
             judges_read: judges_read.clone(),
             served_by: BTreeMap::new(),
+            is_reused: workload.reusable.is_some(),
             tracking: json!(plan.pipeline().config.tracking.without_server(plan.env())),
             is_scheduled,
             settings,
@@ -89,7 +90,10 @@ pub(crate) fn summaries(
             rows: workload.data.rows(),
             experiment: plan.pipeline().experiment(),
             group: Group { id: String::new(), position, size: workloads.len() },
-            data: workload.data.about.clone(),
+            data: DataRecord {
+                is_whole: workload.data.about.is_whole && workload.reusable.is_none(),
+                ..workload.data.about.clone()
+            },
             format: FORMAT,
             origin,
             ..Default::default()

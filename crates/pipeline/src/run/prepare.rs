@@ -5,7 +5,8 @@ use std::sync::Arc;
 use evalpipe_config::Pipeline;
 use evalpipe_core::{Error, Progress, Result};
 use evalpipe_engine::{
-    Data, Edits, Executor, ExecutorOptions, Plan, PlanSpec, Selection, Workload, present_version,
+    Data, Edits, Executor, ExecutorOptions, Plan, PlanSpec, Reusable, Selection, Workload,
+    present_version,
 };
 use evalpipe_store::{Run, Scope};
 use evalpipe_variant::Variant;
@@ -50,7 +51,7 @@ pub(super) async fn prepare(
         answered.iter_mut().try_for_each(|(data, _)| chosen::narrow(&plan, data, options))?;
         workloads_of_each(&plan, answered)
     };
-    let workloads = block_in_place(|| match stored {
+    let mut workloads = block_in_place(|| match stored {
         Some(runs) => narrowed(stored_responses(&plan, &runs, selection)?),
         None if is_recorded => narrowed(recorded::load(&plan, options, selection)?),
         None => {
@@ -59,6 +60,15 @@ pub(super) async fn prepare(
             workloads(&plan, data)
         }
     })?;
+    if let Some(watched) = &options.watched {
+        watched.add(
+            plan.files().chain(workloads.iter().flat_map(|workload| workload.data.files.clone())),
+        );
+    }
+    if options.reuse {
+        let reusable = Arc::new(block_in_place(|| Reusable::find(&plan))?);
+        workloads.iter_mut().for_each(|workload| workload.reusable = Some(reusable.clone()));
+    }
     publish::check_out_folder(&plan, &workloads, options)?;
     Ok(Prepared { project, plan, workloads })
 }

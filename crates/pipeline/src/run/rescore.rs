@@ -248,6 +248,7 @@ impl Rescoring<'_> {
             variant: Some(Arc::new(Variant::stored(&old.summary))),
             active,
             journal: None,
+            reusable: None,
         };
         let variant_runs: Arc<[VariantRun]> = [side_run.variant_run(plan, workload)?].into();
         variant_runs[0].forget_other_judges(plan, self.snapshots);

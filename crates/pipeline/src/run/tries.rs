@@ -22,12 +22,12 @@ enum Asked {
     Outage(String),
 }
 
-/// Each variant's gates. `stopped` has the failure of any that an early stop ended.
+/// Each variant's gates. `stopped` has the gates of any that an early stop ended.
 pub(super) async fn decide(
     plan: &Arc<Plan>,
     variant_runs: &[VariantRun],
     verdicts: &mut Verdicts<'_>,
-    stopped: Vec<Option<GateResult>>,
+    stopped: Vec<Option<Vec<GateResult>>>,
 ) -> Result<Vec<Vec<GateResult>>> {
     // A batch may take a day, and the run has waited for one already.
     let can_ask: Vec<_> = (variant_runs.iter().zip(&verdicts.tries))
@@ -42,7 +42,7 @@ pub(super) async fn decide(
     };
     let mut open: Vec<_> =
         (0..variant_runs.len()).filter(|&position| stopped[position].is_none()).collect();
-    let mut gates: Vec<Vec<_>> = stopped.into_iter().map(Vec::from_iter).collect();
+    let mut gates: Vec<Vec<_>> = stopped.into_iter().map(Option::unwrap_or_default).collect();
     let mut look = Look::first(true);
     loop {
         let mut wanting = Vec::new();
@@ -137,7 +137,11 @@ async fn ask(
             let side_run = SideRun::new(run, &format!("try-{number}"), &run.summary)?;
             fresh.push(side_run.variant_run(
                 plan,
-                Workload { active: active.clone(), ..variant_runs[position].workload.clone() },
+                Workload {
+                    active: active.clone(),
+                    reusable: None,
+                    ..variant_runs[position].workload.clone()
+                },
             )?);
             runs.push(side_run);
         }

@@ -7,29 +7,53 @@ use evalpipe_store::{MetricSummary, Summary};
 use super::page::style_of_word;
 use super::{BOLD, Page, comparison};
 use crate::report::Report;
-use crate::view::{CaseView, ComparisonView, GateView, RunView, Table, ranking, usage};
+use crate::view::{
+    CaseView, ComparisonView, DecisionView, GateView, RunView, Table, headline, usage,
+};
 
 const MOST_LABELS: usize = 10;
 const MOST_SLICES: usize = 20;
 
 pub fn report(report: &Report) -> String {
     let mut page = Page::default();
-    for run in &report.runs {
-        // A comparison shows the slices side by side, which says more.
-        summary(&mut page, run, report.comparisons.is_empty());
+    if let Some(sentence) = headline(&report.decision, &report.comparisons) {
+        page.heading(&excerpt(&sentence, 1000));
     }
-    for found in &report.comparisons {
-        comparison::write(&mut page, &ComparisonView::new(found), report.runs.is_empty());
+    if let Some(view) = DecisionView::new(&report.decision, &report.runs, report.with_details) {
+        for table in &view.tables {
+            page.gap();
+            page.table(table);
+        }
+        page.gap();
+        view.notes
+            .iter()
+            .filter(|_| report.is_brief())
+            .for_each(|note| page.wrapped("note: ", &excerpt(note, 400)));
     }
-    if !report.ranking.is_empty() {
-        page.heading("Ranking");
-        page.table(&ranking(&report.ranking));
+    if report.is_brief() {
+        usage(report.usage()).iter().for_each(|usage| page.wrapped("", usage));
+        let group = &report.runs[0].group.id;
+        page.line(&format!("For each variant's scores and rows: evalpipe show {group} --details"));
+        report.runs[0]
+            .tracking
+            .iter()
+            .for_each(|tracking| page.line(&format!("Tracked at {}", tracking.url)));
+    } else {
+        for run in &report.runs {
+            // A comparison shows the slices side by side, which says more.
+            summary(&mut page, run, report.comparisons.is_empty());
+        }
+        for found in &report.comparisons {
+            comparison::write(&mut page, &ComparisonView::new(found), report.runs.is_empty());
+        }
     }
     cases(&mut page, &report.case_views());
+    let (gates, passed) = report.listed_gates();
     if !report.gates.is_empty() {
         page.heading("Gates");
     }
-    for GateView { title, outcome, reason } in report.gate_views() {
+    passed.iter().for_each(|passed| page.line(passed));
+    for GateView { title, outcome, reason, .. } in gates {
         let style = style_of_word(&outcome.to_string());
         page.wrapped(
             &format!("{style}{outcome:<9}{style:#} "),

@@ -3,8 +3,10 @@
 mod case;
 mod comparison;
 mod conversation;
+mod decision;
 pub mod diff;
 mod gate;
+mod headline;
 mod histogram;
 mod notes;
 mod row;
@@ -17,10 +19,12 @@ mod why;
 pub use self::case::CaseView;
 pub use self::comparison::{ChangeView, ComparisonView, DifferenceView, marked};
 pub use self::conversation::{MessageView, messages};
+pub use self::decision::DecisionView;
 pub use self::gate::GateView;
+pub use self::headline::headline;
 pub use self::row::{readable, row, score, shortened, whole_row};
 pub use self::run::{RunView, score_names, usage};
 pub use self::score::ScoreView;
-pub use self::table::{Table, ranking};
+pub use self::table::Table;
 
 pub use self::why::{Section, WhyView};

@@ -1,7 +1,7 @@
 //! Views as cells of plain text, which the terminal and Markdown lay out and escape.
 
 use evalpipe_core::{excerpt, interval, number, round, signed};
-use evalpipe_store::{Difference, Rank};
+use evalpipe_store::Difference;
 
 use super::{ComparisonView, DifferenceView, RunView};
 
@@ -27,7 +27,7 @@ impl RunView {
         for score in &self.cards {
             let counts = [score.scored, score.skipped, score.failed].map(|count| count.to_string());
             table.rows.push(
-                [score.name.clone(), number(score.mean), interval(score.ci)]
+                [with_unit(&score.name), number(score.mean), interval(score.ci)]
                     .into_iter()
                     .chain(counts)
                     .collect(),
@@ -70,7 +70,7 @@ impl ComparisonView<'_> {
         };
         let mut whole = blank("metric");
         for DifferenceView { name, difference } in &self.metrics {
-            whole.rows.push(row(name.clone(), difference, true));
+            whole.rows.push(row(with_unit(name), difference, true));
             whole.rows.extend(
                 difference.corpus.iter().map(|corpus| row("  corpus".to_owned(), corpus, false)),
             );
@@ -113,7 +113,8 @@ impl ComparisonView<'_> {
 }
 
 fn row(label: String, found: &Difference, with_counts: bool) -> Vec<String> {
-    let p = if found.p < 0.001 { "<0.001".to_owned() } else { format!("{:.3}", found.p) };
+    let p = found.gate_p.unwrap_or(found.p);
+    let p = if p < 0.001 { "<0.001".to_owned() } else { format!("{p:.3}") };
     let counts =
         if with_counts { format!("{}/{}", found.better, found.worse) } else { String::new() };
     vec![
@@ -128,25 +129,10 @@ fn row(label: String, found: &Difference, with_counts: bool) -> Vec<String> {
     ]
 }
 
-pub fn ranking(ranks: &[Rank]) -> Table {
-    let names: Vec<_> = ranks[0].metrics.keys().take(3).collect();
-    let mut table = Table::new(&["variant", "rank"]);
-    table.header.extend(
-        names
-            .iter()
-            .map(|name| excerpt(name, 12))
-            .chain(["clearly behind the first on".to_owned()]),
-    );
-    for rank in ranks {
-        let values = names.iter().map(|name| number(rank.metrics.get(*name).copied()));
-        let head =
-            [rank.variant.clone().unwrap_or_else(|| rank.run.clone()), rank.rank.to_string()];
-        table.rows.push(
-            head.into_iter()
-                .chain(values)
-                .chain([excerpt(&rank.behind_on.join(", "), 27)])
-                .collect(),
-        );
+fn with_unit(score: &str) -> String {
+    match score {
+        "latency" | "time_to_first_token" => format!("{score} (s)"),
+        "cost" => "cost ($)".to_owned(),
+        _ => score.to_owned(),
     }
-    table
 }

@@ -138,7 +138,8 @@ impl<'a> Root<'a> {
 fn proxy_address(client: &Client, uri: &Url) -> Url {
     let mut base = client.server.url("api/2.0/mlflow-artifacts/artifacts");
     if let Some(host) = uri.host_str().filter(|host| !host.is_empty()) {
-        let _http_takes_both = (base.set_host(Some(host)), base.set_port(uri.port()));
+        // An HTTP URL takes both.
+        let _ = (base.set_host(Some(host)), base.set_port(uri.port()));
     }
     under(&base, &decoded(uri.path()))
 }
