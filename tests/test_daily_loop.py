@@ -35,7 +35,7 @@ def project(evalpipe, model, variants, rows=100, top=""):
     evalpipe.write("guess.txt", "Guess {{query}}")
     models = "".join(
         f'[models.{name}]\nmodel = "{name}"\nbase_url = "{model.url}"\n'
-        f"price = {{ input = {price}, output = 0 }}\n"
+        f"input_price = {price}\noutput_price = 0\n"
         for name, price in PRICES.items()
     )
     head = f'{top}\n[data]\npath = "rows.jsonl"\n{model.table}{models}'
