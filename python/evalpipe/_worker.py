@@ -167,8 +167,18 @@ class Function:
         return self.function(*leading, **{**arguments, **self.args})
 
 
+def of_feedback(feedback: Any) -> Row:
+    """What an MLflow scorer returned, as one score."""
+    if feedback.error:
+        raise UnusableError(str(getattr(feedback.error, "error_message", None) or feedback.error))
+    named = {} if feedback.name == "feedback" else {"key": feedback.name}
+    return {**named, "score": feedback.value, "comment": feedback.rationale}
+
+
 def plain(value: Any) -> Any:
     """JSON for what `json` does not know: NumPy values, pydantic models, dataclasses and the like."""
+    if type(value).__name__ == "Feedback" and hasattr(value, "rationale"):
+        return of_feedback(value)
     for method in ("tolist", "model_dump", "dict", "__float__"):
         if callable(getattr(value, method, None)):
             return getattr(value, method)()
@@ -328,6 +338,8 @@ class Server:
         # Goes around each call, and is given its request's `traceparent`.
         self.tracing: Callable[[Any], Any] = contextlib.nullcontext
         self.files: ProjectFiles | None = None
+        # A variant may change its `state` argument in place.
+        self.returns_state = False
 
     def receive(self) -> bytes:
         """The next request. A server that outlives its work gives nothing in the end."""
@@ -357,6 +369,8 @@ class Server:
 
     def answer(self, request: Row) -> str:
         started = time.perf_counter()
+        state = request["row"].get("state") if self.returns_state else None
+        before = json.dumps(state)
         result = self.functions[request.get("function", "")](request["row"])
         if inspect.isawaitable(result):
             result = self.wait_for(result)
@@ -364,6 +378,9 @@ class Server:
             result = {**result, **{key: self.whole(result[key]) for key in RESPONSE if key in result}}
         else:
             result = self.whole(result)
+        if json.dumps(state, default=plain) != before:
+            is_columns = isinstance(result, dict) and any(key in result for key in (*RESPONSE, "messages"))
+            result = {"state": state, **(result if is_columns else {"response": result})}
         return encode(request["id"], result, time.perf_counter() - started)
 
     def whole(self, result: Any) -> Any:
@@ -454,7 +471,7 @@ def main() -> None:
     replies.write(json.dumps({**function.greeting(), "file": file, "files": files.take()}).encode() + b"\n")
     replies.flush()
     server = Server({"": function}, requests, replies)
-    server.files = files
+    server.files, server.returns_state = files, order.get("returns_state", False)
     if tracing:
         tracing.loaded()
         server.tracing = tracing

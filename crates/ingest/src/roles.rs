@@ -194,6 +194,24 @@ impl Roles {
         }
     }
 
+    /// Puts the role's present value where it was read from, so that nothing can read the old one there.
+    pub fn write_back(&self, row: &mut Row, role: Role) {
+        let is_shared = |place: &&String| {
+            self.places.iter().any(|(other, places)| *other != role && places.contains(place))
+        };
+        for place in self.places(role).iter().filter(|place| !is_shared(place)) {
+            if row.columns().any(|(name, _)| name == place) {
+                row.set_column(place.clone().into(), row.role(role).cloned());
+            } else if let Some((column, path)) = place.split_once('.')
+                && let Some(mut whole) = row.get(column).and_then(Cell::structure)
+                && let Some(old) = whole.pointer_mut(&format!("/{}", path.replace('.', "/")))
+            {
+                *old = row.role(role).map(Cell::to_json).unwrap_or_default();
+                row.set_column(column.to_owned().into(), Cell::from_json(&whole));
+            }
+        }
+    }
+
     /// A function from a row's number within the batch to the row.
     pub fn rows<'a>(&'a self, batch: &'a Batch) -> impl Fn(usize) -> Row<'a> + Sync + 'a {
         let position = |name: &String| batch.columns.iter().position(|column| column.name == *name);

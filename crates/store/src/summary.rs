@@ -280,6 +280,12 @@ pub struct Git {
     pub uncommitted: BTreeMap<String, String>,
 }
 
+impl Git {
+    pub fn is_pull_request(&self) -> bool {
+        self.branch.as_ref().is_some_and(|branch| branch.starts_with("pull/"))
+    }
+}
+
 impl Summary {
     /// The id, with the variant if there is one.
     pub fn title(&self) -> String {

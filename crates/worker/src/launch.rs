@@ -127,6 +127,14 @@ impl Launch {
         Launch { collector: Some(collector.to_owned()), ..self }
     }
 
+    /// The same for a variant's function, whose changes to its `state` argument are a part of its answer.
+    pub fn returning_state(mut self) -> Launch {
+        if let Some(order) = self.order.as_mut().filter(|order| order.get("tools").is_none()) {
+            order["returns_state"] = true.into();
+        }
+        self
+    }
+
     pub fn is_function(&self) -> bool {
         self.language.is_some()
     }

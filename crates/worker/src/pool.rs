@@ -18,6 +18,7 @@ use crate::outcome::{outcome_of, outcome_of_verdict};
 use crate::process::{End, Greeting, Process};
 use crate::{Failure, Halting, Launch, ReadFiles};
 
+const CODE_ENDINGS: [&str; 7] = ["py", "js", "mjs", "cjs", "ts", "mts", "cts"];
 /// A function gets more processes only once a run has lasted this long, since each must import again.
 const GROW_AFTER: Duration = Duration::from_millis(300);
 const MOST_SHARED_PROCESSES: usize = 4;
@@ -103,7 +104,19 @@ impl Pool {
 
     /// Changes when the code does, wherever it lies and however its lines end.
     pub fn digest(&self) -> String {
-        let contents = self.files().filter_map(|file| std::fs::read(file).ok()).flatten();
+        // A data file that it reads may be its own cache, which changes with every run.
+        let is_code = |file: &&std::path::PathBuf| {
+            file.extension().is_some_and(|ending| CODE_ENDINGS.iter().any(|code| ending == *code))
+        };
+        let own = self.greeting.file.as_ref().and_then(|file| file.canonicalize().ok());
+        let imported = self
+            .greeting
+            .files
+            .iter()
+            .filter(is_code)
+            .filter(|file| file.canonicalize().ok() != own);
+        let contents =
+            self.files().chain(imported).filter_map(|file| std::fs::read(file).ok()).flatten();
         let contents = contents.chain(self.greeting.code.bytes());
         digest(&contents.filter(|&byte| byte != b'\r').collect::<Vec<_>>())
     }

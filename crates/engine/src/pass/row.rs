@@ -83,6 +83,7 @@ impl RowWork {
                     row,
                     answers,
                     variant_run.workload.data.roles.has(Role::Response),
+                    &variant_run.workload.data.roles,
                     &variant_run.owed,
                 );
                 let metrics = self.plan.metrics.iter().zip(&variant_run.workload.active);

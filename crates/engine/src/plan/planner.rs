@@ -111,6 +111,9 @@ impl<'a> Planner<'a> {
         collector: Option<&RowCollector>,
     ) -> Option<Pool> {
         let mut launch = Launch::new(&code.program, self.pipeline, self.caller.as_ref());
+        if path.first() == Some(&"variants") {
+            launch = launch.returning_state();
+        }
         if let Some(collector) = collector {
             launch = launch.traced(&collector.url);
         }

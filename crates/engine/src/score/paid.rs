@@ -40,6 +40,7 @@ impl Plan {
                 row.borrowed(),
                 answers,
                 row.role(Role::Response).is_some(),
+                &Default::default(),
                 &[],
             );
             tries.push(first..subjects.len());

@@ -114,7 +114,7 @@ fn score_batch(
         let given = workload.variant.as_ref().map_or(Ok(Vec::new()), |variant| {
             variant.answers(&row, |repeat| stored.output(variant, repeat, &unreached.cause))
         });
-        Subject::push_tries(&mut subjects, row, &given, has_responses, &owed);
+        Subject::push_tries(&mut subjects, row, &given, has_responses, &workload.data.roles, &owed);
         let tries = subjects.len() - first;
         outcomes.resize(subjects.len() * width, Outcome::Skipped);
         for (position, metric) in

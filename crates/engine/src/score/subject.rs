@@ -7,6 +7,8 @@ use evalpipe_core::{
     Cell, Description, Input, Name, Outcome, Role, Row, SPANS, STEPS, Score, Secrets, Turn, Turns,
     Value, excerpt,
 };
+use evalpipe_ingest::Roles;
+use evalpipe_variant::GIVEN_ROLES;
 use evalpipe_variant::{Answers, FinishReason, VariantOutput};
 use indexmap::IndexMap;
 
@@ -84,6 +86,7 @@ impl<'a> Subject<'a> {
         mut row: Row<'a>,
         answers: &Answers,
         has_responses: bool,
+        roles: &Roles,
         owed: &[String],
     ) {
         let lacking = |row: &Row, given: Option<&VariantOutput>| {
@@ -133,6 +136,11 @@ impl<'a> Subject<'a> {
 
                     row.give_tool_calls(&[]);
                     given.apply(&mut row);
+                    for role in GIVEN_ROLES {
+                        if role != Role::Context || given.columns.contains_key(role.name()) {
+                            roles.write_back(&mut row, role);
+                        }
+                    }
                     row.end_chat_with_response();
                     let lacking = lacking(&row, Some(given));
                     subjects.push(Subject {

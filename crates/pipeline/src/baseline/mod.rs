@@ -1,6 +1,6 @@
 //! What each variant is compared with. It is decided before any call is paid for.
 //!
-//! `docs/comparing.md` has the rules. `search` finds the baseline that an experiment's history has
+//! `docs/gates.md` has the rules. `search` finds the baseline that an experiment's history has
 //! earned, and `update` changes it after a run that passed.
 
 mod search;
@@ -14,6 +14,7 @@ use evalpipe_analysis::{Member, StoredBaseline, nothing_in_common};
 use evalpipe_config::Rules;
 use evalpipe_core::{Error, Progress, Result, Usage};
 use evalpipe_engine::Opponent;
+use evalpipe_store::Git;
 use evalpipe_store::{Reference, Scope, Summary, Target};
 
 use self::search::History;
@@ -183,8 +184,20 @@ impl Request<'_> {
                         "the baseline could not be looked up: {error}"
                     )))
                 });
-                if is_default && position > 0 && matches!(choice.baseline, Baseline::FirstRun) {
-                    choice.baseline = Baseline::FirstVariant;
+                if matches!(choice.baseline, Baseline::FirstRun) {
+                    if position > 0 {
+                        choice.baseline = Baseline::FirstVariant;
+                    } else if candidate
+                        .summary
+                        .origin
+                        .git
+                        .as_ref()
+                        .is_some_and(Git::is_pull_request)
+                    {
+                        // Each pull request starts with an empty store, so every one would pass as the first run.
+                        let cause = "a pull request needs a baseline, and there is none. Run the default branch first, with the same tracking server or store";
+                        choice = Choice::fixed(Baseline::Unavailable(cause.to_owned()));
+                    }
                 }
                 choices.push(choice);
             }

@@ -58,12 +58,16 @@ impl ScoreView {
             ("p95", figures.p95.filter(|_| is_latency), None, false),
         ];
         let most_tries = figures.passes.0.keys().map(|figure| figure.tries()).max();
+        // Where all the tries of each row agree, every k gives the same figure.
+        let values = Vec::from_iter(figures.passes.0.values().map(|(value, _)| value));
+        let is_mixed = values.windows(2).any(|pair| (pair[0] - pair[1]).abs() > 1e-9);
         let passes = figures
             .passes
             .0
             .iter()
             .filter(|(figure, _)| {
-                (2..=MOST_TRIES).contains(&figure.tries()) || Some(figure.tries()) == most_tries
+                ((2..=MOST_TRIES).contains(&figure.tries()) && is_mixed)
+                    || Some(figure.tries()) == most_tries
             })
             .map(|(figure, &(value, ci))| FigureView {
                 name: figure.to_string(),

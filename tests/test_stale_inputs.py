@@ -1,0 +1,77 @@
+"""Nothing old is scored or compared as if it were new."""
+
+import os
+
+import pytest
+
+ROWS = [{"query": f"q{n}", "ground_truth": "Paris"} for n in range(40)]
+GATED = '[data]\npath = "rows.jsonl"\n[variants.app]\npython = "app.py:answer"\n[gates]\nok = { max_drop = 0.02 }\n'
+
+
+def mean(report, metric="ok"):
+    return report["runs"][0]["metrics"][metric]["mean"]
+
+
+@pytest.mark.parametrize(
+    ("old", "mapping", "read"),
+    [
+        ({"outputs": "Paris"}, 'response = "outputs"', "outputs"),
+        ({"logged": {"said": ["Paris"]}}, 'response = "logged.said.0"', "logged.said[0]"),
+        ({"actual_output": "Paris"}, "", "actual_output"),
+    ],
+)
+def test_a_variant_replaces_the_response_under_the_data_s_own_name(evalpipe, old, mapping, read):
+    evalpipe.write("rows.jsonl", [{**row, **old} for row in ROWS])
+    evalpipe.write("app.py", "def answer(query):\n    return 'Madrid'\n")
+    evalpipe.write(
+        "pipeline.toml",
+        f'[data]\npath = "rows.jsonl"\ncolumns = {{ {mapping} }}\n[variants.app]\npython = "app.py:answer"\n'
+        f"[metrics]\nok = {{ expr = \"{read} == 'Madrid'\" }}\n",
+    )
+    assert mean(evalpipe.json("run")) == 1
+
+
+def test_an_edit_to_a_module_that_a_metric_imports_is_no_regression(evalpipe):
+    evalpipe.write("rows.jsonl", ROWS)
+    evalpipe.write("app.py", "def answer(query):\n    return 'Paris'\n")
+    evalpipe.write("checks.py", "import limits\ndef ok(response):\n    return len(response) < limits.MOST\n")
+    evalpipe.write("pipeline.toml", GATED + '[metrics]\nok = { python = "checks.py:ok" }\n')
+    for most, expected in ((9, 1), (2, 0)):
+        evalpipe.write("limits.py", f"MOST = {most}\n")
+        assert mean(evalpipe.json("run")) == expected
+
+
+def test_an_edit_within_the_same_second_is_not_hidden_by_bytecode(evalpipe):
+    evalpipe.write("rows.jsonl", ROWS)
+    evalpipe.write("pipeline.toml", GATED + '[metrics]\nok = { type = "exact_match" }\n')
+    for city, code in (("Paris", 0), ("Turin", 1)):
+        os.utime(evalpipe.write("app.py", f"def answer(query):\n    return '{city}'\n"), (1e9, 1e9))
+        evalpipe("run", code=code)
+
+
+def test_a_pull_request_without_a_baseline_does_not_pass(evalpipe):
+    evalpipe.write("rows.jsonl", ROWS)
+    evalpipe.write("app.py", "def answer(query):\n    return 'Turin'\n")
+    evalpipe.write("pipeline.toml", GATED + '[metrics]\nok = { type = "exact_match" }\n')
+    gate = evalpipe.json("run", env={"GITHUB_HEAD_REF": "topic"}, code=3)["gates"][0]
+    assert gate["outcome"] == "undecided" and "default branch first" in gate["reason"]
+
+
+def test_metrics_read_a_state_that_the_variant_changed_in_place(evalpipe):
+    evalpipe.write("rows.jsonl", [{**row, "state": {"paid": False}} for row in ROWS])
+    evalpipe.write("app.py", "def answer(query, state):\n    state['paid'] = True\n    return 'Done'\n")
+    evalpipe.write("pipeline.toml", GATED + "[metrics]\nok = { expr = \"state.paid and response == 'Done'\" }\n")
+    assert mean(evalpipe.json("run")) == 1
+
+
+def test_an_mlflow_feedback_is_one_score(evalpipe):
+    evalpipe.write("rows.jsonl", [{"response": "a"}, {"response": "b"}])
+    evalpipe.write(
+        "checks.py",
+        "from mlflow.entities import Feedback\n"
+        "def ok(response):\n    return Feedback(value=response == 'a', rationale='Looked.')\n",
+    )
+    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true"}
+    report = evalpipe.json("run", "rows.jsonl", "-m", "checks.py:ok", "--out", "out", env=quiet)
+    assert list(report["runs"][0]["metrics"]) == ["ok"] and mean(report) == 0.5
+    assert evalpipe.results()[0]["ok_reason"] == "Looked."
