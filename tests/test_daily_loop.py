@@ -79,7 +79,7 @@ def test_a_comparison_opens_with_what_happened(evalpipe, scripted_model):
     variants = '[variants.old]\nprompt = "think.txt"\n[variants.new]\nprompt = "guess.txt"'
     project(evalpipe, scripted_model(skilled), variants)
     first = evalpipe("run").stdout.splitlines()[0]
-    assert first.startswith("new") and "is worse than old" in first and "exact_match (1 → 0.7)" in first
+    assert first.startswith("new") and "is worse than old" in first and "exact_match (1 → 0.700)" in first
 
 
 def chain(evalpipe, model):
@@ -201,7 +201,7 @@ def test_a_race_keeps_within_its_budget(evalpipe, scripted_model):
 
 def test_a_killed_race_resumes_without_asking_twice(evalpipe, scripted_model):
     def script(request):
-        if len(model.requests) == 150:
+        if len(model.requests) == 30:
             racing.kill()
         return skilled(request)
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use evalpipe_core::Result;
-use evalpipe_store::Run;
+use evalpipe_store::{Run, StepRecord};
 use evalpipe_variant::{StepResult, Variant, VariantOutput};
 use evalpipe_worker::file_digest;
 
@@ -15,9 +15,13 @@ const RECENT_GROUPS: usize = 200;
 /// How many runs it reads for one step. A run with `--reuse` holds all that it reused, so a few are enough.
 const RUNS_A_STEP: usize = 4;
 
-/// Results by row id, repeat and [`evalpipe_variant::Step::key`], the newest first, each with its variant.
 #[derive(Default)]
-pub struct Reusable(HashMap<(String, usize, String), Vec<Earlier>>);
+pub struct Reusable {
+    /// By row id, repeat and [`evalpipe_variant::Step::key`], the newest first, each with its variant.
+    results: HashMap<(String, usize, String), Vec<Earlier>>,
+    /// The steps that gave them. A run that reuses a result depends on the same files.
+    pub steps: Vec<StepRecord>,
+}
 
 type Earlier = (Option<String>, VariantOutput);
 
@@ -47,6 +51,7 @@ impl Reusable {
                 {
                     *left -= 1;
                     usable.push(position);
+                    reusable.steps.push(step.clone());
                 }
             }
             if !usable.is_empty() {
@@ -67,7 +72,7 @@ impl Reusable {
         repeat: usize,
         key: &str,
     ) -> Option<VariantOutput> {
-        let found = self.0.get(&(id.to_owned(), repeat, key.to_owned()))?;
+        let found = self.results.get(&(id.to_owned(), repeat, key.to_owned()))?;
         found
             .iter()
             .find(|(name, _)| *name == variant.name)
@@ -87,7 +92,7 @@ impl Reusable {
                 serde_json::from_str(&plan.env().secrets.unseal(&entry.result))
             {
                 let known = self
-                    .0
+                    .results
                     .entry((ids.value(entry.row).to_owned(), repeat, output.key.clone()))
                     .or_default();
                 if known.iter().all(|(name, _)| name != variant) {

@@ -1,5 +1,6 @@
 //! One go at a group of runs, from their folders being made to their summaries being saved.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use evalpipe_core::{Error, Result, count, interface};
 use evalpipe_engine::{
     Metric, PassEnd, Plan, Unreached, VariantRun, Workload, Written, crashed_rows, write_results,
 };
-use evalpipe_store::{GateOutcome, Run, RunLock, Shortfall, Status, Summary};
+use evalpipe_store::{GateOutcome, Run, RunLock, Shortfall, Status, StepRecord, Summary};
 use tokio::task::block_in_place;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -235,15 +236,26 @@ impl Attempt<'_> {
         Ok(Gated { runs, choices, decision, locks: Vec::new() })
     }
 
+    /// A step's result may come from another variant or an earlier run, so their files count too.
     fn record_steps(self, runs: &[Run]) -> Result<()> {
-        for (run, variant) in runs
-            .iter()
-            .zip(self.workloads)
-            .filter_map(|(run, workload)| Some((run, workload.variant.as_ref()?)))
-        {
-            if !variant.steps().is_empty() {
-                run.save_step_records(variant.step_records())?;
-            }
+        let of_workload = |workload: &Workload| {
+            workload.variant.as_ref().map(|variant| variant.step_records()).unwrap_or_default()
+        };
+        let records = Vec::from_iter(self.workloads.iter().map(of_workload));
+        let reused = self.workloads[0].reusable.iter().flat_map(|reusable| &reusable.steps);
+        let mut files = HashMap::<&str, BTreeMap<_, _>>::new();
+        for step in records.iter().flatten().chain(reused) {
+            files.entry(&step.identity).or_default().extend(step.files.clone());
+        }
+        if let Some(watched) = &self.options.watched {
+            watched.add(files.values().flat_map(|files| files.keys().cloned()));
+        }
+        for (run, steps) in runs.iter().zip(&records).filter(|(_, steps)| !steps.is_empty()) {
+            let completed = |step: &StepRecord| StepRecord {
+                identity: step.identity.clone(),
+                files: files[step.identity.as_str()].clone(),
+            };
+            run.save_step_records(steps.iter().map(completed).collect())?;
         }
         Ok(())
     }
