@@ -7,7 +7,7 @@ use evalpipe_stats::{Paired, Scores, compare};
 use evalpipe_store::{AxisEffect, Decision, RaceResult, Rank};
 use indexmap::IndexMap;
 
-use crate::ranking::{blank_rank, mark_cheapest};
+use crate::ranking::blank_rank;
 use crate::{Pairing, ScoredRun, leading_figure, rank, scale};
 
 /// For three or more runs on the same rows.
@@ -37,10 +37,10 @@ pub fn decide_race(runs: &[&ScoredRun], race: RaceResult) -> Decision {
     };
     let mut ranks = Vec::from_iter(runs.iter().map(of_run));
     ranks.sort_by_key(|(place, rank)| (*place, Reverse(rank.rows)));
-    let mut ranking = Vec::from_iter(
+    let ranking = Vec::from_iter(
         ranks.into_iter().zip(1..).map(|((_, rank), place)| Rank { rank: place, ..rank }),
     );
-    mark_cheapest(&mut ranking);
+    
     Decision { ranking, effects: Vec::new(), race: Some(race) }
 }
 

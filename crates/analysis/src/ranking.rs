@@ -2,7 +2,7 @@
 
 use evalpipe_core::Result;
 use evalpipe_stats::{DropGate, DropGates, DropReason, Look, Paired, Policy, Statistic};
-use evalpipe_store::{Figures, Rank, Status, Summary};
+use evalpipe_store::{Figures, MetricSummary, Rank, Status, Summary};
 
 use super::ScoredRun;
 use crate::compare::{Pairing, Series};
@@ -16,13 +16,7 @@ pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
     let new = |side: &&ScoredRun| blank_rank(&side.run.summary);
     let (mut ranks, mut beaten_by): (Vec<_>, _) =
         (sides.iter().map(new).collect(), vec![0; sides.len()]);
-    for (name, metric) in first
-        .run
-        .summary
-        .metrics
-        .iter()
-        .filter(|(_, metric)| metric.metric.is_some() && !metric.is_detail)
-    {
+    for (name, metric) in ranking_metrics(&first.run.summary) {
         let mut shared: Vec<_> = (0..first.table.rows()).collect();
         for pairing in &pairings {
             let alike = pairing
@@ -109,6 +103,15 @@ pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
     Ok(ranks)
 }
 
+/// A bare count of words says nothing about quality, so it ranks only where nothing else can.
+fn ranking_metrics(summary: &Summary) -> Vec<(&String, &MetricSummary)> {
+    let scores = summary.metrics.iter().filter(|(_, metric)| metric.metric.is_some() && !metric.is_detail);
+    let (counts, quality): (Vec<_>, Vec<_>) = scores.partition(|(_, metric)| {
+        metric.description.signature.starts_with("length@") && metric.description.scale.is_none()
+    });
+    if quality.is_empty() { counts } else { quality }
+}
+
 /// A run's place before any metric is known.
 pub(crate) fn blank_rank(summary: &Summary) -> Rank {
     let measured = |name| {
@@ -129,7 +132,7 @@ pub(crate) fn blank_rank(summary: &Summary) -> Rank {
 }
 
 /// An unknown price may be the lowest, so then none is marked.
-pub(crate) fn mark_cheapest(ranks: &mut [Rank]) {
+fn mark_cheapest(ranks: &mut [Rank]) {
     let tied = ranks.iter_mut().filter(|rank| rank.is_tied_for_best);
     let priced: Option<Vec<_>> = tied.map(|rank| Some((rank.cost_per_1000_rows?, rank))).collect();
     if let Some((_, cheapest)) = priced.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0)) {

@@ -63,7 +63,10 @@ fn variants(decision: &Decision, lists_all: bool) -> Table {
     column("p95 s", &|rank| rank.latency_p95.map(short));
     column("verdict", &|rank| {
         let is_cut = decision.race.as_ref().is_some_and(|race| race.cut.contains(&name(rank)));
-        let word = match rank {
+        if let Some(metric) = rank.behind_on.first().filter(|_| rank.metrics.len() > 1) {
+    return Some(format!("worse on {}", excerpt(metric, 14)));
+}
+let word = match rank {
             _ if is_cut => "cut",
             Rank { behind_on, .. } if !behind_on.is_empty() => "worse",
             Rank { is_tied_for_best: false, .. } => "incomplete",
