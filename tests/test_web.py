@@ -128,6 +128,11 @@ def test_an_experiment_shows_quality_against_cost(evalpipe, scripted_model, page
     expect(page.locator(".scatter .series0 title")).to_have_text(
         ["v1-small: 0 for 0.100", re.compile("v1-large: 1 for 2")]
     )
+    printed = " ".join(evalpipe("show", "latest").stdout.split())
+    assert page.inner_text("#verdict") in printed
+    lines = page.locator(".decision tbody tr").all_inner_texts()
+    assert [line.split()[0] for line in lines] == [rank["variant"] for rank in ran["ranking"]]
+    assert all(" ".join(line.split()) in printed for line in lines)
     page.click(".scatter .skipped circle")
     expect(page.locator("h1")).to_contain_text("v1-wordy")
 

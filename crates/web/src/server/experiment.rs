@@ -2,6 +2,8 @@
 
 use axum::response::Response;
 use evalpipe_core::Result;
+use evalpipe_report::Report;
+use evalpipe_report::view::{DecisionView, headline};
 use evalpipe_store::{Run, Status};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -36,7 +38,10 @@ pub fn page(app: &App, id: &str, Choice { metric }: Choice) -> Result<Response> 
         quality_scores(last).filter(|name| last.metrics[*name].figures.mean.is_some()),
     );
     let metric = scores.iter().find(|name| metric.as_deref() == Some(name)).or(scores.first());
+    let report = Report::of(&runs);
     let context = json!({
+        "verdict": headline(&report.decision, &report.comparisons),
+        "decision": DecisionView::new(&report.decision, &report.runs, true),
         "runs": Vec::from_iter(runs.iter().map(line)),
         "chart": metric.and_then(|metric| chart(&runs, metric, last.metrics[*metric].description.higher_is_better)),
         "scores": scores,
