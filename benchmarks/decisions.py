@@ -32,7 +32,10 @@ def races(binary: Path, grid: Grid, seeds: range, top: str = "") -> Iterator[dic
     variants = range(len(grid[0]))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        lines = [["query", *(f"v{at}" for at in variants)], *([at, *row] for at, row in enumerate(grid))]
+        lines: list[list[Any]] = [
+            ["query", *(f"v{at}" for at in variants)],
+            *([at, *row] for at, row in enumerate(grid)),
+        ]
         (folder / "rows.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
         tables = "".join(f'[variants.{at}]\ncolumn = "v{at}"\n' for at in variants)
         metric = 'score = { expr = "response | float", scale = [0, 1] }'
@@ -119,9 +122,7 @@ def against_a_slow_model(binary: Path) -> None:
         with urllib.request.urlopen(url.replace("/v1", "/stats")) as reply:
             seen = json.load(reply)
         print(f"A race keeps the endpoint at {0.2 * seen['answered'] / 32 / seen['busy_seconds']:.0%}")
-        print(
-            f"--watch answers {1000 * watch_delay(binary, folder, url):.0f} ms after the last reply"
-        )
+        print(f"--watch answers {1000 * watch_delay(binary, folder, url):.0f} ms after the last reply")
 
 
 def watch_delay(binary: Path, folder: Path, url: str) -> float:

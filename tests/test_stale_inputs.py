@@ -5,7 +5,13 @@ import os
 import pytest
 
 ROWS = [{"query": f"q{n}", "ground_truth": "Paris"} for n in range(40)]
-GATED = '[data]\npath = "rows.jsonl"\n[variants.app]\npython = "app.py:answer"\n[gates]\nok = { max_drop = 0.02 }\n'
+GATED = """[data]
+path = "rows.jsonl"
+[variants.app]
+python = "app.py:answer"
+[gates]
+ok = { max_drop = 0.02 }
+"""
 
 
 def mean(report, metric="ok"):
@@ -60,7 +66,9 @@ def test_a_pull_request_without_a_baseline_does_not_pass(evalpipe):
 def test_metrics_read_a_state_that_the_variant_changed_in_place(evalpipe):
     evalpipe.write("rows.jsonl", [{**row, "state": {"paid": False}} for row in ROWS])
     evalpipe.write("app.py", "def answer(query, state):\n    state['paid'] = True\n    return 'Done'\n")
-    evalpipe.write("pipeline.toml", GATED + "[metrics]\nok = { expr = \"state.paid and response == 'Done'\" }\n")
+    evalpipe.write(
+        "pipeline.toml", GATED + "[metrics]\nok = { expr = \"state.paid and response == 'Done'\" }\n"
+    )
     assert mean(evalpipe.json("run")) == 1
 
 
@@ -75,3 +83,9 @@ def test_an_mlflow_feedback_is_one_score(evalpipe):
     report = evalpipe.json("run", "rows.jsonl", "-m", "checks.py:ok", "--out", "out", env=quiet)
     assert list(report["runs"][0]["metrics"]) == ["ok"] and mean(report) == 0.5
     assert evalpipe.results()[0]["ok_reason"] == "Looked."
+
+
+def test_a_column_of_expected_tools_wins_over_an_expected_answer(evalpipe):
+    row = {"expected_output": "Paris", "tools_called": [{"name": "search"}], "actual_output": "Paris"}
+    evalpipe.write("rows.jsonl", [{**row, "expected_tools": [{"name": name}]} for name in ("search", "ask")])
+    assert mean(evalpipe.json("run", "rows.jsonl", "-m", "tool_names"), "tool_names") == 0.5

@@ -40,7 +40,7 @@ pub fn decide_race(runs: &[&ScoredRun], race: RaceResult) -> Decision {
     let ranking = Vec::from_iter(
         ranks.into_iter().zip(1..).map(|((_, rank), place)| Rank { rank: place, ..rank }),
     );
-    
+
     Decision { ranking, effects: Vec::new(), race: Some(race) }
 }
 

@@ -105,7 +105,8 @@ pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
 
 /// A bare count of words says nothing about quality, so it ranks only where nothing else can.
 fn ranking_metrics(summary: &Summary) -> Vec<(&String, &MetricSummary)> {
-    let scores = summary.metrics.iter().filter(|(_, metric)| metric.metric.is_some() && !metric.is_detail);
+    let scores =
+        summary.metrics.iter().filter(|(_, metric)| metric.metric.is_some() && !metric.is_detail);
     let (counts, quality): (Vec<_>, Vec<_>) = scores.partition(|(_, metric)| {
         metric.description.signature.starts_with("length@") && metric.description.scale.is_none()
     });

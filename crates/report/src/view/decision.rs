@@ -64,9 +64,9 @@ fn variants(decision: &Decision, lists_all: bool) -> Table {
     column("verdict", &|rank| {
         let is_cut = decision.race.as_ref().is_some_and(|race| race.cut.contains(&name(rank)));
         if let Some(metric) = rank.behind_on.first().filter(|_| rank.metrics.len() > 1) {
-    return Some(format!("worse on {}", excerpt(metric, 14)));
-}
-let word = match rank {
+            return Some(format!("worse on {}", excerpt(metric, 14)));
+        }
+        let word = match rank {
             _ if is_cut => "cut",
             Rank { behind_on, .. } if !behind_on.is_empty() => "worse",
             Rank { is_tied_for_best: false, .. } => "incomplete",
