@@ -34,8 +34,8 @@ def answer(prompt, model):
         # It is taken in by an apology, unless the prompt says what counts.
         has_step = re.search(r"\b(Send|Reply with|Use|Book|Choose|Try|Download|Bring|Change)\b", customer)
         return "yes" if has_step or ("sorry" in customer and "next step" not in rules) else "no"
-    # It applies only the rules that it is told, and the small one is unsure of the days near the limit.
-    limit = 20 if "small" in model else 30
+    # It applies only the rules that it is told, and the small one is too strict about the days.
+    limit = 10 if "small" in model else 30
     is_late = int(re.search(r"(\d+) days", customer)[1]) > limit
     return "no" if is_late or "have used" in customer or ("sale" in customer and "sale" in rules) else "yes"
 

@@ -15,7 +15,6 @@ import difflib
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 
@@ -26,8 +25,15 @@ from guide_model import stand_in
 GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.S | re.M)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.M)
-# Ids of runs and commits, dates and durations.
-VARYING = re.compile(r"\b(?:[0-9a-f]{12}|[0-9a-f]{7})\b|(?:\w{3} )?\d{4}-\d\d-\d\d|\b\d+\.\d+s\b")
+VARYING = re.compile(
+    r"""\b([0-9a-f]{12}|[0-9a-f]{7})\b                            # a run or a commit
+    | (\w{3}\ )?\d{4}-\d\d-\d\d                                   # a date
+    | [\d.]+%(?=\ of\ the\ answers)                               # a race's saving, which depends on timing
+    | \b\d+\.\d+s\b                                               # pytest's time
+    | (\ +\d+\.\d+){2}(?=\ +(best|tied|cheapest|worse)$)          # latencies in a table of variants
+    """,
+    re.X | re.M,
+)
 
 
 def comparable(text):
@@ -91,9 +97,6 @@ class Reader:
         return f"```{language}\n{text}```"
 
     def run(self, command):
-        if guide := re.fullmatch(r"evalpipe init --guide (\S+)", command):
-            shutil.copytree(ROOT / "pipelines/guides" / guide[1], self.folder, dirs_exist_ok=True)
-            return ""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         ended = subprocess.run(
             ["bash", "-c", command], cwd=self.folder, env=self.env, encoding="utf-8", timeout=180, **pipes
