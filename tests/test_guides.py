@@ -30,7 +30,7 @@ VARYING = re.compile(
     | (\w{3}\ )?\d{4}-\d\d-\d\d                                   # a date
     | [\d.]+%(?=\ of\ the\ answers)                               # a race's saving, which depends on timing
     | \b\d+\.\d+s\b                                               # pytest's time
-    | (\ +\d+\.\d+){2}(?=\ +(best|tied|cheapest|worse)$)          # latencies in a table of variants
+    | (\ +\d+\.\d+){2}(?=\ +(best|tied|cheapest|worse)\b)         # latencies in a table of variants
     """,
     re.X | re.M,
 )
