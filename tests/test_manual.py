@@ -185,6 +185,8 @@ def test_a_shell_example_runs(evalpipe, model, example, request):
     if re.search("MLFLOW|register", example):
         evalpipe.env["MLFLOW_TRACKING_URI"] = request.getfixturevalue("mlflow3").url
     evalpipe("run")
+    if "--race" in example:
+        evalpipe.write("pipeline.toml", PIPELINE + '\n[variants.v]\nprompt = ["a.prompty", "b.prompty"]')
     # Exit code 1 is a regression found, which several examples are there to show.
     lines = [re.sub(r" +#.*", "", line) for line in re.findall(r"^(?:evalpipe|cd) .*", example, re.M)]
     script = [f"{line} --help" if NOT_RUN.search(line) else f"{line} || [ $? = 1 ]" for line in lines]
