@@ -73,11 +73,13 @@ class Services(Gateway):
         if address.hostname == "hook.test":
             self.notices.append(request.json["event"])
             return 200, {}
+        message = {"content": [{"type": "text", "text": "4"}], "stop_reason": "end_turn"}
+        if address.path.endswith("messages"):
+            return 200, message
         if request.method == "POST":
             self.batch += [entry["custom_id"] for entry in request.json["requests"]]
         if not address.path.endswith("results"):
             return 200, {"id": "b", "processing_status": "ended" if self.is_batch_ready else "in_progress"}
-        message = {"content": [{"type": "text", "text": "4"}], "stop_reason": "end_turn"}
         result = {"type": "succeeded", "message": message}
         return 200, "\n".join(json.dumps({"custom_id": id, "result": result}) for id in self.batch).encode()
 

@@ -118,8 +118,10 @@ def test_every_form_keeps_a_model_s_text_as_text(evalpipe):
     variants = '[variants.a]\ncolumn = "old"\n[variants.b]\ncolumn = "new"\n[variants.c]\ncolumn = "old"'
     gates = "[gates]\nbleu = { max_drop = 1 }"
     evalpipe.write("p.toml", f'[data]\npath = "d.jsonl"\n{variants}\n[metrics]\nbleu = {{}}\n{gates}')
-    text = evalpipe("run", "p.toml", "--markdown", "pr.md", "--junit", "gates.xml", code=1).stdout
-    assert max(map(len, text.splitlines())) <= 80 and "\x1b" not in text and "Ranking" in text
+    text = evalpipe(
+        "run", "p.toml", "--details", "--markdown", "pr.md", "--junit", "gates.xml", code=1
+    ).stdout
+    assert max(map(len, text.splitlines())) <= 80 and "\x1b" not in text and "long words" in text
     markdown = (evalpipe.folder / "pr.md").read_text()
     assert "<img" not in markdown and "![a]" not in markdown and "@team" not in markdown
     assert len(ElementTree.parse(evalpipe.folder / "gates.xml").findall(".//failure")) == 1

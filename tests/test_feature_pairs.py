@@ -103,7 +103,9 @@ def write_project(evalpipe, case, vendor):
         elif case["input"] == "file":
             asked["scan"] = "scan.pdf"
         recorded = {f"every_{every}": answer(number, every) for every in WRONG_EVERY.values()}
-        return {"id": str(number), "ground_truth": "RIGHT", "checks": [{"contains": "RIGHT"}]} | asked | recorded
+        return (
+            {"id": str(number), "ground_truth": "RIGHT", "checks": [{"contains": "RIGHT"}]} | asked | recorded
+        )
 
     evalpipe.write("rows.jsonl", [row(number) for number in range(ROWS)])
     evalpipe.write("scan.pdf", "%PDF-1.4\n")

@@ -44,6 +44,7 @@ FILES = {
     "logs/app.jsonl": ROWS,
     **dict.fromkeys(["questions.csv", "tests.csv", "data/qa.csv"], TABLE),
     **dict.fromkeys(["a.prompty", "b.prompty", "answer.prompty", "v1.prompty", "v2.prompty"], ANSWERING),
+    **dict.fromkeys(["short.txt", "long.txt"], ANSWERING),
     **dict.fromkeys(["v1.txt", "v2.txt", "prompts/v1.prompty", "prompts/answer.prompty"], ANSWERING),
     "cases.yaml": "- { query: Where?, answer: In Lyon., checks: [contains: Lyon] }",
     "exam.jsonl": [{"answer": "The answer is (B).", "expected": "B"}],
@@ -57,7 +58,7 @@ FILES = {
     "docs/shop.md": " ".join(f"Part {n * 7919} fits frame {n * 104729} only." for n in range(400)),
     "metrics.py": "def answer_length(response): return len(response)",
     "my_package/checks.py": "def Blocklist(response, words): return words[0] not in response",
-    "app.py": "def answer(query): return 'Lyon'\ndef chat(messages): return 'No.'\nretrieve = answer",
+    "app.py": "def answer(query, k=1): return 'Lyon'\ndef chat(messages): return 'No.'\nretrieve = answer",
     **{name: (AGENT / name).read_text() for name in ["tasks.jsonl", "agent.prompty", "tools.py"]},
     "agent.py": "from opentelemetry import trace\n"
     "def answer(query):\n    with trace.get_tracer('shop').start_as_current_span('ask'): return 'Lyon'",

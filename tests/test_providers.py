@@ -11,7 +11,7 @@ from google.genai import types as genai
 from openai.types.chat import ChatCompletion, CompletionCreateParams
 from openai.types.responses import Response
 from sdk_types import CONVERSE, bedrock_faults, faults, gemini_faults
-from vendor_replies import Say, built
+from vendor_replies import SIGNATURE, Say, built
 from vendors import Refuse, pipeline
 
 RESPONSES = 'api = "responses"'
@@ -134,11 +134,9 @@ def test_every_built_in_judge_asks_in_valid_terms(evalpipe, vendor, service):
     options = {"rubric": '{ checklist = ["Is kind"] }', "g_eval": '{ criteria = "Kind" }'}
     metrics = [f"{name} = {options.get(name, '{}')}" for name in judges if name != "pairwise"]
     pipeline(evalpipe, table(vendor, service), metrics="\n".join(metrics))
-    calls = [{"name": "f", "arguments": {}}]
-    evalpipe.write(
-        "d.jsonl",
-        [{"query": "Q", "response": "A", "context": ["C"], "ground_truth": "G", "tool_calls": calls}],
-    )
+    chat = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Q"}]
+    row = {"messages": chat, "response": "A", "context": ["C"], "ground_truth": "G"}
+    evalpipe.write("d.jsonl", [{**row, "tool_calls": [{"name": "f", "arguments": {}}]}])
     evalpipe("run", "p.toml", code=None)
     assert len(vendor.calls) >= len(metrics) > 20
 
@@ -337,3 +335,17 @@ def test_the_plain_mocks_reply_in_the_sdk_s_types(mock_model, scripted_model, pa
     for server in servers:
         with urllib.request.urlopen(f"{server.url}/{path}", body) as reply:
             assert built(kind, json.load(reply))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("service", ["chat", "responses", "anthropic", "gemini", "bedrock"])
+def test_a_tool_loop_returns_the_signed_reasoning_and_each_result(evalpipe, vendor, service, stream):
+    calls = [("weather", {"city": city}) for city in ("Oslo", "Rome")]
+    vendor.script = lambda call: Say("Mixed.") if b"Sun in" in call.raw else Say("", calls)
+    evalpipe.write("tools.py", 'def weather(city: str):\n    return f"Sun in {city}"\n')
+    variant = '[variants.v]\ntemplate = "{{query}}"\ntools = "tools.py"'
+    pipeline(evalpipe, table(vendor, service, f"stream = {json.dumps(stream)}") + variant, 1, "length = {}")
+    evalpipe("run", "p.toml")
+    _, second = vendor.calls
+    assert b"Sun in Oslo" in second.raw and b"Sun in Rome" in second.raw
+    assert (SIGNATURE.encode() in second.raw) == (service != "chat")

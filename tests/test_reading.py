@@ -220,13 +220,15 @@ def test_what_is_no_answer_is_an_outage(evalpipe, status, content_type, pieces, 
     assert metric["n"] == 0 and named in metric["first_error"]
 
 
+ASKED = {"repeats", "on_error"}
+CALLED = {"output", "timeout", "concurrency", "trace", *ASKED}
 KINDS = {
-    "template": ('template = "{query}"', {"model", "output", "repeats"}),
-    "python": ('python = "app.py:answer"', {"model", "args", "output", "timeout", "concurrency", "repeats"}),
-    "command": ('command = ["cat"]', {"output", "timeout", "concurrency", "repeats"}),
-    "http": ('http.url = "http://127.0.0.1:9"', {"output", "timeout", "concurrency", "repeats"}),
+    "template": ('template = "{query}"', {"model", "parameters", "tools", "output", *ASKED}),
+    "python": ('python = "app.py:answer"', {"model", "args", *CALLED}),
+    "command": ('command = ["cat"]', CALLED),
+    "http": ('http.url = "http://127.0.0.1:9"', CALLED),
     "column": ('column = "query"', set()),
-    "steps": ('steps = [{ python = "app.py:answer" }]', {"timeout", "concurrency", "repeats"}),
+    "steps": ('steps = [{ python = "app.py:answer" }]', {"timeout", "concurrency", *ASKED}),
 }
 SETTINGS = {
     "model": '"gpt-4o-mini"',
@@ -235,6 +237,11 @@ SETTINGS = {
     "timeout": '"9s"',
     "concurrency": "2",
     "repeats": "2",
+    "on_error": '"fail"',
+    "parameters": "{ temperature = 1 }",
+    "tools": '"tools.py"',
+    "max_steps": "3",
+    "trace": "true",
 }
 
 
@@ -244,6 +251,8 @@ def test_each_key_of_a_variant_is_used_or_refused(evalpipe, kind):
     assert set(schema["properties"]) - {*KINDS, "prompt", "node"} <= set(SETTINGS)
     evalpipe.write("rows.jsonl", [{"query": "Q"}])
     evalpipe.write("app.py", "def answer(query, model=None, size=0):\n    return query\n")
+    evalpipe.write("tools.py", "def look_up(key: str):\n    'Looks a key up.'\n")
+    evalpipe.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = "http://127.0.0.1:0"
     source, takes = KINDS[kind]
     for key, value in SETTINGS.items():
         variant = f"[variants.app]\n{source}\n{key} = {value}\n"

@@ -89,3 +89,28 @@ def test_a_column_of_expected_tools_wins_over_an_expected_answer(evalpipe):
     row = {"expected_output": "Paris", "tools_called": [{"name": "search"}], "actual_output": "Paris"}
     evalpipe.write("rows.jsonl", [{**row, "expected_tools": [{"name": name}]} for name in ("search", "ask")])
     assert mean(evalpipe.json("run", "rows.jsonl", "-m", "tool_names"), "tool_names") == 0.5
+
+
+def test_an_option_that_names_no_field_is_refused(evalpipe):
+    evalpipe.write(
+        "rows.jsonl", [{"ground_truth": {"items": [{"price": 1}]}, "response": '{"items": [{"price": 2}]}'}]
+    )
+    options = ("run", "rows.jsonl", "-m", "ok=json_fields", "--set")
+    assert mean(evalpipe.json(*options, 'metrics.ok.tolerance={ "items.price" = 1 }')) == 1
+    assert "`lines`" in evalpipe(*options, 'metrics.ok.unordered=["lines"]', code=2).stderr
+
+
+def test_gates_refuse_conversations_with_an_older_application(evalpipe):
+    evalpipe.write(
+        "pipeline.toml",
+        '[simulate]\nstarters = ["Hello"]\nmax_turns = 1\nout = "chats.jsonl"\n[variants.app]\n'
+        'python = "app.py:answer"\n[metrics]\nok = { expr = "response == \'safe\'" }\n'
+        '[gates]\nok = { min = 1 }\n',
+    )
+    evalpipe.write("app.py", "def answer(messages):\n    return 'safe'\n")
+    evalpipe("simulate")
+    evalpipe("run")
+    evalpipe.write("app.py", "def answer(messages):\n    return 'leak'\n")
+    assert "simulate" in evalpipe("run", code=2).stderr
+    evalpipe("simulate")
+    evalpipe("run", code=1)

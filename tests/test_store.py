@@ -26,7 +26,8 @@ def test_pruning_keeps_baselines_and_what_a_server_lacks(evalpipe, mock_model):
     assert len(evalpipe.json("store", "prune", "--older-than", "0s", "--dry-run")["removed"]) == 2
     assert evalpipe.json("store")["runs"] == 5
     pruned = evalpipe.json("store", "prune", "--older-than", "0s")
-    assert (pruned["removed"], pruned["removed_replies"]) == ([partial, plain], 3)
+    # Three verdicts, and what was learnt about the model.
+    assert (pruned["removed"], pruned["removed_replies"]) == ([partial, plain], 4)
     assert [run["id"] for run in evalpipe.json("runs")["runs"]] == [passed, unsynced, pinned]
 
 
@@ -53,7 +54,7 @@ def test_a_released_stores_labels_and_monitor_go_on(evalpipe, released):
     (evalpipe.folder / "store").rename(evalpipe.folder / ".evalpipe")
     found = evalpipe.json("calibrate", "pinned/v1", "-m", "has_fact")
     (pair,) = found["reviewers"]
-    assert (found["n"], pair["reviewers"], pair["n"], pair["kappa"]) == (4, ["first", "second"], 4, 1)
+    assert (found["n"], sorted(pair["reviewers"]), pair["n"], pair["kappa"]) == (4, ["first", "second"], 4, 1)
     assert ["a correction"] in [row["comments"] for row in found["disagreements"]]
 
     with (evalpipe.folder / "monitored.jsonl").open("a") as log:

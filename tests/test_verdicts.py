@@ -220,7 +220,8 @@ def test_a_branch_is_held_to_the_default_one_and_never_changes_it(project):
 
 
 def test_a_drop_from_another_branchs_baseline_is_undecided(project, evalpipe):
-    project.run(GITHUB_HEAD_REF="idea")
+    project.run(GITHUB_HEAD_REF="idea", code=3)
+    evalpipe("accept")
     assert "only baseline is from pull/idea" in project.run(code=3, BROKEN=40)["gates"][0]["reason"]
     evalpipe("accept")
     project.run(BROKEN=40)

@@ -82,6 +82,9 @@ def evaluate(
         if not isinstance(azure_ai_project, Mapping):
             raise InputError("give `azure_ai_project` as a dict with `project_name`, or give `tracking_uri`")
         tracking_uri = AIClient(**azure_ai_project).tracking_uri
+    is_unnamed = not evaluation_name and not isinstance(data, (str, os.PathLike))
+    if is_unnamed and baseline is None and '"max_drop"' in json.dumps(gates, default=str):
+        raise InputError("a `max_drop` gate needs `evaluation_name`, by which it finds its baseline")
     pipeline = Pipeline(target, concurrency)
     pipeline.columns.update({ROLES.get(role, role): path for role, path in (columns or {}).items()})
     if model_config is not None:

@@ -102,9 +102,14 @@ pub fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rate: f64)
                 ));
             }
             Some(_) if n + errors == 0 && skipped > 0 => {
-                summary.notes.push(format!(
-                    "`{name}` skipped every row: none had all that it reads, or it returned nothing"
-                ));
+                let inputs =
+                    Vec::from_iter(metric.description.inputs.iter().map(|input| input.name()));
+                let reads = if inputs.is_empty() {
+                    String::new()
+                } else {
+                    format!(". It reads `{}`", inputs.join("`, `"))
+                };
+                summary.notes.push(format!("`{name}` skipped every row: none had all that it reads, or it returned nothing{reads}"));
             }
             _ => {}
         }

@@ -151,6 +151,12 @@ impl<'a> Destination<'a> {
         read.sort();
         read.dedup();
         let identity = Identity::new(&form, &old, &new, &read);
+        if !new.is_empty() && new.iter().all(|row| identity.key(row).is_empty()) {
+            return Err(Error::Input(format!(
+                "none of the rows has anything for the columns of {}. Name the pipeline that maps their columns with --pipeline",
+                self.name
+            )));
+        }
         let mut known: HashMap<_, _> = old
             .iter()
             .zip(&table.lines)

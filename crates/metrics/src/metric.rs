@@ -15,7 +15,7 @@ pub trait Metric: Send + Sync {
     /// Call [`Workspace::next_row`] first, unless the workspace last saw this same row.
     fn score(&self, row: &Row, workspace: &mut Workspace) -> Outcome;
 
-    fn premise(&self) -> Option<&Premise>;
+    fn premises(&self) -> &[Premise];
 }
 
 /// What at least one row of a dataset must show. If none does, the metric is set up wrongly, and
@@ -46,15 +46,15 @@ impl From<String> for Unscored {
 
 pub(crate) type Scored = Result<Outcome, Unscored>;
 
-struct FromFunction<F>(Description, F, Option<Premise>);
+struct FromFunction<F>(Description, F, Vec<Premise>);
 
 impl<F: Fn(&Row, &mut Workspace) -> Scored + Send + Sync> Metric for FromFunction<F> {
     fn description(&self) -> &Description {
         &self.0
     }
 
-    fn premise(&self) -> Option<&Premise> {
-        self.2.as_ref()
+    fn premises(&self) -> &[Premise] {
+        &self.2
     }
 
     fn score(&self, row: &Row, workspace: &mut Workspace) -> Outcome {
@@ -74,10 +74,10 @@ pub(crate) fn metric(
 
 pub(crate) fn premised(
     description: Description,
-    premise: Option<Premise>,
+    premises: impl IntoIterator<Item = Premise>,
     score: impl Fn(&Row, &mut Workspace) -> Scored + Send + Sync + 'static,
 ) -> Built {
-    Ok(Box::new(FromFunction(description, score, premise)))
+    Ok(Box::new(FromFunction(description, score, Vec::from_iter(premises))))
 }
 
 /// Gives a metric a corpus score beside its mean.

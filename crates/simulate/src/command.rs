@@ -146,8 +146,7 @@ pub async fn simulate(
     if let Some(halt) = halt.filter(|halt| halt.is_refusal()) {
         return Err(halt.clone().into());
     }
-    let datasets =
-        outputs.write(store, &plan.env().secrets, &made, work.asked(), halt.is_some())?;
+    let datasets = outputs.write(&plan, &made, work.asked(), halt.is_some())?;
     let total = |of: fn(&SimulatedDataset) -> usize| datasets.iter().map(of).sum::<usize>();
     let (asked, made, failed) = (
         total(|dataset| dataset.asked),

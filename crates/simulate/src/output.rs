@@ -6,7 +6,7 @@ use std::sync::Arc;
 use evalpipe_config::{SimulateConfig, SimulationKind, dataset_at, labelled};
 use evalpipe_core::{Error, Result, Secrets};
 use evalpipe_engine::Plan;
-use evalpipe_store::{Store, write_atomically};
+use evalpipe_store::{Application, Store, write_atomically};
 use evalpipe_variant::{BROKE_OFF, Variant};
 
 use crate::entries::has_ending;
@@ -98,12 +98,13 @@ impl Outputs {
     /// A simulation that was cut short writes beside the dataset, which may be a whole one.
     pub fn write(
         &self,
-        store: &Store,
-        secrets: &Secrets,
+        plan: &Plan,
         made: &[Vec<Columns>],
         asked: usize,
         is_cut_short: bool,
     ) -> Result<Vec<SimulatedDataset>> {
+        let (store, secrets) = (&plan.executor.store, &plan.env().secrets);
+        let application = Application::new(&plan.pipeline().config.variants, plan.files());
         let write = |(file, rows): (&File, &Vec<Columns>)| {
             let partial = partial(&file.path);
             if store.is_simulated(&partial) {
@@ -112,7 +113,7 @@ impl Outputs {
             }
             let path = if is_cut_short { partial } else { file.path.clone() };
             if !rows.is_empty() {
-                write_rows(store, &path, rows, secrets)?;
+                write_rows(store, &path, rows, secrets, &application)?;
             }
             let has_failed = |row: &&Columns| {
                 file.variant.is_some()
@@ -139,7 +140,13 @@ fn partial(path: &Path) -> PathBuf {
     labelled(path, "partial")
 }
 
-fn write_rows(store: &Store, path: &Path, rows: &[Columns], secrets: &Secrets) -> Result<()> {
+fn write_rows(
+    store: &Store,
+    path: &Path,
+    rows: &[Columns],
+    secrets: &Secrets,
+    application: &Application,
+) -> Result<()> {
     let mut text = Vec::new();
     for row in rows {
         let mut row = serde_json::Value::from(row.clone());
@@ -149,6 +156,6 @@ fn write_rows(store: &Store, path: &Path, rows: &[Columns], secrets: &Secrets) -
     }
     let folder = path.parent().unwrap_or(Path::new(""));
     std::fs::create_dir_all(folder).map_err(evalpipe_store::Error::writing(path))?;
-    store.note_simulated(&text)?;
+    store.note_simulated(&text, application)?;
     Ok(write_atomically(path, &text)?)
 }

@@ -55,7 +55,7 @@ pub use scores::{
     Categories, RowText, ScoreColumn, ScoreTable, ScoreWriter, State, StoredColumn, is_whole,
     partners,
 };
-pub use simulation::Simulation;
+pub use simulation::{Application, Simulation};
 pub use steps::StepRecord;
 pub use store::{Listing, Store, new_id};
 pub use summary::{

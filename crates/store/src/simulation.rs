@@ -57,9 +57,18 @@ impl Store {
         Ok(())
     }
 
-    pub fn note_simulated(&self, dataset: &[u8]) -> Result<()> {
+    pub fn note_simulated(&self, dataset: &[u8], application: &Application) -> Result<()> {
         let path = self.folder(WRITTEN)?.join(digest(dataset));
-        File::create(&path).map(drop).map_err(Error::writing(&path))
+        crate::write_atomically(
+            &path,
+            &serde_json::to_vec(application).map_err(Error::writing(&path))?,
+        )
+    }
+
+    /// What gave the replies in this file, if a simulation wrote it here.
+    pub fn simulated_application(&self, file: &Path) -> Option<Application> {
+        let note = self.root().join(WRITTEN).join(digest(&fs::read(file).ok()?));
+        serde_json::from_slice(&fs::read(note).ok()?).ok()
     }
 
     /// Whether a file is just as a simulation wrote it, so that replacing it loses nobody's work.
@@ -78,6 +87,33 @@ impl Store {
         let mut entries: Vec<_> = entries.collect();
         entries.sort_by(|a, b| a.1.cmp(&b.1));
         Ok(entries)
+    }
+}
+
+/// The variants that a simulation talked to, as digests of their tables and files.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Application {
+    tables: String,
+    files: Vec<(PathBuf, String)>,
+}
+
+impl Application {
+    pub fn new(
+        tables: &impl serde::Serialize,
+        files: impl IntoIterator<Item = PathBuf>,
+    ) -> Application {
+        let read =
+            |file: PathBuf| Some((std::path::absolute(&file).ok()?, digest(&fs::read(file).ok()?)));
+        Application {
+            tables: digest(serde_json::json!(tables).to_string().as_bytes()),
+            files: files.into_iter().filter_map(read).collect(),
+        }
+    }
+
+    /// A file that is gone, as after the project has moved, tells nothing.
+    pub fn has_changed(&self, tables: &impl serde::Serialize) -> bool {
+        let now = Application::new(tables, self.files.iter().map(|(file, _)| file.clone()));
+        now.tables != self.tables || now.files.iter().any(|file| !self.files.contains(file))
     }
 }
 

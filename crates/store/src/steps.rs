@@ -16,7 +16,7 @@ const FILE: &str = "steps.json";
 pub struct StepRecord {
     /// A digest of its settings.
     pub identity: String,
-    /// The digest of each file that its code imported or read.
+    /// The digest of each file that its code imported or read, by its path from the pipeline's folder.
     pub files: BTreeMap<PathBuf, String>,
 }
 

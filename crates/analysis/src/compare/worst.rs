@@ -4,6 +4,7 @@ use evalpipe_core::{Result, Role, Row};
 use evalpipe_store::State;
 use serde::Serialize;
 
+use super::contrast::Contrast;
 use crate::scored_run::ScoredRun;
 
 #[derive(Clone, Debug, Serialize)]
@@ -36,6 +37,8 @@ impl ScoredRun {
         let chosen: Vec<_> =
             failed.take(room).chain(scored.into_iter().map(|(row, _)| row)).take(most).collect();
         let describe = |(&at, row): (&usize, Row)| {
+            let worst = Contrast::of(&Row::default(), &row, name, &about.description).bad;
+            let row = worst.unwrap_or(row);
             let beside =
                 |kind| row.get(&format!("{name}_{kind}")).map(|cell| cell.as_str().to_owned());
             WorstRow {

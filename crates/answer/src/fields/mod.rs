@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use evalpipe_core::{Name, OptionError, Outcome, Score, within_nesting};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use self::compare::{Comparer, Finding, Node, Verdict};
@@ -52,6 +53,27 @@ impl Settings {
     pub fn check(&self) -> Result<(), OptionError> {
         self.tolerance.check("tolerance")?;
         self.relative_tolerance.check("relative_tolerance")
+    }
+
+    /// Each field that an option names and that a reference must have, with that option.
+    pub fn named_fields(&self) -> Vec<(&'static str, String)> {
+        let mut named = Vec::new();
+        for (option, tolerance) in
+            [("tolerance", &self.tolerance), ("relative_tolerance", &self.relative_tolerance)]
+        {
+            if let Tolerance::ByField(limits) = tolerance {
+                named.extend(limits.keys().map(|field| (option, field.clone())));
+            }
+        }
+        if let Unordered::Fields(fields) = &self.unordered {
+            named.extend(
+                fields
+                    .iter()
+                    .filter(|field| !field.is_empty())
+                    .map(|field| ("unordered", field.clone())),
+            );
+        }
+        named
     }
 
     /// The score of the whole, the counts of missing and invented values, and each field's score.
@@ -104,6 +126,24 @@ impl Unordered {
             Unordered::Fields(fields) => fields.iter().any(|name| name == field),
         }
     }
+}
+
+/// Whether a reference has this field. The items of a list share their fields' names.
+pub fn has_field(reference: &str, field: &str) -> bool {
+    fn has(value: &Json, path: &str) -> bool {
+        match value {
+            Json::Array(items) => items.iter().any(|item| has(item, path)),
+            Json::Object(fields) => fields.iter().any(|(key, inner)| {
+                path.strip_prefix(key.as_str()).is_some_and(|rest| {
+                    rest.is_empty() || rest.strip_prefix('.').is_some_and(|rest| has(inner, rest))
+                })
+            }),
+            _ => false,
+        }
+    }
+    let parse =
+        |found| serde_json::from_str(found).ok().or_else(|| evalpipe_core::parse_lenient(found));
+    blocks::json(reference).and_then(parse).is_some_and(|value| has(&value, field))
 }
 
 fn is_within(field: &str, outer: &str) -> bool {

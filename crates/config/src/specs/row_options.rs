@@ -297,7 +297,7 @@ impl Metric for RowMetric {
         self.for_row(row).map_or_else(Outcome::Failed, |metric| metric.score(row, workspace))
     }
 
-    fn premise(&self) -> Option<&Premise> {
-        None
+    fn premises(&self) -> &[Premise] {
+        &[]
     }
 }

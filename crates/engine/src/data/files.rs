@@ -181,7 +181,7 @@ impl RowFiles {
 fn check_row(plan: &Plan, row: &Row) -> Result<(), String> {
     let check = |file: &RowFile, model: &evalpipe_llm::Model, remedy: &str| {
         let fault = if file.media_type == FileKind::OTHER.media_type {
-            Err("its content is no image, PDF or recording that a model can be sent".to_owned())
+            Err("its content is no image, PDF or recording that a model can be sent. If it is text, put that in a column".to_owned())
         } else {
             model.check_media(file.media_type)
         };

@@ -16,11 +16,12 @@ pub(super) fn check(plan: &Plan, file: &str, dataset: &Dataset, roles: &Roles) -
     let mut open: Vec<_> = (plan.metrics.iter())
         .filter_map(|metric| {
             if let MetricKind::Code(code) = &metric.kind {
-                Some((&metric.key, code.premise()?))
+                Some(code.premises().iter().map(|premise| (&metric.key, premise)))
             } else {
                 None
             }
         })
+        .flatten()
         .filter(|(_, premise)| !is_given(premise.role))
         .collect();
     for part in 0..dataset.parts().len() {

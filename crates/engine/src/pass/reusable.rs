@@ -40,7 +40,10 @@ impl Reusable {
             }
             let mut is_unchanged = |files: &BTreeMap<PathBuf, String>| {
                 files.iter().all(|(file, then)| {
-                    digests.entry(file.clone()).or_insert_with(|| file_digest(file)) == then
+                    digests
+                        .entry(file.clone())
+                        .or_insert_with(|| file_digest(&plan.pipeline().folder.join(file)))
+                        == then
                 })
             };
             let mut usable = Vec::new();

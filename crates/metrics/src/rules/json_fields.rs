@@ -1,8 +1,8 @@
-use evalpipe_answer::fields::Settings;
-use evalpipe_core::{Description, Input, Role, Shape, parse_options, schema_of, signature};
+use evalpipe_answer::fields::{Settings, has_field};
+use evalpipe_core::{Description, Input, Role, Row, Shape, parse_options, schema_of, signature};
 
 use super::GROUP;
-use crate::metric::{Entry, metric, read, response};
+use crate::metric::{Entry, Premise, premised, read, response};
 
 const INPUTS: &[Role] = &[Role::Response, Role::GroundTruth];
 
@@ -28,9 +28,21 @@ pub const JSON_FIELDS: Entry = Entry {
         settings.check()?;
         let description = Description::new(signature("json_fields", 1, &settings), INPUTS);
         let description = description.scaled(Shape::Continuous, 0.0, 1.0).parsing();
-        metric(Description { threshold: Some(1.0), ..description }, move |row, _| {
+        let premises = settings.named_fields().into_iter().map(some_reference_has);
+        premised(Description { threshold: Some(1.0), ..description }, premises, move |row, _| {
             let reference = read(row, &Input::Role(Role::GroundTruth))?;
             Ok(settings.score(response(row), reference.as_str())?)
         })
     },
 };
+
+/// A mistyped name would leave its field compared strictly.
+fn some_reference_has((option, field): (&str, String)) -> Premise {
+    let otherwise = format!(
+        "`{option}` names the field `{field}`, which no reference has. Correct it, or remove it"
+    );
+    let holds = move |row: &Row| {
+        row.text(Role::GroundTruth).is_some_and(|reference| has_field(reference, &field))
+    };
+    Premise { role: Role::GroundTruth, holds: Box::new(holds), otherwise }
+}

@@ -1,6 +1,7 @@
 //! One go at a group of runs, from their folders being made to their summaries being saved.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -243,12 +244,21 @@ impl Attempt<'_> {
         };
         let records = Vec::from_iter(self.workloads.iter().map(of_workload));
         let reused = self.workloads[0].reusable.iter().flat_map(|reusable| &reusable.steps);
+        // Relative paths, so that a copy of the project is not taken for its original.
+        let folder = std::path::absolute(Path::new(".").join(&self.plan.pipeline().folder))
+            .unwrap_or_default();
+        let real_folder = folder.canonicalize().unwrap_or_default();
+        let relative = |(file, digest): (&PathBuf, &String)| {
+            let within = file.strip_prefix(&folder).or_else(|_| file.strip_prefix(&real_folder));
+            (within.unwrap_or(file).to_owned(), digest.clone())
+        };
         let mut files = HashMap::<&str, BTreeMap<_, _>>::new();
         for step in records.iter().flatten().chain(reused) {
-            files.entry(&step.identity).or_default().extend(step.files.clone());
+            files.entry(&step.identity).or_default().extend(step.files.iter().map(relative));
         }
         if let Some(watched) = &self.options.watched {
-            watched.add(files.values().flat_map(|files| files.keys().cloned()));
+            watched
+                .add(files.values().flat_map(|files| files.keys().map(|file| folder.join(file))));
         }
         for (run, steps) in runs.iter().zip(&records).filter(|(_, steps)| !steps.is_empty()) {
             let completed = |step: &StepRecord| StepRecord {

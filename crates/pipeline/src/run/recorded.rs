@@ -59,6 +59,15 @@ pub(super) fn load(
     };
     let load = |name: Option<&String>| {
         let path = name.filter(|_| !is_exact).map_or(base.clone(), |name| labelled(&base, name));
+        let application = plan.executor.store.simulated_application(&path);
+        if !plan.pipeline().rules.gates.is_empty()
+            && application.is_some_and(|application| application.has_changed(&config.variants))
+        {
+            return Err(Error::Input(format!(
+                "the variants have changed since they gave the replies in {}, so the gates would check old code. Run `evalpipe simulate` again",
+                path.display()
+            )));
+        }
         let data = Data::load(plan, Some(&path.to_string_lossy()), selection);
         let data = data.map_err(|error| match path.exists() || remote::url(&path).is_some() {
             true => error,
