@@ -48,7 +48,7 @@ FILES = {
     **dict.fromkeys(["v1.txt", "v2.txt", "prompts/v1.prompty", "prompts/answer.prompty"], ANSWERING),
     "cases.yaml": "- { query: Where?, answer: In Lyon., checks: [contains: Lyon] }",
     "exam.jsonl": [{"answer": "The answer is (B).", "expected": "B"}],
-    "invoices.yaml": "- { invoice: invoice.pdf, expected: { total: 1 } }",
+    "invoices.yaml": "- { invoice: invoice.pdf, expected: { total: 1, items: [] } }",
     "invoice.pdf": "%PDF-1.4",
     "tone.prompty": "Rate the tone of {{response}} from 1 to 5.",
     "answer.schema.json": "{}",
@@ -183,7 +183,7 @@ def test_a_shell_example_runs(evalpipe, model, example, request):
     shutil.copytree(ROOT / "pipelines", evalpipe.folder / "pipelines")
     for name in ["support.toml", "search.toml"]:
         evalpipe.write(name, PIPELINE)
-    if re.search("MLFLOW|register", example):
+    if re.search("MLFLOW|register|mlflow:s", example):
         evalpipe.env["MLFLOW_TRACKING_URI"] = request.getfixturevalue("mlflow3").url
     evalpipe("run")
     if "--race" in example:

@@ -1,6 +1,7 @@
 """What the application really said is scored, and no setting is ignored."""
 
 import json
+import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -258,7 +259,7 @@ def test_each_key_of_a_variant_is_used_or_refused(evalpipe, kind):
         variant = f"[variants.app]\n{source}\n{key} = {value}\n"
         evalpipe.write("p.toml", f'{DATA}metrics.length = {{}}\n[models.gpt-4o]\nmodel = "x"\n{variant}')
         result = evalpipe("run", "p.toml", "--dry-run", code=0 if key in takes else 2)
-        assert key in takes or f"`{key}`" in result.stderr
+        assert key in takes or re.search(f"[`.]{key}[`:]", result.stderr)
 
 
 def test_a_model_reaches_a_function_or_is_refused_and_a_timeout_reaches_steps(evalpipe):

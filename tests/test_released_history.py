@@ -34,7 +34,8 @@ def test_gates_corpus_scores_and_the_baseline_are_kept(evalpipe, ids, services):
     bleu = evalpipe.json("compare", ids["passed"], ids["failed"])["metrics"]["bleu"]
     assert (round(bleu["corpus"]["baseline"]), bleu["corpus"]["verdict"]) == (100, "worse")
     report = evalpipe.json("run", "nightly.toml", env={"BROKEN": "10"}, code=1)
-    assert report["comparisons"][0]["baseline"] == ids["passed"]
+    # In format 1, each run that passed replaced the baseline.
+    assert report["comparisons"][0]["baseline"] == ids["passed" if failed["format"] == 1 else "first"]
 
 
 def test_a_notice_that_was_not_delivered_is_sent_once(evalpipe, ids, services):

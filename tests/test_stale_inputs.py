@@ -105,7 +105,7 @@ def test_gates_refuse_conversations_with_an_older_application(evalpipe):
         "pipeline.toml",
         '[simulate]\nstarters = ["Hello"]\nmax_turns = 1\nout = "chats.jsonl"\n[variants.app]\n'
         'python = "app.py:answer"\n[metrics]\nok = { expr = "response == \'safe\'" }\n'
-        '[gates]\nok = { min = 1 }\n',
+        "[gates]\nok = { min = 1 }\n",
     )
     evalpipe.write("app.py", "def answer(messages):\n    return 'safe'\n")
     evalpipe("simulate")

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from conftest import ROOT
 
+STORES = [store.parent for store in sorted(ROOT.glob("tests/stores/*/store"))]
 ROWS = [{"id": n, "response": f"answer {n}"} for n in range(3)]
 
 
@@ -31,7 +32,7 @@ def test_pruning_keeps_baselines_and_what_a_server_lacks(evalpipe, mock_model):
     assert [run["id"] for run in evalpipe.json("runs")["runs"]] == [passed, unsynced, pinned]
 
 
-@pytest.mark.parametrize("released", sorted((ROOT / "tests/stores").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("released", STORES, ids=lambda path: path.name)
 def test_a_released_store_opens_whole(evalpipe, mock_model, released):
     """Each holds the quickstart's two variants, pinned, and a judged run that its budget cut short."""
     shutil.copytree(released, evalpipe.folder, dirs_exist_ok=True)
@@ -47,7 +48,7 @@ def test_a_released_store_opens_whole(evalpipe, mock_model, released):
     assert (run["metrics"]["own"]["mean"], model.stats()["requests"]) == (3, 2)
 
 
-@pytest.mark.parametrize("released", sorted((ROOT / "tests/stores").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("released", STORES, ids=lambda path: path.name)
 def test_a_released_stores_labels_and_monitor_go_on(evalpipe, released):
     """Two reviewers labelled four rows, one under two spellings. The monitor stopped within a window."""
     shutil.copytree(released, evalpipe.folder, dirs_exist_ok=True)

@@ -60,6 +60,8 @@ pub fn session(
     let signal = Arc::new(AtomicU8::new(ExitCode::Interrupted as u8));
     let result = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
+        // As much as the main thread has, since the web UI runs whole commands on others.
+        .thread_stack_size(8 << 20)
         .enable_all()
         .build()
         .map_err(Error::from);

@@ -104,7 +104,11 @@ impl Outputs {
         is_cut_short: bool,
     ) -> Result<Vec<SimulatedDataset>> {
         let (store, secrets) = (&plan.executor.store, &plan.env().secrets);
-        let application = Application::new(&plan.pipeline().config.variants, plan.files());
+        let application = Application::new(
+            &plan.pipeline().config.variants,
+            &plan.pipeline().folder,
+            plan.files(),
+        );
         let write = |(file, rows): (&File, &Vec<Columns>)| {
             let partial = partial(&file.path);
             if store.is_simulated(&partial) {

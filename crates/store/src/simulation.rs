@@ -98,21 +98,30 @@ pub struct Application {
 }
 
 impl Application {
+    /// `folder` is the pipeline's, to which the files' paths are kept relative.
     pub fn new(
         tables: &impl serde::Serialize,
+        folder: &Path,
         files: impl IntoIterator<Item = PathBuf>,
     ) -> Application {
-        let read =
-            |file: PathBuf| Some((std::path::absolute(&file).ok()?, digest(&fs::read(file).ok()?)));
+        let folder = Path::new(".").join(folder).canonicalize().unwrap_or_default();
+        let read = |file: PathBuf| {
+            let file = file.canonicalize().ok()?;
+            Some((
+                file.strip_prefix(&folder).unwrap_or(&file).to_owned(),
+                digest(&fs::read(&file).ok()?),
+            ))
+        };
         Application {
             tables: digest(serde_json::json!(tables).to_string().as_bytes()),
             files: files.into_iter().filter_map(read).collect(),
         }
     }
 
-    /// A file that is gone, as after the project has moved, tells nothing.
-    pub fn has_changed(&self, tables: &impl serde::Serialize) -> bool {
-        let now = Application::new(tables, self.files.iter().map(|(file, _)| file.clone()));
+    /// A file that is gone tells nothing: the chats may be scored where the application is not.
+    pub fn has_changed(&self, tables: &impl serde::Serialize, folder: &Path) -> bool {
+        let now =
+            Application::new(tables, folder, self.files.iter().map(|(file, _)| folder.join(file)));
         now.tables != self.tables || now.files.iter().any(|file| !self.files.contains(file))
     }
 }

@@ -61,7 +61,8 @@ pub(super) fn load(
         let path = name.filter(|_| !is_exact).map_or(base.clone(), |name| labelled(&base, name));
         let application = plan.executor.store.simulated_application(&path);
         if !plan.pipeline().rules.gates.is_empty()
-            && application.is_some_and(|application| application.has_changed(&config.variants))
+            && application
+                .is_some_and(|application| application.has_changed(&config.variants, folder))
         {
             return Err(Error::Input(format!(
                 "the variants have changed since they gave the replies in {}, so the gates would check old code. Run `evalpipe simulate` again",
