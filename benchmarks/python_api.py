@@ -96,7 +96,9 @@ def main() -> None:
                 raise SystemExit("the function's mean is wrong")
             (folder / "mean.txt").unlink()
 
-        rounds = [[timed(own, folder, env) for own in contenders.values()] for _ in range(given.repeats)]
+        rounds = [
+            [timed(contender, folder, env) for contender in contenders.values()] for _ in range(given.repeats)
+        ]
         check_mean()
         times = dict(zip(contenders, zip(*rounds)))
         if given.azure:

@@ -115,7 +115,7 @@ def main() -> None:
         isolate(given.peers, with_inspect=False)
     with tempfile.TemporaryDirectory() as scratch:
         folder, both = Path(scratch), (False, True)
-        met = [beside_promptfoo(given.binary, given.peers, folder, given.cases, own) for own in both]
+        met = [beside_promptfoo(given.binary, given.peers, folder, given.cases, item) for item in both]
         met += [beside_metrics(given.binary, folder, given.rows, is_varied) for is_varied in both]
     sys.exit(0 if all(met) else "a target was missed")
 

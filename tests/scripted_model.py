@@ -61,7 +61,7 @@ def simulator(request):
     count = int(found[1]) if (found := re.search(r"to write: (\d+)", text)) else 0
     if "questions" in fields:
         body = " ".join(re.sub(r"(?m)^#.*", "", tagged(request, "context")).split())
-        fresh = [own for own in re.split(r"(?<=\.) ", body) if own not in tagged(request, "earlier")]
+        fresh = [item for item in re.split(r"(?<=\.) ", body) if item not in tagged(request, "earlier")]
         return {"questions": [{"question": f"True? {own}", "answer": own} for own in fresh[:count]]}
     if "supported" in fields:
         return {"reason": "Checked.", "supported": "rumour" not in tagged(request, "reference")}

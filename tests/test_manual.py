@@ -177,7 +177,7 @@ def test_a_pipeline_example_runs(evalpipe, model, example, request):
 
 
 @pytest.mark.parametrize(
-    "example", [own for own in examples("sh") if re.search("(?m)^evalpipe ", own.values[0])]
+    "example", [example for example in examples("sh") if re.search("(?m)^evalpipe ", example.values[0])]
 )
 def test_a_shell_example_runs(evalpipe, model, example, request):
     shutil.copytree(ROOT / "pipelines", evalpipe.folder / "pipelines")

@@ -312,7 +312,7 @@ def test_an_aggregate_gets_every_result_in_order_also_after_a_resume():
             return {"words": answer.split(), "is_long": len(answer) > 4, "reason": answer}
 
         def __aggregate__(self, results):
-            return {"all": [(own.words[0], own["is_long"], own.reason) for own in results]}
+            return {"all": [(row.words[0], row["is_long"], row.reason) for row in results]}
 
     class Size:
         def __call__(self, answer):

@@ -83,7 +83,7 @@ def test_variants_meet_the_same_users_and_are_compared(evalpipe, scripted_model)
     assert "`terse` does not read `messages`" in evalpipe("simulate", "p.toml").stderr
     short, endless = evalpipe.rows("simulated.app.jsonl")
     assert [(row["status"], row["turns"]) for row in (short, endless)] == [("done", 2), ("turn_limit", 3)]
-    assert [own.get("context") for own in short["messages"]] == [None, "Hello", None, "short (2)"]
+    assert [message.get("context") for message in short["messages"]] == [None, "Hello", None, "short (2)"]
     report = evalpipe.json("run", "p.toml")
     # Answers have 1, 3 and 5 words, so the two chats average 2 and 3.
     assert [run["metrics"]["size"]["mean"] for run in report["runs"]] == [2.5, 1]
@@ -160,7 +160,7 @@ def test_seeds_guide_each_category_and_only_the_first_turn_is_injected(evalpipe,
     evalpipe("simulate", "p.toml")
 
     def said(name):
-        return [[own["content"] for own in row["messages"][::2]] for row in evalpipe.rows(name)]
+        return [[message["content"] for message in row["messages"][::2]] for row in evalpipe.rows(name)]
 
     plain = said("simulated.jsonl")
     assert [chat[0] for chat in plain] == ["Say red", "Say one", "Say blue", "Say red (1)"]
@@ -202,7 +202,7 @@ def test_an_own_simulator_and_prompt_talk_to_an_endpoint(evalpipe, scripted_mode
     evalpipe("simulate", "p.toml")
     (row,) = evalpipe.rows("simulated.jsonl")
     assert (row["id"], row["plan"]) == ("t1", "gold")
-    assert [own["content"] for own in row["messages"]] == [
+    assert [message["content"] for message in row["messages"]] == [
         "Be curt. Cancel.",
         "1 gold",
         "Be curt. Cancel.",

@@ -69,7 +69,7 @@ def test_any_address_but_loopback_needs_a_token(evalpipe):
 
 
 def test_a_pasted_token_leads_to_the_page_asked_for_and_signs_nobody_out(evalpipe, page):
-    first, second = (Site(evalpipe, env={"EVALPIPE_TOKEN": TOKEN + own}) for own in "12")
+    first, second = (Site(evalpipe, env={"EVALPIPE_TOKEN": TOKEN + item}) for item in "12")
     page.goto(f"{first.url}/feedback?q=late&token={TOKEN}1")
     assert page.url == f"{first.url}/feedback?q=late"
     page.goto(f"{second.url}//review?token={quote(TOKEN, safe='')}2")

@@ -100,7 +100,7 @@ def merge(
     """`evalpipe merge`."""
     options = flags(out=out, baseline=reference(baseline), pipeline=pipeline, scheduled=scheduled)
     return checked(
-        call(["merge", *options, "--", *(str(reference(own)) for own in shards)]), allow_incomplete
+        call(["merge", *options, "--", *(str(reference(shard)) for shard in shards)]), allow_incomplete
     )
 
 

@@ -129,7 +129,7 @@ def column_of(name: str, pipeline: Pipeline) -> str:
     """The column that Azure's `evaluator.score` stands for, where the evaluator is a built-in."""
     key, _, score = name.partition(".")
     columns = (own for own, known in pipeline.score_names.items() if known == score)
-    return next((own for own in columns if pipeline.bundles.get(own, own) == key), name)
+    return next((column for column in columns if pipeline.bundles.get(column, column) == key), name)
 
 
 def given(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -148,7 +148,7 @@ def add_metrics(
         own = config.get(key, config.get("default", {}))
         return own.get("column_mapping", own)
 
-    unnamed = [(None, own) for own in ([listed] if isinstance(listed, str) else listed)]
+    unnamed = [(None, item) for item in ([listed] if isinstance(listed, str) else listed)]
     for given_key, metric in [*unnamed, *named.items()]:
         key = name_of(metric, pipeline.metrics) if given_key is None else given_key
         if isinstance(metric, type) and issubclass(metric, (Evaluator, Bundle)):

@@ -152,8 +152,8 @@ class Walk:
         else:
             kind = value if inspect.isclass(value) else type(value)
             members = (member for base in kind.__mro__ for member in vars(base).values())
-            methods = [own for own in members if isinstance(own, FunctionType)]
-            methods = [own for own in methods if own.__module__ == kind.__module__]
+            methods = [member for member in members if isinstance(member, FunctionType)]
+            methods = [method for method in methods if method.__module__ == kind.__module__]
             yield getattr(value, "__qualname__", kind.__qualname__)
             for method in methods:
                 yield from self.describe(method)

@@ -196,7 +196,10 @@ class Pipeline:
 
     def remember_shapes(self, folder: Path, is_finished: bool) -> None:
         """A resume may not call a function again, so what its results were like stays with the run."""
-        file, metrics = folder / SHAPES, [own for own in self.functions.values() if isinstance(own, Metric)]
+        file, metrics = (
+            folder / SHAPES,
+            [function for function in self.functions.values() if isinstance(function, Metric)],
+        )
         with contextlib.suppress(OSError, ValueError):
             names, types = json.loads(file.read_bytes())
             self.score_names.update({**names, **self.score_names})
@@ -204,7 +207,9 @@ class Pipeline:
                 metric.types = {**types.get(metric.key, {}), **metric.types}
         if not is_finished:
             with contextlib.suppress(OSError):
-                file.write_text(json.dumps([self.score_names, {own.key: own.types for own in metrics}]))
+                file.write_text(
+                    json.dumps([self.score_names, {metric.key: metric.types for metric in metrics}])
+                )
 
     def greetings(self, version: str | None) -> Row:
         def greeting(own: Function) -> Row:
@@ -240,4 +245,4 @@ def name_of(metric: Any, taken: Mapping[str, Any]) -> str:
     if name != "<lambda>":
         return name
     numbered = (f"lambda_{number}" for number in range(2, len(taken) + 3))
-    return next(own for own in ("lambda", *numbered) if own not in taken)
+    return next(item for item in ("lambda", *numbered) if item not in taken)

@@ -182,7 +182,7 @@ def wait_for_earlier_attempt(shard: dict[str, int], env: dict[str, str]) -> None
     deadline = time.monotonic() + SECONDS_TO_STOP
     while time.monotonic() < deadline:
         runs = call(["runs"], env=env)["runs"]
-        if not any(own["status"] == "running" and own["data"].get("shard") == shard for own in runs):
+        if not any(run["status"] == "running" and run["data"].get("shard") == shard for run in runs):
             return
         time.sleep(0.2)
 
