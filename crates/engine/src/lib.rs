@@ -16,7 +16,7 @@ mod score;
 
 pub use data::{Data, Edited, Edits, RowFiles, Selection, Whole, passes_filter, present_version};
 pub use executor::{Executor, ExecutorOptions, StepLog};
-pub use pass::{Opponent, PassEnd, Reusable, Steering, VariantRun, crashed_rows};
+pub use pass::{Opponent, PassEnd, Steering, VariantRun, crashed_rows};
 pub use plan::{
     Checks, Forecast, Metric, MetricKind, PaidMetric, Plan, PlanSpec, Planner, Purpose,
 };

@@ -1,7 +1,7 @@
 //! The commands that make and keep runs: the order in which the engine, analysis, store and tracker are chained.
 
 mod baseline;
-mod git;
+
 mod improve;
 mod merge;
 mod notifier;
@@ -10,7 +10,7 @@ mod project;
 mod prompt;
 mod run;
 pub mod schedule;
-mod watch;
+
 mod why;
 
 pub use improve::improve;
@@ -20,4 +20,4 @@ pub use prompt::PromptCall;
 pub use run::{RowChoice, RunOptions, dry_run, list_cases, run};
 pub use why::WhyOptions;
 
-pub use watch::Watched;
+pub use evalpipe_worker::Watched;

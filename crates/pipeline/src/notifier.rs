@@ -68,7 +68,7 @@ async fn announce(notifier: &Notifier, result: &Result<Report>) -> Result<()> {
     let Notifier { experiment, webhooks, tracker, env, folder, .. } = notifier;
     // Shards may be merged away from the checkout that they were made in.
     let of_run = result.iter().find_map(|report| report.runs.first()?.origin.git.clone());
-    let git = of_run.or_else(|| crate::git::inspect(folder, env));
+    let git = of_run.or_else(|| evalpipe_why::git::inspect(folder, env));
     // Each branch has its own conditions, so a pull request neither ends nor hides the nightly's.
     let branch = git.and_then(|git| git.branch.filter(|name| *name != git.default_branch));
     let identity = (experiment, &branch);

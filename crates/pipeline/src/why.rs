@@ -163,7 +163,7 @@ impl Project {
                 .unwrap_or_default();
             evalpipe_why::add_themes(&executor, &side, &column, &mut found).await?;
         }
-        crate::git::list_commits(&mut found.changes, &run.summary.origin, &self.env);
+        evalpipe_why::git::list_commits(&mut found.changes, &run.summary.origin, &self.env);
         found.answer = WhyView::new(&found).answer;
         // An old commit's error or prompt may quote a key.
         let mut json = serde_json::json!(found);

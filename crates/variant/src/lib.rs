@@ -3,10 +3,12 @@
 mod action;
 mod code;
 mod http;
+mod journalled;
 mod output;
 mod prompt;
 mod reply;
 mod request;
+mod reusable;
 mod step;
 mod tool_loop;
 mod tools;
@@ -29,6 +31,8 @@ pub use self::step::Step;
 pub use self::tool_loop::{TOOL_STATE, ToolLoop};
 pub use self::tools::Tools;
 pub use self::traced::Traced;
+pub use journalled::Journalled;
+pub use reusable::Reusable;
 
 /// The roles that a variant may give.
 pub const GIVEN_ROLES: [Role; 3] = [Role::Response, Role::Context, Role::ToolCalls];

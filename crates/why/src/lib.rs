@@ -12,6 +12,7 @@ mod effect;
 mod evidence;
 mod explain;
 mod forecast;
+pub mod git;
 mod inquiry;
 mod lab;
 mod notebook;

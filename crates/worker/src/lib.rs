@@ -9,6 +9,7 @@ mod outcome;
 mod pool;
 mod process;
 mod read_files;
+mod watch;
 
 pub use caller::Caller;
 pub use failure::{Failure, Unfinished, first_halt};
@@ -17,3 +18,4 @@ pub use launch::{Language, Launch};
 pub use outcome::outcome_of;
 pub use pool::Pool;
 pub use read_files::{ReadFiles, file_digest};
+pub use watch::Watched;

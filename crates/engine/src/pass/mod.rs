@@ -1,7 +1,7 @@
 //! The pass that makes paid calls, with a window of rows in flight so that no slow row holds up others.
 
 mod crashes;
-mod reusable;
+
 mod row;
 mod variant_run;
 
@@ -11,6 +11,7 @@ use std::time::Duration;
 use evalpipe_core::{Error, Outcome, Result, count};
 use evalpipe_llm::{Halt, HaltKind};
 use evalpipe_store::Shortfall;
+use evalpipe_variant::Journalled;
 use evalpipe_worker::Unfinished;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -18,10 +19,9 @@ use tokio::time::{Instant, sleep};
 use self::row::{Input, RowWork};
 use crate::data::Cursor;
 use crate::plan::Plan;
-use crate::score::Journalled;
 
 pub use self::crashes::crashed_rows;
-pub use self::reusable::Reusable;
+
 pub use self::variant_run::{Opponent, VariantRun};
 
 const DEFAULT_BATCH_WAIT: Duration = Duration::from_secs(60);

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use evalpipe_core::{Outcome, Result, Role, Row};
 use evalpipe_llm::{HaltKind, Meter};
-use evalpipe_variant::{Answers, Checkpoints, Step, StepResult, Variant, VariantOutput};
+use evalpipe_variant::{
+    Answers, Checkpoints, Journalled, Step, StepResult, Variant, VariantOutput,
+};
 use evalpipe_worker::{Unfinished, first_halt};
 use futures::future::join_all;
 use serde_json::Value as Json;
@@ -15,9 +17,7 @@ use tokio::sync::OnceCell;
 use super::variant_run::{Opponent, VariantRun};
 use crate::executor::StepLog;
 use crate::plan::{Metric, PaidMetric, Plan};
-use crate::score::{
-    Journalled, Subject, Workload, combine_tries, score_forfeits, score_free, score_paid,
-};
+use crate::score::{Subject, Workload, combine_tries, score_forfeits, score_free, score_paid};
 
 /// A row as one variant starts on it.
 pub(super) struct Input {

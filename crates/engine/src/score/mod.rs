@@ -2,7 +2,7 @@
 
 mod checks;
 mod collect;
-mod journalled;
+
 mod labels;
 mod paid;
 mod results;
@@ -24,7 +24,6 @@ use serde_json::Value as Json;
 
 use crate::plan::{Metric, MetricKind, Plan};
 
-pub(crate) use self::journalled::Journalled;
 pub use self::paid::score_paid;
 pub use self::results::{Unreached, Written, variant_scores, write_results};
 pub(crate) use self::subject::missing_input;

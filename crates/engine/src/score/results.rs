@@ -5,10 +5,9 @@ use std::ops::Range;
 use evalpipe_core::{Cell, Name, Outcome, Result, Role, Score, Secrets};
 use evalpipe_ingest::{Batch, BatchBuilder};
 use evalpipe_store::{FailedTries, REPEATS_COLUMN, Run, ScoreTable};
-use evalpipe_variant::{FinishReason, Source, VARIANT_SCORES, VariantOutput};
+use evalpipe_variant::{FinishReason, Journalled, Source, VARIANT_SCORES, VariantOutput};
 use serde_json::Value as Json;
 
-use super::journalled::Journalled;
 use super::tries::{left_out, score_forfeits, stored_try};
 use super::workload::Workload;
 use super::write::{Placement, Rows, Scored, Scorer, Writer};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use evalpipe_core::{Result, Role, Usage};
 use evalpipe_store::Journal;
-use evalpipe_variant::{Source, Variant};
+use evalpipe_variant::{Reusable, Source, Variant};
 
 use crate::data::Data;
-use crate::pass::Reusable;
+
 use crate::plan::Plan;
 
 /// The rows, the variant and the metrics of one run.

@@ -104,8 +104,12 @@ async fn join(
 
     let rows = variants.iter().map(|parts| Interleaved::new(parts)).collect::<Result<Vec<_>>>()?;
     // Workers often have the files without their repository.
-    let git =
-        first.summary.origin.git.clone().or_else(|| crate::git::inspect(folder, &project.env));
+    let git = first
+        .summary
+        .origin
+        .git
+        .clone()
+        .or_else(|| evalpipe_why::git::inspect(folder, &project.env));
     let mut summaries = origin::renewed(variants.iter().map(|parts| whole(parts, &git)).collect());
     for summary in &mut summaries {
         summary.origin.is_scheduled |= options.scheduled;

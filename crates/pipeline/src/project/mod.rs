@@ -111,7 +111,11 @@ impl Project {
             rayon::join(|| ScoredRun::load(baseline), || ScoredRun::load(candidate));
         let candidate = candidate?;
         let mut comparison = compare(&baseline?, &candidate, options)?;
-        crate::git::list_commits(&mut comparison.changes, &candidate.run.summary.origin, &self.env);
+        evalpipe_why::git::list_commits(
+            &mut comparison.changes,
+            &candidate.run.summary.origin,
+            &self.env,
+        );
         Ok(comparison)
     }
 

@@ -34,7 +34,11 @@ impl Gated {
     ) -> Result<Report> {
         for summary in self.runs.iter_mut().map(|scored| &mut scored.run.summary) {
             if let Some(comparison) = &mut summary.comparison {
-                crate::git::list_commits(&mut comparison.changes, &summary.origin, &project.env);
+                evalpipe_why::git::list_commits(
+                    &mut comparison.changes,
+                    &summary.origin,
+                    &project.env,
+                );
             }
         }
         let mut runs = Vec::from_iter(self.runs.iter().map(|scored| scored.run.clone()));

@@ -100,7 +100,7 @@ pub(crate) async fn run_unannounced(
     progress: &Progress,
 ) -> Result<Report> {
     let (folder, env) = (pipeline.folder.clone(), pipeline.env.clone());
-    let git = tokio::task::spawn_blocking(move || crate::git::inspect(&folder, &env));
+    let git = tokio::task::spawn_blocking(move || evalpipe_why::git::inspect(&folder, &env));
     let Prepared { project, plan, workloads } = prepare(pipeline, options, false, progress).await?;
     let mut rules = plan.pipeline().rules.clone();
     if options.race.is_some() && !std::mem::take(&mut rules.gates).is_empty() {

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use evalpipe_config::Pipeline;
 use evalpipe_core::{Error, Progress, Result};
 use evalpipe_engine::{
-    Data, Edits, Executor, ExecutorOptions, Plan, PlanSpec, Reusable, Selection, Workload,
-    present_version,
+    Data, Edits, Executor, ExecutorOptions, Plan, PlanSpec, Selection, Workload, present_version,
 };
 use evalpipe_store::{Run, Scope};
-use evalpipe_variant::Variant;
+use evalpipe_variant::{Reusable, Variant};
 use tokio::task::block_in_place;
 
 use super::{RunOptions, chosen, publish, recorded};
@@ -66,7 +65,9 @@ pub(super) async fn prepare(
         );
     }
     if options.reuse {
-        let reusable = Arc::new(block_in_place(|| Reusable::find(&plan))?);
+        let reusable = Arc::new(block_in_place(|| {
+            Reusable::find(&plan.executor.store, plan.pipeline(), &plan.variants)
+        })?);
         workloads.iter_mut().for_each(|workload| workload.reusable = Some(reusable.clone()));
     }
     publish::check_out_folder(&plan, &workloads, options)?;

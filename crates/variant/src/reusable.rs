@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use evalpipe_config::Pipeline;
 use evalpipe_core::Result;
-use evalpipe_store::{Run, StepRecord};
-use evalpipe_variant::{StepResult, Variant, VariantOutput};
+use evalpipe_store::{Run, StepRecord, Store};
+
 use evalpipe_worker::file_digest;
 
-use crate::plan::Plan;
+use crate::{StepResult, Variant, VariantOutput};
 
 /// How far back it looks, in commands.
 const RECENT_GROUPS: usize = 200;
@@ -17,7 +19,7 @@ const RUNS_A_STEP: usize = 4;
 
 #[derive(Default)]
 pub struct Reusable {
-    /// By row id, repeat and [`evalpipe_variant::Step::key`], the newest first, each with its variant.
+    /// By row id, repeat and [`crate::Step::key`], the newest first, each with its variant.
     results: HashMap<(String, usize, String), Vec<Earlier>>,
     /// The steps that gave them. A run that reuses a result depends on the same files.
     pub steps: Vec<StepRecord>,
@@ -26,15 +28,15 @@ pub struct Reusable {
 type Earlier = (Option<String>, VariantOutput);
 
 impl Reusable {
-    /// From the stored runs of the plan's experiment.
-    pub fn find(plan: &Plan) -> Result<Reusable> {
+    /// From the stored runs of the pipeline's experiment.
+    pub fn find(store: &Store, pipeline: &Pipeline, variants: &[Arc<Variant>]) -> Result<Reusable> {
         let mut due = HashMap::<&str, usize>::new();
-        for step in plan.variants.iter().flat_map(|variant| variant.steps()) {
+        for step in variants.iter().flat_map(|variant| variant.steps()) {
             *due.entry(&step.identity).or_default() += RUNS_A_STEP;
         }
         let (mut reusable, mut digests) = (Reusable::default(), HashMap::new());
-        let experiment = plan.pipeline().experiment();
-        for run in plan.executor.store.history()?.take(RECENT_GROUPS).flatten() {
+        let experiment = pipeline.experiment();
+        for run in store.history()?.take(RECENT_GROUPS).flatten() {
             if run.summary.experiment != experiment || !run.has_results() {
                 continue;
             }
@@ -42,7 +44,7 @@ impl Reusable {
                 files.iter().all(|(file, then)| {
                     digests
                         .entry(file.clone())
-                        .or_insert_with(|| file_digest(&plan.pipeline().folder.join(file)))
+                        .or_insert_with(|| file_digest(&pipeline.folder.join(file)))
                         == then
                 })
             };
@@ -58,7 +60,7 @@ impl Reusable {
                 }
             }
             if !usable.is_empty() {
-                reusable.read(plan, &run, &usable)?;
+                reusable.read(pipeline, &run, &usable)?;
             }
             if due.values().all(|&left| left == 0) {
                 break;
@@ -68,7 +70,7 @@ impl Reusable {
     }
 
     /// A variant's own earlier result comes before an equal variant's.
-    pub(super) fn get(
+    pub fn get(
         &self,
         variant: &Variant,
         id: &str,
@@ -83,7 +85,7 @@ impl Reusable {
             .map(|(_, output)| output.clone())
     }
 
-    fn read(&mut self, plan: &Plan, run: &Run, positions: &[usize]) -> Result<()> {
+    fn read(&mut self, pipeline: &Pipeline, run: &Run, positions: &[usize]) -> Result<()> {
         let (ids, variant) = (run.scores()?.ids, &run.summary.variant);
         Ok(run.each_journal_entry(|entry| {
             let Some((repeat, _)) =
@@ -92,7 +94,7 @@ impl Reusable {
                 return;
             };
             if let Ok(StepResult::Ok(output)) =
-                serde_json::from_str(&plan.env().secrets.unseal(&entry.result))
+                serde_json::from_str(&pipeline.env.secrets.unseal(&entry.result))
             {
                 let known = self
                     .results

@@ -5,7 +5,8 @@ use std::process::{Command, Stdio};
 
 use evalpipe_core::Env;
 use evalpipe_store::{Change, ChangeKind, Git, Origin};
-use evalpipe_why::Repository;
+
+use crate::Repository;
 
 /// Set by GitHub Actions, GitLab, Azure Pipelines, Jenkins and Bitbucket for a pull request.
 const PULL_REQUEST: [&str; 5] = [
@@ -22,7 +23,7 @@ const BRANCH: [&str; 5] =
 const MOST_COMMITS: usize = 50;
 
 /// `None` outside git.
-pub(crate) fn inspect(folder: &Path, env: &Env) -> Option<Git> {
+pub fn inspect(folder: &Path, env: &Env) -> Option<Git> {
     let folder = std::path::absolute(Path::new(".").join(folder)).ok()?;
     let first = |names: &[&str]| names.iter().find_map(|name| env.get(name));
     let pull_request = first(&PULL_REQUEST).map(|name| format!("pull/{name}"));
@@ -70,7 +71,7 @@ pub(crate) fn inspect(folder: &Path, env: &Env) -> Option<Git> {
 }
 
 /// Lists the commits behind a change of commit, if the run's repository is here.
-pub(crate) fn list_commits(changes: &mut [Change], origin: &Origin, env: &Env) {
+pub fn list_commits(changes: &mut [Change], origin: &Origin, env: &Env) {
     let Some(change) = changes.iter_mut().find(|change| change.kind == ChangeKind::Commit) else {
         return;
     };

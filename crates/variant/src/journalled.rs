@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use crate::{StepResult, Variant, VariantOutput};
 use evalpipe_core::{Outcome, Result};
 use evalpipe_store::Journal;
-use evalpipe_variant::{StepResult, Variant, VariantOutput};
 
 /// A row's latest entries in the journal, by step.
 #[derive(Default)]
-pub(crate) struct Journalled(HashMap<String, String>);
+pub struct Journalled(HashMap<String, String>);
 
 impl Journalled {
     pub fn read(journal: Option<&Journal>, rows: Range<usize>) -> Result<Vec<Journalled>> {
