@@ -57,8 +57,16 @@ async fn every_judge_scores_with_a_reason_and_so_does_its_exported_file() {
         });
         assert_eq!(Vec::from_iter(roles), entry.inputs, "{}", entry.name);
 
+        let mut row = row();
+        if entry.inputs.contains(&evalpipe_core::Role::Messages) {
+            row = json!({"messages": [
+                {"role": "system", "content": "Sei kurz."},
+                {"role": "user", "content": row["query"]},
+                {"role": "assistant", "content": row["response"]},
+            ]});
+        }
         let server = Server::start(obedient).await;
-        let outcome = server.score(&spec, row()).await;
+        let outcome = server.score(&spec, row.clone()).await;
         assert!(
             outcome.number().is_some() && outcome.scores()[0].reason.is_some(),
             "{}: {outcome:?}",
@@ -75,7 +83,7 @@ async fn every_judge_scores_with_a_reason_and_so_does_its_exported_file() {
         let exported =
             server.bind("key", &JudgeSpec::custom(file, None, &object(options)).unwrap());
         assert_eq!(exported.description(), server.bind("key", &spec).description());
-        assert_eq!(score(exported, row()).await, outcome);
+        assert_eq!(score(exported, row).await, outcome);
     }
 }
 
