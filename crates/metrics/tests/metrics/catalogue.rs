@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use evalpipe_core::{Input, Shape};
+use evalpipe_core::{Input, Role, Shape};
 use evalpipe_metrics::BUILTINS;
 
 use crate::support::{build, try_build};
@@ -14,7 +14,14 @@ fn every_example_builds_and_describes_itself() {
         let description = metric.description();
         assert!(description.signature.starts_with(&format!("{}@", builtin.name)));
         assert_ne!(description.shape, Shape::Unknown, "{}", builtin.name);
-        assert!(description.inputs.contains(&Input::Role(builtin.inputs[0])), "{}", builtin.name);
+        // An agent that made no call is still scored.
+        let required =
+            builtin.inputs.first().filter(|role| !matches!(role, Role::Messages | Role::ToolCalls));
+        assert!(
+            required.is_none_or(|&role| description.inputs.contains(&Input::Role(role))),
+            "{}",
+            builtin.name
+        );
     }
 }
 

@@ -123,7 +123,9 @@ fn a_looping_response_is_scored_or_refused_with_the_limit() {
             .iter()
             .zip(&metrics)
             .filter(|(builtin, _)| !["Agents", "Classification"].contains(&builtin.group));
-        for (builtin, metric) in on_text.filter(|(builtin, _)| builtin.name != "json_equal") {
+        // These refuse a reference that is a sentence.
+        let typed = ["json_equal", "json_fields", "choice"];
+        for (builtin, metric) in on_text.filter(|(builtin, _)| !typed.contains(&builtin.name)) {
             if let Outcome::Failed(cause) = metric.score(&row, &mut workspace) {
                 assert!(cause.contains("limit"), "{} on {unit}: {cause}", builtin.name);
             }
