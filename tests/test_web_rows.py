@@ -276,6 +276,7 @@ def test_chosen_rows_are_added_to_a_dataset_as_the_command_adds_them(evalpipe, p
 
     page.goto(f"{site.url}/runs/{run}/row?id=r2")
     page.get_by_role("link", name="Add to a dataset").click()
+    page.wait_for_url("**/add?*")
     page.get_by_label("File").fill("sets/hard.jsonl")
     page.keyboard.press("Enter")
     expect(page.locator("#message")).to_contain_text("Skipped 1 duplicate.")
