@@ -4,6 +4,7 @@ import csv
 import hashlib
 import io
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,31 @@ RESPONSES = [
     "<answer><sources><source>a &amp; b</source></sources></answer>",
     '[{"type": "function", "function": {"name": "find", "arguments": "{\\"a\\": 1}"}}]',
     'She said "the old bridge … is closed" (ORD-123456).',
+]
+CALL = {"index": 0, "id": "c", "function": {"name": "find", "arguments": "{}"}}
+STREAMS: list[list[dict[str, Any]]] = [
+    [
+        {"choices": [{"index": 0, "delta": {"role": "assistant", "content": "Hi", "tool_calls": [CALL]}}]},
+        {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 1}},
+    ],
+    [
+        {"type": "message_start", "message": {"type": "message", "role": "assistant", "content": []}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Hi"}},
+        {
+            "type": "content_block_delta",
+            "index": 0,
+            "delta": {"type": "input_json_delta", "partial_json": "{"},
+        },
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 1}},
+        {"type": "message_stop"},
+    ],
+    [
+        {"type": "response.output_text.delta", "delta": "Hi"},
+        {"type": "response.completed", "response": {"object": "response", "output": []}},
+    ],
+    [{"candidates": [{"content": {"role": "model", "parts": [{"text": "Hi"}]}, "finishReason": "STOP"}]}],
+    [{"message": {"role": "assistant", "content": "Hi"}, "done": False}, {"message": {}, "done": True}],
 ]
 
 
@@ -64,7 +90,33 @@ def tables() -> Iterator[tuple[int, str]]:
             yield kind, f"sep={separator}\nExport\n\n{text.getvalue()}Total{separator}2\n"
 
 
+def literals(*patterns: str) -> Iterator[tuple[int, str]]:
+    """The strings and the JSON in these files' tests."""
+    for file in sorted(file for pattern in patterns for file in ROOT.glob(pattern)):
+        source = file.read_text(encoding="utf-8")
+        for found in re.finditer(
+            r'r#"(.*?)"#|json!\(([\[{].*?[\]}])\)|"((?:[^"\\\n]|\\.){12,})"', source, re.S
+        ):
+            text = (
+                found[1]
+                or found[2]
+                or found[3].replace("\\n", "\n").replace('\\"', '"').replace("\\\\", "\\")
+            )
+            yield 4, re.sub(r",\s*([\]}])", r"\1", text)
+
+
+def streams() -> Iterator[tuple[int, str]]:
+    for _, text in literals("crates/providers/src/stream.rs", "crates/variant/src/reply.rs"):
+        yield 0, text
+    for chunks in STREAMS:
+        yield 0, "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
+        yield 0, "\n".join(map(json.dumps, chunks))
+
+
 for target, seeds in {
+    "answer": literals("crates/answer/src/*.rs"),
+    "stream": streams(),
+    "transcript": literals("crates/core/src/transcript/**/*.rs", "crates/core/tests/**/*.rs"),
     "prompt": prompts(),
     "reply": replies(),
     "metrics": metrics(),

@@ -4,6 +4,9 @@ import csv
 import gzip
 import random
 import signal
+import sqlite3
+import subprocess
+import sys
 import zlib
 
 import pytest
@@ -135,6 +138,52 @@ def test_reuse_pays_only_for_what_an_edit_changed(evalpipe, scripted_model):
     evalpipe.write("index.txt", "two")
     assert paid() == (40, 20)
     assert calls(evalpipe, model)[0] == 40
+
+
+@pytest.mark.parametrize(
+    ("reads", "edit"),
+    [
+        ("open('../data/kb.txt').read()", "open('data/kb.txt', 'w').write('no')"),
+        ("'no' if os.listdir('../docs')[1:] else 'yes'", "open('docs/b.md', 'w')"),
+        (
+            "sqlite3.connect('file:../kb.db?mode=ro', uri=True).execute('select * from kb').fetchone()[0]",
+            "sqlite3.connect('kb.db').executescript('update kb set text = 0')",
+        ),
+    ],
+)
+def test_reuse_sees_files_outside_the_folder_listed_folders_and_databases(evalpipe, monkeypatch, reads, edit):
+    monkeypatch.chdir(evalpipe.folder)
+    sqlite3.connect("kb.db").executescript("create table kb as select 'yes' as text")
+    evalpipe.write("data/kb.txt", "yes")
+    evalpipe.write("docs/a.md", "")
+    evalpipe.write("evals/app.py", f"import os, sqlite3\ndef answer(query): return {reads}")
+    evalpipe.write("evals/rows.jsonl", [{"query": "Q", "ground_truth": "yes"}])
+    tables = 'data.path = "rows.jsonl"\nmetrics.exact_match = {}\nvariants.app.python = "app.py:answer"'
+    evalpipe.write("evals/pipeline.toml", tables)
+    evalpipe("run", cwd=evalpipe.folder / "evals")
+    evalpipe.write("evals/notes.txt", "")
+    assert "1 of 1 results are reused" in evalpipe("run", "--reuse", cwd=evalpipe.folder / "evals").stdout
+    subprocess.run([sys.executable, "-c", f"import sqlite3; {edit}"], check=True)
+    [run] = evalpipe.json("run", "--reuse", cwd=evalpipe.folder / "evals")["runs"]
+    assert run["metrics"]["exact_match"]["mean"] == 0
+
+
+@pytest.mark.parametrize("options", [[], ["--race", "exact_match"]])
+def test_a_variant_that_crashes_on_the_hard_rows_ranks_last(evalpipe, options):
+    evalpipe.write("rows.jsonl", [{"query": f"{n % 10} {n}", "ground_truth": "yes"} for n in range(100)])
+    evalpipe.write(
+        "app.py",
+        """def answer(query, skill):
+    is_hard = int(query[0]) >= (skill or 5)
+    assert skill or not is_hard
+    return "no" if is_hard else "yes"
+""",
+    )
+    variants = '[variants.v]\npython = "app.py:answer"\nargs = [{ skill = 5 }, { skill = 0 }, { skill = 9 }]'
+    evalpipe.write("pipeline.toml", f'data.path = "rows.jsonl"\nmetrics.exact_match = {{}}\n{variants}')
+    ranking = evalpipe.json("run", *options, code=3)["ranking"]
+    assert ranking[0]["variant"].endswith("9") and ranking[0]["metrics"]["exact_match"] == pytest.approx(0.9)
+    assert [rank["is_tied_for_best"] for rank in ranking] == [True, False, False]
 
 
 def test_a_reused_run_says_so_and_is_never_a_baseline(evalpipe, scripted_model):

@@ -18,6 +18,12 @@ ROWS = [
 ]
 
 
+def test_equal_scores_claim_no_certainty(evalpipe):
+    evalpipe.write("qa.jsonl", [{"id": n, "answer": "Lima", "reference": "Lima"} for n in range(20)])
+    metrics = evalpipe.json("run", "qa.jsonl", "-m", "f1_score", "-m", "exact_match")["runs"][0]["metrics"]
+    assert [metric["ci"] for metric in metrics.values()] == [pytest.approx([0.8389, 1], abs=1e-4)] * 2
+
+
 def test_a_missing_score_is_skipped_or_failed_and_never_zero(evalpipe):
     evalpipe.write("qa.jsonl", ROWS)
     report = evalpipe.json("run", "qa.jsonl", "-m", "f1=f1_score", "--out", "out", code=3)

@@ -405,3 +405,15 @@ def test_the_published_code_metric_gives_its_published_file(evalpipe, cases):
     script = f"from evalpipe import evaluate\n{function}\n" + re.sub(r"#[^\]]*\]", "", call)
     subprocess.run([sys.executable, "-c", script], check=True)
     assert (evalpipe.folder / "statistic_eval_output/eval_results.jsonl").read_text() == expected
+
+
+def test_why_names_an_edited_reference(evalpipe):
+    rows = [{"id": n, "query": f"q{n}", "ground_truth": "yes"} for n in range(40)]
+    evalpipe.write("rows.jsonl", rows)
+    evalpipe.write("app.py", "def answer(query): return 'yes'")
+    variant = 'variants.app.python = "app.py:answer"'
+    evalpipe.write("pipeline.toml", f'data.path = "rows.jsonl"\nmetrics.exact_match = {{}}\n{variant}')
+    package.run(quiet=True)
+    evalpipe.write("rows.jsonl", [{**row, "ground_truth": "no"} for row in rows[:20]] + rows[20:])
+    found = package.why(package.run(quiet=True))
+    assert [cause["kind"] for cause in found["causes"]] == ["data"]

@@ -65,6 +65,93 @@ def test_a_reply_cut_off_by_no_limit_of_the_user_is_asked_for_again_alone(evalpi
     assert sorted("max_tokens" in request["body"] for request in model.requests) == [0, 0, 0, 1, 1]
 
 
+def test_a_budget_that_stops_the_retry_of_a_cut_off_reply_loses_nothing(evalpipe, scripted_model):
+    model = scripted_model(lambda request: "right" if "max_tokens" in request else completion("ri", "length"))
+    prompt_variant(evalpipe, model, [{"query": "Q", "ground_truth": "right"}])
+    [run] = evalpipe.json("run", "p.toml", "--set", "max_requests=1", code=3)["runs"]
+    assert run["usage"]["requests"] == 1
+    [run] = evalpipe.json("run", "p.toml", "--set", "max_requests=1", "--resume")["runs"]
+    assert run["metrics"]["exact_match"]["mean"] == 1 and run["usage"]["requests"] == len(model.requests) == 2
+
+
+def test_a_resume_asks_again_for_a_verdict_that_could_not_be_read(evalpipe, scripted_model):
+    replies = iter(["Hmm.", "Hmm.", '{"reason": "fine", "score": 4}'])
+    model = scripted_model(lambda _: next(replies))
+    evalpipe.write("rows.jsonl", [{"query": "Q", "response": "A"}])
+    evalpipe.write("p.toml", f"{DATA}{model.table}\n[metrics]\ncoherence = {{}}")
+    evalpipe("run", "p.toml", code=3)
+    assert means(evalpipe, "p.toml", "--resume")["coherence"] == 4 and len(model.requests) == 3
+
+
+def test_a_prompt_that_loops_over_the_context_takes_one_passage_whole(evalpipe, scripted_model):
+    model = scripted_model(lambda _: "Y")
+    rows = [{"query": "Q", "context": context, "ground_truth": "Y"} for context in ("ab", ["cd", "ef"])]
+    prompt_variant(evalpipe, model, rows, template="{% for passage in context %}<{{passage}}>{% endfor %}")
+    evalpipe("run", "p.toml")
+    assert {sent["body"]["messages"][0]["content"] for sent in model.requests} == {"<ab>", "<cd><ef>"}
+
+
+def test_passages_are_not_held_against_ids(evalpipe):
+    passage = "You may return a helmet within thirty days."
+    pairs = [([passage], ["d1"]), (["d1"], [passage]), (["d2"], ["d1"]), ([passage], [passage])]
+    evalpipe.write("rows.jsonl", [{"context": got, "ground_truth": wanted} for got, wanted in pairs])
+    evalpipe("run", "rows.jsonl", "-m", "mrr", "--out", "out", code=3)
+    assert [row["mrr"] for row in evalpipe.results()] == [None, None, 0, 1]
+
+
+def item(text, **more):
+    return {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": text}],
+        **more,
+    }
+
+
+CALL = {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"}
+RESULT = {"type": "function_call_output", "call_id": "1", "output": "r"}
+PHASES = [{"type": "text", "text": "Let me see.", "phase": "commentary"}, {"type": "text", "text": "Lisbon"}]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        [item("Let me see."), {"type": "reasoning", "summary": []}, CALL, RESULT, item("Lisbon")],
+        [item("Let me see.", phase="commentary"), item("Lisbon", phase="final_answer")],
+        [{"type": "ai", "content": PHASES}],
+    ],
+)
+def test_what_an_agent_says_on_its_way_is_no_answer(evalpipe, reply):
+    chat = [{"role": "user", "content": "Q"}, *reply]
+    evalpipe.write("rows.jsonl", [{"messages": chat, "ground_truth": "Lisbon"}])
+    assert means(evalpipe, "rows.jsonl", "-m", "exact_match")["exact_match"] == 1
+
+
+def test_a_logged_reply_that_was_not_finished_is_not_scored(evalpipe):
+    replies = [
+        {"type": "message", "content": [{"type": "text", "text": "Lis"}], "stop_reason": "pause_turn"},
+        {"output": {"message": {"content": [{"text": "Lis"}]}}, "stopReason": "malformed_model_output"},
+        {"object": "response", "status": "cancelled", "output": [item("Lis")]},
+        {"object": "response", "status": "in_progress", "output": [item("Lis")]},
+    ]
+    evalpipe.write("rows.jsonl", [{"response": reply, "ground_truth": "Lisbon"} for reply in replies])
+    metric = evalpipe.json("run", "rows.jsonl", "-m", "em", code=3)["runs"][0]["metrics"]["em"]
+    assert (metric["n"], metric["errors"]) == (0, 4)
+
+
+def test_a_tool_that_the_provider_runs_can_fail(evalpipe):
+    use = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    error = {"type": "web_search_tool_result_error", "error_code": "unavailable"}
+    blocks = [use, {"type": "web_search_tool_result", "tool_use_id": "s", "content": error}]
+    steps = [
+        {"type": "web_search_call", "id": "1", "status": "failed"},
+        {"role": "assistant", "content": blocks},
+    ]
+    chats = [[{"role": "user", "content": "Q"}, step, item("Sorry")] for step in steps]
+    evalpipe.write("rows.jsonl", [{"messages": chat} for chat in chats])
+    assert means(evalpipe, "rows.jsonl", "-m", "tool_errors")["tool_errors"] == 0
+
+
 def test_under_the_users_own_limit_a_cut_off_reply_is_scored_and_counted(evalpipe, scripted_model):
     model = scripted_model(lambda _: completion("", "length"))
     prompt_variant(evalpipe, model, [{"query": "Q", "ground_truth": "A"}], more="parameters.max_tokens = 9")
@@ -179,6 +266,7 @@ SSE, LINES = "text/event-stream", "application/x-ndjson"
         (SSE, sse(*DELTAS, "[DONE]"), ', response = "choices.0.delta.content"'),
         (SSE, sse(*BLOCKS, {"type": "message_stop"}), ""),
         (SSE, sse(*PIECES), ""),
+        (SSE, sse({"t": "It is "}, {"t": 4}, {"t": "2"}), ', response = "t"'),
         (SSE, sse(*[{"d": {"t": piece}} for piece in PIECES], {"end": 1}), ', response = "d.t"'),
         (SSE, sse({"answer": "It"}, {"answer": "It is"}, {"answer": "It is 42"}), ""),
         (LINES, lines(*[{"message": {"content": p}, "done": p == " 42"} for p in PIECES]), ""),
@@ -210,6 +298,8 @@ def test_a_streams_first_token_is_timed(evalpipe):
         (302, "text/html", [], "redirect"),
         (200, "application/json", ['{"answer": "It is'], "broken JSON"),
         (200, SSE, sse(*DELTAS[:2]), "ended before"),
+        (200, SSE, sse({"token": "It", "done": False}), "ended before"),
+        (200, SSE, sse({"token": "It"}, {"status": "error", "detail": "boom"}), "boom"),
         (200, LINES, lines({"model": "m", "response": "It", "done": False}), "ended before"),
         (200, SSE, sse({"token": "It"}, '{"token": " i'), "broken JSON"),
         (200, SSE, sse({"token": "It"}, {"event": "error", "why": "boom"}), "boom"),

@@ -239,6 +239,8 @@ def app(evalpipe):
 def test_only_the_rows_that_failed_or_that_match_are_run(evalpipe, app):
     evalpipe("run", code=1)
     assert len(app()) == 6
+    evalpipe("run", "--filter", "query == 'q1'")
+    assert app() == ["q1"]
     evalpipe("run", "--failed", code=1)
     assert app() == ["q2", "q4"]
     evalpipe.write("prefix.txt", "!")

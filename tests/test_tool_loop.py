@@ -1,6 +1,7 @@
 """A prompt with `tools`, and the metrics of an agent's path."""
 
 import contextlib
+import resource
 import sqlite3
 import threading
 import time
@@ -180,7 +181,31 @@ def test_a_spent_step_limit_is_an_error_or_the_worst_score(evalpipe, scripted_mo
         "\n       ", " "
     )
     assert len(evalpipe.results("out/a")[0]["tool_calls"]) == 3
-    assert means(evalpipe.json("run", "--set", "variants.a.on_error=fail"))["f1_score"] == 0
+    report = evalpipe.json("run", "--set", "variants.a.on_error=fail")
+    assert means(report)["f1_score"] == 0
+    assert 3 * means(report)["input_tokens"] == report["runs"][0]["usage"]["input_tokens"] > 0
+
+
+def test_a_full_disk_stops_loops_that_are_under_way(evalpipe, scripted_model):
+    def fill_at_300_kb():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
+
+    model = scripted_model(lambda _: completion(calls=[("total", {})]))
+    rows = [{"query": f"Buy {n}", "ground_truth": "1"} for n in range(200)]
+    project(evalpipe, model, 'tools = "tools.py"\nmax_steps = 20', rows=rows)
+    assert "cannot write" in evalpipe("run", code=70, preexec_fn=fill_at_300_kb).stderr
+    assert len(model.requests) < 1000
+
+
+@pytest.mark.parametrize("password", ["PLANTp\\w7777xyz", 'PLANTp"w7777xyz', "PLANTpé7777xyz"])
+def test_a_password_in_a_tools_result_or_state_reaches_no_journal(evalpipe, scripted_model, password):
+    model = scripted_model(lambda _: completion(calls=[("login", {})]))
+    project(evalpipe, model, 'tools = "own.py"\nmax_steps = 3')
+    login = "import os\nUSED = []\ndef login():\n    USED.append(os.environ['DB_PASSWORD'])\n    return {'as': USED}"
+    evalpipe.write("own.py", login)
+    evalpipe("run", "--set", "max_requests=5", env={"DB_PASSWORD": password}, code=3)
+    journal = b"".join(file.read_bytes() for file in evalpipe.folder.glob(".evalpipe/runs/*/journal.db*"))
+    assert b"DB_PASSWORD/" in journal and b"PLANT" not in journal
 
 
 def test_canned_results_come_from_the_row_and_then_the_pipeline(evalpipe, scripted_model):

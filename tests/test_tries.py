@@ -75,6 +75,11 @@ def test_shards_merge_to_the_same_figures(evalpipe):
     assert run["failed_tries"]["scored_worst"] == 4 * len(goods) - sum(goods)
 
 
+def test_the_tries_of_a_row_that_failed_whole_count_as_failed(evalpipe):
+    project(evalpipe, [0, 3, 3, 3, 3] + [4] * 95, "args = { crash = true }")
+    assert "8 of 400 tries failed" in evalpipe.json("run", code=3)["runs"][0]["problems"][0]
+
+
 def test_a_crashed_try_leaves_the_others_and_is_never_a_pass(evalpipe):
     project(evalpipe, [3, 4, 4, 4], "args = { crash = true }")
     run = evalpipe.json("run", "--out", "out", code=3)["runs"][0]

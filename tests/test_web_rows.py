@@ -267,6 +267,7 @@ def test_chosen_rows_are_added_to_a_dataset_as_the_command_adds_them(evalpipe, p
     expect(page.locator(".offered code")).to_have_text(["r2", "r3", "r4"])
     page.get_by_role("checkbox", name="r3").uncheck()
     page.locator("[name='reference.r4']").fill("one\ntwo")
+    assert not page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
     page.get_by_label("File").fill("sets/hard.jsonl")
     page.get_by_role("button", name="Add the ticked rows").dblclick()
     expect(page.locator("#message")).to_contain_text("Added 2 rows to sets/hard.jsonl, which now has 2.")

@@ -1,6 +1,7 @@
 """`evalpipe why`, on projects whose histories have a known cause."""
 
 import json
+import os
 import random
 import re
 import signal
@@ -158,6 +159,30 @@ def test_the_guilty_line_of_a_prompt_is_named(evalpipe, shop, place):
     [cause] = shop.why()["causes"]
     assert (cause["kind"], cause["name"], cause["lines"]) == ("prompt", "answer.txt", ["+Ignore fitting."])
     assert (cause["commit"] or {}).get("hash") == commit
+
+
+def test_a_commit_that_was_reverted_is_not_blamed(shop):
+    shop.start()
+    shop.commit("Speed up search", LOSES_RETURNS)
+    shop.pass_time(8)
+    shop.commit("Revert", {"search.py": FILES["search.py"]})
+    shop.commit("Save tokens", {"answer.txt": "Ignore returns\n" + PROMPT})
+    assert causes(shop.why()) == [("prompt", "answer.txt")]
+
+
+def test_a_prompt_edit_that_fells_the_same_rows_as_a_commit_is_named_too(shop):
+    shop.start()
+    guilty = shop.commit("Speed up search", LOSES_RETURNS)
+    shop.commit("Save tokens", {"answer.txt": "Ignore returns\n" + PROMPT})
+    assert sorted(causes(shop.why())) == [("commit", guilty), ("prompt", "answer.txt")]
+
+
+def test_a_file_that_is_read_by_its_absolute_path_does_not_make_the_provider_guilty(evalpipe, shop):
+    search = f"LOST = open({str(evalpipe.folder / 'lost.txt')!r}).read()"
+    shop.start(files={"search.py": search, "lost.txt": "nothing"})
+    shop.commit("Speed up search", {"lost.txt": "returns"})
+    found = shop.why(code=3)
+    assert found["finding"] == "not_found" and "absolute path" in json.dumps(found["untested"])
 
 
 def test_two_causes_are_both_named_largest_first(shop):
@@ -405,6 +430,20 @@ sys.meta_path.append(types.SimpleNamespace(find_spec=find))"""
     evalpipe("run")
     index = evalpipe.write("ignored/index.txt", "mine")
     assert causes(evalpipe.json("why")) == [("commit", guilty)] and index.read_text() == "mine"
+
+
+def test_old_code_cannot_write_to_a_large_untracked_file(evalpipe, shop):
+    app = "open('ignored/index.txt', 'r+').write('used')\n" + APP
+    shop.start(files={"app.py": app, "ignored/index.txt": ""})
+    guilty = shop.commit("Speed up search", LOSES_RETURNS)
+    shop.pass_time()
+    evalpipe("run")
+    index = evalpipe.write("ignored/index.txt", "mine")
+    os.truncate(index, 40 << 20)
+    os.truncate(evalpipe.write("ignored-weights", ""), 3 << 30)
+    found = evalpipe.json("why")
+    assert causes(found) == [("commit", guilty)] and index.read_bytes()[:4] == b"mine"
+    assert found["untested"] == [{"type": "too_large", "path": "ignored-weights"}]
 
 
 def test_a_shallow_clone_says_what_it_lacks(evalpipe, shop):

@@ -4,7 +4,7 @@ This package drives the `evalpipe` program that is installed with it, which does
 """
 
 from ._azure import AIClient, AzureCliCredential
-from ._commands import accept, compare, merge, prompt, run
+from ._commands import accept, compare, merge, prompt, run, why
 from ._errors import EvalpipeError, IncompleteError, InputError
 from ._evaluate import evaluate
 from ._evaluators import (
@@ -79,4 +79,5 @@ __all__ = [
     "merge",
     "prompt",
     "run",
+    "why",
 ]

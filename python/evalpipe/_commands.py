@@ -15,7 +15,7 @@ from ._data import as_path, in_memory, plain
 from ._result import Result, checked
 
 StrPath = Union[str, "os.PathLike[str]"]
-#: A result, or a run reference as the command line takes it.
+#: A result, or the name of a run as the command line takes it.
 RunLike = Union[Result, StrPath]
 NO_FUNCTIONS: dict[str, Any] = {"functions": {}}
 
@@ -115,6 +115,28 @@ def compare(
     """What `evalpipe compare --json` prints: under `metrics`, each `delta`, `ci`, `p` and `verdict`."""
     options = flags(alpha=alpha, include_changed=include_changed)
     return dict(call(["compare", *options, "--", str(reference(baseline)), str(reference(candidate))]))
+
+
+def why(
+    run: RunLike = "latest",
+    *,
+    baseline: RunLike | None = None,
+    metric: str | None = None,
+    themes: bool = False,
+    dry_run: bool = False,
+    max_calls: int | None = None,
+    fresh: bool = False,
+) -> dict[str, Any]:
+    """What `evalpipe why --json` prints: the `finding`, the `answer` in words, and the `causes`."""
+    options = flags(
+        baseline=reference(baseline),
+        metric=metric,
+        themes=themes,
+        dry_run=dry_run,
+        max_calls=max_calls,
+        fresh=fresh,
+    )
+    return dict(call(["why", *options, "--", str(reference(run))]))
 
 
 def prompt(file: StrPath, /, **inputs: Any) -> Any:

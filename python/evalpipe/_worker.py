@@ -46,6 +46,19 @@ OUTAGE_WORDS = (
 )
 OUTAGE_STATUSES = (408, 429, 500, 502, 503, 504, 529)
 MOST_CAUSES = 10
+FILE_EVENTS = frozenset(("open", "sqlite3.connect", "os.listdir", "os.scandir"))
+IMPORTERS = ("importlib", "pkg_resources", "pkgutil")
+SYSTEM_FOLDERS = (
+    "/proc/",
+    "/sys/",
+    "/dev/",
+    "/etc/",
+    "/usr/",
+    "/lib/",
+    "/run/",
+    "/var/",
+    os.path.expanduser("~/."),
+)
 
 
 class UnusableError(Exception):
@@ -312,14 +325,27 @@ class ProjectFiles:
             self.seen.add(path)
             self.news.append(path)
 
+    def is_own(self, path: str) -> bool:
+        is_elsewhere = path.startswith(SYSTEM_FOLDERS) and not path.startswith(self.folders)
+        return not is_elsewhere and not self.is_library(path)
+
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event != "open" or not isinstance(arguments[0], (str, os.PathLike)):
+        if event not in FILE_EVENTS or not isinstance(arguments[0], (str, os.PathLike)):
             return
-        path = os.path.abspath(os.fsdecode(arguments[0]))
-        if arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        name = os.fsdecode(arguments[0])
+        if event == "sqlite3.connect" and name.startswith("file:"):
+            name = name.partition(":")[2].partition("?")[0]
+        path = os.path.abspath(name)
+        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
             # What it writes itself, such as a log or a cache, is no input.
             self.seen.add(path)
-        elif path.startswith(self.folders) and not self.is_library(path) and os.path.isfile(path):
+        elif event.startswith("os."):
+            # Imports list every folder on the path.
+            if self.is_own(path) and not any(
+                word in sys._getframe(1).f_code.co_filename for word in IMPORTERS
+            ):
+                self.add(path)
+        elif self.is_own(path) and os.path.isfile(path):
             self.add(path)
 
     def take(self) -> list[str]:

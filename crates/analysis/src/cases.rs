@@ -89,7 +89,7 @@ impl<'a> Verdicts<'a> {
                     "{column} failed, but the expression of `must_pass` cannot be evaluated on this row"
                 )
             }
-            (Some(_), Some(reason)) if metric.description.signature.starts_with("checks@") => {
+            (Some(_), Some(reason)) if metric.description.kind() == "checks" => {
                 return reason.lines().map(str::to_owned).collect();
             }
             (Some((score, _)), Some(reason)) => format!("{column} → scored {score}: {reason}"),

@@ -7,7 +7,7 @@ use evalpipe_stats::{Paired, Scores, compare};
 use evalpipe_store::{AxisEffect, Decision, RaceResult, Rank};
 use indexmap::IndexMap;
 
-use crate::ranking::blank_rank;
+use crate::ranking::{blank_rank, lacking_scores};
 use crate::{Pairing, ScoredRun, leading_figure, rank, scale};
 
 /// For three or more runs on the same rows.
@@ -30,9 +30,9 @@ pub fn decide_race(runs: &[&ScoredRun], race: RaceResult) -> Decision {
             rank.rows = metric.figures.n;
         }
         rank.behind_on.extend(race.beaten.contains(&name).then(|| race.metric.clone()));
-        rank.is_tied_for_best =
-            race.winner.is_some() && rank.behind_on.is_empty() && !race.cut.contains(&name);
         let place = race.winner.iter().chain(&race.tied).position(|other| *other == name);
+        rank.is_tied_for_best =
+            race.winner.is_some() && place.is_some() && !race.cut.contains(&name);
         (place.filter(|_| rank.is_tied_for_best).unwrap_or(usize::MAX), rank)
     };
     let mut ranks = Vec::from_iter(runs.iter().map(of_run));
@@ -53,7 +53,10 @@ fn effects(runs: &[&ScoredRun], metric: &str) -> Result<Vec<AxisEffect>> {
         }
     }
     let (first, description) = (runs[0], &runs[0].run.summary.metrics[metric].description);
-    if axes.len() < 2 || leading_figure(description) != evalpipe_config::Figure::Mean {
+    if axes.len() < 2
+        || lacking_scores(runs).contains(&true)
+        || leading_figure(description) != evalpipe_config::Figure::Mean
+    {
         return Ok(Vec::new());
     }
     let on_first_rows = |scored: &&ScoredRun| -> Result<Vec<Option<f64>>> {
@@ -64,6 +67,10 @@ fn effects(runs: &[&ScoredRun], metric: &str) -> Result<Vec<AxisEffect>> {
     let scores = runs.iter().map(on_first_rows).collect::<Result<Vec<_>>>()?;
     let averaged = |positions: &Vec<usize>| -> Vec<Option<f64>> {
         let mean = |row: usize| {
+            // Every value is averaged over the same rows.
+            if scores.iter().any(|scores| scores[row].is_none()) {
+                return None;
+            }
             Some(
                 positions.iter().map(|&at| scores[at][row]).sum::<Option<f64>>()?
                     / positions.len() as f64,

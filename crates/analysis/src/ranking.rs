@@ -1,7 +1,9 @@
 //! Three or more runs in order.
 
 use evalpipe_core::Result;
-use evalpipe_stats::{DropGate, DropGates, DropReason, Look, Paired, Policy, Statistic};
+use evalpipe_stats::{
+    DropGate, DropGates, DropReason, Look, MAX_MISSING, Paired, Policy, Statistic,
+};
 use evalpipe_store::{Figures, MetricSummary, Rank, Status, Summary};
 
 use super::ScoredRun;
@@ -16,9 +18,10 @@ pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
     let new = |side: &&ScoredRun| blank_rank(&side.run.summary);
     let (mut ranks, mut beaten_by): (Vec<_>, _) =
         (sides.iter().map(new).collect(), vec![0; sides.len()]);
+    let lacking = lacking_scores(sides);
     for (name, metric) in ranking_metrics(&first.run.summary) {
         let mut shared: Vec<_> = (0..first.table.rows()).collect();
-        for pairing in &pairings {
+        for (pairing, _) in pairings.iter().zip(&lacking).filter(|(_, lacks)| !**lacks) {
             let alike = pairing
                 .baseline
                 .metric(name)
@@ -48,8 +51,10 @@ pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
             }
             ranks[position].intervals.extend(ci.map(|ci| (name.clone(), ci)));
             ranks[position].metrics.insert(name.clone(), *value);
-            beaten_by[position] +=
-                values.iter().filter(|(other, _)| sign * (other - value) > 1e-12).count();
+            let beats = |other: &usize| {
+                !lacking[*other] && (lacking[position] || sign * (values[*other].0 - value) > 1e-12)
+            };
+            beaten_by[position] += (0..sides.len()).filter(beats).count();
         }
     }
     let leader = (0..sides.len()).min_by_key(|&position| beaten_by[position]).unwrap_or(0);
@@ -94,8 +99,9 @@ pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
         rank.behind_on = behind.map(|(name, _)| name).collect();
     }
     for (position, rank) in ranks.iter_mut().enumerate() {
-        let is_sound =
-            sides[position].run.summary.status != Status::Incomplete && !rank.metrics.is_empty();
+        let is_sound = sides[position].run.summary.status != Status::Incomplete
+            && !lacking[position]
+            && !rank.metrics.is_empty();
         rank.is_tied_for_best = is_sound && rank.behind_on.is_empty();
     }
     ranks.sort_by_key(|rank| rank.rank);
@@ -103,12 +109,25 @@ pub fn rank(sides: &[&ScoredRun], alpha: f64) -> Result<Vec<Rank>> {
     Ok(ranks)
 }
 
+/// For each run, whether it lacks many more scores than the best. Those may be its hardest rows, so
+/// it ranks last, and the others are still compared on them.
+pub(crate) fn lacking_scores(sides: &[&ScoredRun]) -> Vec<bool> {
+    let missing = |side: &&ScoredRun| {
+        let metrics = ranking_metrics(&side.run.summary).into_iter();
+        let most = metrics.map(|(_, metric)| metric.figures.errors + metric.figures.withheld).max();
+        most.unwrap_or(0) as f64 / side.table.rows() as f64
+    };
+    let shares = Vec::from_iter(sides.iter().map(missing));
+    let least = shares.iter().copied().fold(1.0, f64::min);
+    shares.iter().map(|share| share - least > MAX_MISSING).collect()
+}
+
 /// A bare count of words says nothing about quality, so it ranks only where nothing else can.
 fn ranking_metrics(summary: &Summary) -> Vec<(&String, &MetricSummary)> {
     let scores =
         summary.metrics.iter().filter(|(_, metric)| metric.metric.is_some() && !metric.is_detail);
     let (counts, quality): (Vec<_>, Vec<_>) = scores.partition(|(_, metric)| {
-        metric.description.signature.starts_with("length@") && metric.description.scale.is_none()
+        metric.description.kind() == "length" && metric.description.scale.is_none()
     });
     if quality.is_empty() { counts } else { quality }
 }

@@ -1,11 +1,12 @@
 //! A run's figures, from its scores.
 
 use evalpipe_config::Figure;
-use evalpipe_core::{Description, Result, Shape, count};
+use evalpipe_core::{Description, Result, Scale, Shape, count};
 use evalpipe_stats as stats;
 use evalpipe_stats::{Interval, Kind};
 use evalpipe_store::{
     FailedTries, Figures, ScoreColumn, ScoreTable, Shortfall, Slice, State, Status, Summary,
+    is_whole,
 };
 
 use crate::figure::{FigureValues, formula, scale};
@@ -123,10 +124,12 @@ pub fn summarise(summary: &mut Summary, table: &ScoreTable, max_error_rate: f64)
 
 /// The tries that answered are the lucky ones, so the others count as failed rows do.
 fn note_failed_tries(summary: &mut Summary, max_error_rate: f64) {
-    let FailedTries { left_out, scored_worst, of, .. } = summary.failed_tries;
-    let words = format!("{left_out} of {of} tries failed, and their rows are scored on the others");
-    if left_out as f64 > max_error_rate * of as f64 {
-        let remedy = "To score the application's own failures, set `on_error = \"fail\"`";
+    let FailedTries { left_out, in_failed_rows, scored_worst, of, .. } = summary.failed_tries;
+    let failed = left_out + in_failed_rows;
+    let words = format!("{failed} of {of} tries failed, and their rows are scored on the others");
+    if left_out > 0 && failed as f64 > max_error_rate * of as f64 {
+        let remedy =
+            "To score the application's own failures, set `on_error = \"fail\"` and ask it again";
         summary.problems.push(format!("{words} (max_error_rate = {max_error_rate}). {remedy}"));
     } else if left_out > 0 {
         summary.notes.push(words);
@@ -157,10 +160,8 @@ pub(crate) fn figures(
         _ => Kind::Continuous,
     };
     let (mean, ci) = estimate(kind, Figure::Mean);
-    // Times, tokens and costs have no scale, and are never negative.
-    let floor = description.signature.starts_with("variant@").then_some((0.0, f64::INFINITY));
-    let ends = description.scale.map(|scale| (scale.0, scale.1)).or(floor);
-    let ci = ci.map(|ci| ci.map(|end| ends.map_or(end, |(low, high)| end.max(low).min(high))));
+    let mut scores = Vec::from_iter(rows.iter().filter_map(|&row| column.get(row)));
+    let ci = ci.map(|ci| within_scale(ci, description, &scores));
     let rate =
         |at: Option<f64>, figure| at.map_or((None, None), |_| estimate(Kind::PassFail, figure));
     let (pass_rate, pass_rate_ci) = rate(description.threshold, Figure::PassRate);
@@ -180,7 +181,6 @@ pub(crate) fn figures(
         (numbers, labels) => (numbers, in_state(State::Withheld) + labels),
     };
     let (errors, skipped) = (in_state(State::Failed), in_state(State::Skipped) + withheld);
-    let mut scores = Vec::from_iter(rows.iter().filter_map(|&row| column.get(row)));
     let [p50, p95] = [0.5, 0.95].map(|level| stats::quantile(&mut scores, level));
     Figures {
         mean,
@@ -199,6 +199,23 @@ pub(crate) fn figures(
         defect_rate_ci,
         passes: Default::default(),
     }
+}
+
+/// Clips an interval to the scale. Equal scores give one of no width, which is widened to allow for
+/// the share of other scores that so many rows could have missed.
+fn within_scale([from, to]: [f64; 2], description: &Description, scores: &[f64]) -> [f64; 2] {
+    let Some(Scale(low, high)) = description.scale else {
+        let is_count = scores.iter().all(|&score| score >= 0.0 && is_whole(score));
+        // Times, costs and counts are never negative.
+        let has_floor = is_count || description.kind() == "variant";
+        return if has_floor { [from.max(0.0), to] } else { [from, to] };
+    };
+    if scores.iter().all(|&score| score == scores[0]) && (high - low).is_finite() {
+        let (score, unseen) = (scores[0], stats::wilson(0.0, scores.len()).1);
+        let from = from.min(score - unseen * (score - low));
+        return [from.max(low), to.max(score + unseen * (high - score)).min(high)];
+    }
+    [from.max(low), to.min(high)]
 }
 
 fn split(estimate: Option<stats::Estimate>) -> (Option<f64>, Option<[f64; 2]>) {

@@ -27,7 +27,10 @@ pub fn delimited(text: &str) -> Option<&str> {
 /// The rest of the sentence after each "the answer is" or "Answer:", the last first.
 pub fn announced(text: &str) -> impl Iterator<Item = &str> {
     let starts = Vec::from_iter(ANSWER_PHRASE.find_iter(text).map(|phrase| phrase.end()));
-    starts.into_iter().rev().map(|start| {
+    // "Answer:" may also head the steps of the working.
+    let heads_list =
+        |start: &usize| text[*start..].starts_with("1. ") && text[*start..].contains("\n2. ");
+    starts.into_iter().rev().filter(move |start| !heads_list(start)).map(|start| {
         let line = text[start..].lines().next().unwrap_or_default();
         line.split_once(". ").map_or(line, |(sentence, _)| sentence).trim()
     })

@@ -33,6 +33,7 @@ struct Traces(Mutex<State>);
 struct State {
     open: HashMap<String, Open>,
     bytes: usize,
+    is_paused: bool,
     over: HashSet<String>,
     over_in_order: VecDeque<String>,
 }
@@ -54,9 +55,14 @@ impl LiveCollector {
         self.server.address
     }
 
+    /// While it is paused, senders are told to try again later.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.traces.state().is_paused = is_paused;
+    }
+
     /// The spans of each trace that is over, oldest first. When `is_closing`, every trace that has its top is.
     pub fn take(&self, is_closing: bool) -> Vec<Vec<RawSpan>> {
-        let State { open, bytes, over, over_in_order } = &mut *self.traces.state();
+        let State { open, bytes, over, over_in_order, .. } = &mut *self.traces.state();
         let is_over = |trace: &Open| match trace.has_top {
             true => is_closing || trace.last_arrival.elapsed() > QUIET,
             false => trace.last_arrival.elapsed() > ABANDONED,
@@ -103,7 +109,8 @@ impl State {
 impl Sink for Traces {
     fn accept(&self, _: &str, export: Export, bytes: usize) -> bool {
         let mut state = self.state();
-        if state.open.len() >= MOST_OPEN_TRACES || state.bytes >= MOST_OPEN_BYTES {
+        if state.is_paused || state.open.len() >= MOST_OPEN_TRACES || state.bytes >= MOST_OPEN_BYTES
+        {
             return false;
         }
         let share = bytes / (export.spans.len() + export.logs.len()).max(1);

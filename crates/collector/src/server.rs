@@ -121,7 +121,7 @@ async fn receive(shared: Arc<Shared>, request: Request) -> Result<(), Refusal> {
         ) {
             return Err((
                 StatusCode::SERVICE_UNAVAILABLE,
-                "too many traces are open. Try again".to_owned(),
+                "there is no room for more traces now. Try again".to_owned(),
             ));
         }
         Ok(())

@@ -52,6 +52,11 @@ impl Description {
         Description { inputs, signature, higher_is_better: true, ..Default::default() }
     }
 
+    /// The kind of metric that its [`signature`] starts with, such as `length`.
+    pub fn kind(&self) -> &str {
+        self.signature.split('@').next().unwrap_or_default()
+    }
+
     pub fn scaled(self, shape: Shape, low: f64, high: f64) -> Self {
         Description { shape, scale: Some(Scale(low, high)), ..self }
     }

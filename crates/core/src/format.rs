@@ -4,7 +4,7 @@
 pub fn round(number: f64) -> String {
     let decimals = match number.abs() {
         size if number.fract() == 0.0 || size >= 1000.0 => 0,
-        size if size < 0.001 => (1.0 - size.log10().floor()).min(9.0) as usize,
+        size if size < 0.01 => (1.0 - size.log10().floor()).min(9.0) as usize,
         size => 3 - size.log10().floor().max(0.0) as usize,
     };
     format!("{:.decimals$}", number + 0.0)

@@ -64,7 +64,11 @@ pub(crate) fn add(destination: &Destination, path: &Path, cases: &[Case]) -> Res
         scratch: &scratch,
     };
     let grown = content.with(&growth).map_err(fault)?;
-    if !read(grown.clone()).is_ok_and(|after| is_sound(&table, &after, &addition)) {
+    let is_sound = match read(grown.clone()) {
+        Err(error @ Error::Internal(_)) => return Err(error),
+        after => after.is_ok_and(|after| is_sound(&table, &after, &addition)),
+    };
+    if !is_sound {
         return Err(fault(
             "it would not read as it should with rows at its end, so it is unchanged. Remove any totals or notes \
              below its rows, or add to another file"

@@ -31,10 +31,10 @@ pub struct RoleError {
 }
 
 impl RoleError {
-    fn competing(role: Role, first: &str, second: &str) -> RoleError {
+    fn competing(role: Role, [first, second]: [&str; 2], likelier: &str) -> RoleError {
         let message = format!(
             "both `{first}` and `{second}` could be the {role}. Say which, as in {}",
-            interface::column_setting(role, first)
+            interface::column_setting(role, likelier)
         );
         RoleError { role, message }
     }
@@ -118,11 +118,13 @@ impl Roles {
                     if !same_name(&first[0], role.name())
                         || candidates.iter().any(is_retrieved) =>
                 {
-                    let second = candidates[1..]
-                        .iter()
-                        .find(|column| is_retrieved(column))
-                        .unwrap_or(second);
-                    roles.ambiguous.push(RoleError::competing(role, &first[0], &second[0]));
+                    let retrieved = candidates[1..].iter().find(|column| is_retrieved(column));
+                    let both = [first, retrieved.unwrap_or(second)].map(|found| found[0].as_str());
+                    roles.ambiguous.push(RoleError::competing(
+                        role,
+                        both,
+                        &retrieved.unwrap_or(first)[0],
+                    ));
                 }
                 _ => {
                     roles.places.insert(role, candidates.remove(0));

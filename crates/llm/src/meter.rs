@@ -29,6 +29,9 @@ pub struct Exchange {
     #[serde(default, skip_serializing_if = "Parameters::is_empty")]
     pub parameters: Parameters,
     pub reply: String,
+    /// Those that the reply asks for, in OpenAI's shape.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<serde_json::Value>,
     /// As the provider reports it.
     pub model: String,
     pub latency: Duration,
@@ -76,6 +79,7 @@ impl Meter {
             messages,
             parameters,
             reply: reply.text.clone(),
+            tool_calls: reply.tool_calls.clone(),
             model: reply.model.clone(),
             latency: reply.latency,
             error,

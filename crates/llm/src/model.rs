@@ -169,36 +169,46 @@ impl Model {
     /// Asks the system under test: never cached, shared or put in a batch. A refusal, or a block by
     /// the provider's filter, is its answer. A reply is cut off only by the caller's own token limit.
     pub async fn generate(&self, request: &Request, meter: &Meter) -> Result<Reply, CallError> {
+        self.generate_from(request, &mut None, meter).await
+    }
+
+    /// The same, in a way that can be continued after a halt. `cut_at` is set to the tokens of a
+    /// reply that was cut off. If it is set already, the request is at once sent with more room.
+    pub async fn generate_from(
+        &self,
+        request: &Request,
+        cut_at: &mut Option<u64>,
+        meter: &Meter,
+    ) -> Result<Reply, CallError> {
         let model = &*self.0;
-        let chat = Chat::new(model, request, Asked::SystemUnderTest)?;
-        let has_limit = limit(&chat.parameters).is_some();
-        model.rehearse(None, chat.estimate(), Some((request, limit(&chat.parameters))))?;
-        let mut reply = model.answer(chat, meter).await?;
-        if reply.finish == Finish::Length && !has_limit {
-            let (mut roomy, used) = (request.clone(), reply.usage.output_tokens);
-            let limit = (4 * used).clamp(ROOMY_LIMIT, SAFE_LIMIT).max(2 * used);
-            roomy.parameters.insert("max_tokens".into(), limit.into());
-            let cut_off = |detail: String| {
-                let message = format!(
-                    "the reply of {} was cut off, {detail}. To score such replies, set `max_tokens`",
-                    model.name
-                );
-                CallError::Row(RowFault::new(FaultKind::CutOff, message))
-            };
-            reply = match model
-                .answer(Chat::new(model, &roomy, Asked::SystemUnderTest)?, meter)
-                .await
-            {
+        if cut_at.is_none() {
+            let chat = Chat::new(model, request, Asked::SystemUnderTest)?;
+            let own_limit = limit(&chat.parameters);
+            model.rehearse(None, chat.estimate(), Some((request, own_limit)))?;
+            let reply = model.answer(chat, meter).await?;
+            if reply.finish != Finish::Length || own_limit.is_some() {
+                return Ok(reply);
+            }
+            *cut_at = Some(reply.usage.output_tokens);
+        }
+        let (mut roomy, used) = (request.clone(), cut_at.unwrap_or_default());
+        let limit = (4 * used).clamp(ROOMY_LIMIT, SAFE_LIMIT).max(2 * used);
+        roomy.parameters.insert("max_tokens".into(), limit.into());
+        let detail =
+            match model.answer(Chat::new(model, &roomy, Asked::SystemUnderTest)?, meter).await {
                 Ok(again) if again.finish == Finish::Length => {
-                    return Err(cut_off(format!("also with a limit of {limit} tokens")));
+                    format!("also with a limit of {limit} tokens")
                 }
                 Err(CallError::Row(fault)) if fault.kind != FaultKind::Exhausted => {
-                    return Err(cut_off(format!("and with more room {fault}")));
+                    format!("and with more room {fault}")
                 }
-                again => again?,
+                again => return again,
             };
-        }
-        Ok(reply)
+        let message = format!(
+            "the reply of {} was cut off, {detail}. To score such replies, set `max_tokens`",
+            model.name
+        );
+        Err(CallError::Row(RowFault::new(FaultKind::CutOff, message)))
     }
 
     /// Asks a judge, unless the same request and `sample` was answered before or is in flight.

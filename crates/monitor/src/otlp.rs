@@ -1,15 +1,15 @@
 //! `--otlp`: traces that arrive are written to a log in the store, which the monitor follows.
 //!
-//! So a judge's outage or a restart loses no trace that was over.
+//! So a judge's outage or a restart loses no trace that was over. Secrets in the log are sealed.
 
 use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use evalpipe_collector::LiveCollector;
-use evalpipe_core::{Cell, Env, Error, Result};
+use evalpipe_core::{Cell, Env, Error, Result, count};
 use evalpipe_traces::Trace;
 use jiff::Timestamp;
 use serde_json::Value as Json;
@@ -31,6 +31,8 @@ struct Log {
     collector: LiveCollector,
     folder: PathBuf,
     env: Env,
+    /// The lines that could not be written yet.
+    unsaved: Mutex<String>,
 }
 
 impl Listener {
@@ -40,7 +42,12 @@ impl Listener {
             .map_err(|error| Error::Input(format!("cannot listen on {address}: {error}")))?;
         std::fs::create_dir_all(folder)?;
         tracing::info!("receiving spans at http://{}/v1/traces", collector.address());
-        let log = Arc::new(Log { collector, folder: folder.to_owned(), env: env.clone() });
+        let log = Arc::new(Log {
+            collector,
+            folder: folder.to_owned(),
+            env: env.clone(),
+            unsaved: Mutex::default(),
+        });
         log.today()?;
         let writer = log.clone();
         let writing = tokio::spawn(async move {
@@ -62,19 +69,36 @@ impl Drop for Listener {
 impl Log {
     fn write(&self, is_closing: bool) {
         let traces = self.collector.take(is_closing);
-        if traces.is_empty() {
+        let mut unsaved = self.unsaved.lock().unwrap_or_else(PoisonError::into_inner);
+        let was_failing = !unsaved.is_empty();
+        if traces.is_empty() && !was_failing {
             return;
         }
         let written = block_in_place(|| {
             let lines: String = traces.into_iter().filter_map(line).collect();
-            self.today()?.write_all(self.env.secrets.redact_data(&lines).as_bytes())
+            unsaved.push_str(&self.env.secrets.seal(&lines));
+            self.append(&unsaved)
         });
-        if let Err(error) = written {
-            tracing::warn!(
-                "some traces are lost, since {} cannot be written: {error}",
-                self.folder.display()
-            );
+        self.collector.set_paused(written.is_err());
+        let folder = self.folder.display();
+        match written {
+            Ok(()) => unsaved.clear(),
+            Err(error) if is_closing => {
+                let lost = count(unsaved.lines().count(), "trace");
+                tracing::warn!("{lost} could not be saved in {folder}: {error}");
+            }
+            Err(error) if !was_failing => {
+                tracing::warn!("no spans are accepted until {folder} can be written: {error}")
+            }
+            Err(_) => {}
         }
+    }
+
+    /// Adds all of the lines, or none.
+    fn append(&self, lines: &str) -> std::io::Result<()> {
+        let mut file = self.today()?;
+        let length = file.metadata()?.len();
+        file.write_all(lines.as_bytes()).or_else(|error| file.set_len(length).and(Err(error)))
     }
 
     /// Starting a day's log removes the old ones.

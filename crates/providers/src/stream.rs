@@ -107,7 +107,11 @@ impl StreamEvent {
             .data
             .get("error")
             .filter(|error| !error.is_null() && **error != false && **error != "");
-        stated.or((self.kind() == "error" || self.data["type"] == "error").then_some(&self.data))
+        // An event of a named kind may give the status of one tool.
+        let has_failed =
+            self.kind().is_empty() && matches!(text(&self.data["status"]), "error" | "failed");
+        stated.or((has_failed || self.kind() == "error" || self.data["type"] == "error")
+            .then_some(&self.data))
     }
 }
 

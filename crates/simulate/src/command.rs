@@ -9,7 +9,7 @@ use crate::entries::Reader;
 use crate::options::SimulateOptions;
 use crate::output::Outputs;
 use crate::report::{Simulated, SimulatedDataset, SkippedDocument};
-use crate::rows::Columns;
+use crate::rows::Lines;
 use crate::session::{Session, Simulator};
 use crate::{adversarial, conversation, perturbations, questions, scenarios, session};
 
@@ -53,9 +53,9 @@ impl Work {
     }
 
     /// The rows of each of the outputs.
-    async fn make(&self, session: &Session<'_>, outputs: &Outputs) -> Result<Vec<Vec<Columns>>> {
+    async fn make(&self, session: &Session<'_>, outputs: &Outputs) -> Result<Vec<Lines>> {
         match self {
-            Work::Questions(questions) => Ok(vec![questions.make(session).await?]),
+            Work::Questions(questions) => Ok(vec![session.lines(questions.make(session).await?)]),
             Work::Conversations(conversations) => conversations.make(session, &outputs.files).await,
             Work::Perturbations(perturbations) => Ok(vec![perturbations.make(session).await?]),
         }

@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use crate::entries::find_key;
 use crate::output::File;
 use crate::reply::{flag_in, text_in};
-use crate::rows::{Columns, columns};
+use crate::rows::{Columns, Lines, columns};
 use crate::session::{Ask, Builtin, Session};
 
 /// The key under which an answer holds the messages of its tool loop.
@@ -123,7 +123,7 @@ impl Conversations {
     }
 
     /// The rows of each file. Every file has the same ids, since all share each first message.
-    pub async fn make(&self, session: &Session<'_>, files: &[File]) -> Result<Vec<Vec<Columns>>> {
+    pub async fn make(&self, session: &Session<'_>, files: &[File]) -> Result<Vec<Lines>> {
         let jobs = self.scenarios.iter().map(async |scenario| {
             let opening = match &scenario.opening {
                 Some(opening) => opening.clone(),
@@ -132,9 +132,9 @@ impl Conversations {
             let talks = files.iter().map(|file| self.talk(session, scenario, &opening, file));
             Some(futures::future::join_all(talks).await)
         });
-        let mut datasets = vec![Vec::new(); files.len()];
+        let mut datasets = vec![Lines::default(); files.len()];
         for rows in session.each("Talking", jobs).await?.into_iter().flatten() {
-            datasets.iter_mut().zip(rows).for_each(|(dataset, row)| dataset.push(row));
+            datasets.iter_mut().zip(rows).for_each(|(dataset, row)| dataset.append(row));
         }
         Ok(datasets)
     }
@@ -145,7 +145,7 @@ impl Conversations {
         scenario: &Scenario,
         opening: &str,
         file: &File,
-    ) -> Columns {
+    ) -> Lines {
         let (mut fields, mut opening) = (scenario.columns.clone(), opening.to_owned());
         let injection = scenario.injection.as_deref().filter(|_| file.is_injected);
         match injection {
@@ -186,7 +186,7 @@ impl Conversations {
         let status = ending.as_ref().map(|ending| *ending.as_ref().unwrap_or(&BROKE_OFF));
         let error = ending.and_then(Result::err);
         row.extend(columns(json!({"injection": injection, "status": status, "error": error})));
-        row
+        Lines { failed: error.is_some().into(), ..session.lines([row]) }
     }
 
     /// Goes on from the user's first message, and gives the status that the chat ended with.

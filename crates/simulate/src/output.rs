@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use evalpipe_config::{SimulateConfig, SimulationKind, dataset_at, labelled};
-use evalpipe_core::{Error, Result, Secrets};
+use evalpipe_core::{Error, Result};
 use evalpipe_engine::Plan;
 use evalpipe_store::{Application, Store, write_atomically};
-use evalpipe_variant::{BROKE_OFF, Variant};
+use evalpipe_variant::Variant;
 
 use crate::entries::has_ending;
-use crate::rows::Columns;
+use crate::rows::Lines;
 use crate::{SimulateOptions, SimulatedDataset};
 
 const ENDINGS: [&str; 2] = ["jsonl", "ndjson"];
@@ -99,37 +99,33 @@ impl Outputs {
     pub fn write(
         &self,
         plan: &Plan,
-        made: &[Vec<Columns>],
+        made: &[Lines],
         asked: usize,
         is_cut_short: bool,
     ) -> Result<Vec<SimulatedDataset>> {
-        let (store, secrets) = (&plan.executor.store, &plan.env().secrets);
+        let store = &plan.executor.store;
         let application = Application::new(
             &plan.pipeline().config.variants,
             &plan.pipeline().folder,
             plan.files(),
         );
-        let write = |(file, rows): (&File, &Vec<Columns>)| {
+        let write = |(file, lines): (&File, &Lines)| {
             let partial = partial(&file.path);
             if store.is_simulated(&partial) {
                 // A leftover is harmless.
                 let _ = std::fs::remove_file(&partial);
             }
             let path = if is_cut_short { partial } else { file.path.clone() };
-            if !rows.is_empty() {
-                write_rows(store, &path, rows, secrets, &application)?;
+            if lines.rows > 0 {
+                write_text(store, &path, &lines.text, &application)?;
             }
-            let has_failed = |row: &&Columns| {
-                file.variant.is_some()
-                    && row.get("status").is_some_and(|status| status == BROKE_OFF)
-            };
             Ok(SimulatedDataset {
-                path: (!rows.is_empty()).then_some(path),
+                path: (lines.rows > 0).then_some(path),
                 variant: file.variant.as_ref().and_then(|variant| variant.name.clone()),
                 injected: file.is_injected,
                 asked,
-                made: rows.len(),
-                failed: rows.iter().filter(has_failed).count(),
+                made: lines.rows,
+                failed: lines.failed,
             })
         };
         self.files.iter().zip(made).map(write).collect()
@@ -144,22 +140,9 @@ fn partial(path: &Path) -> PathBuf {
     labelled(path, "partial")
 }
 
-fn write_rows(
-    store: &Store,
-    path: &Path,
-    rows: &[Columns],
-    secrets: &Secrets,
-    application: &Application,
-) -> Result<()> {
-    let mut text = Vec::new();
-    for row in rows {
-        let mut row = serde_json::Value::from(row.clone());
-        secrets.redact_json(&mut row);
-        serde_json::to_writer(&mut text, &row).map_err(evalpipe_store::Error::writing(path))?;
-        text.push(b'\n');
-    }
+fn write_text(store: &Store, path: &Path, text: &[u8], application: &Application) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new(""));
     std::fs::create_dir_all(folder).map_err(evalpipe_store::Error::writing(path))?;
-    store.note_simulated(&text, application)?;
-    Ok(write_atomically(path, &text)?)
+    store.note_simulated(text, application)?;
+    Ok(write_atomically(path, text)?)
 }

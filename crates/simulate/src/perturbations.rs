@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 
 use crate::entries::{Entry, List, Reader};
 use crate::reply::{list_in, text_in};
-use crate::rows::{Columns, columns, id_for};
+use crate::rows::{Lines, columns, id_for};
 use crate::session::{Ask, Builtin, Session};
 use crate::typos::misspell;
 
@@ -72,7 +72,7 @@ impl Perturbations {
     }
 
     /// Each original, followed by its paraphrases and its misspelled copies.
-    pub async fn make(&self, session: &Session<'_>) -> Result<Vec<Columns>> {
+    pub async fn make(&self, session: &Session<'_>) -> Result<Lines> {
         let jobs = self.queries.iter().map(|query| self.paraphrase(session, &query.entry.text));
         let paraphrases = session.each("Paraphrasing", jobs).await?;
         let plain = self.queries.iter().filter(|query| query.misspelled.len() < self.typos);
@@ -83,7 +83,7 @@ impl Perturbations {
             naming(short.collect(), "too few paraphrases"),
         ];
         session.tally().notes.extend(notes.into_iter().flatten());
-        let mut rows = Vec::new();
+        let mut lines = Lines::default();
         for (Query { id, entry, misspelled }, paraphrases) in self.queries.iter().zip(&paraphrases)
         {
             let row = |own_id: String, kind: &str, query: &str| {
@@ -92,7 +92,7 @@ impl Perturbations {
                 row.extend(columns(json!({"original_id": id, "perturbation": kind})));
                 row
             };
-            rows.push(row(id.clone(), "original", &entry.text));
+            let mut rows = vec![row(id.clone(), "original", &entry.text)];
             for (kind, queries) in [("paraphrase", paraphrases), ("typo", misspelled)] {
                 let numbered = queries.iter().zip(1..);
                 rows.extend(
@@ -100,8 +100,9 @@ impl Perturbations {
                         .map(|(fields, number)| row(format!("{id}-{kind}-{number}"), kind, fields)),
                 );
             }
+            lines.append(session.lines(rows));
         }
-        Ok(rows)
+        Ok(lines)
     }
 
     async fn paraphrase(&self, session: &Session<'_>, query: &str) -> Vec<String> {

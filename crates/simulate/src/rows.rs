@@ -1,6 +1,6 @@
 //! The rows that a simulation makes.
 
-use evalpipe_core::StableHash;
+use evalpipe_core::{Secrets, StableHash};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
@@ -25,4 +25,33 @@ pub(crate) fn columns(object: Json) -> Columns {
     let Json::Object(mut columns) = object else { return Columns::new() };
     columns.retain(|_, value| !value.is_null());
     columns
+}
+
+/// Rows as JSON Lines without any secret, which take a fraction of the memory.
+#[derive(Clone, Default)]
+pub(crate) struct Lines {
+    pub text: Vec<u8>,
+    pub rows: usize,
+    /// The conversations among them that broke off.
+    pub failed: usize,
+}
+
+impl Lines {
+    pub fn of(rows: impl IntoIterator<Item = Columns>, secrets: &Secrets) -> Lines {
+        let mut lines = Lines::default();
+        for row in rows {
+            let mut row = Json::from(row);
+            secrets.redact_json(&mut row);
+            serde_json::to_writer(&mut lines.text, &row).expect("a vector takes any bytes");
+            lines.text.push(b'\n');
+            lines.rows += 1;
+        }
+        lines
+    }
+
+    pub fn append(&mut self, later: Lines) {
+        self.text.extend(later.text);
+        self.rows += later.rows;
+        self.failed += later.failed;
+    }
 }

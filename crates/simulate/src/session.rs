@@ -14,7 +14,7 @@ use evalpipe_variant::{Checkpoints, Step, StepResult, Variant, VariantOutput};
 use serde_json::Value as Json;
 
 use crate::Discarded;
-use crate::rows::{Columns, columns};
+use crate::rows::{Columns, Lines, columns};
 
 /// How often the simulator is asked before its replies count as unusable.
 const ATTEMPTS: u32 = 2;
@@ -116,6 +116,10 @@ impl<'a> Session<'a> {
     /// A name for one conversation that no other simulation uses, for applications that keep state.
     pub fn name_for(&self, conversation: u64) -> String {
         format!("{}-{conversation:016x}", self.kept.map_or("", |kept| &kept.id))
+    }
+
+    pub fn lines(&self, rows: impl IntoIterator<Item = Columns>) -> Lines {
+        Lines::of(rows, &self.plan.env().secrets)
     }
 
     pub fn is_halted(&self) -> bool {

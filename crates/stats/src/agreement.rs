@@ -40,7 +40,8 @@ pub fn agreement(human: &[Option<f64>], judge: &[Option<f64>], seed: u64) -> Opt
         spearman: correlation(covariance(&human_ranks, &judge_ranks), spreads),
         kendall: kendall(&human_ranks, &judge_ranks),
         kappa: kappa(&totals),
-        kappa_ci: bootstrap.interval(kappa),
+        // Without a disagreement every resample is alike, which is no certainty.
+        kappa_ci: bootstrap.interval(kappa).filter(|ci| ci.0 < ci.1),
         mean_difference: mean(&judge) - mean(&human),
     })
 }

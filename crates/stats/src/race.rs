@@ -129,7 +129,7 @@ impl Race {
     }
 
     /// Units that nobody scored, as where the metric does not apply, are not missed.
-    fn lacks_scores(&self, entrant: usize) -> bool {
+    pub fn lacks_scores(&self, entrant: usize) -> bool {
         let scored = |scores: &Vec<Option<f64>>| scores.iter().flatten().count();
         let most = self.scores.iter().map(scored).max().unwrap_or(0);
         let ours = scored(&self.scores[entrant]);

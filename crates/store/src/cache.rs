@@ -80,6 +80,13 @@ impl Cache {
         })
     }
 
+    /// Removes the owner's replies that are not lasting, so that they are asked for again.
+    pub fn forget_unusable(&self) -> Result<()> {
+        let delete = "DELETE FROM replies WHERE owner = ? AND NOT lasting";
+        let deleted = self.database.reader().execute(delete, [&self.owner]);
+        deleted.map(drop).map_err(Error::writing(self.database.path()))
+    }
+
     pub(crate) fn prune(
         &self,
         before: jiff::Timestamp,

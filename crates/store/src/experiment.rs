@@ -1,11 +1,9 @@
 //! `experiment.json`: what the runs of one command's variants have shown together.
 
-use std::fs;
-
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::error::if_present;
+use crate::files::read_json;
 use crate::{Error, Result, Run, write_atomically};
 
 const FILE: &str = "experiment.json";
@@ -138,12 +136,9 @@ impl Experiment {
     /// The experiment that these runs are, if they are all of one and it was stored.
     pub fn of(runs: &[Run]) -> Result<Option<Experiment>> {
         let Some(first) = runs.first() else { return Ok(None) };
-        let path = first.folder.join(FILE);
-        let Some(text) = if_present(fs::read(&path)).map_err(Error::reading(&path))? else {
+        let Some(experiment) = read_json::<Experiment>(&first.folder.join(FILE))? else {
             return Ok(None);
         };
-        let experiment: Experiment =
-            serde_json::from_slice(&text).map_err(Error::reading(&path))?;
         let is_whole = experiment
             .variants
             .iter()

@@ -4,7 +4,21 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::if_present;
 use crate::{Error, Result, new_id};
+
+/// `None` if there is no such file.
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let text = if_present(fs::read(path)).map_err(Error::reading(path))?;
+    text.map(|text| serde_json::from_slice(&text).map_err(Error::reading(path))).transpose()
+}
+
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write_atomically(path, &serde_json::to_vec(value).map_err(Error::writing(path))?)
+}
 
 pub fn write_atomically(path: &Path, content: &[u8]) -> Result<()> {
     let draft = Draft::beside(path);

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use crate::error::if_present;
+use crate::files::{read_json, write_json};
 use crate::objects::{ObjectId, Objects};
-use crate::{Error, Result, Run, Store, write_atomically};
+use crate::{Result, Run, Store};
 
 const LIST: &str = "files.json";
 
@@ -42,14 +42,11 @@ impl FileCopies {
 impl Run {
     /// Notes the copies that its rows name.
     pub fn keep_files(&self, names: &BTreeSet<String>) -> Result<()> {
-        let path = self.folder.join(LIST);
-        write_atomically(&path, &serde_json::to_vec(names).map_err(Error::writing(&path))?)
+        write_json(&self.folder.join(LIST), names)
     }
 }
 
 /// The copies that the run in this folder has listed.
 pub(crate) fn listed(folder: &Path) -> Result<Vec<ObjectId>> {
-    let path = folder.join(LIST);
-    let text = if_present(std::fs::read(&path)).map_err(Error::reading(&path))?;
-    text.map_or(Ok(Vec::new()), |text| serde_json::from_slice(&text).map_err(Error::reading(&path)))
+    Ok(read_json(&folder.join(LIST))?.unwrap_or_default())
 }

@@ -34,8 +34,7 @@ impl Saved {
     }
 
     pub fn save(&self, state: &impl Serialize) -> Result<()> {
-        let json = serde_json::to_vec(state).map_err(StoreError::writing(&self.path))?;
-        Ok(crate::write_atomically(&self.path, &json)?)
+        Ok(crate::files::write_json(&self.path, state)?)
     }
 
     /// Keeps other processes out until the file is dropped. `owner` names the work in the error.

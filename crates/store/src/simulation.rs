@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use evalpipe_core::digest;
 
 use crate::error::if_present;
+use crate::files::write_json;
 use crate::{Error, Journal, Result, Store, new_id};
 
 const UNFINISHED: &str = "simulations";
@@ -58,11 +59,7 @@ impl Store {
     }
 
     pub fn note_simulated(&self, dataset: &[u8], application: &Application) -> Result<()> {
-        let path = self.folder(WRITTEN)?.join(digest(dataset));
-        crate::write_atomically(
-            &path,
-            &serde_json::to_vec(application).map_err(Error::writing(&path))?,
-        )
+        write_json(&self.folder(WRITTEN)?.join(digest(dataset)), application)
     }
 
     /// What gave the replies in this file, if a simulation wrote it here.

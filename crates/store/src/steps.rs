@@ -1,13 +1,12 @@
 //! `steps.json`: what `--reuse` needs in order to tell whether a run's results still hold.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::if_present;
-use crate::{Error, Result, Run, write_atomically};
+use crate::files::{read_json, write_json};
+use crate::{Result, Run};
 
 const FILE: &str = "steps.json";
 
@@ -23,11 +22,7 @@ pub struct StepRecord {
 impl Run {
     /// Empty for a run that has none, such as one of format 1.
     pub fn step_records(&self) -> Result<Vec<StepRecord>> {
-        let path = self.folder.join(FILE);
-        let text = if_present(fs::read(&path)).map_err(Error::reading(&path))?;
-        text.map_or(Ok(Vec::new()), |text| {
-            serde_json::from_slice(&text).map_err(Error::reading(&path))
-        })
+        Ok(read_json(&self.folder.join(FILE))?.unwrap_or_default())
     }
 
     /// If a file was edited before a resume, the run holds results of both versions, and is never reused.
@@ -40,7 +35,6 @@ impl Run {
                 }
             }
         }
-        let path = self.folder.join(FILE);
-        write_atomically(&path, &serde_json::to_vec(&steps).map_err(Error::writing(&path))?)
+        write_json(&self.folder.join(FILE), &steps)
     }
 }

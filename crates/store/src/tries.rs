@@ -78,7 +78,7 @@ impl StoredTry {
     }
 }
 
-/// The tries that gave no response, in rows that another try still gave a score.
+/// The tries that gave no response.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FailedTries {
@@ -86,6 +86,8 @@ pub struct FailedTries {
     pub left_out: usize,
     /// The rows that they belong to.
     pub rows: usize,
+    /// Those of rows in which every try failed.
+    pub in_failed_rows: usize,
     /// Those that got the worst scores, in any row.
     pub scored_worst: usize,
     /// All the tries of the run.
@@ -102,6 +104,7 @@ impl std::ops::AddAssign for FailedTries {
     fn add_assign(&mut self, other: FailedTries) {
         self.left_out += other.left_out;
         self.rows += other.rows;
+        self.in_failed_rows += other.in_failed_rows;
         self.scored_worst += other.scored_worst;
         self.of += other.of;
     }

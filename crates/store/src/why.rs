@@ -242,6 +242,10 @@ pub enum Untested {
         run: String,
         parts: Vec<String>,
     },
+    /// Old versions ran without this file or folder, which git does not track.
+    TooLarge {
+        path: String,
+    },
     MissingCommit {
         hash: String,
     },

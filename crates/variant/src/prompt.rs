@@ -1,13 +1,13 @@
 //! A step that sends a prompt to a model.
 
 use evalpipe_core::{REASONING, Role, Row};
-use evalpipe_llm::{Finish, Model, Reply, Request};
+use evalpipe_llm::{CallError, Finish, Meter, Model, Reply, Request};
 use evalpipe_prompt::Prompt;
 use evalpipe_worker::Failure;
 use futures::future::BoxFuture;
 use serde_json::{Map, Value as Json};
 
-use crate::{Action, CallContext, Called, FINISH_REASON, FinishReason, VariantOutput};
+use crate::{Action, CallContext, Called, Checkpoints, FINISH_REASON, FinishReason, VariantOutput};
 
 pub struct PromptAction {
     pub prompt: Prompt,
@@ -23,6 +23,22 @@ impl PromptAction {
         let mut request = self.prompt.request_for(row)?;
         request.parameters.extend(self.parameters.clone());
         Ok(request)
+    }
+
+    /// If a halt comes between a cut-off reply and its retry, a checkpoint saves a resume the first.
+    pub(crate) async fn ask(
+        &self,
+        request: &Request,
+        checkpoints: &dyn Checkpoints,
+        name: &str,
+        meter: &Meter,
+    ) -> Result<Reply, Failure> {
+        let mut cut_at = checkpoints.recall(name).and_then(|tokens| tokens.as_u64());
+        let reply = self.model.generate_from(request, &mut cut_at, meter).await;
+        if let (Err(CallError::Halt(_)), Some(tokens)) = (&reply, cut_at) {
+            checkpoints.record(name, &tokens.into(), &Meter::default());
+        }
+        Ok(reply?)
     }
 }
 
@@ -70,7 +86,7 @@ impl Action for PromptAction {
     ) -> BoxFuture<'a, Result<Called, Failure>> {
         Box::pin(async move {
             let request = self.request(row).map_err(Failure::Row)?;
-            let reply = self.model.generate(&request, context.meter).await?;
+            let reply = self.ask(&request, context.checkpoints, "cut off", context.meter).await?;
             Ok(Called {
                 output: of_model(&reply, self.is_response),
                 result: Some(reply.text.into()),

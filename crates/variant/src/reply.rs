@@ -1,7 +1,7 @@
 //! Finding the answer in what an HTTP application sent: text, JSON, or a stream of events.
 
 use evalpipe_config::HttpConfig;
-use evalpipe_core::{Role, Row, Transcript, excerpt, follow};
+use evalpipe_core::{Cell, Role, Row, Transcript, excerpt, follow};
 use evalpipe_llm::{StreamEvent, assemble};
 use serde_json::{Map, Value as Json};
 
@@ -208,12 +208,18 @@ fn joined(events: &[StreamEvent], config: &HttpConfig) -> Result<(Json, Option<u
     if events.iter().any(is_broken) {
         return Err(Unusable::Outage("the stream has broken JSON".to_owned()));
     }
+    if events.last().is_some_and(|event| event.data["done"] == false) {
+        return Err(Unusable::Outage("the stream ended before it was `done`".to_owned()));
+    }
     let first = pieces.iter().find(|(_, piece)| *piece != "").map(|(position, _)| *position);
-    let Some(texts) = pieces.iter().map(|(_, piece)| piece.as_str()).collect::<Option<Vec<_>>>()
-    else {
+    let is_text = |piece: &Json| piece.is_string() || piece.is_number();
+    if !pieces.iter().all(|(_, piece)| is_text(piece))
+        || pieces.iter().all(|(_, piece)| piece.is_number())
+    {
         return Ok((last.clone(), first));
-    };
-    let texts = Vec::from_iter(texts.into_iter().filter(|text| !text.is_empty()));
+    }
+    let spelled = Vec::from_iter(pieces.iter().filter_map(|(_, piece)| Cell::from_json(piece)));
+    let texts = Vec::from_iter(spelled.iter().map(Cell::as_str).filter(|text| !text.is_empty()));
     // Some streams repeat all so far in each event, and some end with the whole answer.
     let whole = match texts.as_slice() {
         [earlier @ .., last] if earlier.len() > 1 && earlier.concat() == *last => {

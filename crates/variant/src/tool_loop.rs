@@ -177,7 +177,8 @@ impl<'a> Conversation<'a> {
 
     async fn ask_model(&mut self, step: usize) -> Result<Reply, Failure> {
         let (model, meter) = (&self.of.asking.model, Meter::default());
-        let ask = async { Ok(model.generate(&self.request, &meter).await?) };
+        let cut_off = format!("{step} cut off");
+        let ask = self.of.asking.ask(&self.request, self.context.checkpoints, &cut_off, &meter);
         let Timed { result: mut reply, end, .. } =
             self.once(&step.to_string(), &meter, ask).await?;
         // Some servers give no ids, and a result must name its call.

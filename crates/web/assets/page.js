@@ -132,11 +132,18 @@ export async function conclude({ here, next, message, warning }) {
   if (warning || message) say(warning ?? message, warning ? "undecided" : "passed");
 }
 
+// Text that was typed into such a form exists nowhere else until it is sent.
+let hasUnsent = false;
+document.addEventListener("input", ({ target }) => (hasUnsent ||= target.matches("[data-unsent] textarea")));
+addEventListener("beforeunload", (event) => hasUnsent && event.preventDefault());
+
 on("click", "[data-post]", async (button) => {
   const { post: path, body = "{}", confirm: question, sends } = button.dataset;
   if ((sends && !button.form.reportValidity()) || (question && !confirm(question))) return;
   const sent = { fields: () => fields(button.form), answers: () => ({ answers: [...new FormData(button.form)] }) };
-  await conclude(await post(path, { ...sent[sends]?.(), ...JSON.parse(body) }));
+  const answer = await post(path, { ...sent[sends]?.(), ...JSON.parse(body) });
+  hasUnsent = false;
+  await conclude(answer);
 });
 
 // A form whose fields are the page's address. Each change of a `step` form is one step of Back.

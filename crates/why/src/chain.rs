@@ -32,6 +32,13 @@ pub(crate) struct Link {
     pub setup: Setup,
 }
 
+impl Link {
+    /// The files that its commit changed.
+    pub fn files(&self) -> &[String] {
+        if let Suspect::Commit { commit, .. } = &self.suspect { &commit.files } else { &[] }
+    }
+}
+
 impl Setup {
     pub fn of_run(side: Side) -> Setup {
         let label = if side == Side::Baseline { "the baseline" } else { "this run" };

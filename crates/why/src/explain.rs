@@ -11,6 +11,7 @@ use evalpipe_store::{
 };
 
 use crate::case::{Case, Runs};
+use crate::checkout::Shared;
 use crate::inquiry::Inquiry;
 use crate::lab::{CACHED_TRY, Lab, cause_of};
 use crate::notebook::Notebook;
@@ -73,7 +74,9 @@ pub async fn explain(
         Vec::from_iter(options.settings.iter().filter(|setting| !is_budget(setting))),
     );
     let notebook = Notebook::open(&runs.candidate.run, &question, options.fresh, executor.env())?;
-    let versions = Versions { executor, runs: &runs, repository, settings: &options.settings };
+    let shared = Shared::new(executor.store.root())?;
+    let versions =
+        Versions { executor, runs: &runs, repository, shared, settings: &options.settings };
     let lab = Lab::new(
         versions,
         &notebook,

@@ -12,11 +12,13 @@ use crate::edits::has_application;
 use crate::effect::Effect;
 use crate::lab::{CANDIDATE, Lab};
 use crate::sample::Sample;
-use crate::search::{Arm, Event, Point, Search, Side, Stop};
+use crate::search::{Arm, Event, Point, Search, Side, Span, Stop};
 use crate::version::VersionId;
 
 /// How many commits are tried as the start when the baseline's own version cannot run.
 const MOST_STAND_INS: usize = 3;
+/// How many later commits to the same files are asked whether they undid a fall.
+const MOST_MENDINGS: usize = 8;
 /// Below this p-value, a drop is called noise only if it is seen to have gone.
 const UNLIKELY_LUCK: f64 = 0.001;
 
@@ -116,7 +118,8 @@ impl<'a> Inquiry<'a> {
             self.unexplained += drift.proven();
         }
         if whole.is_real {
-            let located = self.locate(old, links, whole).await?;
+            let mut located = self.locate(old, links, whole).await?;
+            located.extend(self.masked_edits(&located).await?);
             let size: f64 = located.iter().map(|found| found.effect.size).sum();
             // Two estimates of one effect differ by chance, which leaves nothing to explain.
             self.unexplained += (whole.size - size - 2.0 * whole.error).max(0.0);
@@ -311,7 +314,17 @@ impl<'a> Inquiry<'a> {
             let points = Vec::from_iter(
                 [start].into_iter().chain(links.iter().map(|link| lab.add(&link.setup))),
             );
-            for span in self.search.locate(&points, effect).await? {
+            let mut spans = self.search.locate(&points, effect).await?;
+            if let Some(mended) = self.last_mended(&points, &links, &mut spans).await? {
+                // The fall came back after that, so the search starts again from there.
+                spans.retain(|span| span.to <= mended);
+                let [good, bad] = [points[mended], points[links.len()]]
+                    .map(|point| Arm::Asked(point, Side::Candidate));
+                let again = self.search.compare(good, bad, effect.size).await?;
+                let rest = (points[mended], links[mended..].to_vec(), again, enclosing.clone());
+                open.extend(again.is_real.then_some(rest));
+            }
+            for span in spans {
                 let (from, within) = (points[span.from], &links[span.from..span.to]);
                 let at = |suspect| Located {
                     suspect,
@@ -336,6 +349,58 @@ impl<'a> Inquiry<'a> {
             }
         }
         Ok(located)
+    }
+
+    /// Removes each fall that a later commit to the same files undid, as a revert does, and gives
+    /// the place in `points` after the last such commit.
+    async fn last_mended(
+        &mut self,
+        points: &[Point],
+        links: &[Link],
+        spans: &mut Vec<Span>,
+    ) -> Result<Option<usize>, Stop> {
+        let mut last = None;
+        for span in std::mem::take(spans) {
+            let files = Vec::from_iter(links[span.from..span.to].iter().flat_map(Link::files));
+            let may_mend =
+                |&place: &usize| links[place - 1].files().iter().any(|file| files.contains(&file));
+            let (ends, mut mended) = ([points[span.from], points[span.to]], None);
+            for place in (span.to + 1..links.len()).filter(may_mend).take(MOST_MENDINGS) {
+                if self.search.is_mended_at(ends, span.effect, points[place]).await? {
+                    mended = Some(place);
+                    break;
+                }
+            }
+            spans.extend(mended.is_none().then_some(span));
+            last = last.max(mended);
+        }
+        Ok(last)
+    }
+
+    /// A prompt edit that comes after a bad commit, and fells the same rows, adds nothing to the
+    /// fall. It shows on the code from before that commit.
+    async fn masked_edits(&mut self, located: &[Located]) -> Result<Vec<Located>, Stop> {
+        let [Located { suspect: Some(Suspect::Commit { .. }), ends, effect }] = *located else {
+            return Ok(Vec::new());
+        };
+        let lab = &mut self.search.bench;
+        let good = lab.setups[ends[0]].clone();
+        let (Ok(old), Ok(new)) =
+            (lab.version(&good.code).await, lab.version(&VersionId::Run(Side::Candidate)).await)
+        else {
+            return Ok(Vec::new());
+        };
+        let label = format!("{} with this run's prompt", good.label);
+        let setup = Setup { prompts: Some(new.prompts.clone()), label, ..good.clone() };
+        let link = Link { suspect: Suspect::Uncommitted { files: Vec::new() }, setup };
+        let mut edits = chain::within_link(&good.code, &link, [&old, &new]).unwrap_or_default();
+        edits.retain(|edit| matches!(edit.suspect, Suspect::Prompt { .. }));
+        let Some(last) = edits.last().filter(|_| good.prompts.is_none()) else {
+            return Ok(Vec::new());
+        };
+        let point = lab.add(&last.setup);
+        let fall = self.search.spoiling(ends, effect, point).await?;
+        if fall.is_real { self.locate(ends[0], edits, fall).await } else { Ok(Vec::new()) }
     }
 
     async fn parts_of(&mut self, from: Point, link: &Link, links: usize) -> Option<Vec<Link>> {

@@ -119,7 +119,11 @@ impl<'a> Lab<'a> {
     pub async fn version(&mut self, id: &VersionId) -> Result<Arc<Version>> {
         if !self.loaded.contains_key(id) {
             let version = self.versions.load(id).await?;
-            self.untested.extend(version.gaps.iter().cloned());
+            for gap in &version.gaps {
+                if !self.untested.contains(gap) {
+                    self.untested.push(gap.clone());
+                }
+            }
             self.loaded.insert(id.clone(), Arc::new(version));
         }
         Ok(self.loaded[id].clone())
@@ -133,7 +137,17 @@ impl<'a> Lab<'a> {
         let differs = |(name, then): &(&String, &String)| {
             now.get(*name).is_some_and(|now| plan.env().redact(now) != **then)
         };
-        Ok(recorded.filter(differs).map(|(name, _)| name.clone()).collect())
+        let mut parts = Vec::from_iter(recorded.filter(differs).map(|(name, _)| name.clone()));
+        // By an absolute path, old code reads today's file.
+        if let Some([original, _]) = &plan.pipeline().moved {
+            let outside =
+                plan.files().filter_map(|file| Some(file.strip_prefix(original).ok()?.to_owned()));
+            parts.extend(
+                outside
+                    .map(|file| format!("{}, which is read by its absolute path", file.display())),
+            );
+        }
+        Ok(parts)
     }
 
     async fn start(&mut self, point: Point) -> Result<Arc<Plan>> {

@@ -14,6 +14,8 @@ const MIRROR_SIZE: usize = 16;
 /// A probe adds this many tries at a time, until they agree or it has asked so many times.
 pub(crate) const PROBE_SIZE: usize = 6;
 const MOST_PROBE_ROUNDS: usize = 4;
+const GLANCE_SIZE: usize = 3;
+const MOST_OF_A_FALL: f64 = 0.6;
 /// A version is asked about a few steady rows, and about more if it spoils them all.
 pub(crate) const CONTROLS: [usize; 2] = [3, 8];
 /// Probes and controls have tries of their own, so that their luck does not reach a test.
@@ -243,6 +245,52 @@ impl<'a, B: Bench> Search<'a, B> {
             }
         }
         Ok(found)
+    }
+
+    /// Whether `point` makes up for most of a fall. Only a version that looks good gets a full test.
+    pub async fn is_mended_at(
+        &mut self,
+        [good, bad]: [Point; 2],
+        fall: Effect,
+        point: Point,
+    ) -> Result<bool, Stop> {
+        if self.leaning(point, [good, bad], fall).await? <= 0.0 {
+            return Ok(false);
+        }
+        let gain = self.compare(asked(point), asked(bad), fall.size).await?;
+        Ok(gain.proven() > MOST_OF_A_FALL * fall.size)
+    }
+
+    /// How much worse `point` is than the good end of a fall, where that is worth a full test.
+    pub async fn spoiling(
+        &mut self,
+        [good, bad]: [Point; 2],
+        fall: Effect,
+        point: Point,
+    ) -> Result<Effect, Stop> {
+        if self.leaning(point, [good, bad], fall).await? >= 0.0
+            || self.spoils_steady_rows(point).await?
+        {
+            return Ok(Effect::default());
+        }
+        self.compare(asked(good), asked(point), fall.size).await
+    }
+
+    /// Above zero if a glance puts the version nearer the good end, and zero if it cannot run.
+    async fn leaning(
+        &mut self,
+        point: Point,
+        [good, bad]: [Point; 2],
+        fall: Effect,
+    ) -> Result<f64, Stop> {
+        let witnesses = self.witnesses(good, bad, fall.tries).await?;
+        if witnesses.is_empty() {
+            return Ok(0.0);
+        }
+        let means =
+            self.means(asked(point), &in_turn(&witnesses, GLANCE_SIZE, PROBE_TRIES)).await?;
+        let lead = |pair: &Pair| Some(means.get(&pair.row)? - (pair.before + pair.after) / 2.0);
+        Ok(witnesses.iter().filter_map(lead).sum())
     }
 
     /// Two places with no version between them that can run, of which the second is the first bad one.

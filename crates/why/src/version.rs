@@ -11,7 +11,7 @@ use evalpipe_store::{Run, Summary, Untested};
 use serde::Serialize;
 
 use crate::case::Runs;
-use crate::checkout::Checkout;
+use crate::checkout::{Checkout, Shared};
 use crate::edits::{code_changed_since, find_edit, is_whole, outdated_sources};
 use crate::repository::Repository;
 use crate::search::Side;
@@ -53,6 +53,7 @@ pub(crate) struct Versions<'a> {
     pub executor: &'a Arc<Executor>,
     pub runs: &'a Runs,
     pub repository: Option<Repository>,
+    pub shared: Shared,
     /// Each `KEY=VALUE` that overrides every version's pipeline.
     pub settings: &'a [String],
 }
@@ -108,6 +109,8 @@ impl Versions<'_> {
             (if let VersionId::Run(side) = id { *side } else { Side::Baseline }, Vec::new());
         let run = &self.runs.of(side).run;
         let (checkout, folder) = tokio::task::block_in_place(|| self.files(id, run, &mut gaps))?;
+        let too_large = checkout.iter().flat_map(|checkout| &checkout.too_large);
+        gaps.extend(too_large.map(|path| Untested::TooLarge { path: path.display().to_string() }));
         let file = folder.join(self.executor.pipeline.file_name());
         let mut pipeline = match id {
             VersionId::Run(_) => pipeline_as_run(run, self.store(), &file, self.settings)?,
@@ -177,7 +180,7 @@ impl Versions<'_> {
             if sources.is_empty() {
                 return Ok((None, folder));
             }
-            let checkout = Checkout::of_folder(&folder, &store).map_err(failed)?;
+            let checkout = Checkout::of_folder(&folder, &self.shared).map_err(failed)?;
             sources
                 .iter()
                 .try_for_each(|(name, content)| checkout.put(name, Some(content)))
@@ -193,7 +196,7 @@ impl Versions<'_> {
             hash =
                 newer.ok_or_else(|| Error::Input("this repository lacks its commit".to_owned()))?;
         }
-        let checkout = Checkout::of_commit(repository, hash, &store).map_err(failed)?;
+        let checkout = Checkout::of_commit(repository, hash, &self.shared).map_err(failed)?;
         let uncommitted = run.summary.origin.git.iter().flat_map(|git| &git.uncommitted);
         let mut lost = Vec::new();
         for (name, version) in

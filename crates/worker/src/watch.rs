@@ -1,6 +1,7 @@
 //! `--watch`: waiting for an edit to any file that a run depended on.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -8,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use evalpipe_core::{Progress, Result};
 
 const POLL: Duration = Duration::from_millis(40);
+const SQLITE_MARK: &[u8] = b"SQLite format 3";
 const MOST_NEIGHBOURS: usize = 2000;
 
 /// A file's size and time, if it is there.
@@ -19,7 +21,8 @@ pub struct Watched(Mutex<BTreeMap<PathBuf, Stamp>>);
 
 impl Watched {
     pub fn add(&self, files: impl IntoIterator<Item = PathBuf>) {
-        for file in files.into_iter().filter_map(|file| std::path::absolute(file).ok()) {
+        let files = files.into_iter().filter_map(|file| std::path::absolute(file).ok());
+        for file in files.filter(|file| !may_change_by_itself(file)) {
             self.files().entry(file).or_insert_with_key(|file| stamp(file));
         }
     }
@@ -68,6 +71,13 @@ impl Watched {
     fn files(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Stamp>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// A run may itself write to a folder or a database, and would then start the next one for ever.
+fn may_change_by_itself(file: &Path) -> bool {
+    let mut start = [0; SQLITE_MARK.len()];
+    let read = std::fs::File::open(file).and_then(|mut file| file.read_exact(&mut start));
+    file.is_dir() || (read.is_ok() && start == SQLITE_MARK)
 }
 
 fn stamp(file: &Path) -> Stamp {

@@ -35,7 +35,7 @@ impl People {
                     let labels = labels_in(column, &cell).ok_or_else(|| {
                         Error::Input(format!(
                             "row {} (id {}) has `{}` in `{column}`. A label is a number such as 4 \
-                             or 3.5, yes or no, or empty",
+                             or 3.5, yes or no, good or bad, or empty",
                             at + 1,
                             excerpt(side.table.ids.value(at), 40),
                             excerpt(cell.as_str(), 40)
@@ -63,9 +63,11 @@ impl People {
                 .filter(|meant| meant != column)
                 .map(|meant| format!(" Did you mean `{meant}`?"));
             return Err(Error::Input(format!(
-                "no row has a label in `{column}`. The run's columns are {}.{}",
+                "no row has a label in `{column}`. The run's columns are {}.{} A run keeps its rows \
+                 as they were. If you labelled them since, first score them again with `--responses {}`",
                 excerpt(&known.join(", "), 400),
-                hint.unwrap_or_default()
+                hint.unwrap_or_default(),
+                side.run.summary.id
             )));
         }
         people.notes.push(format!(
@@ -154,8 +156,8 @@ fn labels_in(column: &str, cell: &Cell) -> Option<Vec<(String, f64)>> {
 fn label(cell: &Cell) -> Option<Option<f64>> {
     match cell.as_str().trim().to_lowercase().as_str() {
         "" | "n/a" | "nan" => Some(None),
-        "true" | "yes" | "pass" => Some(Some(1.0)),
-        "false" | "no" | "fail" => Some(Some(0.0)),
+        "true" | "yes" | "y" | "pass" | "good" | "correct" => Some(Some(1.0)),
+        "false" | "no" | "n" | "fail" | "bad" | "incorrect" => Some(Some(0.0)),
         // A decimal comma, unless it could be a thousands separator.
         number if number.split_once(',').is_some_and(|(_, part)| part.len() < 3) => {
             number.replace(',', ".").parse().ok().map(Some)

@@ -8,7 +8,7 @@ use crate::terminal::{print, print_json};
 
 #[derive(Args)]
 pub struct Accept {
-    /// A run reference
+    /// A run: an id, latest, latest~1 or another of its names
     #[arg(default_value = "latest")]
     run: String,
     /// Print JSON

@@ -12,7 +12,7 @@ use crate::terminal::{print, print_json};
 
 #[derive(Args)]
 pub struct Calibrate {
-    /// A run reference
+    /// A run: an id, latest, latest~1 or another of its names
     #[arg(default_value = "latest")]
     run: String,
     /// The score to check

@@ -7,7 +7,7 @@ use super::{Formats, Server};
 
 #[derive(Args)]
 pub struct Compare {
-    /// A run reference: an id, latest, latest~1, baseline, last-passed, pinned, mlflow:RUN_ID or a folder, then /VARIANT
+    /// A run: an id, latest, latest~1, baseline, last-passed, pinned, mlflow:RUN_ID or a folder, then /VARIANT
     baseline: String,
     /// The run to judge against it
     candidate: String,

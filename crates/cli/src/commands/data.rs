@@ -24,7 +24,7 @@ pub enum Data {
 pub struct Add {
     /// The dataset: a file, which is made if absent, or mlflow:NAME
     file: String,
-    /// A run reference, whose failures are taken; or data, such as a monitor's export; or `monitor` for the pipeline's export
+    /// A run, whose failures are taken; or data, such as a monitor's export; or `monitor` for the pipeline's export
     #[arg(long, value_name = "RUN", default_value = "latest")]
     from: String,
     /// Take only the rows that fail by this score; may be repeated

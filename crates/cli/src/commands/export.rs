@@ -9,7 +9,7 @@ use crate::terminal::{print, print_json};
 
 #[derive(Args)]
 pub struct Export {
-    /// A run reference: an id, latest, latest~1, baseline, last-passed, pinned, mlflow:RUN_ID or a folder, then /VARIANT
+    /// A run: an id, latest, latest~1, baseline, last-passed, pinned, mlflow:RUN_ID or a folder, then /VARIANT
     #[arg(default_value = "latest")]
     run: String,
     /// The folder or URL to write to, as for `run --out`

@@ -87,7 +87,7 @@ pub enum Command {
     Monitor(monitor::Monitor),
     /// Send the tracking server whatever it still lacks
     Sync(tracking::Sync),
-    /// Make a run the `pinned` baseline of its experiment
+    /// Keep a run under the name `pinned`, for `--baseline pinned`
     Pin(tracking::Pin),
     /// Add a prompt file to the tracking server's registry
     Register(tracking::Register),

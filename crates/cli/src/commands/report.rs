@@ -9,7 +9,7 @@ use crate::terminal::{print, print_json};
 
 #[derive(Args)]
 pub struct Html {
-    /// Run references. The first run is the baseline of the others
+    /// The runs. The first is the baseline of the others
     #[arg(value_name = "RUN", default_value = "latest")]
     pub(crate) runs: Vec<String>,
     /// The HTML file to write

@@ -134,10 +134,8 @@ impl PipelineArgs {
             return Pipeline::load(Path::new(&self.target), &settings);
         }
         if !settings.iter().any(|setting| setting.starts_with("metrics")) {
-            let example = format!("evalpipe run {} -m f1_score", self.target);
-            return Err(Error::Input(format!(
-                "name the metrics for a data file, as in `{example}`. `evalpipe metrics` lists them"
-            )));
+            let remedy = "name the metrics for a data file, as in `-m f1_score`";
+            return Err(Error::Input(format!("{remedy}. `evalpipe metrics` lists them")));
         }
         Pipeline::from_value(
             json!({"data": {"path": self.target.replace("${", "$${")}}),

@@ -9,7 +9,7 @@ use crate::terminal::{print, print_json};
 
 #[derive(Args)]
 pub struct Show {
-    /// A run reference: an id, latest, latest~1, baseline, last-passed, pinned, mlflow:RUN_ID or a folder, then /VARIANT
+    /// A run: an id, latest, latest~1, baseline, last-passed, pinned, mlflow:RUN_ID or a folder, then /VARIANT
     #[arg(default_value = "latest")]
     run: String,
     /// Find the worst rows by this score [default: the first]

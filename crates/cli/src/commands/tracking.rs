@@ -27,7 +27,7 @@ pub struct Sync {
 
 #[derive(Args)]
 pub struct Pin {
-    /// A run reference
+    /// A run: an id, latest, latest~1 or another of its names
     run: String,
     /// Unpin it
     #[arg(long)]

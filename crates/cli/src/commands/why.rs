@@ -12,7 +12,7 @@ use crate::terminal::{note, print, print_json};
 
 #[derive(Args)]
 pub struct Why {
-    /// A run reference: an id, latest, latest~1, mlflow:RUN_ID or a folder, then /VARIANT
+    /// A run: an id, latest, latest~1, mlflow:RUN_ID or a folder, then /VARIANT
     #[arg(default_value = "latest")]
     run: String,
     /// The run that was better [default: the run's own baseline, else the run before it]

@@ -18,6 +18,7 @@ pub use self::find::{is_secret_name, mask_secrets, secrets_in};
 const SHORTEST_SECRET: usize = 8;
 /// A value that is known to be a credential is removed from messages from this length.
 const SHORTEST_IN_MESSAGES: usize = 6;
+const DEEPEST_QUOTING: usize = 3;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// Encloses a secret's label in sealed text. It is a private-use character, and is doubled where the text has it.
 const SEAL: &str = "\u{e000}";
@@ -60,9 +61,8 @@ impl Secrets {
     /// Adds a secret, with the ways in which JSON, Python and URLs spell it. `source` names where it came from.
     pub fn add(&self, source: &str, secret: &str) {
         let secret = secret.trim();
-        let quoted = Json::from(secret).to_string();
-        let encoded = utf8_percent_encode(secret, RESERVED).to_string();
-        let quoted = &quoted[1..quoted.len() - 1];
+        let (encoded, quoted) =
+            (utf8_percent_encode(secret, RESERVED).to_string(), in_json(secret));
         let in_ascii =
             String::from_iter(quoted.encode_utf16().map(|unit| match u8::try_from(unit) {
                 Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
@@ -70,10 +70,27 @@ impl Secrets {
             }));
         let printed = secret.replace('\\', "\\\\");
         let in_single_quotes = printed.replace('\'', "\\'");
-        for spelling in
-            [secret, quoted, &in_ascii, &printed, &in_single_quotes, &encoded, &decoded(secret)]
-        {
+        // A tool's saved state holds each byte as a character.
+        let as_bytes = String::from_iter(secret.bytes().map(char::from));
+        let spellings = [
+            secret,
+            &quoted,
+            &in_ascii,
+            &printed,
+            &in_single_quotes,
+            &encoded,
+            &decoded(secret),
+            &as_bytes,
+        ];
+        for spelling in spellings {
             self.insert(source, spelling);
+        }
+        // A tool's JSON lies within a message, which lies within a request or the journal.
+        for mut spelling in spellings.map(str::to_owned) {
+            for _ in 0..DEEPEST_QUOTING {
+                spelling = in_json(&spelling);
+                self.insert(source, &spelling);
+            }
         }
         for piece in find::pieces(secret).iter().filter(|piece| piece.len() >= SHORTEST_SECRET) {
             self.insert(source, piece);
@@ -205,6 +222,12 @@ pub fn map_strings(value: &mut Json, rewrite: &impl Fn(&str) -> Cow<str>) {
         }
         _ => {}
     }
+}
+
+/// The text as it stands between JSON's quotes.
+fn in_json(text: &str) -> String {
+    let quoted = Json::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
 }
 
 fn decoded(text: &str) -> Cow<'_, str> {

@@ -114,20 +114,27 @@ impl Transcript {
             Speaker::Tool => self.name_result(&mut message),
             Speaker::System | Speaker::User => {}
         }
-        let has_only = |message: &Message, is_wanted: fn(&Part) -> bool| {
-            !message.parts.is_empty() && message.parts.iter().all(is_wanted)
-        };
-        match self.messages.last_mut() {
-            Some(last)
-                if last.speaker == Speaker::Assistant
-                    && message.speaker == Speaker::Assistant
-                    && (has_only(last, |part| matches!(part, Part::Reasoning(_)))
-                        || has_only(&message, |part| matches!(part, Part::ToolCall(_)))) =>
-            {
-                last.parts.extend(message.parts);
-                last.extra.extend(message.extra);
-            }
-            _ => self.messages.push(message),
+        if message.speaker == Speaker::Assistant {
+            let is_thought = |part: &Part| matches!(part, Part::Reasoning(_));
+            let is_call = |part: &Part| matches!(part, Part::ToolCall(_));
+            self.take_last_into(&mut message, |last| {
+                !last.parts.is_empty() && last.parts.iter().all(is_thought)
+            });
+            let only_calls = message.parts.iter().any(is_call)
+                && message.parts.iter().all(|part| is_call(part) || is_thought(part));
+            self.take_last_into(&mut message, |_| only_calls);
+        }
+        self.messages.push(message);
+    }
+
+    /// Makes the last message the start of `message`, if it is the assistant's and `belongs` there.
+    fn take_last_into(&mut self, message: &mut Message, belongs: impl Fn(&Message) -> bool) {
+        if let Some(mut last) =
+            self.messages.pop_if(|last| last.speaker == Speaker::Assistant && belongs(last))
+        {
+            last.parts.append(&mut message.parts);
+            last.extra.append(&mut message.extra);
+            *message = last;
         }
     }
 

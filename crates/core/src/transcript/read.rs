@@ -16,6 +16,19 @@ const LIST_KEYS: [&str; 6] =
     ["messages", "contents", "conversations", "conversation", "turns", "input"];
 const SYSTEM_KEYS: [&str; 4] =
     ["system", "systemInstruction", "system_instruction", "instructions"];
+/// The ways in which vendors say that a reply failed, or is not finished yet.
+const FAILED_ENDINGS: [&str; 10] = [
+    "error",
+    "abort",
+    "insufficient_system_resource",
+    "pause_turn",
+    "malformed_model_output",
+    "malformed_tool_use",
+    "failed",
+    "cancelled",
+    "in_progress",
+    "queued",
+];
 
 impl Transcript {
     /// A list of messages, or a request or wrapper that holds one.
@@ -98,7 +111,7 @@ impl Transcript {
 
     /// Whether a `finish_reason` says that the server gave up in the middle of its reply.
     pub fn is_failed_ending(finish_reason: &str) -> bool {
-        matches!(finish_reason, "error" | "abort" | "insufficient_system_resource")
+        FAILED_ENDINGS.contains(&finish_reason)
     }
 
     /// A reply of one message.
@@ -232,4 +245,10 @@ pub(super) fn failed_request(error: &Json) -> String {
     let message =
         inner["message"].as_str().map_or_else(|| shown(inner), |message| excerpt(message, 200));
     format!("the request failed, so there is no answer: {message}")
+}
+
+/// The error for a reply that ended in this way, if it holds no whole answer.
+pub(super) fn failed_ending(ending: &Json) -> Option<String> {
+    let ending = ending.as_str().filter(|ending| Transcript::is_failed_ending(ending))?;
+    Some(format!("the reply ended with `{ending}`, so it is no whole answer"))
 }

@@ -6,10 +6,8 @@ use std::sync::Arc;
 use evalpipe_config::Checker;
 use evalpipe_core::{Cell, Result, Role, Row, interface, nearest};
 use evalpipe_ingest::{Columns, Dataset, Roles};
-use evalpipe_prompt::Expr;
-use evalpipe_prompt::Prompt;
-use evalpipe_variant::VARIANT_SCORES;
-use evalpipe_variant::{Source, Step, Variant};
+use evalpipe_prompt::{Expr, Prompt};
+use evalpipe_variant::{Source, Step, VARIANT_SCORES, Variant};
 
 use crate::plan::{PaidMetric, Plan};
 
@@ -250,7 +248,7 @@ impl Inputs<'_> {
                 format!(" If the rows are in `{list}`, say so: `rows = \"{list}\"` under [data]")
             }
             (None, Some(role)) => format!(
-                " Name the column that holds it: {}",
+                " Name the column or dotted path that holds it: {}",
                 interface::column_setting(role, "NAME")
             ),
             (None, None) => String::new(),

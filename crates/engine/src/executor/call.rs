@@ -170,10 +170,23 @@ impl Executor {
                         }
                         None => call.make(checkpoints.as_deref(), key, &label).await,
                     });
-                    let result = made.await?.clone();
+                    let made = made.await.cloned();
                     drop(checkpoints);
-                    log.record(position, step, &result, &meter).await;
-                    result
+                    match &made {
+                        Ok(result) => log.record(position, step, result, &meter).await,
+                        // The calls that it did make still count.
+                        Err(halt) if meter.usage() != Default::default() => {
+                            log.record(
+                                position,
+                                step,
+                                &StepResult::Outage(halt.message.clone()),
+                                &meter,
+                            )
+                            .await;
+                        }
+                        Err(_) => {}
+                    }
+                    made?
                 }
             };
             let output = result.into_output();

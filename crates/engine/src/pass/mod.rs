@@ -24,6 +24,7 @@ pub use self::crashes::crashed_rows;
 
 pub use self::variant_run::{Opponent, VariantRun};
 
+const JOURNAL_CHECK: Duration = Duration::from_millis(10);
 const DEFAULT_BATCH_WAIT: Duration = Duration::from_secs(60);
 
 /// Chooses the rows of a pass, and sees their outcomes as they come. Early stopping is one.
@@ -178,6 +179,7 @@ impl Pass<'_> {
             .all(|is_empty| is_empty);
         let mut cursors: Vec<_> = variant_runs.iter().map(|_| Cursor::default()).collect();
         let (mut tasks, mut started, mut ended, mut unfinished) = (JoinSet::new(), 0, 0, None);
+        let mut checks = tokio::time::interval(JOURNAL_CHECK);
         progress.stage("Calling", Some(rows));
         loop {
             let may_start = |started, steering: Option<&dyn Steering>| {
@@ -220,7 +222,15 @@ impl Pass<'_> {
                 tasks.spawn(async move { (place, work.run(inputs).await) });
                 started += 1;
             }
-            let Ok(next) = progress.unless_stopped(tasks.join_next()).await else {
+            // A row of many calls may take long to end, and must not go on unsaved meanwhile.
+            let next = loop {
+                tokio::select! {
+                    biased;
+                    next = progress.unless_stopped(tasks.join_next()) => break next,
+                    _ = checks.tick() => journals().try_for_each(|journal| journal.check())?,
+                }
+            };
+            let Ok(next) = next else {
                 return Err(plan
                     .executor
                     .wind_down(async { while tasks.join_next().await.is_some() {} })

@@ -178,13 +178,20 @@ fn score_batch(
 fn failed_tries(subjects: &[Subject]) -> FailedTries {
     let left_out = left_out(subjects).filter(|&is_left_out| is_left_out).count();
     let scored_worst = subjects.iter().filter(|subject| subject.forfeit().is_some()).count();
-    FailedTries { left_out, rows: left_out.min(1), scored_worst, of: subjects.len() }
+    let failed = subjects.iter().filter(|subject| subject.failure().is_some()).count();
+    let in_failed_rows = failed - left_out - scored_worst;
+    FailedTries {
+        left_out,
+        rows: left_out.min(1),
+        in_failed_rows,
+        scored_worst,
+        of: subjects.len(),
+    }
 }
 
 /// The latency, tokens and cost of a row's answers.
 pub fn variant_scores(answers: &[VariantOutput]) -> Outcome {
-    let answers = Vec::from_iter(answers.iter().filter(|given| given.failure.is_none()));
-    if answers.is_empty() {
+    if answers.iter().all(|given| given.failure.is_some() && given.usage.is_none()) {
         return Outcome::Skipped;
     }
     let figures = |given: &VariantOutput| {
@@ -198,8 +205,13 @@ pub fn variant_scores(answers: &[VariantOutput]) -> Outcome {
         ]
     };
     let mean = |(position, name): (usize, &str)| {
-        let sum: f64 = answers.iter().map(|given| figures(given)[position]).sum::<Option<_>>()?;
-        Some(Score::new(sum / answers.len() as f64).named(Name::Own(name.to_owned())))
+        // A try that failed counts with whatever it is known to have taken.
+        let counts =
+            |given: &&VariantOutput| given.failure.is_none() || figures(given)[position].is_some();
+        let counted = answers.iter().filter(counts);
+        let sum: f64 = counted.clone().map(|given| figures(given)[position]).sum::<Option<_>>()?;
+        let tries = Some(counted.count()).filter(|&tries| tries > 0)?;
+        Some(Score::new(sum / tries as f64).named(Name::Own(name.to_owned())))
     };
     Outcome::Scored(VARIANT_SCORES.into_iter().enumerate().filter_map(mean).collect())
 }

@@ -8,8 +8,7 @@ use evalpipe_core::{
     Value, excerpt,
 };
 use evalpipe_ingest::Roles;
-use evalpipe_variant::GIVEN_ROLES;
-use evalpipe_variant::{Answers, FinishReason, VariantOutput};
+use evalpipe_variant::{Answers, FinishReason, GIVEN_ROLES, VariantOutput};
 use indexmap::IndexMap;
 
 use super::steps::{add_steps, steps_before_query, wants_steps};
@@ -63,7 +62,12 @@ impl<'a> Subject<'a> {
                 }
                 turns => turns,
             },
-            (None, _) if has_responses => return Subject::failed(NO_RESPONSE.to_owned()),
+            (None, _) if has_responses => {
+                let cause = row
+                    .get("error")
+                    .map(|error| format!(". Its `error` is: {}", excerpt(error.as_str(), 200)));
+                return Subject::failed(NO_RESPONSE.to_owned() + &cause.unwrap_or_default());
+            }
             _ => Vec::new(),
         };
         let earlier_steps =

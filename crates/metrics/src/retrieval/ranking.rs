@@ -1,6 +1,7 @@
 //! Reading the retrieved and the relevant documents, in the shapes that datasets have them.
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 
 use evalpipe_core::{Cell, excerpt};
 use foldhash::HashMap;
@@ -11,6 +12,8 @@ use crate::metric::Unscored;
 const ID_KEYS: [&str; 6] = ["id", "doc_id", "document_id", "docid", "chunk_id", "doc_uri"];
 const TEXT_KEYS: [&str; 3] = ["text", "content", "page_content"];
 const GRADE_KEYS: [&str; 4] = ["relevance", "grade", "query_relevance_label", "score"];
+/// A shorter text may be a title, which serves as an id.
+const FEWEST_PASSAGE_WORDS: usize = 7;
 
 pub struct Ranking {
     /// The grade of the document at each rank; 0 if it is not relevant, or a repeat.
@@ -32,16 +35,40 @@ impl Ranking {
         let grade = |document: &Json| -> Result<f64, String> {
             Ok(names(document)?.find_map(|name| unfound.remove(&*name)).unwrap_or(0.0))
         };
-        Ok(Ranking {
-            grades: documents(retrieved, false)?.iter().map(grade).collect::<Result<_, _>>()?,
-            ideal,
-        })
+        let retrieved = documents(retrieved, false)?;
+        let grades = retrieved.iter().map(grade).collect::<Result<Vec<_>, _>>()?;
+        if !grades.iter().any(|grade| *grade > 0.0) {
+            check_comparable(&retrieved, &relevant)?;
+        }
+        Ok(Ranking { grades, ideal })
     }
 
     /// The ranks up to `k`, from 1, that hold a relevant document.
     pub fn hits(&self, k: usize) -> impl Iterator<Item = usize> {
         self.grades.iter().take(k).zip(1..).filter(|(grade, _)| **grade > 0.0).map(|(_, rank)| rank)
     }
+}
+
+/// Passages on one side and ids on the other could never match, however good the retrieval is.
+fn check_comparable(retrieved: &[Json], relevant: &[Json]) -> Result<(), String> {
+    let all_have = |documents: &[Json], words: RangeInclusive<usize>| {
+        let fits = |name: Cow<str>| words.contains(&name.split_whitespace().count());
+        let has_only_such = |document| names(document).is_ok_and(|mut names| names.all(fits));
+        !documents.is_empty() && documents.iter().all(has_only_such)
+    };
+    let are_ids = |documents| all_have(documents, 1..=1);
+    let are_passages = |documents| all_have(documents, FEWEST_PASSAGE_WORDS..=usize::MAX);
+    if (are_ids(relevant) && are_passages(retrieved))
+        || (are_ids(retrieved) && are_passages(relevant))
+    {
+        let [got, wanted] =
+            [retrieved, relevant].map(|documents| excerpt(&documents[0].to_string(), 40));
+        return Err(format!(
+            "a passage never equals an id: {got} was retrieved, and {wanted} is relevant. Name two \
+             columns of the same kind with `retrieved` and `relevant`"
+        ));
+    }
+    Ok(())
 }
 
 /// Among those that are `graded`, an object that is no document is a table of grades.

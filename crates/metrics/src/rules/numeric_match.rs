@@ -13,6 +13,14 @@ use crate::metric::{Entry, Unscored, metric, pass_fail, response, revised, verdi
 
 const INPUTS: &[Role] = &[Role::Response, Role::GroundTruth];
 
+static HEDGE: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern =
+        r"^(?:\D{0,20}[0-9][0-9.,]*%?(?: or | to |[-–])|between \D?[0-9.,]+ and )\D?[0-9]";
+    Regex::new(pattern).expect("a fixed pattern")
+});
+static LEADS_UP: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^\p{Lu}\p{Ll}+ ").expect("a fixed pattern"));
+
 pub const NUMERIC_MATCH: Entry = Entry {
     name: "numeric_match",
     aliases: &["numeric"],
@@ -20,10 +28,10 @@ pub const NUMERIC_MATCH: Entry = Entry {
     inputs: INPUTS,
     range: PASS_FAIL,
     docs: "Whether the response's answer equals the reference's number, within a tolerance.\n\n\
-           The answer is what the response marks with `\\boxed{}`, `####` or \"the answer is\", and \
+           The answer is what the response marks with `\\boxed{}`, `####`, \"Answer:\" or \"the answer is\", and \
            otherwise its last number. It reads `-1,234.5`, `2e-3`, `3/4`, `\\frac{3}{4}` and `1.5 \
            million`, and ignores units, so `50%` is 50. Numbers in words are not read. A response \
-           without a number fails. A reference that is not one number is a row error. Any of \
+           without a number fails, as does \"the answer is 5 or 6\". A reference that is not one number is a row error. Any of \
            several references may match.",
     example: "{ tolerance = 0.01 }",
     options: schema_of::<Settings>,
@@ -37,7 +45,7 @@ pub const NUMERIC_MATCH: Entry = Entry {
             }
         }
         let (in_text, in_json) = (Reader::new(settings.decimal_comma), Reader::new(false));
-        let description = revised(pass_fail("numeric_match", &settings, INPUTS), 2);
+        let description = revised(pass_fail("numeric_match", &settings, INPUTS), 3);
         metric(description, move |row, _| {
             // A cell that is itself a number is spelled as in JSON, whatever the language.
             let reader = |role| {
@@ -133,8 +141,17 @@ fn answer(text: &str, pick: Pick, reader: &Reader) -> Result<Number, String> {
         }
         (Pick::Marked, None) => {
             let is_meant = |number: &Number| !number.is_aside;
-            let announced = marked::announced(&text)
-                .find_map(|announced| reader.numbers(result(announced)).find(is_meant));
+            let has_number =
+                |sentence: &&str| reader.numbers(sentence).any(|number| is_meant(&number));
+            let sentence =
+                marked::announced(&text).map(result).find(has_number).unwrap_or_default();
+            if HEDGE.is_match(sentence) {
+                return Err(format!("the answer is not one number: `{}`", excerpt(sentence, 60)));
+            }
+            let mut numbers = reader.numbers(sentence).filter(is_meant);
+            // A sentence that leads up to its number ends with it, as the whole text would.
+            let announced =
+                if LEADS_UP.is_match(sentence) { numbers.last() } else { numbers.next() };
             let is_denied = ["not ", "n't "].iter().any(|word| text.contains(word));
             let aside = || reader.numbers(&text).last().filter(|_| !is_denied);
             announced.or_else(|| reader.numbers(&text).filter(is_meant).last()).or_else(aside)
@@ -193,6 +210,14 @@ mod tests {
             ("25 cm2", Some(25.0)),
             ("25 cm²", Some(25.0)),
             (r"\boxed{x = -5m}", Some(-5.0)),
+            ("Answer: She has 16 eggs and uses 7, so she sells 9.", Some(9.0)),
+            ("**Final Answer:** After 3 days, Tom has **18** apples.", Some(18.0)),
+            ("The answer is about 18 apples after 3 days.", Some(18.0)),
+            ("Answer:\n1. Add 3 and 4.\n2. Total is 7", Some(7.0)),
+            ("Answer:\n1. That is all of 4", Some(1.0)),
+            ("The answer is 5 or 6", None),
+            ("The answer is between 5 and 10", None),
+            ("The answer is 5-10", None),
             ("It is not 5", None),
             (r"\boxed{x+1}", None),
             (r"\boxed{\ln 2}", None),

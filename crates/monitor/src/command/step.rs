@@ -13,6 +13,7 @@ use super::{Feed, Monitor};
 use crate::export::{Export, low_scores};
 use crate::line::Line;
 use crate::scorer::{Reading, Scorer};
+use crate::settings::Followed;
 use crate::tally::Window;
 use crate::track;
 
@@ -24,7 +25,7 @@ impl Monitor<'_> {
     pub(super) async fn step(&mut self, each: &mut impl FnMut(&Window)) -> Result<bool> {
         let (scorer, progress) = (self.take_scorer().await?, self.progress);
         let mut cursor = self.state.cursor.clone();
-        let (lines, has_more) = match &mut self.feed {
+        let (mut lines, has_more) = match &mut self.feed {
             Feed::Logs(logs) => {
                 let most = scorer.lines_at_once(&self.settings);
                 block_in_place(|| logs.read(&mut cursor.logs, most))
@@ -33,6 +34,11 @@ impl Monitor<'_> {
                 progress.unless_stopped(traces.read(&mut cursor.traces, &self.settings)).await??
             }
         };
+        if matches!(self.settings.followed, Followed::Otlp) {
+            for text in lines.iter_mut().flat_map(|line| &mut line.text) {
+                *text = self.pipeline.env.secrets.unseal(text).into_owned();
+            }
+        }
         let (mut chosen, mut subjects, mut malformed) = (Vec::new(), Vec::new(), Vec::new());
         let mut unfiltered = self.state.unfiltered_in_a_row;
         for (line, reading) in lines.iter().zip(scorer.read(&lines, &self.settings)) {

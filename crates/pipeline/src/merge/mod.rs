@@ -26,7 +26,7 @@ use crate::run::{Gated, Manifest, origin, publish, rescore};
 
 #[derive(Clone, Debug, Default)]
 pub struct MergeOptions {
-    /// Folders, URLs or run references. A folder may also hold several shards' folders.
+    /// Folders, URLs or names of runs. A folder may also hold several shards' folders.
     pub shards: Vec<String>,
     pub out: Option<PathBuf>,
     pub baseline: Option<String>,

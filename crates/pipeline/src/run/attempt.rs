@@ -103,6 +103,10 @@ impl Attempt<'_> {
     ) -> Result<(Vec<Run>, Vec<RunLock>)> {
         if let Some(run) = unfinished.first() {
             tracing::info!("resuming run {}", run.summary.id);
+            let has_errors = |run: &Run| run.summary.shortfall == Some(Shortfall::RowErrors);
+            if unfinished.iter().any(has_errors) && !self.plan.all_models().is_empty() {
+                self.plan.executor.store.cache(&run.summary.group.id, true)?.forget_unusable()?;
+            }
         }
         let mut unfinished = unfinished.into_iter();
         let open = |(mut summary, choice): (Summary, &Choice)| {

@@ -16,7 +16,7 @@ use super::prepare::prepare;
 /// What the command line says about which rows to run. A row must meet all that is given.
 #[derive(Clone, Default)]
 pub struct RowChoice {
-    /// Those that did not pass in the experiment's latest run.
+    /// Those that did not pass when the experiment last ran them.
     pub failed: bool,
     /// An expression that is true for the rows to keep.
     pub filter: Option<String>,
@@ -88,15 +88,25 @@ fn last_failures(plan: &Plan, data: &Data, is_resuming: bool) -> Result<Option<H
     let is_ours = |runs: &Vec<Run>| {
         runs[0].summary.experiment == experiment && runs[0].summary.data.shard.is_none()
     };
+    let has_gates = |run: &Run| !run.summary.gates.is_empty();
     let mut history = plan.executor.store.history()?.filter(is_ours).peekable();
     // The run to resume chose its rows by the one before it.
     history.next_if(|runs| is_resuming && runs.iter().any(Run::is_resumable));
-    let mut failed = HashSet::new();
-    if let Some(runs) = history.find(|runs| runs.iter().all(Run::has_results)) {
-        let is_gated = runs.iter().any(|run| !run.summary.gates.is_empty());
-        for run in runs.into_iter().filter(|run| !is_gated || !run.summary.gates.is_empty()) {
-            failed.extend(ScoredRun::load(run)?.failed_ids()?.into_iter().map(str::to_owned));
+    // A row's latest result counts, so a run on other rows hides no failure.
+    let (mut failed, mut seen) = (HashSet::new(), HashSet::new());
+    for runs in history.filter(|runs| runs.iter().all(Run::has_results)) {
+        let (is_gated, is_whole) = (runs.iter().any(has_gates), runs[0].summary.data.is_whole);
+        let mut ids = Vec::new();
+        for run in runs.into_iter().filter(|run| !is_gated || has_gates(run)) {
+            let scored = ScoredRun::load(run)?;
+            let unseen = scored.failed_ids()?.into_iter().filter(|id| !seen.contains(*id));
+            failed.extend(unseen.map(str::to_owned));
+            ids.extend(scored.table.ids.iter().flatten().map(str::to_owned));
         }
+        if is_whole {
+            break;
+        }
+        seen.extend(ids);
     }
     let found = data.ids.iter().flatten().filter(|id| failed.contains(*id)).count();
     if found == 0 {

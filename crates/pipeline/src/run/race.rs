@@ -131,6 +131,7 @@ impl Race {
                 .iter()
                 .skip(usize::from(winner.is_some()))
                 .copied()
+                .filter(|&variant| winner.is_none() || !self.race.lacks_scores(variant))
                 .map(name)
                 .chain(left_by(Exit::Cut))
                 .collect(),

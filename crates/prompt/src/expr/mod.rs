@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use evalpipe_core::{Cell, Row};
 use minijinja::machinery::parse_expr;
 use minijinja::value::Serde;
-use minijinja::{Environment, UndefinedBehavior, Value};
+use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value};
 use serde_json::Value as Json;
 
 use crate::{Variables, describe_error};
@@ -88,15 +88,25 @@ impl Expr {
             };
             context.push((name.as_str(), value));
         }
-        let value = self
-            .compiled
-            .eval(Value::from_pairs(context))
-            .map_err(|error| describe_error(&error))?;
-        if value.is_undefined() {
-            Err("the expression has no value for this row".to_owned())
-        } else {
-            Ok(value)
-        }
+        let context = Value::from_pairs(context);
+        let cause = match self.compiled.eval(context.clone()) {
+            Ok(value) if !value.is_undefined() => return Ok(value),
+            Ok(_) => "the expression has no value for this row".to_owned(),
+            Err(error) if error.kind() == ErrorKind::UndefinedError => describe_error(&error),
+            Err(error) => return Err(describe_error(&error)),
+        };
+        Err(self.missing_field(&context).map_or(cause, |field| format!("the row has no `{field}`")))
+    }
+
+    fn missing_field(&self, context: &Value) -> Option<&String> {
+        let value = |field: &str| {
+            let source = operators::rewritten(&parse_expr(field).ok()?);
+            ENVIRONMENT.compile_expression_owned(source).ok()?.eval(context.clone()).ok()
+        };
+        self.usage
+            .fields
+            .iter()
+            .find(|field| value(field).is_some_and(|value| value.is_undefined()))
     }
 }
 
@@ -138,6 +148,18 @@ mod tests {
             "(ok or true) and {'a': level}.a > 9 and level ~ '' == '10' and 'a' + 'b' == 'ab'",
         ] {
             assert_eq!(evaluate(truth).as_deref(), Ok("true"), "{truth}");
+        }
+    }
+
+    #[test]
+    fn a_missing_field_is_named() {
+        for (source, field) in [
+            ("meta.m == 1", "meta.m"),
+            ("meta.n == 1 and meta.m.k > 2", "meta.m"),
+            ("meta[code]", "meta[code]"),
+            ("(meta.x | default(1)) + tags[5] > 0", "tags[5]"),
+        ] {
+            assert_eq!(evaluate(source), Err(format!("the row has no `{field}`")), "{source}");
         }
     }
 

@@ -44,6 +44,8 @@ pub(crate) enum Use {
     Condition,
     /// Or a dict.
     List,
+    /// What a `for` goes through.
+    Loop,
 }
 
 impl Use {
@@ -59,8 +61,12 @@ impl Use {
         match self {
             Use::Number => scalar(),
             Use::Condition if !is_role => scalar().or_else(structure).filter(is_false),
-            Use::List if !is_role => structure(),
-            Use::Condition | Use::List => None,
+            Use::List | Use::Loop if !is_role => structure(),
+            // One passage is not to be taken letter by letter.
+            Use::Loop if Role::named(name) == Some(Role::Context) && !text.is_empty() => {
+                Some(structure().filter(Json::is_array).unwrap_or_else(|| vec![text].into()))
+            }
+            Use::Condition | Use::List | Use::Loop => None,
         }
     }
 }

@@ -17,6 +17,8 @@ pub struct Variables {
     pub read: Vec<String>,
     /// Those that it cannot do without.
     pub needed: Vec<String>,
+    /// The fields that it cannot do without, such as `order.total`, each before those within it.
+    pub fields: Vec<String>,
     /// Those that it uses as more than text.
     pub(super) uses: Vec<(String, Use)>,
 }
@@ -129,7 +131,7 @@ impl Survey {
             Stmt::Template(template) => self.block(&template.children),
             Stmt::EmitExpr(emit) => self.expression(&emit.expr, false),
             Stmt::ForLoop(each) => {
-                self.used(&each.iter, Use::List);
+                self.used(&each.iter, Use::Loop);
                 self.expression(&each.iter, !each.else_body.is_empty());
                 self.scoped(|survey| {
                     survey.assign(&each.target);
@@ -309,5 +311,21 @@ impl Survey {
             Expr::Tuple(tuple) => self.expressions(&tuple.items, optional),
             Expr::Map(map) => self.expressions(map.keys.iter().chain(&map.values), optional),
         }
+        if !optional && matches!(expression, Expr::GetAttr(_) | Expr::GetItem(_)) {
+            self.variables.fields.extend(path(expression));
+        }
+    }
+}
+
+/// The source of a lookup such as `orders[id].total`.
+fn path(expression: &Expr) -> Option<String> {
+    match expression {
+        Expr::Var(variable) => Some(variable.id.to_owned()),
+        Expr::Const(constant) => serde_json::to_string(&constant.value).ok(),
+        Expr::GetAttr(get) if !uses::is_dict_method(get.name) => {
+            Some(format!("{}.{}", path(&get.expr)?, get.name))
+        }
+        Expr::GetItem(get) => Some(format!("{}[{}]", path(&get.expr)?, path(&get.subscript_expr)?)),
+        _ => None,
     }
 }

@@ -300,6 +300,7 @@ fn untested(untested: &Untested) -> String {
         Untested::CannotRun { version, cause } => format!("Skipped {version}, which cannot run: {cause}"),
         Untested::BreaksOtherRows { version } => format!("Rows that are right in both runs go wrong in {version}, so its scores are not trusted"),
         Untested::NotRestored { run, parts } => format!("Run {run} cannot be put back as it was. This is gone or has changed: {}", parts.join(", ")),
+        Untested::TooLarge { path } => format!("Old versions ran without {path}, which is too large to copy. To let them read and write it, move it and leave a symbolic link in its place"),
         Untested::MissingCommit { hash } => format!("The repository lacks commit {}. Fetch its history, as with `git fetch --unshallow`", Commit::short(hash)),
         Untested::Remote => "The application behind the HTTP endpoint cannot be rolled back, so its own changes are untested".to_owned(),
         Untested::NoApplication => "The responses were recorded, so no application can be asked again".to_owned(),

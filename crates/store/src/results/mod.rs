@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use evalpipe_ingest::{Batch, Columns, Spool};
 use serde::{Deserialize, Serialize};
 
-use crate::error::if_present;
+use crate::files::read_json;
 use crate::objects::{ObjectId, Objects, decompress};
 use crate::scores::{Frames, StoredColumn};
 use crate::{Error, Result};
@@ -71,9 +71,7 @@ pub struct Results {
 impl Manifest {
     /// `None` for a run that has its rows in files of its own, or has none yet.
     pub fn read(folder: &Path) -> Result<Option<Manifest>> {
-        let path = folder.join(MANIFEST);
-        let text = if_present(std::fs::read(&path)).map_err(Error::reading(&path))?;
-        text.map(|text| serde_json::from_slice(&text).map_err(Error::reading(&path))).transpose()
+        read_json(&folder.join(MANIFEST))
     }
 
     pub fn is_in(folder: &Path) -> bool {

@@ -8,9 +8,10 @@ use evalpipe_ingest::{Batch, Column, Columns, Spool};
 use rayon::prelude::*;
 
 use super::{MANIFEST, Manifest, Part, Results, ScoreObjects, index};
+use crate::files::write_json;
 use crate::objects::{Objects, compress};
 use crate::scores::{Frames, ScoreColumn, ScoreTable};
-use crate::{Error, Result, Run, write_atomically};
+use crate::{Error, Result, Run};
 
 /// Takes the batches that its [`PartEncoder`] has made, in order.
 pub struct ResultsWriter {
@@ -86,11 +87,7 @@ impl ResultsWriter {
         let (scores, id) = rayon::join(scores, || index::put(&index, &self.objects));
         (self.manifest.scores, self.manifest.index) = (scores?, id?);
 
-        let path = self.folder.join(MANIFEST);
-        write_atomically(
-            &path,
-            &serde_json::to_vec(&self.manifest).map_err(Error::writing(&path))?,
-        )?;
+        write_json(&self.folder.join(MANIFEST), &self.manifest)?;
         Ok(Results::new(self.objects, self.manifest).complete(index))
     }
 

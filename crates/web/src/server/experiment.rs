@@ -37,8 +37,9 @@ pub fn page(app: &App, id: &str, Choice { metric }: Choice) -> Result<Response> 
     let scores = Vec::from_iter(
         quality_scores(last).filter(|name| last.metrics[*name].figures.mean.is_some()),
     );
-    let metric = scores.iter().find(|name| metric.as_deref() == Some(name)).or(scores.first());
     let report = Report::of(&runs);
+    let metric = metric.or(report.decision.race.as_ref().map(|race| race.metric.clone()));
+    let metric = scores.iter().find(|name| metric.as_deref() == Some(name)).or(scores.first());
     let context = json!({
         "verdict": headline(&report.decision, &report.comparisons),
         "decision": DecisionView::new(&report.decision, &report.runs, true),
@@ -57,6 +58,7 @@ fn chart(runs: &[Run], metric: &str, higher_is_better: bool) -> Option<Json> {
             Some(Point {
                 run: summary.id.clone(),
                 name: summary.variant.clone()?,
+                is_incomplete: summary.status == Status::Incomplete,
                 cost: factor * summary.metrics.get(cost)?.figures.mean?,
                 quality: quality.mean?,
                 ci: quality.ci,

@@ -8,7 +8,7 @@ use evalpipe_analysis::{Pairing, ScoredRun};
 use evalpipe_core::{Cell, Error, Result, Role, Row};
 use evalpipe_report::html::name_among;
 use evalpipe_report::view::{self, RunView};
-use evalpipe_store::{RowText, Run, ScoreColumn, State};
+use evalpipe_store::{RowText, Run, ScoreColumn, State, Status};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -130,7 +130,9 @@ impl Grid<'_> {
             return Ok(rows.collect());
         }
         let of_run = |run: &Pairing| -> Result<Vec<bool>> {
-            let partner = |row| run.rows(row).0;
+            let (ours, theirs) = (self.unasked(baseline)?, self.unasked(run.baseline)?);
+            let partner =
+                |row: usize| run.rows(row).0.filter(|&other| !ours[row] && !theirs[other]);
             if show == Show::Answers {
                 let [ours, theirs] = [answers(app, baseline)?, answers(app, run.baseline)?];
                 return Ok(rows
@@ -159,6 +161,16 @@ impl Grid<'_> {
             }
         }
         Ok(rows.filter(|&row| is_shown[row]).collect())
+    }
+
+    /// For each of the run's rows, whether a race or an early stop left it out. That is no difference.
+    fn unasked(&self, side: &ScoredRun) -> Result<Vec<bool>> {
+        match side.table.column(self.metric) {
+            Some(column) if side.run.summary.status == Status::StoppedEarly => {
+                Ok(column.scores()?.states.iter().map(|state| *state == State::Skipped).collect())
+            }
+            _ => Ok(vec![false; side.table.rows()]),
+        }
     }
 
     /// 1 if higher scores are better, and -1 if lower ones are.

@@ -3,11 +3,12 @@
 use axum::response::Response;
 use evalpipe_analysis::ScoredRun;
 use evalpipe_analysis::calibrate::Reviews;
-use evalpipe_core::{Error, Result, Row, Transcript};
+use evalpipe_core::{Error, Result, Row, ToolCall, Transcript};
 use evalpipe_llm::Exchange;
 use evalpipe_report::html::name_among;
 use evalpipe_report::view::{self, RunView, diff};
 use evalpipe_store::{Label, Remark, Run};
+use evalpipe_variant::Variant;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -108,7 +109,11 @@ fn remarks(app: &App, side: &ScoredRun, id: &str) -> Result<Vec<Remark>> {
 /// The exact prompts and replies of each step.
 fn calls(run: &Run, row: usize) -> Result<Vec<Json>> {
     let entries = run.journal_entries(row)?.into_iter();
-    let latest: IndexMap<_, _> = entries.map(|entry| (entry.step, entry.exchanges)).collect();
+    let mut latest: IndexMap<_, _> = entries.map(|entry| (entry.step, entry.exchanges)).collect();
+    // Tries run side by side, so their entries are mixed.
+    let try_of = |step: &str| Some(Variant::of_journal_key(step.split('/').next()?)?.0 + 1);
+    latest.sort_by_cached_key(|step, _| try_of(step).unwrap_or(usize::MAX));
+    let has_tries = latest.keys().any(|step| try_of(step) > Some(1));
     let exchange = |exchange: Exchange| {
         let chat = Transcript::read_chat(&json!(exchange.messages))
             .and_then(Result::ok)
@@ -116,6 +121,7 @@ fn calls(run: &Run, row: usize) -> Result<Vec<Json>> {
         json!({
             "messages": view::messages(&chat.messages, LONGEST_TEXT),
             "reply": exchange.reply,
+        "tool_calls": Vec::from_iter(exchange.tool_calls.iter().filter_map(|call| ToolCall::read(call).ok()).map(|call| format!("{}({})", call.name, call.arguments_text()))),
             "error": exchange.error,
             "model": exchange.model,
             "seconds": exchange.latency.as_secs_f64(),
@@ -124,7 +130,12 @@ fn calls(run: &Run, row: usize) -> Result<Vec<Json>> {
     let call = |(step, exchanges): (String, Option<String>)| {
         let exchanges: Vec<Exchange> = serde_json::from_str(&exchanges?).ok()?;
         let exchanges = Vec::from_iter(exchanges.into_iter().map(exchange));
-        Some(json!({"metric": (!step.starts_with('@')).then_some(step), "exchanges": exchanges}))
+        Some(json!({
+            "try": try_of(&step).filter(|_| has_tries),
+            "step": step.split_once('/').map(|(_, number)| number),
+            "metric": (!step.starts_with('@')).then_some(&step),
+            "exchanges": exchanges,
+        }))
     };
     Ok(latest.into_iter().filter_map(call).collect())
 }

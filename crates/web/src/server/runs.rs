@@ -110,6 +110,10 @@ pub fn with_progress(run: &Run) -> Json {
         }
         view["rows_done"] = json!(steps.into_values().min().unwrap_or(0));
         view["usage"] = json!(journal.usage().unwrap_or_default());
+    } else if run.summary.status == Status::StoppedEarly {
+        let reached =
+            run.summary.metrics.values().map(|metric| metric.figures.n + metric.figures.errors);
+        view["rows_done"] = json!(reached.max());
     }
     view
 }

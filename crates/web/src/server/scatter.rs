@@ -7,6 +7,8 @@ use serde::Serialize;
 pub struct Point {
     pub run: String,
     pub name: String,
+    /// It lacks scores, so its mean may flatter it.
+    pub is_incomplete: bool,
     pub cost: f64,
     pub quality: f64,
     pub ci: Option<[f64; 2]>,
@@ -48,7 +50,8 @@ impl Scatter {
         let mut best: Option<(f64, f64)> = None;
         let dot = |point: Point| {
             let own = (point.cost, sign * point.quality);
-            let is_frontier = best.is_none_or(|best| own.1 > best.1 || own == best);
+            let is_frontier =
+                !point.is_incomplete && best.is_none_or(|best| own.1 > best.1 || own == best);
             if is_frontier {
                 best = Some(own);
             }
@@ -83,6 +86,7 @@ mod tests {
                 ("e", 1.0, 0.5),
             ];
             let point = |(name, cost, quality): (&str, _, _)| Point {
+                is_incomplete: false,
                 run: String::new(),
                 name: name.into(),
                 cost,

@@ -23,7 +23,10 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
         }
         kind if kind.ends_with("tool_result") && value["tool_use_id"].is_string() => {
             let result = ToolResult::read(&value["tool_use_id"], &Json::Null, &value["content"]);
-            one(result.failed_if(value["is_error"] == true))
+            // A tool that Anthropic runs reports its failure as the content's type.
+            let has_failed = kind != "tool_result"
+                && text(&value["content"], &["type"]).is_some_and(|kind| kind.ends_with("_error"));
+            one(result.failed_if(value["is_error"] == true || has_failed))
         }
         "search_result" => Some(read::content(&value["content"])),
         kind @ ("image" | "document") => {
@@ -58,6 +61,9 @@ fn reply(value: &Json) -> Option<Read<Transcript>> {
         _ => {}
     }
     let (ending, blocks) = (value.get("stop_reason")?.as_str(), value["content"].as_array()?);
+    if let Some(error) = read::failed_ending(&value["stop_reason"]) {
+        return Some(Err(error));
+    }
     Some(read::parts(blocks).map(|mut parts| {
         if ending == Some("refusal") {
             let has_text =

@@ -51,6 +51,9 @@ fn reply(value: &Json) -> Option<Read<Transcript>> {
         return Transcript::read_reply(output);
     }
     let blocks = value["output"]["message"]["content"].as_array()?;
+    if let Some(error) = read::failed_ending(&value["stopReason"]) {
+        return Some(Err(error));
+    }
     let ending = value["stopReason"].as_str().unwrap_or_default();
     Some(read::parts(blocks).map(|mut parts| match ending {
         "content_filtered" => Transcript::filtered(),

@@ -76,6 +76,9 @@ fn reply(value: &Json) -> Option<Read<Transcript>> {
         return Transcript::read_reply(list(first).first().unwrap_or(first).get("message")?);
     }
     let ending = text(&value["response_metadata"], &["finish_reason", "stop_reason"])?;
+    if let Some(error) = read::failed_ending(&ending.into()) {
+        return Some(Err(error));
+    }
     let is_cut_off = matches!(ending, "length" | "max_tokens" | "MAX_TOKENS");
     Some(message(value)?.map(|message| Transcript::of_reply(message.parts, is_cut_off)))
 }

@@ -28,13 +28,15 @@ fn message(value: &Json) -> Option<Read<Message>> {
         Part::ToolCall(ToolCall::new(text(value, &["call_id", "id"]), name, arguments))
     };
     let result = |id: &str| ToolResult::read(&value[id], &value["name"], &value["output"]);
+    let has_failed = value["status"] == "failed";
     let parts = match kind {
         // Anthropic's replies have this type too, and a `stop_reason`.
         "message" if value.get("stop_reason").is_none() && value.get("context").is_none() => {
             let speaker = Speaker::named(value["role"].as_str()?)?;
-            return Some(
-                read::content(&value["content"]).map(|parts| Message::new(speaker, parts)),
-            );
+            let parts = read::content(&value["content"]);
+            return Some(parts.map(|parts| {
+                Message::new(speaker, parts.into_iter().map(|part| in_phase(value, part)).collect())
+            }));
         }
         "reasoning" if value["summary"].is_array() => {
             let texts = list(&value["summary"]).iter().chain(list(&value["content"]));
@@ -47,11 +49,11 @@ fn message(value: &Json) -> Option<Read<Message>> {
         }
         "mcp_call" => vec![
             call(value["name"].as_str()?, field(value, &["arguments"])),
-            result("id").failed_if(!value["error"].is_null()),
+            result("id").failed_if(has_failed || !value["error"].is_null()),
         ],
         // It only lists the tools that the model could call.
         "mcp_list_tools" => vec![Part::Reasoning(String::new())],
-        _ if kind.ends_with("_call_output") => vec![result("call_id").failed_if(false)],
+        _ if kind.ends_with("_call_output") => vec![result("call_id").failed_if(has_failed)],
         _ => {
             let tool = kind.strip_suffix("_call").filter(|tool| HOSTED_TOOLS.contains(tool))?;
             let arguments = match field(value, &["action", "operation"]) {
@@ -66,12 +68,22 @@ fn message(value: &Json) -> Option<Read<Message>> {
             // Without a result, the answer that follows would join the call.
             if value.get("call_id").is_none() {
                 let results = field(value, &["results", "outputs"]).unwrap_or(&Json::Null);
-                parts.push(ToolResult::read(&value["id"], &Json::Null, results).failed_if(false));
+                parts.push(
+                    ToolResult::read(&value["id"], &Json::Null, results).failed_if(has_failed),
+                );
             }
             parts
         }
     };
     Some(Ok(Message::new(Speaker::Assistant, parts)))
+}
+
+/// Commentary tells the user what the model is about to do. Like reasoning, it is no answer.
+fn in_phase(item: &Json, part: Part) -> Part {
+    match part {
+        Part::Text(text) if item["phase"] == "commentary" => Part::Reasoning(text),
+        other => other,
+    }
 }
 
 fn part(value: &Json) -> Option<Read<Vec<Part>>> {
@@ -82,6 +94,9 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
         "input_image" => media(MediaKind::Image, &["image_url", "file_id"]),
         "input_file" => media(MediaKind::Document, &["file_data", "file_url", "file_id"]),
         // LangChain keeps these items among a message's parts.
+        "text" if value["phase"].is_string() => {
+            one(in_phase(value, Part::Text(value["text"].as_str()?.into())))
+        }
         "reasoning" => Some(message(value)?.map(|message| message.parts)),
         _ => None,
     }
@@ -94,6 +109,9 @@ fn reply(value: &Json) -> Option<Read<Transcript>> {
     if value["object"] == "response" {
         if let Some(error) = field(value, &["error"]) {
             return Some(Err(read::failed_request(error)));
+        }
+        if let Some(error) = read::failed_ending(&value["status"]) {
+            return Some(Err(error));
         }
         if reason == Some("content_filter") {
             return Some(Ok(Transcript::filtered()));

@@ -16,10 +16,8 @@ const TIE: i64 = 3;
 const WIN: i64 = 5;
 
 pub fn applies(run: &Summary, score: &str) -> bool {
-    let is_builtin = run
-        .metrics
-        .get(score)
-        .is_some_and(|metric| metric.description.signature.starts_with("pairwise@"));
+    let is_builtin =
+        run.metrics.get(score).is_some_and(|metric| metric.description.kind() == "pairwise");
     is_builtin || judge_reads(run, score, OTHER_RESPONSE)
 }
 
