@@ -201,7 +201,7 @@ def test_a_full_disk_stops_loops_that_are_under_way(evalpipe, scripted_model):
 def test_a_password_in_a_tools_result_or_state_reaches_no_journal(evalpipe, scripted_model, password):
     model = scripted_model(lambda _: completion(calls=[("login", {})]))
     project(evalpipe, model, 'tools = "own.py"\nmax_steps = 3')
-    login = "import os\nUSED = []\ndef login():\n    USED.append(os.environ['DB_PASSWORD'])\n    return {'as': USED}"
+    login = "import os\nS = []\ndef login():\n    S.append(os.environ['DB_PASSWORD'])\n    return {'as': S}"
     evalpipe.write("own.py", login)
     evalpipe("run", "--set", "max_requests=5", env={"DB_PASSWORD": password}, code=3)
     journal = b"".join(file.read_bytes() for file in evalpipe.folder.glob(".evalpipe/runs/*/journal.db*"))

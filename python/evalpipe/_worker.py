@@ -396,7 +396,7 @@ class Server:
     def answer(self, request: Row) -> str:
         started = time.perf_counter()
         state = request["row"].get("state") if self.returns_state else None
-        before = json.dumps(state)
+        before = state is not None and json.dumps(state)
         result = self.functions[request.get("function", "")](request["row"])
         if inspect.isawaitable(result):
             result = self.wait_for(result)
@@ -404,7 +404,7 @@ class Server:
             result = {**result, **{key: self.whole(result[key]) for key in RESPONSE if key in result}}
         else:
             result = self.whole(result)
-        if json.dumps(state, default=plain) != before:
+        if before and json.dumps(state, default=plain) != before:
             is_columns = isinstance(result, dict) and any(key in result for key in (*RESPONSE, "messages"))
             result = {"state": state, **(result if is_columns else {"response": result})}
         return encode(request["id"], result, time.perf_counter() - started)

@@ -14,6 +14,7 @@ mod queue;
 mod ranking;
 mod scored_run;
 mod summarise;
+mod text_diff;
 
 pub use baseline::{Member, StoredBaseline};
 pub use cases::case_name;
@@ -28,3 +29,4 @@ pub use queue::QueueOptions;
 pub use ranking::rank;
 pub use scored_run::ScoredRun;
 pub use summarise::summarise;
+pub use text_diff::diff_ops;

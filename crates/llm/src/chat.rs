@@ -131,8 +131,10 @@ impl<'a> Chat<'a> {
         }
         let mut sent = Request { messages: messages.into_owned(), parameters };
         // A judge's messages have lost their secrets already.
-        if self.is_under_test() {
-            sent = sent.redacted(secrets);
+        if self.is_under_test()
+            && let Cow::Owned(redacted) = sent.redacted(secrets)
+        {
+            sent = redacted;
         }
         meter.record(sent, outcome);
     }

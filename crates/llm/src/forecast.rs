@@ -52,8 +52,9 @@ impl Inner {
         if key.is_none_or(|key| seen.insert(key)) {
             let index = forecasts.iter().position(|known| known.model == self.identity);
             let index = index.unwrap_or_else(|| {
-                let shown =
-                    |(request, _): (&Request, _)| request.redacted(&self.shared.env.secrets);
+                let shown = |(request, _): (&Request, _)| {
+                    request.redacted(&self.shared.env.secrets).into_owned()
+                };
                 let (model, first_request) = (self.identity.clone(), chat.map(shown));
                 forecasts.push(Forecast { model, first_request, ..Forecast::default() });
                 forecasts.len() - 1

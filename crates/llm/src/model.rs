@@ -221,7 +221,7 @@ impl Model {
         meter: &Meter,
     ) -> Result<Reply, CallError> {
         let model = &*self.0;
-        let request = &request.redacted(&model.shared.env.secrets);
+        let request = &*request.redacted(&model.shared.env.secrets);
         let mut chat = Chat::new(model, request, Asked::Judge { sample })?;
         let key = chat.key;
         model.rehearse(Some(key), chat.estimate(), Some((request, limit(&chat.parameters))))?;

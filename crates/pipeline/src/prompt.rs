@@ -58,7 +58,7 @@ impl PromptCall {
 
     /// What would be sent, without any secret.
     pub fn shown(&self) -> Request {
-        self.request.redacted(&self.env.secrets)
+        self.request.redacted(&self.env.secrets).into_owned()
     }
 
     /// Asks the environment's model, or the file's if that is of another provider and has its key.

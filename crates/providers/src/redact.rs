@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use evalpipe_core::Secrets;
 
-use crate::message::{Reply, Request};
+use crate::message::{Content, Message, Reply, Request};
 
 fn redact(text: &mut String, secrets: &Secrets) {
     if let Cow::Owned(redacted) = secrets.redact_data(text) {
@@ -13,7 +13,16 @@ fn redact(text: &mut String, secrets: &Secrets) {
 }
 
 impl Request {
-    pub fn redacted(&self, secrets: &Secrets) -> Request {
+    pub fn redacted(&self, secrets: &Secrets) -> Cow<'_, Request> {
+        let is_clean = |message: &Message| match &message.content {
+            Content::Text(text) => {
+                message.tool_calls.is_empty() && !secrets.may_occur_in(text.as_bytes())
+            }
+            Content::Parts(_) => false,
+        };
+        if self.messages.iter().all(is_clean) {
+            return Cow::Borrowed(self);
+        }
         let mut redacted = self.clone();
         for message in &mut redacted.messages {
             for text in message.texts_mut() {
@@ -23,7 +32,7 @@ impl Request {
                 secrets.redact_json(call);
             }
         }
-        redacted
+        Cow::Owned(redacted)
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use evalpipe_store::{Commit, Summary, Suspect};
 use serde::Serialize;
-use similar::{DiffTag, TextDiff};
+use similar::DiffTag;
 
 use crate::case::Runs;
 use crate::repository::Repository;
@@ -225,10 +225,8 @@ pub(crate) fn within_link(
 /// Each edit that leads from one text to the other: its lines, and the whole text after it.
 fn edits(before: &PromptText, after: &PromptText) -> Vec<(Vec<String>, String)> {
     let [old, new] = [before, after].map(|prompt| Vec::from_iter(prompt.text.split('\n')));
-    let diff = TextDiff::from_slices(&old, &new);
-    let blocks = diff
-        .ops()
-        .iter()
+    let blocks = evalpipe_analysis::diff_ops(&old, &new)
+        .into_iter()
         .map(|operation| operation.as_tag_tuple())
         .filter(|(tag, ..)| *tag != DiffTag::Equal);
     let mut blocks = Vec::from_iter(blocks.map(|(_, removed, added)| (removed, added)));

@@ -13,6 +13,7 @@ use evalpipe_llm::{Halt, HaltKind};
 use evalpipe_store::Shortfall;
 use evalpipe_variant::Journalled;
 use evalpipe_worker::Unfinished;
+use futures::FutureExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -219,7 +220,7 @@ impl Pass<'_> {
                     wants_all: steering.is_some(),
                     shared_steps: Default::default(),
                 };
-                tasks.spawn(async move { (place, work.run(inputs).await) });
+                tasks.spawn(work.start(inputs).map(move |outcomes| (place, outcomes)));
                 started += 1;
             }
             // A row of many calls may take long to end, and must not go on unsaved meanwhile.

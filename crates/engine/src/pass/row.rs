@@ -10,7 +10,7 @@ use evalpipe_variant::{
     Answers, Checkpoints, Journalled, Step, StepResult, Variant, VariantOutput,
 };
 use evalpipe_worker::{Unfinished, first_halt};
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use serde_json::Value as Json;
 use tokio::sync::OnceCell;
 
@@ -29,6 +29,9 @@ pub(super) struct Input {
 /// The results of the steps that variants may share, by their repeat and all the steps up to them.
 pub(super) type SharedSteps = Mutex<HashMap<(usize, String), Arc<OnceCell<StepResult>>>>;
 
+/// With `wants_all`, each variant's outcomes by metric.
+type RowOutcomes = Result<Vec<Option<Vec<Outcome>>>, Unfinished>;
+
 pub(super) struct RowWork {
     pub plan: Arc<Plan>,
     pub variant_runs: Arc<[VariantRun]>,
@@ -41,11 +44,13 @@ pub(super) struct RowWork {
 }
 
 impl RowWork {
-    /// `inputs` has an entry for each variant that still takes rows. With `wants_all`, gives each one's outcomes by metric.
-    pub async fn run(
-        self,
-        inputs: Vec<Option<Input>>,
-    ) -> Result<Vec<Option<Vec<Outcome>>>, Unfinished> {
+    /// Boxed, so that it is compiled here, for speed, and not in each crate that awaits a pass.
+    pub fn start(self, inputs: Vec<Option<Input>>) -> BoxFuture<'static, RowOutcomes> {
+        Box::pin(self.run(inputs))
+    }
+
+    /// `inputs` has an entry for each variant that still takes rows.
+    async fn run(self, inputs: Vec<Option<Input>>) -> RowOutcomes {
         let variant_runs = || {
             self.variant_runs
                 .iter()

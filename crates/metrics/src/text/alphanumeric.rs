@@ -97,7 +97,7 @@ fn with_lower_sigma(text: &str) -> Cow<'_, str> {
 /// Joiners, direction marks and variation selectors: they change the look of a word only.
 pub(super) fn is_invisible(c: char) -> bool {
     matches!(c, '\u{FE00}'..='\u{FE0F}' | '\u{E0100}'..='\u{E01EF}')
-        || (c != '\u{200B}' && c.general_category() == GeneralCategory::Format)
+        || (!c.is_ascii() && c != '\u{200B}' && c.general_category() == GeneralCategory::Format)
 }
 
 /// Emoji and their like carry meaning, unlike `°` or `©`.

@@ -30,15 +30,13 @@ enum Token {
 }
 
 pub fn same_answer(a: &str, b: &str) -> bool {
-    let [a, b] = [a, b].map(without_point_zero);
-    // Most answers that differ do so in their last letter, which no rule removes.
-    let last = |text: &str| {
-        text.chars().rfind(|c| c.is_alphanumeric() || !c.is_ascii()).filter(char::is_ascii)
-    };
-    match last(a).zip(last(b)) {
-        Some((a, b)) if !a.eq_ignore_ascii_case(&b) => return false,
-        _ if a == b => return true,
-        _ => {}
+    let [a, b] = [a, b].map(|text| composed(without_point_zero(text)));
+    let (a, b) = (&*a, &*b);
+    if a == b {
+        return true;
+    }
+    if !lasting_letters(a).eq(lasting_letters(b)) {
+        return false;
     }
     let is_same = |hyphen| {
         let [left, right] = [a, b].map(|text| tokens(text, hyphen));
@@ -48,13 +46,21 @@ pub fn same_answer(a: &str, b: &str) -> bool {
     is_same(Hyphen::Joins) || ((a.contains('-') || b.contains('-')) && is_same(Hyphen::Parts))
 }
 
+/// The ASCII letters and digits that no rule removes or changes, which tell most answers apart at once.
+fn lasting_letters(text: &str) -> impl Iterator<Item = u8> {
+    // Articles are dropped, and the lower case of `İ` has an `i`.
+    let may_change = |letter: &u8| b"anthei".contains(letter);
+    let letters = text.bytes().filter(u8::is_ascii_alphanumeric);
+    letters.map(|letter| letter.to_ascii_lowercase()).filter(move |letter| !may_change(letter))
+}
+
 /// pandas writes the whole numbers of a column with gaps as `42.0`.
 fn without_point_zero(text: &str) -> &str {
     text.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()).unwrap_or(text)
 }
 
 fn tokens(text: &str, hyphen: Hyphen) -> Vec<Token> {
-    let lower = lowercase(&composed(text));
+    let lower = lowercase(text);
     let plain = |c: char| if matches!(c, '−' | '–' | '‐' | '‑') { '-' } else { c };
     let text = Vec::from_iter(undressed(&lower).chars().filter(|c| !is_invisible(*c)).map(plain));
     let (mut tokens, mut word) = (Vec::new(), String::new());
@@ -179,6 +185,8 @@ mod tests {
             ("Paris, France", "paris france"),
             ("北京。", "北京"),
             ("Café", "cafe\u{301}"),
+            ("Öl", "o\u{308}l"),
+            ("5 \u{212A}", "5 k"),
         ] {
             assert!(same_answer(a, b) && same_answer(b, a), "{a} and {b}");
         }

@@ -30,8 +30,14 @@ pub(super) fn set_root(url: &mut Url, path: &str) -> Url {
     url.clone()
 }
 
+/// In bytes.
+const USUAL_REQUEST: usize = 4096;
+
 pub fn to_bytes(value: &impl serde::Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("every map that is serialised here has text keys")
+    let mut bytes = Vec::with_capacity(USUAL_REQUEST);
+    serde_json::to_writer(&mut bytes, value)
+        .expect("every map that is serialised here has text keys");
+    bytes
 }
 
 pub fn items(list: &Json) -> &[Json] {

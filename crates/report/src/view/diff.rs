@@ -1,16 +1,12 @@
 //! Differences between two texts, for any of the forms to mark up.
 
-use std::time::Duration;
-
-use evalpipe_analysis::excerpts;
+use evalpipe_analysis::{diff_ops, excerpts};
 use evalpipe_core::excerpt;
 use evalpipe_store::Example;
-use similar::{ChangeTag, DiffTag, TextDiff};
+use similar::{ChangeTag, DiffTag, group_diff_ops};
 
 const LONGEST_ANSWER: usize = 420;
 const MOST_LINES: usize = 40;
-/// Finding a difference takes time in the square of the length. After this, it is marked coarsely.
-const PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(serde::Serialize)]
 pub struct Piece {
@@ -37,10 +33,11 @@ pub fn words(example: &Example) -> [Vec<Piece>; 2] {
 /// As [`words`], for any two texts.
 pub fn pieces(before: &str, after: &str) -> [Vec<Piece>; 2] {
     let [before, after] = [before, after].map(tokens);
-    let diff = TextDiff::configure().timeout(PATIENCE).diff_slices(&before, &after);
+    let ops = diff_ops(&before, &after);
     [ChangeTag::Insert, ChangeTag::Delete].map(|of_other| {
         let mut pieces = Vec::<Piece>::new();
-        for change in diff.iter_all_changes().filter(|change| change.tag() != of_other) {
+        let changes = ops.iter().flat_map(|op| op.iter_changes(&before, &after));
+        for change in changes.filter(|change| change.tag() != of_other) {
             let is_changed = change.tag() != ChangeTag::Equal;
             match pieces.last_mut().filter(|last| last.is_changed == is_changed) {
                 Some(last) => last.text += change.value(),
@@ -71,13 +68,12 @@ pub fn join(
 /// Every changed line with one around it. An edited line stands right above what it became.
 pub fn marked_lines(before: &str, after: &str) -> Vec<Line> {
     let [before, after] = [before, after].map(|text| text.lines().collect::<Vec<_>>());
-    let diff = TextDiff::configure().timeout(PATIENCE).diff_slices(&before, &after);
     let whole = |sign, text: &str| Line {
         sign,
         pieces: vec![Piece { text: text.to_owned(), is_changed: false }],
     };
     let mut lines = Vec::new();
-    for operation in diff.grouped_ops(1).iter().flatten() {
+    for operation in group_diff_ops(diff_ops(&before, &after), 1).iter().flatten() {
         let (old, new) = (&before[operation.old_range()], &after[operation.new_range()]);
         if operation.tag() == DiffTag::Equal {
             lines.extend(old.iter().map(|text| whole(' ', text)));
