@@ -1,20 +1,14 @@
-"""Writes the `history` part of a store fixture with a released binary, and serves what it talks to.
-
-    EVALPIPE_BINARY=path/to/evalpipe python tests/released_store.py tests/stores/format-N/history
+"""The `history` part of a store fixture, and the services that it talks to.
 
 A store holds the addresses of its servers, and a test's ports change. So the pipelines name `.test`
 hosts, and a proxy on loopback answers for them.
 """
 
 import json
-import shutil
 import signal
-import sys
 import tempfile
-from pathlib import Path
 from urllib.parse import urlsplit
 
-from conftest import Evalpipe
 from mlflow_gateway import Gateway, forward
 from mlflow_servers import Mlflow
 from web_fixtures import Site
@@ -116,22 +110,13 @@ def play_history(evalpipe, services):
     return {**ids, "batch": services.batch}
 
 
-def main(destination):
-    with tempfile.TemporaryDirectory() as server_folder, tempfile.TemporaryDirectory() as name:
-        evalpipe = Evalpipe(Path(name))
-        rows = [{"id": n, "query": f"q{n}", "ground_truth": f"the answer is number {n}"} for n in range(20)]
-        evalpipe.write("rows.jsonl", rows)
-        evalpipe.write("app.py", APP)
-        evalpipe.write("size.py", "def size(response):\n    return len(response.split())\n")
-        for stem, text in PIPELINES.items():
-            evalpipe.write(f"{stem}.toml", text)
-        with Mlflow(server_folder) as mlflow, Services(mlflow) as services:
-            evalpipe.env.update(services.env)
-            evalpipe.write("ids.json", json.dumps(play_history(evalpipe, services), indent=2) + "\n")
-        (evalpipe.folder / ".evalpipe").rename(evalpipe.folder / "store")
-        ignored = shutil.ignore_patterns("__pycache__", "calls.log", ".gitignore")
-        shutil.copytree(evalpipe.folder, destination, ignore=ignored, dirs_exist_ok=True)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
+def write_history(evalpipe):
+    rows = [{"id": n, "query": f"q{n}", "ground_truth": f"the answer is number {n}"} for n in range(20)]
+    evalpipe.write("rows.jsonl", rows)
+    evalpipe.write("app.py", APP)
+    evalpipe.write("size.py", "def size(response):\n    return len(response.split())\n")
+    for stem, text in PIPELINES.items():
+        evalpipe.write(f"{stem}.toml", text)
+    with tempfile.TemporaryDirectory() as folder, Mlflow(folder) as mlflow, Services(mlflow) as services:
+        evalpipe.env.update(services.env)
+        evalpipe.write("ids.json", json.dumps(play_history(evalpipe, services), indent=2) + "\n")

@@ -72,7 +72,8 @@ def test_several_columns_or_a_list_are_several_reviewers(evalpipe):
 @pytest.mark.parametrize(
     ("label", "columns", "message"),
     [
-        ("good", ["human"], "row 1 (id a) has `good`"),
+        ("decent", ["human"], "row 1 (id a) has `decent`"),
+        (["good", 4], ["human"], "Use words or ratings"),
         (4, ["humen"], "Did you mean `human`?"),
         (4, [], "--labels"),
     ],
@@ -80,6 +81,11 @@ def test_several_columns_or_a_list_are_several_reviewers(evalpipe):
 def test_unusable_labels_are_named(evalpipe, label, columns, message):
     refusal = calibrated(evalpipe, [{"id": "a", "given": 3, "human": label}], *columns, code=2)
     assert message in " ".join(refusal.stderr.split())
+
+
+def test_good_is_not_the_lowest_rating(evalpipe):
+    found = json.loads(calibrated(evalpipe, [{"given": 5, "human": "good"}], "human").stdout)
+    assert "not on the scale" in str(found["notes"])
 
 
 @pytest.fixture

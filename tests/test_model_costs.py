@@ -119,6 +119,14 @@ def test_an_abandoned_attempt_is_in_the_cost(evalpipe, vendor):
     )
 
 
+def test_a_response_that_failed_after_the_model_read_it_is_in_the_cost(evalpipe, scripted_model):
+    error, used = {"code": "invalid_image", "message": "no"}, {"input_tokens": 500, "output_tokens": 9}
+    model = scripted_model(lambda _: (200, {"status": "failed", "error": error, "usage": used}))
+    pipeline(evalpipe, f'{model.table}api = "responses"\n{PRICES}', 1, top="max_requests = 1")
+    run = evalpipe.json("run", "p.toml", code=3)["runs"][0]
+    assert run["usage"]["cost"] > 0 and "may be billed" in str(run["notes"])
+
+
 def test_a_gateway_that_cuts_silent_connections_gets_streams_and_the_wait_is_shown(evalpipe, vendor):
     vendor.idle_limit, vendor.delay = 2.2, 11
     pipeline(evalpipe, vendor.table("m"))

@@ -108,7 +108,7 @@ def item(text, **more):
     }
 
 
-CALL = {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"}
+CALL_ITEM = {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"}
 RESULT = {"type": "function_call_output", "call_id": "1", "output": "r"}
 PHASES = [{"type": "text", "text": "Let me see.", "phase": "commentary"}, {"type": "text", "text": "Lisbon"}]
 
@@ -116,7 +116,7 @@ PHASES = [{"type": "text", "text": "Let me see.", "phase": "commentary"}, {"type
 @pytest.mark.parametrize(
     "reply",
     [
-        [item("Let me see."), {"type": "reasoning", "summary": []}, CALL, RESULT, item("Lisbon")],
+        [item("Let me see."), {"type": "reasoning", "summary": []}, CALL_ITEM, RESULT, item("Lisbon")],
         [item("Let me see.", phase="commentary"), item("Lisbon", phase="final_answer")],
         [{"type": "ai", "content": PHASES}],
     ],

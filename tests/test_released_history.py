@@ -1,4 +1,4 @@
-"""Work that a released version left in its store goes on. `released_store.py` made the fixtures."""
+"""Work that a released version left in its store goes on. `write_store_fixture.py` made the fixtures."""
 
 import json
 import shutil

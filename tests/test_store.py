@@ -1,5 +1,6 @@
 """Pruning the store, and opening those that released versions wrote."""
 
+import json
 import shutil
 
 import pytest
@@ -64,3 +65,24 @@ def test_a_released_stores_labels_and_monitor_go_on(evalpipe, released):
     assert [standing[key] for key in ("rows", "malformed", "windows", "exported")] == [30, 1, 3, 15]
     assert (standing["metrics"]["value"]["reference"], standing["metrics"]["value"]["mean"]) == (3, 80 / 30)
     assert [line["window"] for line in evalpipe.rows(standing["history"])] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("released", sorted(ROOT.glob("tests/stores/*/features")), ids=lambda p: p.parent.name)
+def test_tries_traces_files_races_and_causes_are_kept(evalpipe, released):
+    """`kept.json` has each run's summary and rows, as the release gave them."""
+    shutil.copytree(released / "store", evalpipe.folder / ".evalpipe")
+    for run, kept in json.loads((released / "kept.json").read_text()).items():
+        assert holds(evalpipe.json("show", run), kept["summary"])
+        assert holds(evalpipe.rows(evalpipe.exported(run) / "eval_results.jsonl"), kept["rows"])
+        evalpipe("report", run, "--out", "report.html")
+        assert all(text in (evalpipe.folder / "report.html").read_text() for text in kept["reported"])
+    assert "the first race" in evalpipe("runs").stdout
+
+
+def holds(found, kept):
+    """Later versions may add fields."""
+    if isinstance(kept, dict):
+        return all(name in found and holds(found[name], value) for name, value in kept.items())
+    if isinstance(kept, list):
+        return len(found) == len(kept) and all(map(holds, found, kept))
+    return found == kept

@@ -291,6 +291,26 @@ def post(url, body, **headers):
         return refusal.code
 
 
+def test_monitor_scores_a_trace_s_true_text_and_stores_no_key(evalpipe):
+    key = "sk-a-key-that-an-answer-repeats-1234"
+    evalpipe.write(
+        "pipeline.toml",
+        '[metrics]\nsize = { expr = "response | length" }\n[monitor]\nwindow = 1\npoll = "50ms"',
+    )
+    monitor = evalpipe.start("monitor", "--otlp", "0", "--json", env={"OPENAI_API_KEY": key})
+    url = monitor.stderr.readline().split()[-1]
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    attributes = {"openinference.span.kind": "CHAIN", "input.value": "Which key?", "output.value": key}
+    provider.get_tracer("app").start_span("answer", attributes=attributes).end()
+    assert post(url, encode_spans(exporter.get_finished_spans()).SerializeToString()) == 200
+    assert json.loads(monitor.stdout.readline())["metrics"]["size"]["mean"] == len(key)
+    monitor.send_signal(signal.SIGINT)
+    monitor.communicate(timeout=60)
+    files = [path for path in (evalpipe.folder / ".evalpipe").rglob("*") if path.is_file()]
+    assert files and not any(key.encode() in path.read_bytes() for path in files)
+
+
 def test_monitor_takes_traces_live(evalpipe):
     evalpipe.write(
         "pipeline.toml",

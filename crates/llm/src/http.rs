@@ -81,8 +81,11 @@ pub(crate) async fn receive(
         }
         parsed => {
             let body = parsed.unwrap_or_else(|_| text.into());
+            // A reply of the Responses API can fail after the model has worked on it.
+            let was_counted = body["usage"]["input_tokens"].as_u64() > Some(0);
             let failure = Rejection::new(status.as_u16(), body).failure(response.headers());
-            Err(if failure.cause == Cause::Passing { begun(failure) } else { failure })
+            let is_abandoned = was_counted || (is_stream && failure.cause == Cause::Passing);
+            Err(Failure { is_abandoned, ..failure })
         }
     }
 }

@@ -124,6 +124,7 @@ pub fn calibrate(
     let judges = Vec::from_iter(pairs.iter().map(|pair| pair.judge));
     let confusion = confusion(&humans, &judges);
     let share_units = match about.description.scale {
+        Some(scale) if people.are_words => scale.contains(0.0) && scale.width() == 1.0,
         Some(scale) => humans.iter().all(|&label| scale.contains(label)),
         None => people.random.is_none(),
     };

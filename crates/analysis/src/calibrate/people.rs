@@ -21,6 +21,15 @@ pub struct People {
     /// By row number, each after its reviewer.
     comments: HashMap<usize, Vec<(String, String)>>,
     pub(super) notes: Vec<String>,
+    /// Whether the labels are words such as yes and no, so that 1 is their top.
+    pub(super) are_words: bool,
+}
+
+/// A label as it was typed in a cell.
+#[derive(Clone, Copy)]
+enum Typed {
+    Number(f64),
+    Word(bool),
 }
 
 impl People {
@@ -49,9 +58,23 @@ impl People {
         let starts = (0..side.table.rows()).into_par_iter().step_by(ROWS_AT_ONCE);
         let mut people = People::default();
         for found in starts.map(of_rows).collect::<Vec<Result<_>>>() {
-            for (reviewer, row, value) in found? {
+            for (reviewer, row, typed) in found? {
+                let value = match typed {
+                    Typed::Number(number) => number,
+                    Typed::Word(is_good) => f64::from(is_good),
+                };
+                people.are_words |= matches!(typed, Typed::Word(_));
                 people.reviewers.entry(reviewer).or_default().insert(row, value);
             }
+        }
+        let mut labels = people.reviewers.values().flatten();
+        if people.are_words
+            && let Some((row, rating)) = labels.find(|(_, label)| !(0.0..=1.0).contains(*label))
+        {
+            return Err(Error::Input(format!(
+                "some labels are words such as yes or good, but row {} has {rating}. Use words or ratings throughout",
+                row + 1
+            )));
         }
         let is_used = |column: &String| {
             let list = format!("{column}[");
@@ -141,7 +164,7 @@ impl People {
 }
 
 /// Each label of a cell with its reviewer; `None` if the cell holds something else.
-fn labels_in(column: &str, cell: &Cell) -> Option<Vec<(String, f64)>> {
+fn labels_in(column: &str, cell: &Cell) -> Option<Vec<(String, Typed)>> {
     let Some(serde_json::Value::Array(items)) = cell.structure() else {
         return Some(Vec::from_iter(label(cell)?.map(|value| (column.to_owned(), value))));
     };
@@ -153,16 +176,16 @@ fn labels_in(column: &str, cell: &Cell) -> Option<Vec<(String, f64)>> {
     Some(labels)
 }
 
-fn label(cell: &Cell) -> Option<Option<f64>> {
+fn label(cell: &Cell) -> Option<Option<Typed>> {
     match cell.as_str().trim().to_lowercase().as_str() {
         "" | "n/a" | "nan" => Some(None),
-        "true" | "yes" | "y" | "pass" | "good" | "correct" => Some(Some(1.0)),
-        "false" | "no" | "n" | "fail" | "bad" | "incorrect" => Some(Some(0.0)),
+        "true" | "yes" | "y" | "pass" | "good" | "correct" => Some(Some(Typed::Word(true))),
+        "false" | "no" | "n" | "fail" | "bad" | "incorrect" => Some(Some(Typed::Word(false))),
         // A decimal comma, unless it could be a thousands separator.
         number if number.split_once(',').is_some_and(|(_, part)| part.len() < 3) => {
-            number.replace(',', ".").parse().ok().map(Some)
+            number.replace(',', ".").parse().ok().map(Typed::Number).map(Some)
         }
-        number => number.parse().ok().filter(|number: &f64| number.abs() < 1e100).map(Some),
+        number => number.parse().ok().filter(|number: &f64| number.abs() < 1e100).map(Typed::Number).map(Some),
     }
 }
 
