@@ -6,8 +6,7 @@ use evalpipe_prompt::Expr;
 use evalpipe_store::{Case, GateOutcome, ScoreColumn, State, StoredTry, Summary};
 use serde::Deserialize;
 
-use crate::gates::in_slice;
-use crate::scored_run::ScoredRun;
+use crate::scored_run::{ScoredRun, in_slice};
 
 const ROWS_AT_ONCE: usize = 1024;
 const LONGEST_TEXT: usize = 2000;

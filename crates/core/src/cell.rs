@@ -4,8 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value as Json;
 
-/// The deepest nesting of lists and objects that a cell may have.
-pub const MAX_NESTING: usize = 100;
+use crate::MAX_NESTING;
 
 /// Keys under which an object holds its text, as in a retrieved chunk or a message part.
 const TEXT_KEYS: [&str; 3] = ["text", "content", "page_content"];

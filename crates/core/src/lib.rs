@@ -2,6 +2,7 @@
 
 mod builtin;
 mod cell;
+mod chat;
 mod description;
 mod env;
 mod error;
@@ -24,7 +25,8 @@ mod transcript;
 mod usage;
 
 pub use builtin::{Builtin, OptionError, Options, parse_options, schema_of};
-pub use cell::{Cell, MAX_NESTING, parse_lenient, too_deep, within_nesting};
+pub use cell::{Cell, parse_lenient, too_deep, within_nesting};
+pub use chat::Chat;
 pub use description::{Description, Input, Pooling, Scale, Shape, Turns, signature};
 pub use env::Env;
 pub use error::{Error, ExitCode, Result};
@@ -33,7 +35,7 @@ pub use hash::{StableHash, digest};
 pub use outcome::{Name, Outcome, Score, Value};
 pub use problems::{Problem, Problems};
 pub use progress::{Event, Progress};
-pub use reading::{Answer, Chat, REASONING};
+pub use reading::{Answer, REASONING};
 pub use role::{Role, same_name};
 pub use row::{Row, follow};
 pub use row_file::RowFile;
@@ -46,3 +48,6 @@ pub use transcript::{
     ToolCall, ToolDefinition, ToolResult, Transcript, Turn,
 };
 pub use usage::{Share, Usage, dollars};
+
+/// The deepest nesting of lists and objects that a cell may have.
+pub const MAX_NESTING: usize = 100;

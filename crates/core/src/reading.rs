@@ -6,20 +6,11 @@ use serde_json::Value as Json;
 
 use crate::transcript::split_reasoning;
 use crate::{
-    Cell, Message, Part, Role, Row, Speaker, ToolCall, Transcript, Turn, excerpt, interface,
+    Cell, Chat, Message, Part, Role, Row, Speaker, ToolCall, Transcript, Turn, excerpt, interface,
 };
 
 /// The column that holds a response's reasoning, unless the data has one of that name.
 pub const REASONING: &str = "reasoning";
-
-/// The messages of a transcript up to some point. The turns of a chat share one transcript.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Chat {
-    transcript: Arc<Transcript>,
-    end: usize,
-    /// Whether the row's query was this chat, so that a model must be sent all of it.
-    pub is_query: bool,
-}
 
 /// An application's answer, taken apart.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,28 +22,6 @@ pub struct Answer {
     pub steps: Vec<Message>,
     pub is_cut_off: bool,
     pub is_refusal: bool,
-}
-
-impl Chat {
-    pub fn messages(&self) -> &[Message] {
-        &self.transcript.messages[..self.end]
-    }
-
-    /// The user's last message.
-    pub fn query(&self) -> Option<&Message> {
-        self.messages().iter().rfind(|message| message.speaker == Speaker::User)
-    }
-
-    /// The messages after the user's last.
-    pub fn reply(&self) -> &[Message] {
-        let query = self.messages().iter().rposition(|message| message.speaker == Speaker::User);
-        &self.messages()[query.map_or(0, |position| position + 1)..]
-    }
-
-    /// The assistant's answers.
-    pub fn turns(&self) -> Vec<Turn> {
-        Vec::from_iter(self.transcript.turns().into_iter().filter(|turn| turn.answer < self.end))
-    }
 }
 
 impl Answer {

@@ -88,6 +88,11 @@ pub fn same_name(a: &str, b: &str) -> bool {
             .filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-'))
             .flat_map(char::to_lowercase)
     }
+    // Rows look up many names, and most differ in their first letter.
+    let initial = |name: &str| name.bytes().next().filter(u8::is_ascii_alphanumeric);
+    if initial(a).zip(initial(b)).is_some_and(|(a, b)| !a.eq_ignore_ascii_case(&b)) {
+        return false;
+    }
     // A leading underscore marks a different column, such as a database's `_id`.
     a.starts_with('_') == b.starts_with('_') && letters(a).eq(letters(b))
 }

@@ -91,7 +91,7 @@ impl Case {
         let config = pipeline.map(|pipeline| &pipeline.config.data);
         let places = config.map(|data| data.columns.clone()).unwrap_or_default();
         let path = sources.all.first().and_then(|source| source.path.clone());
-        let layout = path.map(|path| crate::file::layout(&path, pipeline)).unwrap_or_default();
+        let layout = path.map(|path| table::layout(&path, pipeline)).unwrap_or_default();
         let table = Table::read(sources, &layout, &places, &store.scratch()?)?;
         let roles = table::roles(title, &table.columns, &places)?;
         let case = |(row, line)| {

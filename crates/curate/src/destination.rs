@@ -1,7 +1,6 @@
 //! Adding cases to a dataset: which are new, and what they become.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
 
 use evalpipe_config::Pipeline;
 use evalpipe_core::{Env, Error, Result, Role, Row, count};
@@ -10,10 +9,10 @@ use evalpipe_tracker::Tracker;
 use serde::Serialize;
 use serde_json::Value as Json;
 
+use crate::Case;
 use crate::duplicates::Identity;
 use crate::form::{Form, Ids, Record};
 use crate::table::{Places, Table};
-use crate::{Case, file, mlflow};
 
 /// The dataset that is to grow.
 pub struct Destination<'a> {
@@ -84,25 +83,6 @@ impl<'a> Destination<'a> {
             tracker: None,
             env,
         }
-    }
-
-    /// Adds the cases that the dataset lacks. Needs a multi-threaded runtime.
-    pub async fn add(&self, cases: &[Case]) -> Result<Added> {
-        match evalpipe_sources::mlflow_dataset(self.name) {
-            Some(name) => mlflow::add(self, name, cases).await,
-            None => tokio::task::block_in_place(|| self.add_to_file(cases)),
-        }
-    }
-
-    /// As [`Destination::add`] for a file. It blocks, and the file changes whole or not at all.
-    pub fn add_to_file(&self, cases: &[Case]) -> Result<Added> {
-        if evalpipe_sources::is_remote(self.name) || self.name == "-" {
-            let name = self.env.redact(self.name);
-            return Err(Error::Input(format!(
-                "rows cannot be added to {name}. Name a file on this machine, or `mlflow:NAME`"
-            )));
-        }
-        file::add(self, Path::new(self.name), cases)
     }
 
     pub(crate) fn places(&self) -> Places {

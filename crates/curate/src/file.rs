@@ -4,15 +4,14 @@ use std::fs::{self, File};
 use std::io::{Cursor, ErrorKind};
 use std::path::Path;
 
-use evalpipe_config::Pipeline;
 use evalpipe_core::{Error, Result, digest};
-use evalpipe_ingest::{Layout, Source};
+use evalpipe_ingest::Source;
 use evalpipe_store::{Error as StoreError, write_atomically};
 
 use crate::destination::Addition;
 use crate::duplicates::question;
 use crate::formats::{Content, Growth};
-use crate::table::Table;
+use crate::table::{Table, layout};
 use crate::{Added, Case, Destination};
 
 pub(crate) fn add(destination: &Destination, path: &Path, cases: &[Case]) -> Result<Added> {
@@ -80,17 +79,6 @@ pub(crate) fn add(destination: &Destination, path: &Path, cases: &[Case]) -> Res
         write_atomically(&real, &grown)?;
     }
     Ok(addition.report)
-}
-
-/// The pipeline's, if this is one of its data files.
-pub(crate) fn layout(path: &Path, pipeline: Option<&Pipeline>) -> Layout {
-    let of_pipeline = || {
-        let (pipeline, real) = (pipeline?, path.canonicalize().ok()?);
-        let sources = Source::find(pipeline.config.data.path.as_ref()?, &pipeline.folder).ok()?;
-        let mut files = sources.into_iter().filter_map(|source| source.path?.canonicalize().ok());
-        files.any(|file| file == real).then(|| pipeline.config.data.layout())
-    };
-    of_pipeline().unwrap_or_default()
 }
 
 /// Whether the old rows are as they were, and the new ones follow them.

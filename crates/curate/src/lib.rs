@@ -3,6 +3,7 @@
 //! [`Case`]s are the rows to add, parted from the answers that they got. A [`Destination`] takes
 //! those that it lacks, in its own columns and format.
 
+mod add;
 mod case;
 mod choice;
 mod destination;

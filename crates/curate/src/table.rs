@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use evalpipe_config::Pipeline;
 use evalpipe_core::{Error, Progress, Result, Role, Row};
-use evalpipe_ingest::{Columns, Layout, ReadOptions, Roles};
+use evalpipe_ingest::{Columns, Layout, ReadOptions, Roles, Source};
 use evalpipe_sources::Sources;
 
 #[derive(Default)]
@@ -74,4 +75,15 @@ pub(crate) fn is_output(column: &str, places: &Places) -> bool {
         return names.any(|name| evalpipe_core::same_name(name, column));
     }
     held.iter().any(|role| OUTPUTS.contains(role))
+}
+
+/// The pipeline's, if this is one of its data files.
+pub(crate) fn layout(path: &Path, pipeline: Option<&Pipeline>) -> Layout {
+    let of_pipeline = || {
+        let (pipeline, real) = (pipeline?, path.canonicalize().ok()?);
+        let sources = Source::find(pipeline.config.data.path.as_ref()?, &pipeline.folder).ok()?;
+        let mut files = sources.into_iter().filter_map(|source| source.path?.canonicalize().ok());
+        files.any(|file| file == real).then(|| pipeline.config.data.layout())
+    };
+    of_pipeline().unwrap_or_default()
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::source::{Bytes, buffered};
+use crate::bytes::{Bytes, buffered};
 
 /// Compressed data may grow to this size, or to `MOST_TIMES` its own if that is more.
 const FREE_BYTES: u64 = 1 << 30;

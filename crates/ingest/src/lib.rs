@@ -4,6 +4,7 @@
 //! reads that copy a [`Batch`] at a time, so memory does not grow with the data.
 
 mod batch;
+mod bytes;
 mod columns;
 mod contain;
 mod dataset;
@@ -12,6 +13,7 @@ mod expansion;
 mod export;
 mod formats;
 mod ids;
+mod options;
 mod parallel;
 mod roles;
 mod row_files;
@@ -21,12 +23,13 @@ mod spool;
 pub use batch::{Batch, BatchBuilder, Column};
 pub use columns::Columns;
 pub use contain::panic_is_contained;
-pub use dataset::{Dataset, Layout, ReadOptions};
+pub use dataset::Dataset;
 pub use error::{DataError, Error};
 pub use expansion::gunzip;
 pub use export::{ParquetSink, RowGroup, parquet_columns};
 pub use formats::{line_of_item, parse_json_row, parse_json_rows, yaml_to_json};
 pub use ids::UniqueIds;
+pub use options::{Layout, ReadOptions};
 pub use parallel::map_ordered;
 pub use roles::{RoleError, Roles};
 pub use row_files::{FileKind, read_row_file};

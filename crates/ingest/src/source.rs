@@ -2,15 +2,11 @@
 
 use std::fs::File;
 use std::io;
-use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-
 use crate::DataError;
+use crate::bytes::{Bytes, decode, peek};
 use crate::expansion::Compression;
-
-pub(crate) type Bytes = Box<dyn Read + Send>;
 
 /// One input. It is opened when its turn comes, so a glob may match any number of files.
 pub struct Source {
@@ -90,22 +86,6 @@ impl Source {
             None => Ok((bytes, self.path)),
         }
     }
-}
-
-/// Up to `count` bytes from the start, and a reader that still has them.
-pub(crate) fn peek(mut bytes: Bytes, count: u64) -> io::Result<(Vec<u8>, Bytes)> {
-    let mut start = Vec::new();
-    bytes.by_ref().take(count).read_to_end(&mut start)?;
-    Ok((start.clone(), Box::new(Cursor::new(start).chain(bytes))))
-}
-
-/// UTF-8 bytes, from UTF-16 if a byte-order mark says so. Whoever parses them validates them.
-pub(crate) fn decode(bytes: Bytes) -> Bytes {
-    Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
-}
-
-pub(crate) fn buffered(bytes: Bytes) -> impl BufRead + Send {
-    BufReader::with_capacity(1 << 16, bytes)
 }
 
 /// A whole text file, such as a pipeline, read by the same rules as data.

@@ -2,10 +2,10 @@
 //!
 //! A prompt and options make a [`JudgeSpec`], which with its models becomes a [`Judge`].
 
-mod builtins;
 mod judge;
 mod reply;
 
-pub use builtins::{BUILTINS, builtin_source};
-pub use judge::{BASELINE_RESPONSE, Judge, JudgeSpec, Stop, custom_options};
+pub use judge::{
+    BASELINE_RESPONSE, BUILTINS, Judge, JudgeSpec, Stop, builtin_source, custom_options,
+};
 pub use reply::json_in;

@@ -5,26 +5,19 @@
 
 mod access;
 mod adapt;
-mod batch;
 mod cache;
-mod chat;
-mod clients;
-mod embed;
 mod endpoint;
 mod flights;
-mod forecast;
 mod health;
 mod http;
 mod ledger;
 mod meter;
 mod model;
-mod moderate;
 mod pacing;
 mod patience;
 mod pricing;
 mod profile;
 mod prompt_cache;
-mod send;
 mod snapshots;
 mod truncation;
 
@@ -32,7 +25,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use access::is_secret_header;
 pub use cache::{MemoryCache, ReplyCache};
-pub use clients::Clients;
 pub use evalpipe_providers::apis::Provider;
 pub use evalpipe_providers::error::{CallError, FaultKind, Halt, HaltKind, RowFault, Severities};
 pub use evalpipe_providers::message::{
@@ -41,10 +33,9 @@ pub use evalpipe_providers::message::{
 pub use evalpipe_providers::prices::{listed_cost, prices_date};
 pub use evalpipe_providers::settings::{ModelSettings, OpenAiApi, Timeout};
 pub use evalpipe_providers::stream::{Assembled, StreamEvent, assemble};
-pub use forecast::Forecast;
 pub use ledger::Budget;
 pub use meter::{Exchange, Meter};
-pub use model::Model;
+pub use model::{Clients, Forecast, Model};
 pub use snapshots::Snapshots;
 
 /// No lock here guards an invariant that a panic elsewhere could break.

@@ -10,6 +10,7 @@ mod retrieval;
 mod rules;
 mod table;
 mod text;
+mod unscored;
 mod workspace;
 
 use evalpipe_core::{Builtin, Pooling};

@@ -7,6 +7,7 @@ use evalpipe_core::{
 use serde::Serialize;
 
 use crate::Workspace;
+use crate::unscored::Unscored;
 
 /// A configured metric. One instance serves all threads.
 pub trait Metric: Send + Sync {
@@ -30,19 +31,6 @@ pub struct Premise {
 
 pub(crate) type Entry = Builtin<Box<dyn Metric>>;
 pub(crate) type Built = Result<Box<dyn Metric>, OptionError>;
-
-/// Why a row gets no score.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Unscored {
-    Skipped,
-    Failed(String),
-}
-
-impl From<String> for Unscored {
-    fn from(cause: String) -> Self {
-        Unscored::Failed(cause)
-    }
-}
 
 pub(crate) type Scored = Result<Outcome, Unscored>;
 

@@ -6,8 +6,8 @@ use evalpipe_core::{Cell, Role, Row};
 
 use crate::align::Aligners;
 use crate::json::Validators;
-use crate::metric::Unscored;
 use crate::text::{Scheme, Tokens};
+use crate::unscored::Unscored;
 
 /// The most bytes that a response and its references may have together.
 const MAX_TEXT: usize = 16 << 20;

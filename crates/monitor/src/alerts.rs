@@ -5,8 +5,9 @@ use evalpipe_notify::{Condition, Finding, Kind, Notice};
 use evalpipe_stats::DriftStatus;
 
 use crate::checkpoint::Checkpoint;
+use crate::counts::Counts;
 use crate::logs::Lost;
-use crate::tally::{Counts, Figures, Window};
+use crate::tally::{Figures, Window};
 
 pub(crate) const SKIPPED_HINT: &str = "Do the rows still have all that it reads?";
 pub(crate) const UNFILTERED: &str =

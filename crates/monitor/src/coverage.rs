@@ -3,7 +3,7 @@
 use evalpipe_stats::{Drift, MAX_MISSING, Scale, wilson};
 use serde::{Deserialize, Serialize};
 
-use crate::tally::Counts;
+use crate::counts::Counts;
 
 /// However few its rows, a window that fails on over this share is an outage.
 const MOSTLY_FAILED: f64 = 0.5;

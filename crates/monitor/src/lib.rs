@@ -3,6 +3,7 @@
 mod alerts;
 mod checkpoint;
 mod command;
+mod counts;
 mod coverage;
 mod export;
 mod found;
@@ -20,6 +21,7 @@ mod track;
 
 pub use checkpoint::Totals;
 pub use command::{Standing, monitor};
+pub use counts::Counts;
 pub use evalpipe_stats::DriftStatus;
 pub use settings::MonitorOptions;
-pub use tally::{Counts, Figures, Window};
+pub use tally::{Figures, Window};

@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::counts::Counts;
 use crate::coverage::{Coverage, is_failing};
 use crate::rare::RareEvents;
 use crate::settings::Settings;
@@ -52,13 +53,6 @@ struct Column {
     /// Whether the last window ended in an alarm.
     #[serde(default)]
     was_alarmed: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Counts {
-    pub n: u64,
-    pub errors: u64,
-    pub skipped: u64,
 }
 
 /// One line of the monitor's history.
@@ -306,21 +300,6 @@ impl Column {
         self.counts = Counts::default();
         self.scores.clear();
         figures
-    }
-}
-
-impl Counts {
-    fn plus(self, more: Counts) -> Counts {
-        Counts {
-            n: self.n + more.n,
-            errors: self.errors + more.errors,
-            skipped: self.skipped + more.skipped,
-        }
-    }
-
-    /// The share of the rows that it applies to on which the metric failed.
-    pub fn error_rate(self) -> Option<f64> {
-        (self.n + self.errors > 0).then(|| self.errors as f64 / (self.n + self.errors) as f64)
     }
 }
 

@@ -20,6 +20,7 @@ mod power;
 mod quantile;
 mod race;
 mod random;
+mod scores;
 mod swaps;
 mod values;
 
@@ -34,8 +35,9 @@ pub use gate::{
     Bound, BoundGate, BoundReason, DropGate, DropGates, DropReason, DropResult, Look, MAX_MISSING,
     Outcome, Policy, Pool, Shift, Statistic,
 };
-pub use paired::{Difference, Paired, Scores, Verdict, compare, detectable};
+pub use paired::{Difference, Paired, Verdict, compare, detectable};
 pub use quantile::quantile;
 pub use race::{Exit, Race};
 pub use random::shuffled;
+pub use scores::Scores;
 pub use values::Values;

@@ -3,7 +3,7 @@
 use crate::basics::{Units, change, norm};
 use crate::corpus::{self, Formula};
 use crate::flips::Signs;
-use crate::paired::Scores;
+use crate::scores::Scores;
 
 /// Standardized differences this close are ties.
 pub(crate) const TIE: f64 = 1e-9;

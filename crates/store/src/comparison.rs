@@ -6,8 +6,6 @@ use evalpipe_core::{Env, mask_secrets};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::summary::is_zero;
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
     /// Run ids.
@@ -321,4 +319,8 @@ impl fmt::Display for GateOutcome {
             GateOutcome::Failed => "failed",
         })
     }
+}
+
+pub(crate) fn is_zero(count: &usize) -> bool {
+    *count == 0
 }

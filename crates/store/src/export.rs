@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use crate::files::Draft;
-use crate::scores::RowText;
-use crate::{Error, OUTPUT_FILES, RESULTS_JSONL, RESULTS_PARQUET, Result, Run, SCORES, SHARD};
+use crate::{
+    Error, OUTPUT_FILES, RESULTS_JSONL, RESULTS_PARQUET, Result, RowText, Run, SCORES, SHARD,
+};
 
 impl Run {
     /// What `--out` gets. The summary is last.

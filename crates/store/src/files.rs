@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::if_present;
-use crate::{Error, Result, new_id};
+use crate::{Error, Result};
 
 /// `None` if there is no such file.
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
@@ -56,4 +56,9 @@ impl Drop for Draft {
         // Once it is published, there is nothing to remove.
         let _ = fs::remove_file(&self.path);
     }
+}
+
+/// Random, so that a short prefix is unique.
+pub fn new_id() -> String {
+    format!("{:012x}", rand::random::<u64>() >> 16)
 }

@@ -37,27 +37,27 @@ pub use comparison::{
 };
 pub use error::{Error, Result};
 pub use experiment::{Arm, AxisEffect, Decision, Experiment, RaceResult, Rank};
-pub use files::write_atomically;
+pub use files::{new_id, write_atomically};
 pub use fingerprint::Fingerprint;
 pub use index::Listed;
 pub use journal::{Entry, Journal};
 pub use labels::{Form, Label, Labels, Order, Queue, Remark};
 pub use prune::{Size, bytes_in};
 pub use reference::{Reference, Scope, Target, in_folder};
-pub use results::{EncodedPart, PartEncoder, Results, ResultsWriter};
+pub use results::{
+    Categories, EncodedPart, PartEncoder, Results, ResultsWriter, RowText, ScoreTable, ScoreWriter,
+    partners,
+};
 pub use row_files::FileCopies;
 pub use run::{
     OUTPUT_FILES, REPORT, RESULTS_JSONL, RESULTS_PARQUET, Run, RunLock, SCORES, SHARD, SOURCES,
     SUMMARY,
 };
 pub use saved::Saved;
-pub use scores::{
-    Categories, RowText, ScoreColumn, ScoreTable, ScoreWriter, State, StoredColumn, is_whole,
-    partners,
-};
+pub use scores::{ScoreColumn, State, StoredColumn, is_whole};
 pub use simulation::{Application, Simulation};
 pub use steps::StepRecord;
-pub use store::{Listing, Store, new_id};
+pub use store::{Listing, Store};
 pub use summary::{
     DataRecord, FORMAT, Figures, Git, Group, MetricSummary, Origin, RESPONSES_SETTING, Shard,
     Shortfall, Slice, Status, Summary, Tracking,

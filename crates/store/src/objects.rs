@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use evalpipe_core::StableHash;
+use zstd::zstd_safe::CParameter;
 
 use crate::error::if_present;
 use crate::files::write_atomically;
@@ -107,6 +108,8 @@ pub(crate) fn compressor<W: Write>(to: W, known: &[u8]) -> io::Result<zstd::Enco
     encoder.include_checksum(true)?;
     if !known.is_empty() {
         encoder.long_distance_matching(true)?;
+        // A prompt's constant text would fill a larger bucket, and each copy would be compared.
+        encoder.set_parameter(CParameter::LdmBucketSizeLog(1))?;
         encoder.window_log((2 * known.len()).next_power_of_two().ilog2().clamp(20, 27))?;
     }
     Ok(encoder)

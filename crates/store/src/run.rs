@@ -1,5 +1,6 @@
 //! One run's folder: in the store, written by `--out`, or fetched from a tracking server.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::fs::{File, TryLockError};
 use std::io::{Read, Seek, SeekFrom};
@@ -7,14 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use evalpipe_core::{Cell, Role, Row, interface};
+use evalpipe_ingest::Columns;
 
 use crate::error::if_present;
 use crate::journal::Entry;
 use crate::objects::Objects;
-use crate::results::{Manifest, Results};
-use crate::scores::RowText;
+use crate::results::{Manifest, PartEncoder, Results, ResultsWriter};
 use crate::{
-    Error, FORMAT, Journal, Result, ScoreTable, Status, Summary, journal, packed_journal,
+    Error, FORMAT, Journal, Result, RowText, ScoreTable, Status, Summary, journal, packed_journal,
     write_atomically,
 };
 
@@ -272,6 +273,26 @@ impl Run {
     /// Whether its rows are in the store's objects, as opposed to files in its own folder.
     pub fn has_objects(&self) -> bool {
         Manifest::is_in(&self.folder)
+    }
+
+    /// Each of `widths` is a score column's name and its number of counts. A run outside the
+    /// store's list, such as a gate's further try, keeps only its scores.
+    pub fn results_writer(
+        &self,
+        scratch: &Path,
+        columns: Columns,
+        renamed: BTreeMap<String, String>,
+        widths: Vec<(String, usize)>,
+    ) -> Result<(ResultsWriter, PartEncoder)> {
+        ResultsWriter::create(
+            self.objects(),
+            &self.folder,
+            self.keeps_text(),
+            scratch,
+            columns,
+            renamed,
+            widths,
+        )
     }
 
     /// Whether its rows' text is stored. A run outside the store's list keeps only its scores.

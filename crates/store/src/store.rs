@@ -26,11 +26,6 @@ pub struct Listing {
     pub folder: PathBuf,
 }
 
-/// Random, so that a short prefix is unique.
-pub fn new_id() -> String {
-    format!("{:012x}", rand::random::<u64>() >> 16)
-}
-
 impl Store {
     /// `EVALPIPE_STORE`, or the nearest `.evalpipe` at or above `folder`. Nothing is made yet.
     pub fn find(folder: &Path, env: &Env) -> Result<Store> {

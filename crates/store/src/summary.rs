@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use crate::comparison::is_zero;
 use crate::fingerprint::Fingerprint;
 use crate::{Comparison, FailedTries, GateOutcome, GateResult, PassRates};
 
@@ -354,8 +355,4 @@ impl fmt::Display for Status {
             Status::StoppedEarly => "stopped early",
         })
     }
-}
-
-pub(crate) fn is_zero(count: &usize) -> bool {
-    *count == 0
 }

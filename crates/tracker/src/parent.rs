@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::api::{Pair, RemoteRun};
 use crate::artifacts::{Artifacts, Content};
 use crate::names::Limits;
+use crate::place::first_name;
 use crate::record::{fit_pairs, mlflow_status, tag};
 use crate::state::Held;
 use crate::sync::{end_time, user_tags};
@@ -22,11 +23,6 @@ const DECIDED: &str = "evalpipe.decision";
 /// A digest of the description that was sent, so that none is sent over someone's own.
 const DESCRIBED: &str = "evalpipe.description";
 const LONGEST_NAME: usize = 80;
-
-/// What a parent is called before all its variants are known.
-pub(crate) fn first_name(summary: &Summary) -> String {
-    format!("{}: {} variants", excerpt(&summary.experiment, 40), summary.group.size)
-}
 
 /// As in `support: short vs long`, or `support: 9 variants by prompt and model`. A note says it best.
 fn name(children: &[&Summary]) -> String {

@@ -1,5 +1,6 @@
 //! Finding the server's copies of a group of runs, and making those that are missing, once only.
 
+use evalpipe_core::excerpt;
 use evalpipe_store::{Run, Summary};
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -104,7 +105,7 @@ impl<'a> Place<'a> {
         let limits = Limits::of(self.client.server.kind);
         let mut tags = identity(summary, kind);
         tags.extend(held.state.user.iter().map(|user| Pair::new("mlflow.user", user)));
-        let parent_name = crate::parent::first_name(summary);
+        let parent_name = first_name(summary);
         let (id, name) = match (kind, &summary.variant) {
             ("run", Some(variant)) => (&summary.id, variant.as_str()),
             ("run", None) => (&summary.id, summary.id.as_str()),
@@ -170,4 +171,9 @@ impl<'a> Place<'a> {
 
 fn is_same(run: &RemoteRun, kind: Option<&str>, id: Option<&str>) -> bool {
     run.tag(tag::KIND) == kind && run.tag(tag::ID) == id
+}
+
+/// What a parent is called before all its variants are known.
+pub(crate) fn first_name(summary: &Summary) -> String {
+    format!("{}: {} variants", excerpt(&summary.experiment, 40), summary.group.size)
 }

@@ -9,6 +9,7 @@ mod outcome;
 mod pool;
 mod process;
 mod read_files;
+mod spawn;
 mod watch;
 
 pub use caller::Caller;

@@ -185,7 +185,12 @@ fn label(cell: &Cell) -> Option<Option<Typed>> {
         number if number.split_once(',').is_some_and(|(_, part)| part.len() < 3) => {
             number.replace(',', ".").parse().ok().map(Typed::Number).map(Some)
         }
-        number => number.parse().ok().filter(|number: &f64| number.abs() < 1e100).map(Typed::Number).map(Some),
+        number => number
+            .parse()
+            .ok()
+            .filter(|number: &f64| number.abs() < 1e100)
+            .map(Typed::Number)
+            .map(Some),
     }
 }
 

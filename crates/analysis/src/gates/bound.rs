@@ -6,10 +6,10 @@ use evalpipe_stats as stats;
 use evalpipe_stats::{Bound, BoundGate, BoundReason, MAX_MISSING};
 use evalpipe_store::{Figures, MetricSummary, State};
 
-use super::{Decision, in_slice, outcome};
+use super::{Decision, outcome};
 use crate::figure::{leading_figure, read_column, scale};
 use crate::passes::chance_description;
-use crate::scored_run::ScoredRun;
+use crate::scored_run::{ScoredRun, in_slice};
 use crate::summarise::figures;
 
 /// The column's figures over the gate's rows. `None` if the run has no such column.

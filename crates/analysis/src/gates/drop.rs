@@ -7,11 +7,11 @@ use evalpipe_stats::{
 };
 use evalpipe_store::{GateOutcome, ScoreColumn, State};
 
-use super::{Against, Decision, in_slice, outcome};
+use super::{Against, Decision, outcome};
 use crate::baseline::Member;
 use crate::compare::trifling_change;
 use crate::figure::{FigureValues, direction_and_scale, formula, leading_figure, read_column};
-use crate::scored_run::ScoredRun;
+use crate::scored_run::{ScoredRun, in_slice};
 
 /// One try of the candidate's rows.
 #[derive(Clone, Copy)]

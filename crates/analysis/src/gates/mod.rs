@@ -4,11 +4,11 @@ mod bound;
 mod drop;
 mod must_pass;
 
-use evalpipe_config::{GateConfig, Rules};
-use evalpipe_core::{Cell, Description, Result, count};
+use evalpipe_config::Rules;
+use evalpipe_core::{Description, Result, count};
 use evalpipe_stats as stats;
 use evalpipe_stats::{Bound, Look, Policy};
-use evalpipe_store::{GateKind, GateOutcome, GateResult, ScoreTable};
+use evalpipe_store::{GateKind, GateOutcome, GateResult};
 
 use crate::baseline::StoredBaseline;
 use crate::scored_run::ScoredRun;
@@ -151,21 +151,5 @@ fn outcome(outcome: stats::Outcome) -> GateOutcome {
         stats::Outcome::Passed => GateOutcome::Passed,
         stats::Outcome::Failed => GateOutcome::Failed,
         stats::Outcome::Undecided => GateOutcome::Undecided,
-    }
-}
-
-/// A test for whether a row is in the gate's slice.
-pub(crate) fn in_slice<'a>(
-    table: &'a ScoreTable,
-    gate: &GateConfig,
-) -> impl Fn(usize) -> bool + use<'a> {
-    let wanted = |(column, value): (&String, _)| {
-        (table.slices.iter().find(|slice| slice.column == *column), Cell::from_json(value))
-    };
-    let wanted: Vec<_> = gate.slice.iter().map(wanted).collect();
-    move |row| {
-        wanted.iter().all(|(slice, value)| {
-            slice.map(|slice| slice.value(row)) == value.as_ref().map(Cell::as_str)
-        })
     }
 }

@@ -14,12 +14,12 @@ use evalpipe_store::Shortfall;
 use evalpipe_variant::Journalled;
 use evalpipe_worker::Unfinished;
 use futures::FutureExt;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep};
 
 use self::row::{Input, RowWork};
 use crate::data::Cursor;
-use crate::plan::Plan;
+use crate::plan::{FEWEST_ROWS, Plan};
 
 pub use self::crashes::crashed_rows;
 
@@ -227,7 +227,7 @@ impl Pass<'_> {
             let next = loop {
                 tokio::select! {
                     biased;
-                    next = progress.unless_stopped(tasks.join_next()) => break next,
+                    next = progress.unless_stopped(next_ended(&mut tasks)) => break next,
                     _ = checks.tick() => journals().try_for_each(|journal| journal.check())?,
                 }
             };
@@ -266,4 +266,13 @@ impl Pass<'_> {
         }
         Ok(unfinished)
     }
+}
+
+/// Being woken for each row is dear, so while many are in flight their ends are left to gather.
+async fn next_ended<T: 'static>(tasks: &mut JoinSet<T>) -> Option<Result<T, JoinError>> {
+    let ended = tasks.try_join_next();
+    if ended.is_none() && tasks.len() >= FEWEST_ROWS {
+        sleep(Duration::from_millis(1)).await;
+    }
+    if ended.is_some() { ended } else { tasks.join_next().await }
 }

@@ -37,7 +37,7 @@ pub use self::planner::Planner;
 /// Rows in flight for each call that may be: enough to fill the slots of those that are backing off.
 const ROWS_PER_SLOT: usize = 4;
 /// Embedding requests hold many rows each.
-const FEWEST_ROWS: usize = 256;
+pub(crate) const FEWEST_ROWS: usize = 256;
 
 /// Some variants and a set of metrics, built on an executor.
 pub struct Plan {

@@ -10,7 +10,7 @@ use evalpipe_core::{
     Description, Error, Name, Outcome, Progress, Result, Role, ScoreId, Secrets, Shape,
 };
 use evalpipe_ingest::{Batch, BatchBuilder, Column, Columns, Spool, map_ordered};
-use evalpipe_store::{FailedTries, MetricSummary, REPEATS_COLUMN, ResultsWriter, Run, ScoreTable};
+use evalpipe_store::{FailedTries, MetricSummary, REPEATS_COLUMN, Run, ScoreTable};
 use evalpipe_variant::GIVEN_ROLES;
 use serde::{Deserialize, Serialize};
 
@@ -190,13 +190,8 @@ impl Writer {
 
         progress.stage("Writing", Some(total));
         let widths = scores.iter().map(|score| (score.name.clone(), score.output.width)).collect();
-        let (mut results, encoder) = ResultsWriter::create(
-            run,
-            scratch,
-            columns,
-            renamed.clone().into_iter().collect(),
-            widths,
-        )?;
+        let (mut results, encoder) =
+            run.results_writer(scratch, columns, renamed.clone().into_iter().collect(), widths)?;
         let encode = |(part, rows): (usize, Range<usize>)| {
             progress.check()?;
             let (mut input, mut given, texts) =

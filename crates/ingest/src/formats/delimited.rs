@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::table::{Layout, Record, SAMPLE_RECORDS};
 use super::{Jobs, table};
 use crate::batch::too_many_columns;
-use crate::source::{Bytes, buffered};
+use crate::bytes::{Bytes, buffered};
 use crate::{DataError, MAX_ROW_BYTES, ReadOptions};
 
 const SEPARATORS: [u8; 4] = [b',', b'\t', b';', b'|'];

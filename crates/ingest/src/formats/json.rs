@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use super::json_row::add_row;
 use super::{BATCH_BYTES, BATCH_ROWS, Job, Jobs, jobs};
-use crate::source::{Bytes, buffered};
+use crate::bytes::{Bytes, buffered};
 use crate::{BatchBuilder, DataError, MAX_ROW_BYTES};
 
 /// A document whose rows lie within it is held in memory.

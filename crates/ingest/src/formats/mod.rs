@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use evalpipe_traces::Encoding;
 
-use crate::source::{Bytes, decode, peek};
+use crate::bytes::{Bytes, decode, peek};
 use crate::{Batch, DataError, Error, Layout, ReadOptions, Source};
 
 pub use document::{line_of_item, yaml_to_json};

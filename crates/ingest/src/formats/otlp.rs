@@ -11,7 +11,7 @@ use std::sync::Arc;
 use evalpipe_traces::{Encoding, JsonSplitter, Trace, split_protobuf};
 
 use super::{BATCH_BYTES, BATCH_ROWS, Job, Jobs, jobs};
-use crate::source::{Bytes, buffered};
+use crate::bytes::{Bytes, buffered};
 use crate::{BatchBuilder, DataError, MAX_ROW_BYTES, ReadOptions};
 
 /// The first byte of a protobuf export: field 1, with a length.

@@ -1,6 +1,7 @@
 //! Scoring a row by asking models.
 
 mod ask;
+mod builtins;
 mod combine;
 mod expectation;
 mod g_eval;
@@ -26,6 +27,7 @@ use combine::{Scores, combine, usable};
 use options::Method;
 use subject::Subject;
 
+pub use self::builtins::{BUILTINS, builtin_source};
 pub use ask::Stop;
 pub(crate) use options::builtin_options;
 pub use options::custom_options;

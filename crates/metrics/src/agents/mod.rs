@@ -19,7 +19,8 @@ use evalpipe_core::{
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use crate::metric::{Premise, Unscored, pass_fail, read, revised};
+use crate::metric::{Premise, pass_fail, read, revised};
+use crate::unscored::Unscored;
 
 const GROUP: &str = "Agents";
 /// Calls are paired in time that grows with the square of their number.

@@ -3,7 +3,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{GROUP, calls_made, describe_path, steps};
-use crate::metric::{Entry, Unscored, metric, verdict};
+use crate::metric::{Entry, metric, verdict};
+use crate::unscored::Unscored;
 
 pub const STEP_BUDGET: Entry = Entry {
     name: "step_budget",

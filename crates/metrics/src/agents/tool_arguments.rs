@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{GROUP, arguments, calls_made, describe, shown};
 use crate::json::difference;
-use crate::metric::{Entry, Unscored, column_or, premised, verdict};
+use crate::metric::{Entry, column_or, premised, verdict};
+use crate::unscored::Unscored;
 
 pub const TOOL_ARGUMENTS: Entry = Entry {
     name: "tool_arguments",

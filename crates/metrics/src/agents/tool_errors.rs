@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{GROUP, describe_path, steps};
-use crate::metric::{Entry, Unscored, metric, verdict};
+use crate::metric::{Entry, metric, verdict};
+use crate::unscored::Unscored;
 
 pub const TOOL_ERRORS: Entry = Entry {
     name: "tool_errors",

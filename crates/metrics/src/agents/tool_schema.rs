@@ -3,7 +3,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{GROUP, arguments, calls_made, describe, shown};
-use crate::metric::{Entry, Unscored, premised, read, verdict};
+use crate::metric::{Entry, premised, read, verdict};
+use crate::unscored::Unscored;
 
 const DEFINITIONS: Input = Input::Role(Role::ToolDefinitions);
 

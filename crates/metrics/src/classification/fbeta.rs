@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::{GROUP, INPUTS, Label, Labels, classes};
-use crate::metric::{Built, Entry, Unscored, check_beta, pass_fail, premised};
+use crate::metric::{Built, Entry, check_beta, pass_fail, premised};
+use crate::unscored::Unscored;
 
 pub const PRECISION: Entry = Entry {
     name: "precision",

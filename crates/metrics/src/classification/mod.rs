@@ -9,8 +9,9 @@ use evalpipe_core::{OptionError, Role, Row, excerpt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::metric::{Premise, Unscored, response};
+use crate::metric::{Premise, response};
 use crate::text::unicode::composed;
+use crate::unscored::Unscored;
 
 const GROUP: &str = "Classification";
 const INPUTS: &[Role] = &[Role::Response, Role::GroundTruth];

@@ -15,8 +15,8 @@ use evalpipe_core::{Description, Role, Shape, signature};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::metric::Unscored;
 use crate::text::{Case, Scheme, Splitter};
+use crate::unscored::Unscored;
 
 const GROUP: &str = "Text overlap";
 const INPUTS: &[Role] = &[Role::Response, Role::GroundTruth];

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{GROUP, INPUTS, Tokenizer, describe, within_pairs};
 use crate::align::{Aligners, ngram_count};
-use crate::metric::{Built, Entry, Unscored, metric, share};
+use crate::metric::{Built, Entry, metric, share};
 use crate::text::{Case, Splitter, Tokens};
+use crate::unscored::Unscored;
 
 const MAX_ORDER: usize = 5;
 

@@ -7,7 +7,7 @@ use evalpipe_core::{Cell, excerpt};
 use foldhash::HashMap;
 use serde_json::{Value as Json, json};
 
-use crate::metric::Unscored;
+use crate::unscored::Unscored;
 
 const ID_KEYS: [&str; 6] = ["id", "doc_id", "document_id", "docid", "chunk_id", "doc_uri"];
 const TEXT_KEYS: [&str; 3] = ["text", "content", "page_content"];

@@ -4,8 +4,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{FOUND, RESPONSE, Texts, detection, detector};
-use crate::metric::{Entry, Unscored, metric, read, response};
+use crate::metric::{Entry, metric, read, response};
 use crate::text::phrase::Matching;
+use crate::unscored::Unscored;
 
 /// A marker with fewer letters and digits could be spelled across words by chance.
 const DISTINCTIVE: usize = 8;

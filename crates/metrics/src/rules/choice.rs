@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::{GROUP, PASS_FAIL};
-use crate::metric::{Entry, Unscored, metric, pass_fail, response};
+use crate::metric::{Entry, metric, pass_fail, response};
+use crate::unscored::Unscored;
 
 const INPUTS: &[Role] = &[Role::Response, Role::GroundTruth];
 const USUAL_COLUMNS: [&str; 2] = ["choices", "options"];

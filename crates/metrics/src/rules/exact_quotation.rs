@@ -4,9 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{GROUP, PASS_FAIL, listing};
-use crate::metric::{Entry, Unscored, metric, pass_fail, response, verdict};
+use crate::metric::{Entry, metric, pass_fail, response, verdict};
 use crate::text::phrase::Matching;
 use crate::text::unicode::is_unspaced;
+use crate::unscored::Unscored;
 use crate::words;
 
 const INPUTS: &[Role] = &[Role::Response, Role::Context];

@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{GROUP, PASS_FAIL};
-use crate::metric::{Entry, Unscored, metric, pass_fail, response, revised, verdict};
+use crate::metric::{Entry, metric, pass_fail, response, revised, verdict};
+use crate::unscored::Unscored;
 
 const INPUTS: &[Role] = &[Role::Response, Role::GroundTruth];
 

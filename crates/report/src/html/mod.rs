@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use evalpipe_analysis::{DEFAULT_ALPHA, ScoredRun, rank};
 use evalpipe_core::{Env, Result};
 use evalpipe_store::{Explanation, Run};
+use rayon::prelude::*;
 use serde_json::json;
 
 use self::templates::REPORT_SCRIPT;
@@ -43,13 +44,13 @@ pub fn report(runs: &[Run], env: &Env) -> Result<String> {
     let ranking = (sides.len() > 2 && notes.is_empty())
         .then(|| rank(&Vec::from_iter(&sides), DEFAULT_ALPHA))
         .transpose()?;
-    let mut views = Vec::new();
-    for side in &sides {
+    let view = |side: &ScoredRun| {
         let mut run = json!(RunView::with_charts(&side.run, &side.table)?);
         run["drawn"] = json!(rows::draw(side, ROW_BYTES / sides.len(), env)?);
         run["name"] = name_among(&side.run.summary, &summaries).into();
-        views.push(run);
-    }
+        Ok(run)
+    };
+    let views = sides.par_iter().map(view).collect::<Result<Vec<_>>>()?;
     // A browser hashes what it has parsed, in which every line ends the same way.
     let [style, script] = [STYLE, REPORT_SCRIPT].map(|text| text.replace('\r', ""));
     let policy = format!(

@@ -6,8 +6,7 @@ use std::path::Path;
 
 use evalpipe_ingest::{ParquetSink, map_ordered};
 
-use super::Results;
-use crate::scores::{ScoreTable, ScoreWriter};
+use super::{Results, ScoreTable, ScoreWriter};
 use crate::{Error, Result};
 
 impl Results {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use arrow_array::StringArray;
 use evalpipe_ingest::{Batch, Column, Spool};
 
-use super::Results;
+use super::{Categories, Results, RowText, ScoreTable};
 use crate::objects::{ObjectId, Objects, compress, decompress};
-use crate::scores::{Categories, RowText, ScoreTable};
 use crate::{Error, Result};
 
 pub(super) fn put(table: &ScoreTable, objects: &Objects) -> Result<ObjectId> {

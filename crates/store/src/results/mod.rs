@@ -3,9 +3,11 @@
 //! The input's batches are the same objects in every run on that data, so a run adds only what its
 //! variant said and what its metrics scored. The files of `--out` are put together from these.
 
+mod arrow_file;
 mod export;
 mod index;
 mod join;
+mod table;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -21,6 +23,8 @@ use crate::objects::{ObjectId, Objects, decompress};
 use crate::scores::{Frames, StoredColumn};
 use crate::{Error, Result};
 
+pub use self::arrow_file::ScoreWriter;
+pub use self::table::{Categories, RowText, ScoreTable, partners};
 pub use self::writer::{EncodedPart, PartEncoder, ResultsWriter};
 
 const MANIFEST: &str = "results.json";

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use evalpipe_ingest::{Batch, Column, Columns, Spool};
 use rayon::prelude::*;
 
-use super::{MANIFEST, Manifest, Part, Results, ScoreObjects, index};
+use super::{MANIFEST, Manifest, Part, Results, ScoreObjects, ScoreTable, index};
 use crate::files::write_json;
 use crate::objects::{Objects, compress};
-use crate::scores::{Frames, ScoreColumn, ScoreTable};
-use crate::{Error, Result, Run};
+use crate::scores::{Frames, ScoreColumn};
+use crate::{Error, Result};
 
 /// Takes the batches that its [`PartEncoder`] has made, in order.
 pub struct ResultsWriter {
@@ -37,24 +37,23 @@ pub struct EncodedPart {
 }
 
 impl ResultsWriter {
-    /// Each of `widths` is a score column's name and its number of counts. A run outside the
-    /// store's list, such as a gate's further try, keeps only its scores.
-    pub fn create(
-        run: &Run,
+    pub(crate) fn create(
+        objects: Objects,
+        folder: &Path,
+        keeps_text: bool,
         scratch: &Path,
         columns: Columns,
         renamed: BTreeMap<String, String>,
         widths: Vec<(String, usize)>,
     ) -> Result<(ResultsWriter, PartEncoder)> {
-        let objects = run.objects();
         let encoder = PartEncoder {
             objects: objects.clone(),
             widths: widths.iter().map(|(_, width)| *width).collect(),
-            keeps_text: run.keeps_text(),
+            keeps_text,
         };
         let writer = ResultsWriter {
             _lock: objects.lock_for_writing()?,
-            folder: run.folder.clone(),
+            folder: folder.to_owned(),
             manifest: Manifest { columns, renamed, ..Default::default() },
             frames: Spool::new(scratch).map_err(Error::writing(scratch))?,
             objects,

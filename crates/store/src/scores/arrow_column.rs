@@ -25,7 +25,7 @@ const HEADER_START: usize = 8;
 const DAMAGED: &str = "it is damaged";
 
 #[derive(Clone, Debug)]
-pub(super) struct ArrowColumn {
+pub(crate) struct ArrowColumn {
     pub name: String,
     pub width: usize,
     file: Arc<Seen>,
@@ -168,7 +168,7 @@ fn version(file: &File) -> io::Result<Version> {
     file.metadata().map(|about| (about.len(), about.modified().ok()))
 }
 
-pub(super) fn read_at(mut file: &File, start: u64, size: usize) -> io::Result<Vec<u8>> {
+pub(crate) fn read_at(mut file: &File, start: u64, size: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; size];
     if size > 0 {
         file.seek(SeekFrom::Start(start))?;

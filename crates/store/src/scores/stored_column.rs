@@ -47,7 +47,7 @@ struct FramedFile {
 }
 
 impl StoredColumn {
-    pub(super) fn of_arrow(column: ArrowColumn) -> StoredColumn {
+    pub(crate) fn of_arrow(column: ArrowColumn) -> StoredColumn {
         StoredColumn {
             name: column.name.clone(),
             width: column.width,

@@ -12,7 +12,7 @@ use evalpipe_core::{Role, excerpt, same_name};
 use super::json_row::add_row;
 use super::{BATCH_BYTES, BATCH_ROWS, Job, Jobs, jobs};
 use crate::batch::quote;
-use crate::source::Bytes;
+use crate::bytes::Bytes;
 use crate::{BatchBuilder, DataError};
 
 /// A document is held in memory, also with its aliases written out.

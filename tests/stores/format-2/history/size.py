@@ -1,2 +1,0 @@
-def size(response):
-    return len(response.split())
