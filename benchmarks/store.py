@@ -2,7 +2,7 @@
 
 usage: store.py EVALPIPE
 
-The rows are made up and all differ. Each variant is a Python function that answers with new words in every run.
+The rows are made up and all differ. Each variant is a Python function whose answers are new in every run.
 """
 
 from __future__ import annotations
@@ -53,7 +53,9 @@ def eight_variants(binary: Path, folder: Path, context_words: int) -> float:
     size = write_data(folder, 2000, context_words)
     variants = [f"variants.v{number}.python=app.py:answer" for number in range(8)]
     times = run_often(binary, folder, 5, *variants) / size
-    print(f"Five runs of eight variants, with {context_words} words of context: {times:.1f} times the dataset")
+    print(
+        f"Five runs of eight variants, with {context_words} words of context: {times:.1f} times the dataset"
+    )
     return times
 
 

@@ -67,13 +67,16 @@ def test_a_released_stores_labels_and_monitor_go_on(evalpipe, released):
     assert [line["window"] for line in evalpipe.rows(standing["history"])] == [1, 2, 3]
 
 
-@pytest.mark.parametrize("released", sorted(ROOT.glob("tests/stores/*/features")), ids=lambda p: p.parent.name)
+@pytest.mark.parametrize(
+    "released", sorted(ROOT.glob("tests/stores/*/features")), ids=lambda p: p.parent.name
+)
 def test_tries_traces_files_races_and_causes_are_kept(evalpipe, released):
     """`kept.json` has each run's summary and rows, as the release gave them."""
     shutil.copytree(released / "store", evalpipe.folder / ".evalpipe")
     for run, kept in json.loads((released / "kept.json").read_text()).items():
         assert holds(evalpipe.json("show", run), kept["summary"])
-        assert holds(evalpipe.rows(evalpipe.exported(run) / "eval_results.jsonl"), kept["rows"])
+        files = sorted(evalpipe.exported(run).rglob("*.jsonl"))
+        assert files and holds([evalpipe.rows(path) for path in files], kept["rows"])
         evalpipe("report", run, "--out", "report.html")
         assert all(text in (evalpipe.folder / "report.html").read_text() for text in kept["reported"])
     assert "the first race" in evalpipe("runs").stdout

@@ -1,6 +1,6 @@
 """Writes the fixture of a store format, with the binary that is to be released.
 
-    EVALPIPE_BINARY=path/to/evalpipe python tests/write_store_fixture.py tests/stores/format-N
+EVALPIPE_BINARY=path/to/evalpipe python tests/write_store_fixture.py tests/stores/format-N
 """
 
 import json
@@ -16,6 +16,7 @@ from repositories import Repository
 from test_traces import EXPORTING
 from web_fixtures import Site
 
+KEPT_FIELDS = ("variant", "status", "metrics", "gates")
 TRACED = """
 def answer(query):
     attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "look_up"}
@@ -42,7 +43,7 @@ def write_basics(evalpipe):
         run = evalpipe.json("run", "quickstart.toml", cwd=folder)["runs"][0]["id"]
     evalpipe("pin", "latest")
     site = Site(evalpipe)
-    queue = site.queue(run, metric="has_fact", size=4)
+    queue = site.queue(run, metric="has_fact", size=4, form="thumbs")
     for at, value in enumerate([0, 1, 0, 1]):
         site.post("/api/labels", queue=queue, at=at, reviewer="first", value=1 if at == 0 else value)
         site.post("/api/labels", queue=queue, at=at, reviewer="second", value=value)
@@ -91,8 +92,8 @@ def write_features(evalpipe):
     for run_id, texts in reported.items():
         summary, exported = evalpipe.json("show", run_id), evalpipe.exported(run_id)
         kept[run_id] = {
-            "summary": {name: summary[name] for name in ("variant", "status", "metrics", "gates")},
-            "rows": evalpipe.rows(exported / "eval_results.jsonl"),
+            "summary": {name: summary[name] for name in KEPT_FIELDS if name in summary},
+            "rows": [evalpipe.rows(path) for path in sorted(exported.rglob("*.jsonl"))],
             "reported": texts,
         }
         shutil.rmtree(exported)

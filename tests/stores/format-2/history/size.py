@@ -1,0 +1,2 @@
+def size(response):
+    return len(response.split())
