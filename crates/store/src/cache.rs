@@ -55,13 +55,16 @@ impl Cache {
         })
     }
 
-    /// A reply that cannot be read is a miss: it can be asked for again.
+    /// The owner's latest reply, or else anyone's. One that cannot be read is a miss: it can be asked for again.
     pub fn get(&self, key: &[u8; 32]) -> Option<Vec<u8>> {
-        let query = "SELECT value FROM replies WHERE key = ?1 AND (owner = ?2 OR (lasting AND ?3)) \
-                     ORDER BY owner = ?2 DESC, rowid DESC LIMIT 1";
+        // The index gives this order, so that SQLite need not sort.
+        let query = "SELECT value, owner = ?2 FROM replies WHERE key = ?1 AND (owner = ?2 OR (lasting AND ?3)) \
+                     ORDER BY rowid";
         let connection = self.database.reader();
         let mut statement = connection.prepare_cached(query).ok()?;
-        statement.query_row(params![key, self.owner, self.reuse], |found| found.get(0)).ok()
+        let entry = |found: &rusqlite::Row| Ok((found.get(0)?, found.get::<_, bool>(1)?));
+        let entries = statement.query_map(params![key, self.owner, self.reuse], entry).ok()?;
+        entries.map_while(Result::ok).max_by_key(|(_, is_own)| *is_own).map(|(value, _)| value)
     }
 
     pub fn put(

@@ -270,6 +270,8 @@ impl Judge {
             let is_sampled = self.spec.samples() > 1 || self.spec.judging.method == Method::GEval;
             request.parameters.entry("temperature").or_insert(u8::from(is_sampled).into());
         }
+        // The model would otherwise sort a copy.
+        request.parameters.sort_keys();
         Ok(request)
     }
 

@@ -53,7 +53,7 @@ pub(crate) struct Chat<'a> {
     request: &'a Request,
     asked: Asked,
     /// As asked for, in the order of their names.
-    pub parameters: Parameters,
+    pub parameters: Cow<'a, Parameters>,
     /// Stands for the request as it was asked for.
     pub key: Key,
     pub profile: Arc<Profile>,
@@ -202,7 +202,7 @@ impl<'a> Chat<'a> {
     }
 
     fn adapted(&self, api: &ChatApi, changes: &Changes) -> (Cow<'a, [Message]>, Parameters) {
-        let mut parameters = self.parameters.clone();
+        let mut parameters = Parameters::clone(&self.parameters);
         (api.prepare)(&mut parameters, &self.target(false, Caching::Usual));
         let mut messages = Cow::Borrowed(self.request.messages.as_slice());
         changes.apply(&mut messages, &mut parameters);
@@ -375,7 +375,17 @@ impl Inner {
 }
 
 /// The request's parameters over the model's, in the order of their names.
-fn merged(of_model: &Parameters, of_request: &Parameters) -> Parameters {
+fn merged<'a>(of_model: &Parameters, of_request: &'a Parameters) -> Cow<'a, Parameters> {
+    let is_sent = |name: &str, value: &Json| {
+        !value.is_null()
+            && !value.as_array().is_some_and(Vec::is_empty)
+            && !RESERVED.contains(&name)
+    };
+    let is_plain =
+        |(name, value): (&String, _)| is_sent(name, value) && name != "max_output_tokens";
+    if of_model.is_empty() && of_request.keys().is_sorted() && of_request.iter().all(is_plain) {
+        return Cow::Borrowed(of_request);
+    }
     let mut parameters = Parameters::new();
     for layer in [of_model, of_request] {
         let is_limit = |name: &str| LIMITS.contains(&name) || name == "max_output_tokens";
@@ -387,12 +397,9 @@ fn merged(of_model: &Parameters, of_request: &Parameters) -> Parameters {
     if let Some(limit) = parameters.shift_remove("max_output_tokens") {
         parameters.insert("max_tokens".into(), limit);
     }
-    parameters.retain(|name, value| {
-        let is_empty = value.is_null() || value.as_array().is_some_and(Vec::is_empty);
-        !is_empty && !RESERVED.contains(&name.as_str())
-    });
+    parameters.retain(|name, value| is_sent(name, value));
     parameters.sort_keys();
-    parameters
+    Cow::Owned(parameters)
 }
 
 fn not_left_out(name: &str, cause: &str) -> String {
