@@ -168,6 +168,21 @@ def test_reuse_sees_files_outside_the_folder_listed_folders_and_databases(evalpi
     assert run["metrics"]["exact_match"]["mean"] == 0
 
 
+@pytest.mark.parametrize(
+    ("reads", "sees_new_files"), [("os.listdir('.')", True), ("import_module('wave')", False)]
+)
+def test_reuse_follows_the_own_folder_only_if_the_function_lists_it(evalpipe, reads, sees_new_files):
+    imports = "import os\nfrom importlib import import_module, invalidate_caches\n"
+    evalpipe.write("app.py", f"{imports}def answer(query): return invalidate_caches() or {reads} and 'yes'")
+    evalpipe.write("rows.jsonl", [{"query": "Q", "ground_truth": "yes"}])
+    tables = 'data.path = "rows.jsonl"\nmetrics.exact_match = {}\nvariants.app.python = "app.py:answer"'
+    evalpipe.write("pipeline.toml", tables)
+    evalpipe("run")
+    assert "1 of 1 results are reused" in evalpipe("run", "--reuse").stdout
+    evalpipe.write("notes.txt", "")
+    assert ("results are reused" not in evalpipe("run", "--reuse").stdout) == sees_new_files
+
+
 @pytest.mark.parametrize("options", [[], ["--race", "exact_match"]])
 def test_a_variant_that_crashes_on_the_hard_rows_ranks_last(evalpipe, options):
     evalpipe.write("rows.jsonl", [{"query": f"{n % 10} {n}", "ground_truth": "yes"} for n in range(100)])

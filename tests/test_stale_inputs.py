@@ -114,3 +114,17 @@ def test_gates_refuse_conversations_with_an_older_application(evalpipe):
     assert "simulate" in evalpipe("run", code=2).stderr
     evalpipe("simulate")
     evalpipe("run", code=1)
+
+
+@pytest.mark.parametrize("metric", ["coherence", "checks"])
+def test_other_parameters_for_the_judges_model_score_the_baseline_again(evalpipe, scripted_model, metric):
+    model = scripted_model(lambda ask: {"reason": "So.", "score": 1 if "reasoning_effort" in ask else 5})
+    rows = [{"query": f"Q{n}", "response": f"A{n}", "checks": [{"rubric": "Kind"}]} for n in range(30)]
+    evalpipe.write("rows.jsonl", rows)
+    tables = f'data.path = "rows.jsonl"\nmetrics.{metric} = {{}}\ngates.{metric}.max_drop = 0.1\n'
+    evalpipe.write("pipeline.toml", tables + model.table)
+    evalpipe("run")
+    report = evalpipe.json("run", "--set", "models.default.parameters.reasoning_effort=high")
+    [compared] = report["comparisons"]
+    assert compared["metrics"][metric]["delta"] == 0
+    assert f"judge.{metric}.parameters" in [change["what"] for change in compared["changes"]]

@@ -144,3 +144,22 @@ solved = {{ min = 0.21, of = "pass^3" }}""",
     assert [round(metric[f"pass^{k}"], 3) for k in range(1, 5)] == [0.42, 0.273, 0.22, 0.2]
     assert [round(metric[f"pass@{k}"], 3) for k in range(1, 5)] == [0.42, 0.567, 0.66, 0.72]
     evalpipe("run", "--set", "gates.solved.min=0.23", code=1)
+
+
+def test_reuse_keeps_the_crashes_that_were_scored(evalpipe):
+    goods = [0, 1, 2, 3, 4, 4]
+    project(evalpipe, goods, 'on_error = "fail"\nargs = { crash = true }')
+    evalpipe("run")
+    for _ in range(2):
+        [run] = evalpipe.json("run", "--reuse")["runs"]
+        assert passes(run["metrics"]["success"]) == pytest.approx(expected(goods))
+        assert "24 of 24 results are reused" in " ".join(run["notes"])
+    [run] = evalpipe.json("run", "--reuse", "--set", "variants.a.timeout=600")["runs"]
+    assert "14 of 24 results are reused" in " ".join(run["notes"])
+
+
+def test_reuse_asks_again_for_the_crashes_that_were_left_out(evalpipe):
+    project(evalpipe, [2] * 6, "args = { crash = true }")
+    evalpipe("run", code=3)
+    [run] = evalpipe.json("run", "--reuse")["runs"]
+    assert "12 of 24 results are reused" in " ".join(run["notes"])

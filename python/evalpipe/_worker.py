@@ -341,9 +341,8 @@ class ProjectFiles:
             self.seen.add(path)
         elif event.startswith("os."):
             # Imports list every folder on the path.
-            if self.is_own(path) and not any(
-                word in sys._getframe(1).f_code.co_filename for word in IMPORTERS
-            ):
+            caller = sys._getframe(1).f_code.co_filename
+            if self.is_own(path) and not any(word in caller for word in IMPORTERS):
                 self.add(path)
         elif self.is_own(path) and os.path.isfile(path):
             self.add(path)

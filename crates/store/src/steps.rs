@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,9 @@ pub struct StepRecord {
     pub identity: String,
     /// The digest of each file that its code imported or read, by its path from the pipeline's folder.
     pub files: BTreeMap<PathBuf, String>,
+    /// The time that a call was allowed. With another, its failures may not happen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
 }
 
 impl Run {

@@ -68,10 +68,8 @@ pub enum StepResult {
     Outage(String),
     /// The application said that a service was out of reach.
     Disconnected(String),
-    /// The application itself failed.
-    Crashed(String),
-    /// The same, with how far it came.
-    Unfinished(String, VariantOutput),
+    /// The application itself failed, after it came this far.
+    Crashed(String, VariantOutput),
 }
 
 impl StepResult {
@@ -82,8 +80,7 @@ impl StepResult {
             StepResult::Outage(cause) | StepResult::Disconnected(cause) => {
                 blank.failed(cause, false)
             }
-            StepResult::Crashed(cause) => blank.failed(cause, true),
-            StepResult::Unfinished(cause, given) => given.failed(cause, true),
+            StepResult::Crashed(cause, given) => given.failed(cause, true),
         }
     }
 }
@@ -156,6 +153,7 @@ impl Variant {
     pub fn step_records(&self) -> Vec<StepRecord> {
         let record = |step: &Step| StepRecord {
             identity: step.identity.clone(),
+            timeout: step.timeout,
             files: step.action.read_files().map(|files| files.digests()).unwrap_or_default(),
         };
         self.steps().iter().map(record).collect()

@@ -1,16 +1,16 @@
 //! What earlier runs got from steps that have not changed since.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use evalpipe_config::Pipeline;
+use evalpipe_config::{OnError, Pipeline};
 use evalpipe_core::Result;
 use evalpipe_store::{Run, StepRecord, Store};
 
 use evalpipe_worker::file_digest;
 
-use crate::{StepResult, Variant, VariantOutput};
+use crate::{Step, StepResult, Variant};
 
 /// How far back it looks, in commands.
 const RECENT_GROUPS: usize = 200;
@@ -25,37 +25,38 @@ pub struct Reusable {
     pub steps: Vec<StepRecord>,
 }
 
-type Earlier = (Option<String>, VariantOutput);
+type Earlier = (Option<String>, StepResult);
 
 impl Reusable {
     /// From the stored runs of the pipeline's experiment.
     pub fn find(store: &Store, pipeline: &Pipeline, variants: &[Arc<Variant>]) -> Result<Reusable> {
         let mut due = HashMap::<&str, usize>::new();
-        for step in variants.iter().flat_map(|variant| variant.steps()) {
+        let steps = || variants.iter().flat_map(|variant| variant.steps());
+        for step in steps() {
             *due.entry(&step.identity).or_default() += RUNS_A_STEP;
         }
         let (mut reusable, mut digests) = (Reusable::default(), HashMap::new());
-        let experiment = pipeline.experiment();
+        let (experiment, folder) = (pipeline.experiment(), Path::new(".").join(&pipeline.folder));
         for run in store.history()?.take(RECENT_GROUPS).flatten() {
             if run.summary.experiment != experiment || !run.has_results() {
                 continue;
             }
             let mut is_unchanged = |files: &BTreeMap<PathBuf, String>| {
                 files.iter().all(|(file, then)| {
-                    digests
-                        .entry(file.clone())
-                        .or_insert_with(|| file_digest(&pipeline.folder.join(file)))
+                    digests.entry(file.clone()).or_insert_with(|| file_digest(&folder.join(file)))
                         == then
                 })
             };
-            let mut usable = Vec::new();
+            let mut usable = HashMap::new();
             for (position, step) in run.step_records()?.iter().enumerate() {
                 if let Some(left) = due
                     .get_mut(step.identity.as_str())
                     .filter(|left| **left > 0 && is_unchanged(&step.files))
                 {
                     *left -= 1;
-                    usable.push(position);
+                    let has_same_time =
+                        |now: &Step| now.identity != step.identity || now.timeout == step.timeout;
+                    usable.insert(position, steps().all(has_same_time));
                     reusable.steps.push(step.clone());
                 }
             }
@@ -69,41 +70,37 @@ impl Reusable {
         Ok(reusable)
     }
 
-    /// A variant's own earlier result comes before an equal variant's.
-    pub fn get(
-        &self,
-        variant: &Variant,
-        id: &str,
-        repeat: usize,
-        key: &str,
-    ) -> Option<VariantOutput> {
+    /// A variant's own earlier result comes before an equal variant's. A crash that is scored is a
+    /// result too: asking again until it went well would raise the score with no edit.
+    pub fn get(&self, variant: &Variant, id: &str, repeat: usize, key: &str) -> Option<StepResult> {
         let found = self.results.get(&(id.to_owned(), repeat, key.to_owned()))?;
-        found
-            .iter()
-            .find(|(name, _)| *name == variant.name)
-            .or(found.first())
-            .map(|(_, output)| output.clone())
+        let (_, result) = found.iter().find(|(name, _)| *name == variant.name).or(found.first())?;
+        let stands = matches!(result, StepResult::Ok(_)) || variant.on_error == OnError::Fail;
+        stands.then(|| result.clone())
     }
 
-    fn read(&mut self, pipeline: &Pipeline, run: &Run, positions: &[usize]) -> Result<()> {
-        let (ids, variant) = (run.scores()?.ids, &run.summary.variant);
-        Ok(run.each_journal_entry(|entry| {
-            let Some((repeat, _)) =
-                Variant::of_journal_key(&entry.step).filter(|(_, step)| positions.contains(step))
-            else {
-                return;
+    /// `steps` has the positions to read, each with whether its crashes still hold.
+    fn read(&mut self, pipeline: &Pipeline, run: &Run, steps: &HashMap<usize, bool>) -> Result<()> {
+        // What a resume got replaces what came before it.
+        let mut latest = HashMap::new();
+        run.each_journal_entry(|entry| {
+            let Some((repeat, position)) = Variant::of_journal_key(&entry.step) else { return };
+            let Some(&keeps_crashes) = steps.get(&position) else { return };
+            let result = serde_json::from_str(&pipeline.env.secrets.unseal(&entry.result));
+            let key = match &result {
+                Ok(StepResult::Ok(output)) => output.key.clone(),
+                Ok(StepResult::Crashed(_, output)) if keeps_crashes => output.key.clone(),
+                _ => return,
             };
-            if let Ok(StepResult::Ok(output)) =
-                serde_json::from_str(&pipeline.env.secrets.unseal(&entry.result))
-            {
-                let known = self
-                    .results
-                    .entry((ids.value(entry.row).to_owned(), repeat, output.key.clone()))
-                    .or_default();
-                if known.iter().all(|(name, _)| name != variant) {
-                    known.push((variant.clone(), output));
-                }
+            latest.extend(result.map(|result| ((entry.row, repeat, key), result)));
+        })?;
+        let (ids, variant) = (run.scores()?.ids, &run.summary.variant);
+        for ((row, repeat, key), result) in latest {
+            let known = self.results.entry((ids.value(row).to_owned(), repeat, key)).or_default();
+            if known.iter().all(|(name, _)| name != variant) {
+                known.push((variant.clone(), result));
             }
-        })?)
+        }
+        Ok(())
     }
 }

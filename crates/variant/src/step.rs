@@ -1,5 +1,8 @@
 //! One step of a variant: a prompt, a function or program, or an HTTP call.
 
+use std::time::Duration;
+
+use evalpipe_config::StepSpec;
 use evalpipe_core::{Role, Row, Span, SpanKind, StableHash};
 use evalpipe_llm::Model;
 use evalpipe_prompt::Prompt;
@@ -17,13 +20,15 @@ pub struct Step {
     pub output: Option<String>,
     /// Equal for steps that do the same.
     pub identity: String,
+    pub timeout: Option<Duration>,
 }
 
 impl Step {
-    pub fn new(action: Box<dyn Action>, output: Option<String>) -> Step {
+    pub fn new(action: Box<dyn Action>, spec: &StepSpec) -> Step {
+        let output = spec.output.clone();
         let identity =
             StableHash::of_json(&(action.settings(), action.headers_digest(), &output)).hex(16);
-        Step { action, output, identity }
+        Step { action, output, identity, timeout: spec.kind.timeout() }
     }
 
     /// Changes with the step, and with what it reads of this row.

@@ -291,10 +291,7 @@ impl Versions<'_> {
                 }
                 model = model_of(&version.pipeline, spec.model.as_deref());
             }
-            version.models.extend(model.map(|model| match model.parameters() {
-                parameters if parameters.is_empty() => model.identity().to_owned(),
-                parameters => format!("{} {}", model.identity(), serde_json::json!(parameters)),
-            }));
+            version.models.extend(model.map(|model| model.configuration()));
         }
         Ok(())
     }

@@ -52,6 +52,18 @@ pub enum StepKind {
     Http(HttpSpec),
 }
 
+impl StepKind {
+    /// The time that the user's code or endpoint has for a call. A model has its own.
+    pub fn timeout(&self) -> Option<Duration> {
+        match self {
+            StepKind::Prompt(_) => None,
+            StepKind::Code(CodeSpec { timeout, .. }) | StepKind::Http(HttpSpec { timeout, .. }) => {
+                Some(*timeout)
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct PromptSpec {
     pub prompt: PromptSource,

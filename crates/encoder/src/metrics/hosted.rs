@@ -24,7 +24,7 @@ impl Hosted {
             comparison.method = Method::Whole;
         }
         let mut settings = comparison.settings();
-        settings["model"] = json!(model.identity());
+        settings["model"] = json!(model.configuration());
         let description =
             Description::new(signature(comparison.name, 1, &settings), &comparison.roles);
         Hosted { description: comparison.with_range(description), comparison, model }

@@ -29,7 +29,7 @@ pub trait StepLog {
     fn label(&self, position: usize) -> String;
 
     /// What an earlier run got for this [`Step::key`], if that may stand in for a call.
-    fn reusable(&self, _key: &str) -> Option<VariantOutput> {
+    fn reusable(&self, _key: &str) -> Option<StepResult> {
         None
     }
 
@@ -92,22 +92,27 @@ impl StepCall<'_> {
                 output.with_object_as_response()
             }
             Ok(output) => output,
-            Err(Failure::Row(cause)) => return Ok(StepResult::Crashed(cause)),
+            Err(Failure::Row(cause)) => VariantOutput::default().failed(cause, true),
             Err(Failure::Disconnected(cause)) => return Ok(StepResult::Disconnected(cause)),
             Err(Failure::Unavailable(cause)) => return Ok(StepResult::Outage(cause)),
             Err(Failure::Deferred) => return Ok(StepResult::Ok(step.placeholder(label))),
             Err(Failure::Halt(halt)) => return Err(halt),
         };
+        output.key = key;
         if let Some(failure) = output.failure.take() {
-            return Ok(StepResult::Unfinished(failure.cause, output));
+            return Ok(StepResult::Crashed(failure.cause, output));
         }
         if self.owes_response && output.response().is_none() {
-            return Ok(StepResult::Crashed(output.no_response()));
+            let cause = output.no_response();
+            return Ok(StepResult::Crashed(
+                cause,
+                VariantOutput { key: output.key, ..Default::default() },
+            ));
         }
         if steps.len() > 1 && output.spans.is_empty() {
             output.spans.push(step.span(&output));
         }
-        Ok(StepResult::Ok(VariantOutput { key, ..output }))
+        Ok(StepResult::Ok(output))
     }
 }
 
@@ -164,7 +169,7 @@ impl Executor {
                     let key = step.key(&row);
                     let reused = log.reusable(&key);
                     let made = shared.get_or_try_init(async || match reused {
-                        Some(output) => Ok(StepResult::Ok(output)),
+                        Some(result) => Ok(result),
                         None if self.options.is_dry && step.model().is_none() => {
                             Ok(StepResult::Ok(step.placeholder(&label)))
                         }

@@ -22,10 +22,10 @@ pub fn crashed_rows(journal: &Journal, rows: usize) -> Result<BTreeSet<usize>> {
             retried.insert(row);
         }
         match result {
-            Ok(
-                StepResult::Crashed(_) | StepResult::Unfinished(..) | StepResult::Disconnected(_),
-            ) if entries > 1 => failed_again.insert(row),
-            Ok(StepResult::Crashed(_) | StepResult::Unfinished(..)) => crashed.insert(row),
+            Ok(StepResult::Crashed(..) | StepResult::Disconnected(_)) if entries > 1 => {
+                failed_again.insert(row)
+            }
+            Ok(StepResult::Crashed(..)) => crashed.insert(row),
             _ => false,
         };
     })?;

@@ -6,9 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use evalpipe_core::{Outcome, Result, Role, Row};
 use evalpipe_llm::{HaltKind, Meter};
-use evalpipe_variant::{
-    Answers, Checkpoints, Journalled, Step, StepResult, Variant, VariantOutput,
-};
+use evalpipe_variant::{Answers, Checkpoints, Journalled, Step, StepResult, Variant};
 use evalpipe_worker::{Unfinished, first_halt};
 use futures::future::{BoxFuture, join_all};
 use serde_json::Value as Json;
@@ -231,7 +229,7 @@ impl StepLog for JournalLog<'_> {
         self.variant_run.record(self.work.row, &key, result, meter, step.model());
     }
 
-    fn reusable(&self, key: &str) -> Option<VariantOutput> {
+    fn reusable(&self, key: &str) -> Option<StepResult> {
         let Workload { data, variant, reusable, .. } = &self.variant_run.workload;
         let found = reusable.as_ref()?.get(
             variant.as_ref()?,

@@ -274,7 +274,7 @@ impl Checks {
         self.is_paid.fetch_or(metric.paid().is_some(), Relaxed);
         let known = &mut self.used().models;
         for model in models {
-            if known.iter().all(|other| other.identity() != model.identity()) {
+            if known.iter().all(|other| other.configuration() != model.configuration()) {
                 known.push(model);
             }
         }

@@ -76,7 +76,7 @@ impl Planner<'_> {
             };
             action = Box::new(Traced { action, collector, delivery });
         }
-        Some(Step::new(action, spec.output.clone()))
+        Some(Step::new(action, spec))
     }
 
     async fn tool_loop(

@@ -129,9 +129,9 @@ impl JudgeSpec {
         let mut settings = json!(self.options);
         settings["prompt"] = self.prompt.digest().into();
         settings["scale"] = json!(self.judging.scale);
-        let mut identities = Vec::from_iter(models.iter().map(Model::identity));
-        identities.sort_unstable();
-        settings["models"] = identities.join(",").into();
+        let mut configurations = Vec::from_iter(models.iter().map(Model::configuration));
+        configurations.sort_unstable();
+        settings["models"] = configurations.join(",").into();
         let mut parameters = models.iter().map(Model::parameters).chain([self.prompt.parameters()]);
         let may_sample = self.samples() > 1 || self.judging.method == Method::GEval;
         if may_sample && parameters.any(|parameter| parameter.contains_key("seed")) {

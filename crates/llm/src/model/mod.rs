@@ -115,6 +115,17 @@ impl Model {
         self.0.settings.provider
     }
 
+    /// Its identity and its parameters, which together decide what it replies.
+    pub fn configuration(&self) -> String {
+        let mut parameters = serde_json::Value::from(self.parameters().clone());
+        parameters.sort_all_objects();
+        if self.parameters().is_empty() {
+            self.identity().to_owned()
+        } else {
+            format!("{} {parameters}", self.identity())
+        }
+    }
+
     /// What every request carries unless its prompt says otherwise.
     pub fn parameters(&self) -> &serde_json::Map<String, serde_json::Value> {
         &self.0.settings.parameters

@@ -266,8 +266,8 @@ impl Attempt<'_> {
         }
         for (run, steps) in runs.iter().zip(&records).filter(|(_, steps)| !steps.is_empty()) {
             let completed = |step: &StepRecord| StepRecord {
-                identity: step.identity.clone(),
                 files: files[step.identity.as_str()].clone(),
+                ..step.clone()
             };
             run.save_step_records(steps.iter().map(completed).collect())?;
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use evalpipe_core::digest;
 use evalpipe_engine::{Metric, PaidMetric, Plan, Workload};
+use evalpipe_llm::Model;
 use evalpipe_store::{DataRecord, FORMAT, Fingerprint, Git, Group, Origin, Summary, new_id};
 use jiff::Timestamp;
 use serde_json::json;
@@ -18,17 +19,16 @@ pub(crate) fn summaries(
     let (mut shared, mut fingerprints) = (BTreeMap::new(), BTreeMap::new());
     let mut judges_read = BTreeMap::new();
     for metric in &plan.metrics {
-        fingerprints.insert(Fingerprint::Metric(metric.key.clone()), metric.fingerprint.clone());
-        if let Some((setting, models)) = judge_setting(metric) {
+        let mut fingerprint = metric.fingerprint.clone();
+        for (setting, value) in judge_settings(metric) {
+            let Some(value) = value else { continue };
             // Checks learn their judges from the rows, so their signature does not name them.
             if metric.checks().is_some() {
-                fingerprints.insert(
-                    Fingerprint::Metric(metric.key.clone()),
-                    format!("{}|{models}", metric.fingerprint),
-                );
+                fingerprint += &format!("|{}", digest(value.as_bytes()));
             }
-            shared.insert(setting, models);
+            shared.insert(setting, value);
         }
+        fingerprints.insert(Fingerprint::Metric(metric.key.clone()), fingerprint);
         if let Some(PaidMetric::Judge(judge)) = metric.paid() {
             let is_registered = plan.registered.contains_key(judge.prompt().name());
             let prompt =
@@ -102,13 +102,18 @@ pub(crate) fn summaries(
     renewed(workloads.iter().enumerate().map(summary).collect())
 }
 
-/// The name and the value of the setting that records a metric's judges, if it has any.
-pub(super) fn judge_setting(metric: &Metric) -> Option<(String, String)> {
-    let mut names = Vec::from_iter(metric.judges().iter().map(|model| model.identity().to_owned()));
+/// The settings that record a metric's judges: their models, and those models' parameters.
+pub(super) fn judge_settings(metric: &Metric) -> [(String, Option<String>); 2] {
+    let mut models = metric.judges();
     if metric.checks().is_some() {
-        names.sort();
+        models.sort_by_key(Model::configuration);
     }
-    (!names.is_empty()).then(|| (format!("judge.{}.model", metric.key), names.join(", ")))
+    let names = Vec::from_iter(models.iter().map(|model| model.identity().to_owned()));
+    let tuned = models.iter().filter(|model| !model.parameters().is_empty());
+    let parameters = Vec::from_iter(tuned.map(Model::configuration));
+    [("model", names), ("parameters", parameters)].map(|(name, values)| {
+        (format!("judge.{}.{name}", metric.key), (!values.is_empty()).then(|| values.join(", ")))
+    })
 }
 
 /// The same runs under new ids, starting now.

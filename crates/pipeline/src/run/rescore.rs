@@ -44,10 +44,12 @@ pub(super) fn has_other_judges(run: &Run, metric: &Metric, snapshots: &BTreeSet<
 }
 
 fn checks_had_other_models(run: &Run, metric: &Metric) -> bool {
-    let present = super::origin::judge_setting(metric).filter(|_| metric.checks().is_some());
-    present.is_some_and(|(setting, models)| {
-        run.summary.origin.settings.get(&setting).is_some_and(|old| *old != models)
-    })
+    let (old, present) = (&run.summary.origin.settings, super::origin::judge_settings(metric));
+    let (setting, models) = &present[0];
+    let both_have_judges = models.is_some() && old.contains_key(setting);
+    metric.checks().is_some()
+        && both_have_judges
+        && present.iter().any(|(setting, value)| old.get(setting) != value.as_ref())
 }
 
 /// For each column of the data, how many of a baseline's rows have another value now.

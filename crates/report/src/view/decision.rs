@@ -5,7 +5,7 @@ use evalpipe_store::{Decision, Rank, Summary};
 use serde::Serialize;
 
 use super::Table;
-use super::headline::name;
+use super::headline::{listed, name};
 
 const MOST_VARIANTS: usize = 16;
 /// Only the first has its interval, so that the table fits a screen.
@@ -21,10 +21,15 @@ pub struct DecisionView {
 impl DecisionView {
     /// `None` without a ranking. Unless it `lists_all`, a long one is cut.
     pub fn new(decision: &Decision, runs: &[Summary], lists_all: bool) -> Option<DecisionView> {
-        decision.ranking.first()?;
+        let metrics = decision.ranking.first()?.metrics.keys();
+        let hidden = listed(metrics.skip(MOST_METRICS).cloned().collect()).filter(|_| !lists_all);
+        let mut notes = notes(decision, runs);
+        notes.extend(
+            hidden.map(|names| format!("the order also counts {names}, which `--details` shows")),
+        );
         let tables =
             std::iter::once(variants(decision, lists_all)).chain(effects(decision)).collect();
-        Some(DecisionView { tables, notes: notes(decision, runs) })
+        Some(DecisionView { tables, notes })
     }
 }
 

@@ -58,10 +58,15 @@ fn of_ranking(first: &Rank, ranking: &[Rank]) -> String {
     let Some(tied) = tied else {
         return format!("{} is the best of {} variants.", name(first), ranking.len());
     };
-    let cheapest = ranking
-        .iter()
-        .find(|rank| rank.is_cheapest)
-        .map(|rank| format!("; {} is the cheapest of these", name(rank)));
+    let cheapest = ranking.iter().find(|rank| rank.is_cheapest).map(|cheapest| {
+        let price = |rank: &Rank| rank.cost_per_1000_rows.map(round);
+        let equals =
+            ranking.iter().filter(|rank| rank.is_tied_for_best && price(rank) == price(cheapest));
+        match equals.count() {
+            1 => format!("; {} is the cheapest of these", name(cheapest)),
+            _ => format!("; none of these is cheaper than {}", name(cheapest)),
+        }
+    });
     format!(
         "{} ranks first of {} variants, tied with {tied}{}.",
         name(first),
@@ -92,7 +97,7 @@ pub(super) fn name(rank: &Rank) -> String {
 }
 
 /// As in "a, b and c", or "a, b, c and 4 more".
-fn listed(mut items: Vec<String>) -> Option<String> {
+pub(super) fn listed(mut items: Vec<String>) -> Option<String> {
     let more = items.len().saturating_sub(MOST_NAMED);
     if more > 1 {
         items.splice(MOST_NAMED.., [format!("{more} more")]);
