@@ -1,5 +1,7 @@
 """Notes on runs, and the commits and files behind a difference."""
 
+import json
+
 from repositories import Repository
 
 PIPELINE = """
@@ -52,3 +54,17 @@ def test_a_note_keeps_no_key(evalpipe):
     key = "sk-proj-4f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c"
     note = evalpipe.json("run", "--note", f"with {key}", env={"OPENAI_API_KEY": key})["runs"][0]["note"]
     assert note.startswith("with ") and key not in note
+
+
+def test_a_short_list_of_runs_still_says_what_changed_and_keeps_the_index_whole(evalpipe):
+    def score(name, answer):
+        evalpipe.write(f"{name}.jsonl", [{"response": answer, "ground_truth": "a"}])
+        return evalpipe.json("run", f"{name}.jsonl", "-m", "exact_match")["runs"][0]["id"]
+
+    ids = [score("old", "a"), score("ours", "a"), score("other", "a")]
+    evalpipe("runs")
+    ids.append(score("ours", "b"))
+    shown = evalpipe("runs", "--limit", "1").stdout
+    assert [run in shown for run in ids] == [False, False, False, True] and "changed: data" in shown
+    index = (evalpipe.folder / ".evalpipe/index.jsonl").read_text()
+    assert sorted(json.loads(line)["id"] for line in index.splitlines()) == sorted(ids)

@@ -224,7 +224,11 @@ fn difference(
     let pairs = || rows.iter().filter_map(|&at| pairing.both(at));
     let test = |figure| {
         let series = Series::new(pairing, columns, figure, rows)?;
-        let found = stats::compare(&series.paired(), groups.as_deref(), pairing.seed())?;
+        let (found, detectable) = rayon::join(
+            || stats::compare(&series.paired(), groups.as_deref(), pairing.seed()),
+            || (!is_slice).then(|| stats::detectable(&series.paired(), groups.as_deref(), alpha)),
+        );
+        let found = found?;
         let widest = series.paired().scale.map_or(f64::INFINITY, |scale| scale.1 - scale.0);
         let pair = |interval: stats::Interval| [interval.0, interval.1];
         Some(Difference {
@@ -234,9 +238,7 @@ fn difference(
             n: found.n,
             better: found.better,
             worse: found.worse,
-            detectable: (!is_slice)
-                .then(|| stats::detectable(&series.paired(), groups.as_deref(), alpha))
-                .flatten(),
+            detectable: detectable.flatten(),
             verdict: match found.verdict(alpha) {
                 _ if found.delta.abs() < trifling_change(name, metric, found.baseline) => {
                     Verdict::NoEvidence

@@ -1,3 +1,5 @@
+use std::collections::HashSet;
+
 use clap::Args;
 use evalpipe_core::Result;
 
@@ -36,7 +38,20 @@ impl Runs {
         let is_wanted = |run: &evalpipe_store::Run| {
             self.experiment.as_ref().is_none_or(|name| *name == run.summary.experiment)
         };
-        let listed = project.store.index()?;
+        // Each run that is shown needs the one before it too, to say what changed.
+        let (mut due, mut lacking_earlier) = (self.limit, HashSet::new());
+        let listed = project.store.index_until(|runs| {
+            for run in runs.iter().filter(|run| is_wanted(run)) {
+                let series = (run.summary.experiment.clone(), run.summary.variant.clone());
+                if due > 0 {
+                    due -= 1;
+                    lacking_earlier.insert(series);
+                } else {
+                    lacking_earlier.remove(&series);
+                }
+            }
+            due == 0 && lacking_earlier.is_empty()
+        })?;
         let listed = Vec::from_iter(listed.iter().flatten().filter(|run| is_wanted(run)));
         if self.json {
             let runs = listed

@@ -68,7 +68,20 @@ impl DropGate<'_> {
     /// Over all paired rows, included or not. `None` if there are none.
     pub(crate) fn noise(&self, groups: Groups) -> Option<Noise> {
         let rows = Vec::from_iter((0..self.candidate[0].rows()).filter(|row| self.is_paired(*row)));
-        Some(Reader::new(self, &rows)?.0.noise(&rows, groups))
+        Some(Reader::new(self, &rows)?.noise(&rows, groups))
+    }
+
+    /// The figure of some runs on these rows, if it is defined.
+    fn figure(&self, runs: &[&dyn Values], rows: &[usize]) -> Option<f64> {
+        match self.statistic {
+            Statistic::Mean => Some(totals(runs, rows, 1)[0] / rows.len() as f64),
+            Statistic::Corpus(formula) => corpus::score(formula, &totals(runs, rows, self.width())),
+            Statistic::Quantile(level) => quantile(&mut Vec::from_iter(scores(runs, rows)), level),
+        }
+    }
+
+    fn width(&self) -> usize {
+        self.baseline.iter().chain(self.candidate).map(|run| run.width()).max().unwrap_or(0)
     }
 
     fn is_paired(&self, row: usize) -> bool {
@@ -92,7 +105,9 @@ impl Evidence {
             noise: Noise::default(),
             cells: Cells::new(),
         };
-        let Some((reader, figures)) = Reader::new(gate, &paired) else { return evidence };
+        let Some(reader) = Reader::new(gate, &paired) else { return evidence };
+        let figures = gate.figure(gate.baseline, &paired).zip(gate.figure(gate.candidate, &paired));
+        let Some(figures) = figures else { return evidence };
         let scale = gate.scale.filter(Scale::is_bounded);
         evidence.figures = Some(figures);
         evidence.span = scale.map_or_else(|| observed_span(gate, &paired, figures.0), Scale::width);
@@ -194,6 +209,8 @@ fn scores<'a>(runs: &'a [&dyn Values], rows: &'a [usize]) -> impl Iterator<Item 
 struct Tries {
     baseline: Vec<f64>,
     candidate: Vec<f64>,
+    /// Room for one try's counts.
+    counts: Vec<f64>,
 }
 
 impl Tries {
@@ -217,46 +234,42 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Also gives both sides' figures. `None` if either is undefined.
-    fn new(gate: &'a DropGate<'a>, rows: &[usize]) -> Option<(Self, (f64, f64))> {
+    /// `None` without rows.
+    fn new(gate: &'a DropGate<'a>, rows: &[usize]) -> Option<Self> {
         if rows.is_empty() {
             return None;
         }
         let mut reader = Reader { gate, slopes: Vec::new(), cut: 0.0 };
         let both = [gate.baseline, gate.candidate].concat();
-        let width = both.iter().map(|run| run.width()).max()?;
-        let figure = |runs: &[&dyn Values]| match gate.statistic {
-            Statistic::Mean => Some(totals(runs, rows, 1)[0] / rows.len() as f64),
-            Statistic::Corpus(formula) => corpus::score(formula, &totals(runs, rows, width)),
-            Statistic::Quantile(level) => quantile(&mut Vec::from_iter(scores(runs, rows)), level),
-        };
         match gate.statistic {
             Statistic::Mean => {}
             Statistic::Corpus(formula) => {
-                reader.slopes = slopes(formula, &totals(&both, rows, width), rows.len())
+                reader.slopes = slopes(formula, &totals(&both, rows, gate.width()), rows.len())
             }
-            Statistic::Quantile(_) => reader.cut = figure(&both)?,
+            Statistic::Quantile(_) => reader.cut = gate.figure(&both, rows)?,
         }
-        Some((reader, (figure(gate.baseline)?, figure(gate.candidate)?)))
+        Some(reader)
     }
 
     fn read(&self, row: usize, tries: &mut Tries) {
-        let value = |run: &&dyn Values| {
+        let Tries { baseline, candidate, counts } = tries;
+        let mut value = |run: &&dyn Values| {
             let score = run.score(row)?;
             Some(match self.gate.statistic {
                 Statistic::Mean => score,
                 Statistic::Corpus(_) => {
-                    let mut counts = vec![0.0; self.slopes.len()];
-                    run.add_to(row, &mut counts);
+                    counts.clear();
+                    counts.resize(self.slopes.len(), 0.0);
+                    run.add_to(row, counts);
                     counts.iter().zip(&self.slopes).map(|(count, slope)| count * slope).sum()
                 }
                 Statistic::Quantile(_) => f64::from(score.total_cmp(&self.cut) as i8),
             })
         };
-        tries.baseline.clear();
-        tries.baseline.extend(self.gate.baseline.iter().filter_map(value));
-        tries.candidate.clear();
-        tries.candidate.extend(self.gate.candidate.iter().filter_map(value));
+        baseline.clear();
+        baseline.extend(self.gate.baseline.iter().filter_map(&mut value));
+        candidate.clear();
+        candidate.extend(self.gate.candidate.iter().filter_map(value));
     }
 
     /// Of the first try against the baseline. For a quantile, that of the mean stands in.

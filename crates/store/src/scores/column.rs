@@ -55,8 +55,7 @@ impl ScoreColumn {
 
     /// Adds the row's counts, which are zeros where it has no score.
     pub fn add_counts(&self, row: usize, sums: &mut [f64]) {
-        let counts = self.counts.get(row * self.width..(row + 1) * self.width);
-        sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += f64::from(count));
+        self.counts.add_to(row * self.width..(row + 1) * self.width, sums);
     }
 
     /// How many counts each row has.

@@ -34,6 +34,16 @@ impl Counts {
         })
     }
 
+    pub fn add_to(&self, places: Range<usize>, sums: &mut [f64]) {
+        fn add<T: Copy + Into<f64>>(counts: &[T], sums: &mut [f64]) {
+            sums.iter_mut().zip(counts).for_each(|(sum, &count)| *sum += count.into());
+        }
+        match self {
+            Counts::Small(counts) => add(&counts[places], sums),
+            Counts::Any(counts) => add(&counts[places], sums),
+        }
+    }
+
     pub fn extend(&mut self, more: impl Iterator<Item = f32> + Clone) {
         let fits = |all: bool, count: f32| all & (f32::from(count as u16) == count);
         match self {
