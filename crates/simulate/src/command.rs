@@ -4,6 +4,7 @@ use evalpipe_config::{Pipeline, SimulateConfig, SimulationKind};
 use evalpipe_core::{Error, Progress, Result, count};
 use evalpipe_engine::{Executor, ExecutorOptions, Forecast, Plan, PlanSpec, Planner};
 use evalpipe_store::{Status, Store};
+use futures::future::LocalBoxFuture;
 
 use crate::entries::Reader;
 use crate::options::SimulateOptions;
@@ -52,13 +53,23 @@ impl Work {
         }
     }
 
-    /// The rows of each of the outputs.
-    async fn make(&self, session: &Session<'_>, outputs: &Outputs) -> Result<Vec<Lines>> {
-        match self {
-            Work::Questions(questions) => Ok(vec![session.lines(questions.make(session).await?)]),
-            Work::Conversations(conversations) => conversations.make(session, &outputs.files).await,
-            Work::Perturbations(perturbations) => Ok(vec![perturbations.make(session).await?]),
-        }
+    /// The rows of each of the outputs. Boxed, so that it is compiled here, for speed, and not in the caller's crate.
+    fn make<'a>(
+        &'a self,
+        session: &'a Session<'_>,
+        outputs: &'a Outputs,
+    ) -> LocalBoxFuture<'a, Result<Vec<Lines>>> {
+        Box::pin(async move {
+            match self {
+                Work::Questions(questions) => {
+                    Ok(vec![session.lines(questions.make(session).await?)])
+                }
+                Work::Conversations(conversations) => {
+                    conversations.make(session, &outputs.files).await
+                }
+                Work::Perturbations(perturbations) => Ok(vec![perturbations.make(session).await?]),
+            }
+        })
     }
 }
 
