@@ -36,7 +36,7 @@ impl<'a> Cell<'a> {
         match value {
             Json::Null => None,
             Json::String(text) => Some(Cell::Text(text.clone().into())),
-            other => Some(Cell::Json(other.to_string().into())),
+            other => Some(Cell::Json(serde_json::to_string(other).ok()?.into())),
         }
     }
 

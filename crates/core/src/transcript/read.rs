@@ -48,7 +48,7 @@ impl Transcript {
         };
         let with_wrapper = |mut chat: Transcript| {
             if let Some(system) =
-                SYSTEM_KEYS.iter().map(|key| &value[key]).find(|field| !field.is_null())
+                SYSTEM_KEYS.iter().map(|key| value.at(key)).find(|field| !field.is_null())
             {
                 let parts = content(system.get("parts").unwrap_or(system))?;
                 chat.messages.insert(0, Message::new(Speaker::System, parts));
@@ -129,13 +129,14 @@ fn read_message_of(speaker: Speaker, value: &Json) -> Option<Read<Transcript>> {
     let message = match value {
         Json::Array(items) => {
             let is_part = |item: &Json| known_part(item).is_some();
-            let are_all_parts = items.iter().all(|item| is_part(item) || item["type"].is_string());
+            let are_all_parts =
+                items.iter().all(|item| is_part(item) || item.at("type").is_string());
             if !are_all_parts || !items.iter().any(is_part) {
                 return None;
             }
             parts(items).map(|parts| Message::new(speaker, parts))
         }
-        _ if value["type"] == "text" => {
+        _ if value.at("type") == "text" => {
             known_part(value)?.map(|parts| Message::new(speaker, parts))
         }
         _ => known_message(value)?,
@@ -177,7 +178,7 @@ pub(super) fn content_of(speaker: Speaker, message: &Json, value: &Json) -> Read
     if speaker != Speaker::Tool {
         return content(value);
     }
-    let id = &message["tool_call_id"];
+    let id = message.at("tool_call_id");
     match content(value) {
         Ok(mut parts) if parts.iter().any(|part| matches!(part, Part::ToolResult(_))) => {
             for part in &mut parts {
@@ -188,13 +189,14 @@ pub(super) fn content_of(speaker: Speaker, message: &Json, value: &Json) -> Read
             Ok(parts)
         }
         _ => Ok(vec![
-            ToolResult::read(id, &message["name"], value).failed_if(message["status"] == "error"),
+            ToolResult::read(id, message.at("name"), value)
+                .failed_if(message.at("status") == "error"),
         ]),
     }
 }
 
 fn unknown_part(part: &Json) -> String {
-    match (part["type"].as_str(), part.as_object().and_then(|part| part.keys().next())) {
+    match (part.at("type").as_str(), part.as_object().and_then(|part| part.keys().next())) {
         (Some(kind), _) => {
             format!("a part of type `{}` is not understood: {}", excerpt(kind, 60), shown(part))
         }
@@ -206,7 +208,7 @@ fn unknown_part(part: &Json) -> String {
 }
 
 fn unknown_message(item: &Json) -> String {
-    match (item["role"].as_str().or(item["from"].as_str()), item["type"].as_str()) {
+    match (item.at("role").as_str().or(item.at("from").as_str()), item.at("type").as_str()) {
         (Some(role), _) if Speaker::named(role).is_none() => format!(
             "the role `{}` is not understood. Use system, user, assistant or tool",
             excerpt(role, 60)
@@ -220,14 +222,32 @@ pub(super) fn shown(value: &Json) -> String {
     excerpt(&value.to_string(), 80)
 }
 
+/// Reading the fields of a value that may be no object.
+pub(super) trait Fields {
+    /// As `value[key]`, but quicker on small objects. Every dialect asks each message for its keys.
+    fn at(&self, key: &str) -> &Json;
+}
+
+impl Fields for Json {
+    fn at(&self, key: &str) -> &Json {
+        let Json::Object(object) = self else { return &Json::Null };
+        // To compare a few keys takes less than to hash one.
+        let found = match object.len() {
+            ..=16 => object.iter().find(|(name, _)| *name == key).map(|(_, value)| value),
+            _ => object.get(key),
+        };
+        found.unwrap_or(&Json::Null)
+    }
+}
+
 /// The text under the first of these keys that has one.
 pub(super) fn text<'a>(value: &'a Json, keys: &[&str]) -> Option<&'a str> {
-    keys.iter().find_map(|key| value[key].as_str())
+    keys.iter().find_map(|key| value.at(key).as_str())
 }
 
 /// The value under the first of these keys that is not null. SDKs write every unused field as null.
 pub(super) fn field<'a>(value: &'a Json, keys: &[&str]) -> Option<&'a Json> {
-    keys.iter().map(|key| &value[key]).find(|field| !field.is_null())
+    keys.iter().map(|key| value.at(key)).find(|field| !field.is_null())
 }
 
 pub(super) fn list(value: &Json) -> &[Json] {
@@ -243,7 +263,7 @@ pub(super) fn one(part: Part) -> Option<Read<Vec<Part>>> {
 pub(super) fn failed_request(error: &Json) -> String {
     let inner = error.get("error").unwrap_or(error);
     let message =
-        inner["message"].as_str().map_or_else(|| shown(inner), |message| excerpt(message, 200));
+        inner.at("message").as_str().map_or_else(|| shown(inner), |message| excerpt(message, 200));
     format!("the request failed, so there is no answer: {message}")
 }
 

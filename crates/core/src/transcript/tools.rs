@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::dialects::DIALECTS;
-use super::read::{Read, shown};
+use super::read::{Fields, Read, shown};
 use super::{Media, Part, Transcript, read};
 use crate::{Cell, excerpt};
 
@@ -98,12 +98,12 @@ impl ToolCall {
     /// A call that has its name and arguments under keys of its own, or under `function`.
     pub(super) fn read_plain(value: &Json) -> Read<ToolCall> {
         let inner =
-            ["function", "custom"].iter().map(|key| &value[key]).find(|inner| inner.is_object());
+            ["function", "custom"].iter().map(|key| value.at(key)).find(|inner| inner.is_object());
         let call = inner.unwrap_or(value);
-        let name = NAME_KEYS.iter().chain(&["function"]).find_map(|key| call[key].as_str());
+        let name = NAME_KEYS.iter().chain(&["function"]).find_map(|key| call.at(key).as_str());
         let name =
             name.ok_or_else(|| format!("a tool call needs a `name`; found {}", shown(value)))?;
-        let arguments = ARGUMENT_KEYS.iter().map(|key| &call[key]).find(|field| !field.is_null());
+        let arguments = ARGUMENT_KEYS.iter().map(|key| call.at(key)).find(|field| !field.is_null());
         let is_known = |key: &str| {
             [&NAME_KEYS[..], &ARGUMENT_KEYS, &OTHER_CALL_KEYS, &["function"]]
                 .concat()
@@ -119,7 +119,7 @@ impl ToolCall {
             ));
         }
         let ids = ["call_id", "tool_call_id", "toolCallId", "toolUseId", "id"];
-        Ok(ToolCall::new(ids.iter().find_map(|key| value[key].as_str()), name, arguments))
+        Ok(ToolCall::new(ids.iter().find_map(|key| value.at(key).as_str()), name, arguments))
     }
 
     pub fn new(id: Option<&str>, name: &str, arguments: Option<&Json>) -> ToolCall {
@@ -176,7 +176,7 @@ impl ToolDefinition {
     }
 
     fn collect(value: &Json, definitions: &mut Vec<ToolDefinition>) -> Read<()> {
-        if let Some(tools) = value["tools"].as_array() {
+        if let Some(tools) = value.at("tools").as_array() {
             return tools.iter().try_for_each(|tool| ToolDefinition::collect(tool, definitions));
         }
         match DIALECTS.iter().find_map(|dialect| (dialect.definitions)(value)) {
@@ -190,11 +190,11 @@ impl ToolDefinition {
     pub(super) fn read_plain(value: &Json) -> Read<ToolDefinition> {
         // A provider's built-in tool, such as `{"type": "web_search"}`, is known by its type.
         let built_in =
-            value["type"].as_str().filter(|kind| !matches!(*kind, "function" | "object"));
-        let name = value.as_str().or(value["name"].as_str()).or(built_in);
+            value.at("type").as_str().filter(|kind| !matches!(*kind, "function" | "object"));
+        let name = value.as_str().or(value.at("name").as_str()).or(built_in);
         let name = name
             .ok_or_else(|| format!("a tool's definition needs a `name`; found {}", shown(value)))?;
-        let schema = SCHEMA_KEYS.iter().map(|key| &value[key]).find(|field| !field.is_null());
+        let schema = SCHEMA_KEYS.iter().map(|key| value.at(key)).find(|field| !field.is_null());
         let parameters = schema
             .map(|schema| match schema.as_str() {
                 Some(text) => serde_json::from_str(text).unwrap_or_else(|_| schema.clone()),
@@ -209,7 +209,7 @@ impl ToolDefinition {
                 "the tool `{name}` has its schema under `{key}`. Name it `parameters`"
             ));
         }
-        let description = value["description"].as_str().map(str::to_owned);
+        let description = value.at("description").as_str().map(str::to_owned);
         Ok(ToolDefinition { name: name.trim().to_owned(), description, parameters })
     }
 }

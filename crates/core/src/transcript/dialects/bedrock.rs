@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::Dialect;
-use crate::transcript::read::{Read, field, list, one, text};
+use crate::transcript::read::{Fields, Read, field, list, one, text};
 use crate::transcript::{Media, Part, ToolCall, ToolDefinition, ToolResult, Transcript, read};
 
 pub(super) const DIALECT: Dialect = Dialect { part, reply, definitions, ..Dialect::BLANK };
@@ -13,33 +13,33 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
     match key.as_str() {
         "toolUse" => {
             let call = ToolCall::new(
-                block["toolUseId"].as_str(),
-                block["name"].as_str()?,
+                block.at("toolUseId").as_str(),
+                block.at("name").as_str()?,
                 block.get("input"),
             );
             one(Part::ToolCall(call))
         }
         "toolResult" => {
-            let content = match list(&block["content"]) {
-                [only] => only.get("json").unwrap_or(&block["content"]),
-                _ => &block["content"],
+            let content = match list(block.at("content")) {
+                [only] => only.get("json").unwrap_or(block.at("content")),
+                _ => block.at("content"),
             };
-            one(ToolResult::read(&block["toolUseId"], &Json::Null, content)
-                .failed_if(block["status"] == "error"))
+            one(ToolResult::read(block.at("toolUseId"), &Json::Null, content)
+                .failed_if(block.at("status") == "error"))
         }
         "reasoningContent" => one(Part::Reasoning(
-            text(&block["reasoningText"], &["text"]).unwrap_or_default().into(),
+            text(block.at("reasoningText"), &["text"]).unwrap_or_default().into(),
         )),
-        "citationsContent" => Some(read::content(&block["content"])),
-        "guardContent" => one(Part::Text(block["text"]["text"].as_str()?.into())),
+        "citationsContent" => Some(read::content(block.at("content"))),
+        "guardContent" => one(Part::Text(block.at("text").at("text").as_str()?.into())),
         "cachePoint" => Some(Ok(Vec::new())),
         "image" | "video" | "audio" | "document" => {
             let family = if key == "document" { "application" } else { key };
             let (media_type, source) =
-                (format!("{family}/{}", block["format"].as_str()?), &block["source"]);
-            one(Part::Media(match source["bytes"].as_str() {
+                (format!("{family}/{}", block.at("format").as_str()?), block.at("source"));
+            one(Part::Media(match source.at("bytes").as_str() {
                 Some(bytes) => Media::inline(&media_type, bytes),
-                None => Media::at(&media_type, source["s3Location"]["uri"].as_str()?),
+                None => Media::at(&media_type, source.at("s3Location").at("uri").as_str()?),
             }))
         }
         _ => None,
@@ -50,11 +50,11 @@ fn reply(value: &Json) -> Option<Read<Transcript>> {
     if let Some(output) = field(value, &["modelOutput"]) {
         return Transcript::read_reply(output);
     }
-    let blocks = value["output"]["message"]["content"].as_array()?;
-    if let Some(error) = read::failed_ending(&value["stopReason"]) {
+    let blocks = value.at("output").at("message").at("content").as_array()?;
+    if let Some(error) = read::failed_ending(value.at("stopReason")) {
         return Some(Err(error));
     }
-    let ending = value["stopReason"].as_str().unwrap_or_default();
+    let ending = value.at("stopReason").as_str().unwrap_or_default();
     Some(read::parts(blocks).map(|mut parts| match ending {
         "content_filtered" => Transcript::filtered(),
         "guardrail_intervened" => {
@@ -74,6 +74,6 @@ fn definitions(value: &Json) -> Option<Read<Vec<ToolDefinition>>> {
         return Some(Ok(Vec::new()));
     }
     let spec = value.get("toolSpec")?;
-    let parameters = spec["inputSchema"].get("json").cloned();
+    let parameters = spec.at("inputSchema").get("json").cloned();
     Some(ToolDefinition::read_plain(spec).map(|tool| vec![ToolDefinition { parameters, ..tool }]))
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::Dialect;
-use crate::transcript::read::{Read, field, list, one, text};
+use crate::transcript::read::{Fields, Read, field, list, one, text};
 use crate::transcript::{
     Media, Message, Part, Speaker, ToolCall, ToolDefinition, ToolResult, Transcript, read,
 };
@@ -25,29 +25,31 @@ const TEXT_KEYS: [&str; 4] = ["text", "thought", "thoughtSignature", "thought_si
 
 /// A content without a role is the user's. One with a role is read as OpenAI's.
 fn message(value: &Json) -> Option<Read<Message>> {
-    let parts = value["parts"].as_array().filter(|_| value["role"].is_null())?;
+    let parts = value.at("parts").as_array().filter(|_| value.at("role").is_null())?;
     let is_content = parts.first().and_then(part).is_some();
     is_content.then(|| Ok(Message::new(Speaker::User, read::parts(parts)?)))
 }
 
 fn part(value: &Json) -> Option<Read<Vec<Part>>> {
     if let Some(call) =
-        field(value, &["functionCall", "function_call"]).filter(|_| value["role"].is_null())
+        field(value, &["functionCall", "function_call"]).filter(|_| value.at("role").is_null())
     {
-        let call = ToolCall::new(call["id"].as_str(), call["name"].as_str()?, Some(&call["args"]));
+        let call =
+            ToolCall::new(call.at("id").as_str(), call.at("name").as_str()?, Some(call.at("args")));
         return one(Part::ToolCall(call));
     }
     if let Some(result) = field(value, &["functionResponse", "function_response"]) {
-        let response = &result["response"];
+        let response = result.at("response");
         // The API takes only an object, so a plain value is wrapped in one.
         let wrapped = field(response, &["output", "result", "content", "error"])
             .filter(|_| response.as_object().is_some_and(|object| object.len() == 1));
-        let read = ToolResult::read(&result["id"], &result["name"], wrapped.unwrap_or(response));
-        return one(read.failed_if(!response["error"].is_null()));
+        let read =
+            ToolResult::read(result.at("id"), result.at("name"), wrapped.unwrap_or(response));
+        return one(read.failed_if(!response.at("error").is_null()));
     }
     if let Some(blob) = field(value, &["inlineData", "inline_data"]) {
         // The Python SDK writes bytes in the URL-safe alphabet.
-        let data = blob["data"].as_str()?.replace('-', "+").replace('_', "/");
+        let data = blob.at("data").as_str()?.replace('-', "+").replace('_', "/");
         return one(Part::Media(Media::inline(text(blob, &["mimeType", "mime_type"])?, &data)));
     }
     if let Some(file) = field(value, &["fileData", "file_data"]).filter(|file| file.is_object()) {
@@ -58,20 +60,20 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
         return one(Part::ToolCall(ToolCall::new(
             None,
             "code_execution",
-            Some(&json!({"code": code["code"]})),
+            Some(&json!({"code": code.at("code")})),
         )));
     }
     if let Some(result) = field(value, &["codeExecutionResult", "code_execution_result"]) {
-        let read = ToolResult::read(&Json::Null, &"code_execution".into(), &result["output"]);
-        return one(read.failed_if(result["outcome"] != "OUTCOME_OK"));
+        let read = ToolResult::read(&Json::Null, &"code_execution".into(), result.at("output"));
+        return one(read.failed_if(result.at("outcome") != "OUTCOME_OK"));
     }
     let is_text = value
         .as_object()?
         .iter()
         .all(|(key, field)| field.is_null() || TEXT_KEYS.contains(&key.as_str()));
-    match value["text"].as_str() {
+    match value.at("text").as_str() {
         _ if !is_text => None,
-        Some(text) if value["thought"] == true => one(Part::Reasoning(text.into())),
+        Some(text) if value.at("thought") == true => one(Part::Reasoning(text.into())),
         Some(text) => one(Part::Text(text.into())),
         None => field(value, &TEXT_KEYS[2..]).map(|_| Ok(Vec::new())),
     }
@@ -82,9 +84,9 @@ fn reply(value: &Json) -> Option<Read<Transcript>> {
     if feedback.and_then(|feedback| field(feedback, &["blockReason", "block_reason"])).is_some() {
         return Some(Ok(Transcript::filtered()));
     }
-    let candidate = list(&value["candidates"]).first()?;
+    let candidate = list(value.at("candidates")).first()?;
     let (ending, parts) =
-        (text(candidate, &["finishReason", "finish_reason"]), &candidate["content"]["parts"]);
+        (text(candidate, &["finishReason", "finish_reason"]), candidate.at("content").at("parts"));
     match ending {
         None if !parts.is_array() => None,
         Some(ending) if BLOCKED.contains(&ending) => Some(Ok(Transcript::filtered())),

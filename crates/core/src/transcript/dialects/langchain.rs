@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::Dialect;
-use crate::transcript::read::{Read, field, list, one, text};
+use crate::transcript::read::{Fields, Read, field, list, one, text};
 use crate::transcript::{Media, Message, Part, Speaker, ToolCall, Transcript, read};
 
 pub(super) const DIALECT: Dialect = Dialect { message, part, reply, ..Dialect::BLANK };
@@ -17,13 +17,13 @@ fn message(value: &Json) -> Option<Read<Message>> {
                 .map(|parts| Message::new(speaker, parts)),
         );
     }
-    let (kind, fields) = match value["type"].as_str()? {
-        "constructor" => (list(&value["id"]).last()?.as_str()?, &value["kwargs"]),
+    let (kind, fields) = match value.at("type").as_str()? {
+        "constructor" => (list(value.at("id")).last()?.as_str()?, value.at("kwargs")),
         kind => (kind, value.get("data").unwrap_or(value)),
     };
     let kind = kind.trim_end_matches("Chunk").trim_end_matches("Message");
     let speaker = Speaker::named(if kind.eq_ignore_ascii_case("chat") {
-        fields["role"].as_str()?
+        fields.at("role").as_str()?
     } else {
         kind
     })?;
@@ -32,17 +32,17 @@ fn message(value: &Json) -> Option<Read<Message>> {
 }
 
 fn parts(speaker: Speaker, fields: &Json, content: &Json) -> Read<Vec<Part>> {
-    let raw = &fields["additional_kwargs"];
+    let raw = fields.at("additional_kwargs");
     let mut parts = Vec::from_iter(
         text(raw, &["reasoning_content"]).map(|thought| Part::Reasoning(thought.into())),
     );
     parts.extend(read::content_of(speaker, fields, content)?);
     parts.extend(text(raw, &["refusal"]).map(|refusal| Part::Refusal(refusal.into())));
     let mut calls = Vec::from_iter(
-        list(&fields["tool_calls"]).iter().chain(list(&fields["invalid_tool_calls"])),
+        list(fields.at("tool_calls")).iter().chain(list(fields.at("invalid_tool_calls"))),
     );
     if calls.is_empty() {
-        calls.extend(list(&raw["tool_calls"]).iter().chain(field(raw, &["function_call"])));
+        calls.extend(list(raw.at("tool_calls")).iter().chain(field(raw, &["function_call"])));
     }
     // The provider's own blocks in `content` repeat these calls.
     if !calls.is_empty() {
@@ -56,7 +56,7 @@ fn parts(speaker: Speaker, fields: &Json, content: &Json) -> Read<Vec<Part>> {
 
 /// Its standard content blocks.
 fn part(value: &Json) -> Option<Read<Vec<Part>>> {
-    match value["type"].as_str()? {
+    match value.at("type").as_str()? {
         "reasoning" => one(Part::Reasoning(text(value, &["reasoning", "text"])?.into())),
         "function_call" => Some(ToolCall::read_plain(value).map(|call| vec![Part::ToolCall(call)])),
         kind @ ("image" | "audio" | "video" | "file") => {
@@ -72,10 +72,10 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
 
 /// An `LLMResult`, or an AI message with the provider's reason for ending.
 fn reply(value: &Json) -> Option<Read<Transcript>> {
-    if let Some(first) = list(&value["generations"]).first() {
+    if let Some(first) = list(value.at("generations")).first() {
         return Transcript::read_reply(list(first).first().unwrap_or(first).get("message")?);
     }
-    let ending = text(&value["response_metadata"], &["finish_reason", "stop_reason"])?;
+    let ending = text(value.at("response_metadata"), &["finish_reason", "stop_reason"])?;
     if let Some(error) = read::failed_ending(&ending.into()) {
         return Some(Err(error));
     }

@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::Dialect;
-use crate::transcript::read::{Read, field, list, one, text};
+use crate::transcript::read::{Fields, Read, field, list, one, text};
 use crate::transcript::{
     Media, MediaKind, Message, Part, Speaker, ToolCall, ToolDefinition, Transcript, read,
 };
@@ -18,16 +18,13 @@ const REASONING_KEYS: [&str; 3] = ["reasoning_content", "reasoning", "thinking"]
 const PROTOCOL_KEYS: [&str; 5] = ["role", "tool_call_id", "annotations", "status", "type"];
 
 fn message(value: &Json) -> Option<Read<Message>> {
-    let speaker = Speaker::named(value["role"].as_str()?)?;
+    let speaker = Speaker::named(value.at("role").as_str()?)?;
     let object = value.as_object()?;
-    let is_message =
-        CONTENT_KEYS.iter().chain(&REASONING_KEYS).any(|key| object.contains_key(*key));
+    let says = |key: &str| CONTENT_KEYS.contains(&key) || REASONING_KEYS.contains(&key);
+    let is_message = object.keys().any(|key| says(key));
     is_message.then(|| {
         let is_read = |key: &str| {
-            [&CONTENT_KEYS[..], &REASONING_KEYS, &PROTOCOL_KEYS]
-                .iter()
-                .any(|keys| keys.contains(&key))
-                || (speaker == Speaker::Tool && key == "name")
+            says(key) || PROTOCOL_KEYS.contains(&key) || (speaker == Speaker::Tool && key == "name")
         };
         let extra = object.iter().filter(|(key, value)| !is_read(key) && !value.is_null());
         let extra = extra.map(|(key, value)| (key.clone(), value.clone())).collect();
@@ -41,7 +38,8 @@ fn parts(speaker: Speaker, message: &Json) -> Read<Vec<Part>> {
     );
     let content = field(message, &["content", "parts"]).unwrap_or(&Json::Null);
     parts.extend(read::content_of(speaker, message, content)?);
-    parts.extend(text(&message["audio"], &["transcript"]).map(|spoken| Part::Text(spoken.into())));
+    parts
+        .extend(text(message.at("audio"), &["transcript"]).map(|spoken| Part::Text(spoken.into())));
     let refusal = text(message, &["refusal"]).filter(|refusal| !refusal.is_empty());
     parts.extend(refusal.map(|refusal| Part::Refusal(refusal.into())));
     let calls = match field(message, &["tool_calls", "tools_called"]) {
@@ -58,21 +56,21 @@ fn parts(speaker: Speaker, message: &Json) -> Read<Vec<Part>> {
 }
 
 fn part(value: &Json) -> Option<Read<Vec<Part>>> {
-    match value["type"].as_str()? {
-        "text" => one(Part::Text(value["text"].as_str()?.into())),
-        "refusal" => one(Part::Refusal(value["refusal"].as_str()?.into())),
+    match value.at("type").as_str()? {
+        "text" => one(Part::Text(value.at("text").as_str()?.into())),
+        "refusal" => one(Part::Refusal(value.at("refusal").as_str()?.into())),
         "image_url" => {
-            let image = &value["image_url"];
-            let source = image.as_str().or(image["url"].as_str())?.into();
+            let image = value.at("image_url");
+            let source = image.as_str().or(image.at("url").as_str())?.into();
             one(Part::Media(Media { kind: MediaKind::Image, source }))
         }
         "input_audio" => {
-            let audio = &value["input_audio"];
-            let media_type = format!("audio/{}", audio["format"].as_str()?);
-            one(Part::Media(Media::inline(&media_type, audio["data"].as_str()?)))
+            let audio = value.at("input_audio");
+            let media_type = format!("audio/{}", audio.at("format").as_str()?);
+            one(Part::Media(Media::inline(&media_type, audio.at("data").as_str()?)))
         }
         "file" => {
-            let source = text(&value["file"], &["file_data", "file_id"])?.into();
+            let source = text(value.at("file"), &["file_data", "file_id"])?.into();
             one(Part::Media(Media { kind: MediaKind::Document, source }))
         }
         _ => None,
@@ -81,13 +79,13 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
 
 fn reply(value: &Json) -> Option<Read<Transcript>> {
     // A line of a batch's results, or the `response` within it.
-    if value["custom_id"].is_string() {
+    if value.at("custom_id").is_string() {
         return match field(value, &["error"]) {
             Some(error) => Some(Err(read::failed_request(error))),
             None => Transcript::read_reply(field(value, &["response"])?),
         };
     }
-    if let Some(status) = value["status_code"].as_u64() {
+    if let Some(status) = value.at("status_code").as_u64() {
         let body = field(value, &["body"])?;
         return if status < 300 {
             Transcript::read_reply(body)
@@ -97,34 +95,35 @@ fn reply(value: &Json) -> Option<Read<Transcript>> {
     }
     // Hugging Face's text generation.
     if let [only] = list(value)
-        && let Some(said) = only["generated_text"].as_str()
+        && let Some(said) = only.at("generated_text").as_str()
     {
         return Some(Ok(Transcript::of_reply(vec![Part::Text(said.into())], false)));
     }
-    if value.as_object()?.len() == 1 && value["error"]["message"].is_string() {
+    if value.as_object()?.len() == 1 && value.at("error").at("message").is_string() {
         return Some(Err(read::failed_request(value)));
     }
     // Ollama's reply is one choice.
-    let is_choice = value["done"].is_boolean() || value.get("finish_reason").is_some();
-    let choice = if is_choice { value } else { list(&value["choices"]).first()? };
+    let is_choice = value.at("done").is_boolean() || value.get("finish_reason").is_some();
+    let choice = if is_choice { value } else { list(value.at("choices")).first()? };
     let ending = text(choice, &["finish_reason", "done_reason"]).unwrap_or_default();
     if ending == "content_filter" {
         return Some(Ok(Transcript::filtered()));
     }
-    let is_ollama = choice["done"].is_boolean() && choice["model"].is_string();
-    let parts = match (&choice["message"], choice["text"].as_str(), choice["response"].as_str()) {
-        (message @ Json::Object(_), ..) => parts(Speaker::Assistant, message),
-        (_, Some(said), _) if choice.get("finish_reason").is_some() => {
-            Ok(vec![Part::Text(said.into())])
-        }
-        (.., Some(said)) if is_ollama => {
-            let reasoning =
-                text(choice, &REASONING_KEYS).map(|thought| Part::Reasoning(thought.into()));
-            Ok(reasoning.into_iter().chain([Part::Text(said.into())]).collect())
-        }
-        _ => return None,
-    };
-    if Transcript::is_failed_ending(ending) || choice["done"] == false {
+    let is_ollama = choice.at("done").is_boolean() && choice.at("model").is_string();
+    let parts =
+        match (choice.at("message"), choice.at("text").as_str(), choice.at("response").as_str()) {
+            (message @ Json::Object(_), ..) => parts(Speaker::Assistant, message),
+            (_, Some(said), _) if choice.get("finish_reason").is_some() => {
+                Ok(vec![Part::Text(said.into())])
+            }
+            (.., Some(said)) if is_ollama => {
+                let reasoning =
+                    text(choice, &REASONING_KEYS).map(|thought| Part::Reasoning(thought.into()));
+                Ok(reasoning.into_iter().chain([Part::Text(said.into())]).collect())
+            }
+            _ => return None,
+        };
+    if Transcript::is_failed_ending(ending) || choice.at("done") == false {
         return Some(Err(format!("the reply broke off before its end: {}", read::shown(choice))));
     }
     Some(

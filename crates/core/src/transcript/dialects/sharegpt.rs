@@ -4,13 +4,13 @@ use serde_json::Value as Json;
 
 use super::Dialect;
 use crate::parse_lenient;
-use crate::transcript::read::{self, Read};
+use crate::transcript::read::{self, Fields, Read};
 use crate::transcript::{Message, Part, Speaker, ToolCall};
 
 pub(super) const DIALECT: Dialect = Dialect { message, ..Dialect::BLANK };
 
 fn message(value: &Json) -> Option<Read<Message>> {
-    let (from, said) = (value["from"].as_str()?, value.get("value")?);
+    let (from, said) = (value.at("from").as_str()?, value.get("value")?);
     if from == "function_call" {
         return Some(calls(said).map(|parts| Message::new(Speaker::Assistant, parts)));
     }
