@@ -190,7 +190,8 @@ def growth(bench: Bench) -> None:
             "two variants, five metrics, a gate", count, *TWO_VARIANTS, *FIVE, "gates.bleu.max_drop=100"
         )
         bench.run("one metric", count, "metrics.exact_match={}")
-        gates = [f"gates.{name}.max_drop=100" for name in ("bleu", "chrf", "rougeL", "f1_score")]
+        tops = {"bleu": 100, "chrf": 100, "rougeL": 1, "f1_score": 1}
+        gates = [f"gates.{name}.max_drop={top}" for name, top in tops.items()]
         four = [*TWO_VARIANTS, "variants.c.column=response", "variants.d.column=ground_truth"]
         bench.run("four variants, seven metrics, four gates", count, *four, *seven, *gates)
         bench.run("a Python variant", count, "variants.v.python=own.py:echo", "metrics.exact_match={}")
