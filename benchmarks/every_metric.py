@@ -41,15 +41,33 @@ def with_context(said: str, truth: str) -> Row:
     return {"response": f'It says "{said[:40]}".', "context": [truth], "tool_calls": called(said)}
 
 
+def agent_chat(said: str, truth: str) -> Row:
+    messages = [
+        {"role": "system", "content": "Look it up before you answer."},
+        {"role": "user", "content": truth},
+        {"role": "assistant", "tool_calls": called(truth)},
+        {"role": "tool", "content": said},
+        {"role": "assistant", "content": said},
+    ]
+    return {"messages": messages, "input_tokens": len(truth), "output_tokens": len(said)}
+
+
 # From a row's two texts to the columns that some metrics or groups need in their place.
 SHAPES: dict[str, Callable[[str, str], Row]] = {
     "json_valid json_schema json_equal": lambda said, truth: {
         "response": json.dumps({"answer": said, "sources": [1, 2]}),
         "ground_truth": json.dumps({"answer": truth, "sources": [1, 2]}),
     },
+    "json_fields": lambda said, truth: {
+        "response": json.dumps({"total": len(said), "items": said.split()[:4]}),
+        "ground_truth": json.dumps({"total": len(truth), "items": truth.split()[:4]}),
+    },
     "xml_valid": lambda said, _: {"response": f"<r><answer>{said}</answer><sources><source/></sources></r>"},
     "list_format": lambda said, _: {"response": f"1. {said[:30]}\n2. {said[30:60]}\n3. {said[60:]}"},
     "numeric_match": lambda said, truth: {"response": f"About {len(said)}.5", "ground_truth": len(truth)},
+    "choice": labelled(["A", "B", "C"]),
+    "checks": lambda _, truth: {"checks": [{"contains": truth.split()[0]}]},
+    "token_budget tool_errors goal_reached policy_kept nothing_forgotten": agent_chat,
     "precision recall": labelled(["spam", "fine"]),
     "weighted_error": labelled(["fraud", "fine"]),
     "Classification": labelled(LABELS),
