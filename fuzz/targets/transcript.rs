@@ -2,15 +2,14 @@
 
 #![no_main]
 
-use evalpipe_core::{AgentStep, Cell, ToolCall, ToolDefinition, Transcript, split_reasoning};
+use evalpipe_core::{AgentStep, Cell, Message, ToolCall, ToolDefinition, Transcript};
 use libfuzzer_sys::fuzz_target;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 fuzz_target!(|data: &[u8]| {
     let text = String::from_utf8_lossy(data.get(1..).unwrap_or_default());
-    if let Some((reasoning, answer)) = split_reasoning(&text) {
-        assert!(reasoning.len() + answer.len() < text.len());
-    }
+    let said = Transcript::read_reply(&json!({"role": "assistant", "content": text}));
+    check(&said.and_then(Result::ok).expect("any text is a reply"));
     let cell = Cell::from(&*text);
     let _ = (ToolCall::read_all(&cell), ToolDefinition::read_all(&cell));
     let Some(value) = cell.structure() else { return };
@@ -26,8 +25,11 @@ fn check(chat: &Transcript) {
         assert!(turn.start <= turn.answer && turn.answer < chat.messages.len());
     }
     AgentStep::of_messages(&chat.messages);
-    chat.to_outline(&mut Vec::new());
-    if let Some(stored) = Transcript::read_chat(&chat.to_stored()) {
+    for message in &chat.messages {
+        message.to_outline(&mut Vec::new());
+    }
+    let stored = chat.messages.iter().map(Message::to_stored).collect();
+    if let Some(stored) = Transcript::read_chat(&stored) {
         let stored = stored.expect("a stored chat cannot be read again");
         assert_eq!(tools_called(&stored), tools_called(chat), "storing changed the calls");
     }
