@@ -47,9 +47,7 @@ impl Transcript {
             });
         };
         let with_wrapper = |mut chat: Transcript| {
-            if let Some(system) =
-                SYSTEM_KEYS.iter().map(|key| value.at(key)).find(|field| !field.is_null())
-            {
+            if let Some(system) = field(value, &SYSTEM_KEYS) {
                 let parts = content(system.get("parts").unwrap_or(system))?;
                 chat.messages.insert(0, Message::new(Speaker::System, parts));
             }

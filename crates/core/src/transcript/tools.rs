@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::dialects::DIALECTS;
-use super::read::{Fields, Read, shown};
+use super::read::{Fields, Read, field, shown, text};
 use super::{Media, Part, Transcript, read};
 use crate::{Cell, excerpt};
 
@@ -100,10 +100,10 @@ impl ToolCall {
         let inner =
             ["function", "custom"].iter().map(|key| value.at(key)).find(|inner| inner.is_object());
         let call = inner.unwrap_or(value);
-        let name = NAME_KEYS.iter().chain(&["function"]).find_map(|key| call.at(key).as_str());
+        let name = text(call, &NAME_KEYS).or(call.at("function").as_str());
         let name =
             name.ok_or_else(|| format!("a tool call needs a `name`; found {}", shown(value)))?;
-        let arguments = ARGUMENT_KEYS.iter().map(|key| call.at(key)).find(|field| !field.is_null());
+        let arguments = field(call, &ARGUMENT_KEYS);
         let is_known = |key: &str| {
             [&NAME_KEYS[..], &ARGUMENT_KEYS, &OTHER_CALL_KEYS, &["function"]]
                 .concat()
@@ -119,7 +119,7 @@ impl ToolCall {
             ));
         }
         let ids = ["call_id", "tool_call_id", "toolCallId", "toolUseId", "id"];
-        Ok(ToolCall::new(ids.iter().find_map(|key| value.at(key).as_str()), name, arguments))
+        Ok(ToolCall::new(text(value, &ids), name, arguments))
     }
 
     pub fn new(id: Option<&str>, name: &str, arguments: Option<&Json>) -> ToolCall {
@@ -194,7 +194,7 @@ impl ToolDefinition {
         let name = value.as_str().or(value.at("name").as_str()).or(built_in);
         let name = name
             .ok_or_else(|| format!("a tool's definition needs a `name`; found {}", shown(value)))?;
-        let schema = SCHEMA_KEYS.iter().map(|key| value.at(key)).find(|field| !field.is_null());
+        let schema = field(value, &SCHEMA_KEYS);
         let parameters = schema
             .map(|schema| match schema.as_str() {
                 Some(text) => serde_json::from_str(text).unwrap_or_else(|_| schema.clone()),

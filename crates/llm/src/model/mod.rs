@@ -117,13 +117,12 @@ impl Model {
 
     /// Its identity and its parameters, which together decide what it replies.
     pub fn configuration(&self) -> String {
+        if self.parameters().is_empty() {
+            return self.identity().to_owned();
+        }
         let mut parameters = serde_json::Value::from(self.parameters().clone());
         parameters.sort_all_objects();
-        if self.parameters().is_empty() {
-            self.identity().to_owned()
-        } else {
-            format!("{} {parameters}", self.identity())
-        }
+        format!("{} {parameters}", self.identity())
     }
 
     /// What every request carries unless its prompt says otherwise.

@@ -44,12 +44,13 @@ pub(super) fn has_other_judges(run: &Run, metric: &Metric, snapshots: &BTreeSet<
 }
 
 fn checks_had_other_models(run: &Run, metric: &Metric) -> bool {
+    if metric.checks().is_none() {
+        return false;
+    }
     let (old, present) = (&run.summary.origin.settings, super::origin::judge_settings(metric));
     let (setting, models) = &present[0];
     let both_have_judges = models.is_some() && old.contains_key(setting);
-    metric.checks().is_some()
-        && both_have_judges
-        && present.iter().any(|(setting, value)| old.get(setting) != value.as_ref())
+    both_have_judges && present.iter().any(|(setting, value)| old.get(setting) != value.as_ref())
 }
 
 /// For each column of the data, how many of a baseline's rows have another value now.
