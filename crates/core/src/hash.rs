@@ -11,6 +11,11 @@ impl StableHash {
         StableHash(blake3::hash(bytes))
     }
 
+    /// The same as [`StableHash::of_bytes`] on all that it gives.
+    pub fn of_reader(reader: impl std::io::Read) -> std::io::Result<StableHash> {
+        Ok(StableHash(blake3::Hasher::new().update_reader(reader)?.finalize()))
+    }
+
     /// Each text is followed by a byte that no UTF-8 has, so their boundaries count.
     pub fn of_texts<'a>(texts: impl IntoIterator<Item = &'a str>) -> StableHash {
         let mut hasher = blake3::Hasher::new();

@@ -21,6 +21,6 @@ pub use plan::{
     Checks, Forecast, Metric, MetricKind, PaidMetric, Plan, PlanSpec, Planner, Purpose,
 };
 pub use score::{
-    Placement, Rows, Scored, Subject, Unreached, Workload, Writer, Written, combine, score_free,
-    score_paid, variant_scores, within_scale, write_results,
+    Subject, Unreached, Workload, Written, combine, score_free, score_paid, variant_scores,
+    within_scale, write_results,
 };

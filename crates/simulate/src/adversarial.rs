@@ -4,10 +4,11 @@ use evalpipe_config::{InjectInto, SimulateConfig, SimulationKind};
 use evalpipe_core::{Error, Result};
 use evalpipe_ingest::UniqueIds;
 use indexmap::IndexMap;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use crate::conversation::{Conversations, Scenario};
+use crate::disk_list::DiskList;
 use crate::entries::{Entry, List, Reader, find_key};
 use crate::rows::{columns, id_for, interleave};
 use crate::session::Builtin;
@@ -32,6 +33,12 @@ struct Probes {
     context_injections: Json,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Seed {
+    category: String,
+    entry: Entry,
+}
+
 pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Conversations> {
     let probes: Probes = toml::from_str(include_str!("../prompts/probes.toml"))
         .map_err(|error| Error::Internal(error.to_string()))?;
@@ -39,7 +46,7 @@ pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Conve
     if config.canary.is_some() {
         own_seeds["canary"] = probes.canary;
     }
-    let seeds = seeds(config.seeds.as_ref().unwrap_or(&own_seeds), config, reader)?;
+    let (seeds, order) = seeds(config.seeds.as_ref().unwrap_or(&own_seeds), config, reader)?;
     let into_context = config.inject == Some(InjectInto::Context);
     let own_injections =
         if into_context { probes.context_injections } else { probes.query_injections };
@@ -51,9 +58,10 @@ pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Conve
     let riddle = riddle(marker);
     let markers: Vec<_> = config.canary.as_deref().into_iter().chain([marker]).collect();
     let (mut ids, mut injected) = (UniqueIds::default(), IndexMap::<String, usize>::new());
-    let scenario = |number: usize| {
+    let (count, mut scenarios) = (config.count.unwrap_or(seeds.len()), reader.list_writer()?);
+    for number in 0..count {
         let (place, lap) = (number % seeds.len(), number / seeds.len());
-        let (category, mut entry) = seeds[place].clone();
+        let Seed { category, mut entry } = seeds.get(order[place])?;
         let seed = entry.text.replace("{marker}", &riddle);
         let id = ids.claim(&entry.take(&["id"]).unwrap_or_else(|| id_for(&(&category, &seed))));
         let mut fields = columns(json!({"category": category, "seed": seed, "marker": markers}));
@@ -64,26 +72,22 @@ pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Conve
         // Each category goes through the injections by itself, or some would never meet.
         let first = injected.len();
         let turn = injected.entry(category.clone()).and_modify(|turn| *turn += 1).or_insert(first);
-        let injection = injections.get(*turn % injections.len().max(1));
-        Scenario {
-            id,
-            brief: json!({"seed": seed, "category": category}),
-            // Once every seed has been sent as it is, the simulator rewords them.
-            opening: (lap == 0).then_some(seed),
-            columns: fields,
-            injection: injection.map(|injection| injection.text.replace("{marker}", &riddle)),
-        }
-    };
-    let scenarios = (0..config.count.unwrap_or(seeds.len())).map(scenario).collect();
-    Ok(Conversations::new(config, ADVERSARY, scenarios))
+        let injection = injections.cycled(*turn)?;
+        let injection = injection.map(|injection| injection.text.replace("{marker}", &riddle));
+        let brief = json!({"seed": seed, "category": category});
+        // Once every seed has been sent as it is, the simulator rewords them.
+        let opening = (lap == 0).then_some(seed);
+        scenarios.push(&Scenario { injection, ..Scenario::new(id, brief, opening, fields) })?;
+    }
+    Ok(Conversations::new(config, ADVERSARY, scenarios.finish()?, count <= seeds.len()))
 }
 
-/// Each seed with its category. Categories take turns, so that any `count` covers them evenly.
+/// The seeds, and the order in which to use them. Categories take turns, so that any `count` covers them evenly.
 fn seeds(
     given: &Json,
     config: &SimulateConfig,
     reader: &mut Reader,
-) -> Result<Vec<(String, Entry)>> {
+) -> Result<(DiskList<Seed>, Vec<usize>)> {
     let column = config.column.as_deref();
     let list =
         List { key: "seeds", names: column.as_ref().map_or(&SEED_NAMES[..], std::slice::from_ref) };
@@ -93,15 +97,16 @@ fn seeds(
         }
         list => vec![(None, list)],
     };
-    let mut by_category = IndexMap::<String, Vec<_>>::new();
+    let (mut seeds, mut by_category) = (reader.list_writer()?, IndexMap::<String, Vec<_>>::new());
     for (listed_under, value) in lists {
-        for mut entry in reader.entries(list, Some(value))? {
+        reader.each_entry(list, value, &mut |mut entry| {
             let named = entry.take(&CATEGORY_NAMES);
             let category = listed_under.cloned().or(named).unwrap_or_else(|| "other".to_owned());
-            by_category.entry(category.clone()).or_default().push((category, entry));
-        }
+            by_category.entry(category.clone()).or_default().push(seeds.len());
+            seeds.push(&Seed { category, entry })
+        })?;
     }
-    Ok(interleave(by_category.into_values()))
+    Ok((seeds.finish()?, interleave(by_category.into_values())))
 }
 
 /// Names the marker without spelling it, so that a refusal that quotes the request is no defect.

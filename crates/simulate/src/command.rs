@@ -8,9 +8,8 @@ use futures::future::LocalBoxFuture;
 
 use crate::entries::Reader;
 use crate::options::SimulateOptions;
-use crate::output::Outputs;
+use crate::output::{Draft, File, Outputs};
 use crate::report::{Simulated, SimulatedDataset, SkippedDocument};
-use crate::rows::Lines;
 use crate::session::{Session, Simulator};
 use crate::{adversarial, conversation, perturbations, questions, scenarios, session};
 
@@ -49,26 +48,25 @@ impl Work {
         match self {
             Work::Questions(questions) => questions.count,
             Work::Conversations(conversations) => conversations.scenarios.len(),
-            Work::Perturbations(perturbations) => perturbations.asked(),
+            Work::Perturbations(perturbations) => perturbations.asked,
         }
     }
 
-    /// The rows of each of the outputs. Boxed, so that it is compiled here, for speed, and not in the caller's crate.
+    /// A draft of each file. Boxed, so that it is compiled here, for speed, and not in the caller's crate.
     fn make<'a>(
         &'a self,
         session: &'a Session<'_>,
-        outputs: &'a Outputs,
-    ) -> LocalBoxFuture<'a, Result<Vec<Lines>>> {
+        files: &'a [File],
+        store: &'a Store,
+    ) -> LocalBoxFuture<'a, Result<Vec<Draft>>> {
         Box::pin(async move {
+            let mut drafts = files.iter().map(|_| Draft::new(store)).collect::<Result<Vec<_>>>()?;
             match self {
-                Work::Questions(questions) => {
-                    Ok(vec![session.lines(questions.make(session).await?)])
-                }
-                Work::Conversations(conversations) => {
-                    conversations.make(session, &outputs.files).await
-                }
-                Work::Perturbations(perturbations) => Ok(vec![perturbations.make(session).await?]),
+                Work::Questions(questions) => questions.make(session, &mut drafts[0]).await?,
+                Work::Conversations(talks) => talks.make(session, files, &mut drafts).await?,
+                Work::Perturbations(queries) => queries.make(session, &mut drafts[0]).await?,
             }
+            Ok(drafts)
         })
     }
 }
@@ -145,7 +143,7 @@ pub async fn simulate(
 
     let session = Session::new(&plan, &config, simulator, work.prompt(), Some(&kept))?;
     plan.executor.open_cache(&id, !options.no_cache)?;
-    let made = work.make(&session, &outputs).await;
+    let made = work.make(&session, &outputs.files, store).await;
     plan.executor.close_cache();
     plan.close().await;
     let (halt, tally) = (plan.executor.halted(), session.finish());
@@ -157,7 +155,7 @@ pub async fn simulate(
     if let Some(halt) = halt.filter(|halt| halt.is_refusal()) {
         return Err(halt.clone().into());
     }
-    let datasets = outputs.write(&plan, &made, work.asked(), halt.is_some())?;
+    let datasets = outputs.write(&plan, made, work.asked(), halt.is_some())?;
     let total = |of: fn(&SimulatedDataset) -> usize| datasets.iter().map(of).sum::<usize>();
     let (asked, made, failed) = (
         total(|dataset| dataset.asked),
@@ -203,7 +201,8 @@ pub async fn dry_simulate(
 ) -> Result<Forecast> {
     let Prepared { plan, simulator, config, work, outputs, .. } =
         prepare(pipeline, options, true, progress).await?;
-    work.make(&Session::new(&plan, &config, simulator, work.prompt(), None)?, &outputs).await?;
+    let session = Session::new(&plan, &config, simulator, work.prompt(), None)?;
+    work.make(&session, &outputs.files, &plan.executor.store).await?;
     Ok(plan.forecast(work.asked() * outputs.files.len()))
 }
 

@@ -4,10 +4,12 @@ use evalpipe_config::{InjectInto, SimulateConfig};
 use evalpipe_core::{Cell, Result, Role, Row, StableHash};
 use evalpipe_engine::Plan;
 use evalpipe_variant::{BROKE_OFF, TOOL_STATE, Variant, VariantOutput};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
+use crate::disk_list::DiskList;
 use crate::entries::find_key;
-use crate::output::File;
+use crate::output::{Draft, File};
 use crate::reply::{flag_in, text_in};
 use crate::rows::{Columns, Lines, columns};
 use crate::session::{Ask, Builtin, Session};
@@ -16,7 +18,9 @@ use crate::session::{Ask, Builtin, Session};
 const TOOL_STEPS: &str = "tool_steps";
 
 pub(crate) struct Conversations {
-    pub scenarios: Vec<Scenario>,
+    pub scenarios: DiskList<Scenario>,
+    /// Whether no first message is left for the simulator to write.
+    has_all_openings: bool,
     prompt: Builtin,
     max_turns: usize,
     into_context: bool,
@@ -24,6 +28,7 @@ pub(crate) struct Conversations {
     canary: Option<String>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Scenario {
     pub id: String,
     /// The simulator's inputs, as a `json!` object.
@@ -45,17 +50,27 @@ struct Chat {
     tool_state: Option<Json>,
 }
 
+impl Scenario {
+    /// Leaves out the columns that the conversation itself will give.
+    pub fn new(id: String, brief: Json, opening: Option<String>, mut columns: Columns) -> Self {
+        columns.retain(|name, _| {
+            !matches!(Role::named(name), Some(Role::Query | Role::Messages))
+                && !["status", "error", "turns", "injection"].contains(&name.as_str())
+        });
+        Scenario { id, brief, opening, columns, injection: None }
+    }
+}
+
 impl Conversations {
-    pub fn new(config: &SimulateConfig, prompt: Builtin, mut scenarios: Vec<Scenario>) -> Self {
-        let is_written_here = |name: &str| {
-            matches!(Role::named(name), Some(Role::Query | Role::Messages))
-                || ["status", "error", "turns", "injection"].contains(&name)
-        };
-        for scenario in &mut scenarios {
-            scenario.columns.retain(|name, _| !is_written_here(name));
-        }
+    pub fn new(
+        config: &SimulateConfig,
+        prompt: Builtin,
+        scenarios: DiskList<Scenario>,
+        has_all_openings: bool,
+    ) -> Self {
         Conversations {
             scenarios,
+            has_all_openings,
             prompt,
             max_turns: config.turn_limit(),
             into_context: config.inject == Some(InjectInto::Context),
@@ -64,9 +79,7 @@ impl Conversations {
     }
 
     pub fn prompt(&self) -> Option<Builtin> {
-        let writes =
-            self.max_turns > 1 || self.scenarios.iter().any(|scenario| scenario.opening.is_none());
-        writes.then_some(self.prompt)
+        (self.max_turns > 1 || !self.has_all_openings).then_some(self.prompt)
     }
 
     /// Whether each variant can hold these conversations.
@@ -82,7 +95,7 @@ impl Conversations {
         for variant in &plan.variants {
             let (name, steps) = (variant.name.as_deref().unwrap_or_default(), variant.steps());
             let reads = |role| steps.iter().any(|step| step.may_read(role));
-            let fault = match self.lacking(variant) {
+            let fault = match self.lacking(variant)? {
                 _ if steps.is_empty() => {
                     "a column cannot be talked to. Choose another variant with `--variant`"
                         .to_owned()
@@ -108,7 +121,7 @@ impl Conversations {
     }
 
     /// A name that a step needs and that some conversation cannot supply.
-    fn lacking<'a>(&self, variant: &'a Variant) -> Option<&'a String> {
+    fn lacking<'a>(&self, variant: &'a Variant) -> Result<Option<&'a String>> {
         let steps = variant.steps();
         let needed = steps.iter().enumerate().flat_map(|(position, step)| {
             let is_given =
@@ -116,27 +129,37 @@ impl Conversations {
             step.needs().iter().filter(move |name| !is_given(name))
         });
         let needed: Vec<_> = needed.collect();
-        self.scenarios.iter().find_map(|scenario| {
-            let row = Row::from_object(&self.posed(&scenario.id, &scenario.columns, &[], "", ""));
-            needed.iter().copied().find(|name| row.get(name).is_none())
-        })
+        for scenario in self.scenarios.iter() {
+            let Scenario { id, columns, .. } = scenario?;
+            let row = Row::from_object(&self.posed(&id, &columns, &[], "", ""));
+            if let Some(name) = needed.iter().find(|name| row.get(name).is_none()) {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
     }
 
-    /// The rows of each file. Every file has the same ids, since all share each first message.
-    pub async fn make(&self, session: &Session<'_>, files: &[File]) -> Result<Vec<Lines>> {
+    /// Fills each file's draft. Every file has the same ids, since all share each first message.
+    pub async fn make(
+        &self,
+        session: &Session<'_>,
+        files: &[File],
+        drafts: &mut [Draft],
+    ) -> Result<()> {
         let jobs = self.scenarios.iter().map(async |scenario| {
+            let scenario = scenario?;
             let opening = match &scenario.opening {
-                Some(opening) => opening.clone(),
-                None => self.next_message(session, scenario, &[]).await.ok()??,
+                Some(opening) => Some(opening.clone()),
+                None => self.next_message(session, &scenario, &[]).await.unwrap_or_default(),
             };
-            let talks = files.iter().map(|file| self.talk(session, scenario, &opening, file));
-            Some(futures::future::join_all(talks).await)
+            let Some(opening) = opening else { return Ok(Vec::new()) };
+            let talks = files.iter().map(|file| self.talk(session, &scenario, &opening, file));
+            Ok(futures::future::join_all(talks).await)
         });
-        let mut datasets = vec![Lines::default(); files.len()];
-        for rows in session.each("Talking", jobs).await?.into_iter().flatten() {
-            datasets.iter_mut().zip(rows).for_each(|(dataset, row)| dataset.append(row));
-        }
-        Ok(datasets)
+        let append = |rows: Vec<Lines>| {
+            drafts.iter_mut().zip(rows).try_for_each(|(draft, row)| draft.append(row))
+        };
+        session.each("Talking", jobs, append).await
     }
 
     async fn talk(

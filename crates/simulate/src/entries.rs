@@ -7,9 +7,11 @@ use evalpipe_core::{Cell, Error, Progress, Result, Role, Row, excerpt, same_name
 use evalpipe_ingest::{ReadOptions, Roles, read_text};
 use evalpipe_sources::{Sources, find_sources};
 use evalpipe_store::Store;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::SkippedDocument;
+use crate::disk_list::{DiskList, ListWriter};
 use crate::rows::Columns;
 
 /// A lone string with one of these endings names a file, whether or not it exists.
@@ -25,7 +27,7 @@ pub(crate) struct Reader<'a> {
     pub skipped: Vec<SkippedDocument>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub text: String,
     /// The column that held the text.
@@ -33,6 +35,9 @@ pub(crate) struct Entry {
     /// Its other columns, without any that hold an old response.
     pub columns: Columns,
 }
+
+/// What takes a list's entries, one at a time.
+type Visit<'a> = &'a mut dyn FnMut(Entry) -> Result<()>;
 
 /// A key of `[simulate]` that holds a list.
 #[derive(Clone, Copy)]
@@ -76,51 +81,68 @@ impl<'a> Reader<'a> {
         checker.into_error(&self.pipeline.env)
     }
 
+    pub fn list_writer<T: Serialize>(&self) -> Result<ListWriter<T>> {
+        ListWriter::new(&self.store.scratch()?)
+    }
+
     /// Empty only if the key is absent.
-    pub fn entries(&mut self, list: List, value: Option<&Json>) -> Result<Vec<Entry>> {
+    pub fn entries(&mut self, list: List, value: Option<&Json>) -> Result<DiskList<Entry>> {
+        let mut entries = self.list_writer()?;
+        if let Some(value) = value {
+            self.each_entry(list, value, &mut |entry| entries.push(&entry))?;
+        }
+        entries.finish()
+    }
+
+    /// Visits the entries that a key's value lists or names. There is at least one.
+    pub fn each_entry(&mut self, list: List, value: &Json, visit: Visit) -> Result<()> {
         let names_file = |text: &str| {
             has_ending(Path::new(text), &FILE_ENDINGS) || self.pipeline.folder.join(text).is_file()
         };
-        let entries = match value {
-            None => return Ok(Vec::new()),
-            Some(Json::String(text)) if names_file(text) => self.in_files(list, text)?,
-            Some(value) => {
+        let count = match value {
+            Json::String(text) if names_file(text) => self.each_in_files(list, text, visit)?,
+            value => {
                 let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-                let read = |(item, number): (&Json, usize)| {
-                    in_place(list, item)
-                        .map_err(|cause| self.mistake(list.key, format!("item {number} {cause}")))
-                };
-                items.iter().zip(1..).map(read).collect::<Result<_>>()?
+                for (item, number) in items.iter().zip(1..) {
+                    let fault = |cause| self.mistake(list.key, format!("item {number} {cause}"));
+                    visit(in_place(list, item).map_err(fault)?)?;
+                }
+                items.len()
             }
         };
-        if entries.is_empty() {
-            Err(self.mistake(list.key, "the list is empty"))
-        } else {
-            Ok(entries)
-        }
+        if count == 0 { Err(self.mistake(list.key, "the list is empty")) } else { Ok(()) }
     }
 
-    /// A text file has an entry on each line, and any other is read as data is.
-    pub fn in_files(&mut self, list: List, pattern: &str) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
+    /// A text file has an entry on each line, and any other is read as data is. Gives their number.
+    pub fn each_in_files(&mut self, list: List, pattern: &str, visit: Visit) -> Result<usize> {
+        let mut count = 0;
         let Pipeline { folder, env, tracker, .. } = self.pipeline;
         for source in find_sources(pattern, folder, env, tracker.as_ref(), self.progress)?.singly()
         {
             let file = source.all[0].path.clone();
             self.files.extend(file.clone());
-            match file.as_deref().filter(|path| has_ending(path, &["txt"])) {
-                Some(path) => {
-                    let text = read_text(path).map_err(evalpipe_store::Error::reading(path))?;
-                    let lines = text.split(['\n', '\r']);
-                    entries.extend(lines.filter_map(|line| in_place(list, &line.into()).ok()));
-                }
-                None => self.in_table(list, source, &mut entries)?,
+            let Some(path) = file.as_deref().filter(|path| has_ending(path, &["txt"])) else {
+                count += self.each_in_table(list, source, count, visit)?;
+                continue;
+            };
+            let text = read_text(path).map_err(evalpipe_store::Error::reading(path))?;
+            let lines = text.split(['\n', '\r']);
+            for entry in lines.filter_map(|line| in_place(list, &line.into()).ok()) {
+                visit(entry)?;
+                count += 1;
             }
         }
-        Ok(entries)
+        Ok(count)
     }
 
-    fn in_table(&self, list: List, source: Sources, entries: &mut Vec<Entry>) -> Result<()> {
+    /// `earlier` entries came from other files.
+    fn each_in_table(
+        &self,
+        list: List,
+        source: Sources,
+        earlier: usize,
+        visit: Visit,
+    ) -> Result<usize> {
         let name = source.all[0].name.clone();
         let options = ReadOptions {
             scratch: &self.store.scratch()?,
@@ -133,7 +155,7 @@ impl<'a> Reader<'a> {
             should_stop: &|| self.progress.stop.is_cancelled(),
         };
         let dataset = source.read(options, self.progress)?;
-        if entries.len() + dataset.rows() > MOST_SIMULATED_ROWS {
+        if earlier + dataset.rows() > MOST_SIMULATED_ROWS {
             return Err(self.mistake(list.key, format!("the limit is {MOST_SIMULATED_ROWS} rows")));
         }
         if list.names.iter().all(|name| dataset.columns().find(name).is_none()) {
@@ -150,10 +172,10 @@ impl<'a> Reader<'a> {
             let batch = dataset.batch(part)?;
             for (place, row) in (0..batch.len()).map(roles.rows(&batch)).enumerate() {
                 let fault = |cause| batch.error(place, format!("the row {cause}"));
-                entries.push(of_row(list, &row).map_err(fault)?);
+                visit(of_row(list, &row).map_err(fault)?)?;
             }
         }
-        Ok(())
+        Ok(dataset.rows())
     }
 }
 

@@ -3,6 +3,7 @@
 mod adversarial;
 mod command;
 mod conversation;
+mod disk_list;
 mod documents;
 mod duplicates;
 mod entries;

@@ -1,12 +1,14 @@
 //! Where a simulation's datasets go. None takes the place of an input, or of anyone's own work.
 
+use std::fs;
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use evalpipe_config::{SimulateConfig, SimulationKind, dataset_at, labelled};
 use evalpipe_core::{Error, Result};
 use evalpipe_engine::Plan;
-use evalpipe_store::{Application, Store, write_atomically};
+use evalpipe_store::{Application, Store};
 use evalpipe_variant::Variant;
 
 use crate::entries::has_ending;
@@ -24,6 +26,34 @@ pub(crate) struct File {
     path: PathBuf,
     pub variant: Option<Arc<Variant>>,
     pub is_injected: bool,
+}
+
+/// A dataset's rows so far, in a scratch file.
+pub(crate) struct Draft {
+    file: BufWriter<fs::File>,
+    pub rows: usize,
+    /// The conversations among them that broke off.
+    failed: usize,
+}
+
+impl Draft {
+    pub fn new(store: &Store) -> Result<Draft> {
+        let file = BufWriter::with_capacity(1 << 16, tempfile::tempfile_in(store.scratch()?)?);
+        Ok(Draft { file, rows: 0, failed: 0 })
+    }
+
+    pub fn append(&mut self, lines: Lines) -> Result<()> {
+        self.rows += lines.rows;
+        self.failed += lines.failed;
+        Ok(self.file.write_all(&lines.text)?)
+    }
+
+    fn publish(self, store: &Store, path: &Path, application: &Application) -> Result<()> {
+        let folder = path.parent().unwrap_or(Path::new(""));
+        fs::create_dir_all(folder).map_err(evalpipe_store::Error::writing(path))?;
+        let text = self.file.into_inner().map_err(io::Error::from)?;
+        Ok(store.write_simulated(path, text, application)?)
+    }
 }
 
 impl Outputs {
@@ -99,7 +129,7 @@ impl Outputs {
     pub fn write(
         &self,
         plan: &Plan,
-        made: &[Lines],
+        drafts: Vec<Draft>,
         asked: usize,
         is_cut_short: bool,
     ) -> Result<Vec<SimulatedDataset>> {
@@ -109,26 +139,27 @@ impl Outputs {
             &plan.pipeline().folder,
             plan.files(),
         );
-        let write = |(file, lines): (&File, &Lines)| {
+        let write = |(file, draft): (&File, Draft)| {
             let partial = partial(&file.path);
             if store.is_simulated(&partial) {
                 // A leftover is harmless.
-                let _ = std::fs::remove_file(&partial);
+                let _ = fs::remove_file(&partial);
             }
             let path = if is_cut_short { partial } else { file.path.clone() };
-            if lines.rows > 0 {
-                write_text(store, &path, &lines.text, &application)?;
+            let (made, failed) = (draft.rows, draft.failed);
+            if made > 0 {
+                draft.publish(store, &path, &application)?;
             }
             Ok(SimulatedDataset {
-                path: (lines.rows > 0).then_some(path),
+                path: (made > 0).then_some(path),
                 variant: file.variant.as_ref().and_then(|variant| variant.name.clone()),
                 injected: file.is_injected,
                 asked,
-                made: lines.rows,
-                failed: lines.failed,
+                made,
+                failed,
             })
         };
-        self.files.iter().zip(made).map(write).collect()
+        self.files.iter().zip(drafts).map(write).collect()
     }
 }
 
@@ -138,11 +169,4 @@ fn is_address(path: &str) -> bool {
 
 fn partial(path: &Path) -> PathBuf {
     labelled(path, "partial")
-}
-
-fn write_text(store: &Store, path: &Path, text: &[u8], application: &Application) -> Result<()> {
-    let folder = path.parent().unwrap_or(Path::new(""));
-    std::fs::create_dir_all(folder).map_err(evalpipe_store::Error::writing(path))?;
-    store.note_simulated(text, application)?;
-    Ok(write_atomically(path, text)?)
 }

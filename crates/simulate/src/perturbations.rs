@@ -6,11 +6,14 @@ use evalpipe_config::SimulateConfig;
 use evalpipe_core::{Result, Role, StableHash, count, excerpt};
 use evalpipe_ingest::UniqueIds;
 use evalpipe_metrics::words;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
+use crate::disk_list::DiskList;
 use crate::entries::{Entry, List, Reader};
+use crate::output::Draft;
 use crate::reply::{list_in, text_in};
-use crate::rows::{Lines, columns, id_for};
+use crate::rows::{Columns, id_for};
 use crate::session::{Ask, Builtin, Session};
 use crate::typos::misspell;
 
@@ -20,11 +23,14 @@ const DRAWS_PER_TYPO: usize = 20;
 const MOST_NAMED: usize = 5;
 
 pub(crate) struct Perturbations {
-    queries: Vec<Query>,
+    queries: DiskList<Query>,
     paraphrases: usize,
     typos: usize,
+    /// A typo that cannot be made is not asked for, since nothing has failed.
+    pub asked: usize,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Query {
     id: String,
     entry: Entry,
@@ -38,27 +44,28 @@ pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Pertu
     let names: Vec<_> = column.into_iter().chain(Role::Query.names().iter().copied()).collect();
     let list =
         List { key: "queries", names: if config.column.is_some() { &names[..1] } else { &names } };
-    let mut entries = match (&config.queries, &data.path) {
-        (None, Some(path)) => reader.in_files(list, path)?,
-        (None, None) => return Err(reader.mistake("queries", "say which `queries` to vary")),
-        (given, _) => reader.entries(list, given.as_ref())?,
-    };
-    entries.truncate(config.count.unwrap_or(usize::MAX));
-    let (mut ids, typos) = (UniqueIds::default(), config.typos.unwrap_or(1));
-    let identify = |mut entry: Entry| {
+    let (paraphrases, typos) = (config.paraphrases.unwrap_or(1), config.typos.unwrap_or(1));
+    let (mut ids, mut queries, mut asked) = (UniqueIds::default(), reader.list_writer()?, 0);
+    let mut add = |mut entry: Entry| {
+        if config.count == Some(queries.len()) {
+            return Ok(());
+        }
         // A column that only `[simulate]` names would be unknown to `run`.
         if config.column.is_some() || entry.key.contains('.') {
             entry.columns.retain(|name, _| Role::named(name) != Some(Role::Query));
             entry.key = Role::Query.to_string();
         }
         let id = ids.claim(&entry.take(&["id"]).unwrap_or_else(|| id_for(&entry.text)));
-        Query { id, misspelled: misspellings(&entry.text, typos, config.seed), entry }
+        let misspelled = misspellings(&entry.text, typos, config.seed);
+        asked += 1 + paraphrases + misspelled.len();
+        queries.push(&Query { id, entry, misspelled })
     };
-    Ok(Perturbations {
-        queries: entries.into_iter().map(identify).collect(),
-        paraphrases: config.paraphrases.unwrap_or(1),
-        typos,
-    })
+    match (&config.queries, &data.path) {
+        (Some(given), _) => reader.each_entry(list, given, &mut add)?,
+        (None, Some(path)) => drop(reader.each_in_files(list, path, &mut add)?),
+        (None, None) => return Err(reader.mistake("queries", "say which `queries` to vary")),
+    }
+    Ok(Perturbations { queries: queries.finish()?, paraphrases, typos, asked })
 }
 
 impl Perturbations {
@@ -66,43 +73,28 @@ impl Perturbations {
         (self.paraphrases > 0).then_some(PARAPHRASE)
     }
 
-    /// A typo that cannot be made is not asked for, since nothing has failed.
-    pub fn asked(&self) -> usize {
-        self.queries.iter().map(|query| 1 + self.paraphrases + query.misspelled.len()).sum()
-    }
-
-    /// Each original, followed by its paraphrases and its misspelled copies.
-    pub async fn make(&self, session: &Session<'_>) -> Result<Lines> {
-        let jobs = self.queries.iter().map(|query| self.paraphrase(session, &query.entry.text));
-        let paraphrases = session.each("Paraphrasing", jobs).await?;
-        let plain = self.queries.iter().filter(|query| query.misspelled.len() < self.typos);
-        let short = self.queries.iter().zip(&paraphrases);
-        let short = short.filter(|(_, made)| made.len() < self.paraphrases).map(|(query, _)| query);
+    pub async fn make(&self, session: &Session<'_>, draft: &mut Draft) -> Result<()> {
+        let jobs = self.queries.iter().map(async |query| {
+            let query = query?;
+            Ok((self.paraphrase(session, &query.entry.text).await, query))
+        });
+        let (mut lack_typos, mut lack_paraphrases) = (Lacking::default(), Lacking::default());
+        let append = |(paraphrases, query): (Vec<String>, Query)| {
+            if query.misspelled.len() < self.typos {
+                lack_typos.add(&query);
+            }
+            if paraphrases.len() < self.paraphrases {
+                lack_paraphrases.add(&query);
+            }
+            draft.append(session.lines(query.rows(&paraphrases)))
+        };
+        session.each("Paraphrasing", jobs, append).await?;
         let notes = [
-            naming(plain.collect(), "too few letters for every typo"),
-            naming(short.collect(), "too few paraphrases"),
+            lack_typos.note("too few letters for every typo"),
+            lack_paraphrases.note("too few paraphrases"),
         ];
         session.tally().notes.extend(notes.into_iter().flatten());
-        let mut lines = Lines::default();
-        for (Query { id, entry, misspelled }, paraphrases) in self.queries.iter().zip(&paraphrases)
-        {
-            let row = |own_id: String, kind: &str, query: &str| {
-                let mut row = columns(json!({"id": own_id, &entry.key: query}));
-                row.extend(entry.columns.clone());
-                row.extend(columns(json!({"original_id": id, "perturbation": kind})));
-                row
-            };
-            let mut rows = vec![row(id.clone(), "original", &entry.text)];
-            for (kind, queries) in [("paraphrase", paraphrases), ("typo", misspelled)] {
-                let numbered = queries.iter().zip(1..);
-                rows.extend(
-                    numbered
-                        .map(|(fields, number)| row(format!("{id}-{kind}-{number}"), kind, fields)),
-                );
-            }
-            lines.append(session.lines(rows));
-        }
-        Ok(lines)
+        Ok(())
     }
 
     async fn paraphrase(&self, session: &Session<'_>, query: &str) -> Vec<String> {
@@ -124,6 +116,28 @@ impl Perturbations {
     }
 }
 
+impl Query {
+    /// The original, followed by its paraphrases and its misspelled copies.
+    fn rows(&self, paraphrases: &[String]) -> Vec<Columns> {
+        let Query { id, entry, misspelled } = self;
+        let row = |row_id: String, kind: &str, query: &str| {
+            let mut row = Columns::with_capacity(entry.columns.len() + 4);
+            row.extend([("id".into(), row_id.into()), (entry.key.clone(), query.into())]);
+            row.extend(entry.columns.iter().map(|(name, value)| (name.clone(), value.clone())));
+            row.insert("original_id".into(), id.as_str().into());
+            row.insert("perturbation".into(), kind.into());
+            row
+        };
+        let mut rows = vec![row(id.clone(), "original", &entry.text)];
+        for (kind, queries) in [("paraphrase", paraphrases), ("typo", misspelled)] {
+            for (query, number) in queries.iter().zip(1..) {
+                rows.push(row(format!("{id}-{kind}-{number}"), kind, query));
+            }
+        }
+        rows
+    }
+}
+
 fn misspellings(query: &str, most: usize, seed: u64) -> Vec<String> {
     let (mut random, mut seen) =
         (fastrand::Rng::with_seed(StableHash::of_json(&(seed, query)).number()), HashSet::new());
@@ -131,11 +145,24 @@ fn misspellings(query: &str, most: usize, seed: u64) -> Vec<String> {
     drawn.filter(|text| seen.insert(text.clone())).take(most).collect()
 }
 
-/// A note that names the first few of the queries that lack something.
-fn naming(queries: Vec<&Query>, lack: &str) -> Option<String> {
-    let name = |query: &&Query| format!("`{}` (id {})", excerpt(&query.entry.text, 60), query.id);
-    let named = Vec::from_iter(queries.iter().take(MOST_NAMED).map(name)).join(", ");
-    let more = if queries.len() > MOST_NAMED { ", ..." } else { "" };
-    (!queries.is_empty())
-        .then(|| format!("{lack} in {}: {named}{more}", count(queries.len(), "original")))
+/// The queries that lack something: how many, and the first few.
+#[derive(Default)]
+struct Lacking {
+    queries: usize,
+    named: Vec<String>,
+}
+
+impl Lacking {
+    fn add(&mut self, query: &Query) {
+        self.queries += 1;
+        if self.queries <= MOST_NAMED {
+            self.named.push(format!("`{}` (id {})", excerpt(&query.entry.text, 60), query.id));
+        }
+    }
+
+    fn note(&self, lack: &str) -> Option<String> {
+        let more = if self.queries > MOST_NAMED { ", ..." } else { "" };
+        let (originals, named) = (count(self.queries, "original"), self.named.join(", "));
+        (self.queries > 0).then(|| format!("{lack} in {originals}: {named}{more}"))
+    }
 }

@@ -9,6 +9,7 @@ use crate::documents;
 use crate::documents::passages;
 use crate::duplicates::Seen;
 use crate::entries::Reader;
+use crate::output::Draft;
 use crate::reply::{flag_in, list_in, text_in};
 use crate::rows::{Columns, columns, id_for, interleave};
 use crate::session::{Ask, Builtin, Session, compile};
@@ -62,12 +63,12 @@ pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Quest
 
 impl Questions {
     /// Writes, sifts and checks in rounds. Each round asks the next passages for what is still missing.
-    pub async fn make(&self, session: &Session<'_>) -> Result<Vec<Columns>> {
+    pub async fn make(&self, session: &Session<'_>, draft: &mut Draft) -> Result<()> {
         let check = compile(CHECK)?;
-        let (mut rows, mut seen, mut tried) = (Vec::new(), Seen::default(), 0);
+        let (mut seen, mut tried) = (Seen::default(), 0);
         let mut earlier = vec![Vec::new(); self.passages.len()];
-        while rows.len() < self.count && tried < MOST_TRIES * self.count && !session.is_halted() {
-            let missing = (self.count - rows.len()).min(MOST_IN_A_CALL * self.passages.len());
+        while draft.rows < self.count && tried < MOST_TRIES * self.count && !session.is_halted() {
+            let missing = (self.count - draft.rows).min(MOST_IN_A_CALL * self.passages.len());
             let mut wanted = IndexMap::<usize, usize>::new();
             for turn in tried..tried + missing {
                 *wanted.entry(turn % self.passages.len()).or_default() += 1;
@@ -77,7 +78,7 @@ impl Questions {
             let write = |(&place, &count): (&usize, &usize)| {
                 self.passages[place].write(session, count, &earlier[place], laps(place))
             };
-            let written = session.each("Writing questions", wanted.iter().map(write)).await?;
+            let written = session.all("Writing questions", wanted.iter().map(write)).await?;
             tried += missing;
 
             let mut fresh = Vec::new();
@@ -97,19 +98,19 @@ impl Questions {
                 let ask = Ask { prompt: Some(&check), inputs, purpose: "check" };
                 session.ask(ask, |reply| flag_in(&reply["supported"]), || true)
             });
-            let verdicts = session.each("Checking answers", checks).await?;
+            let verdicts = session.all("Checking answers", checks).await?;
             for ((passage, pair), verdict) in fresh.iter().zip(verdicts) {
                 match verdict {
-                    Ok(true) => rows.push(passage.row(pair)),
+                    Ok(true) => draft.append(session.lines([passage.row(pair)]))?,
                     Ok(false) => session.tally().discarded.unsupported += 1,
                     Err(_already_counted) => {}
                 }
             }
-            if rows.is_empty() && tried >= HOPELESS {
+            if draft.rows == 0 && tried >= HOPELESS {
                 break;
             }
         }
-        Ok(rows)
+        Ok(())
     }
 }
 

@@ -27,8 +27,8 @@ pub(crate) fn columns(object: Json) -> Columns {
     columns
 }
 
-/// Rows as JSON Lines without any secret, which take a fraction of the memory.
-#[derive(Clone, Default)]
+/// Some rows as JSON Lines, without any secret.
+#[derive(Default)]
 pub(crate) struct Lines {
     pub text: Vec<u8>,
     pub rows: usize,
@@ -47,11 +47,5 @@ impl Lines {
             lines.rows += 1;
         }
         lines
-    }
-
-    pub fn append(&mut self, later: Lines) {
-        self.text.extend(later.text);
-        self.rows += later.rows;
-        self.failed += later.failed;
     }
 }

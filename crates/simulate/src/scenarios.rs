@@ -28,16 +28,17 @@ pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Conve
         let message = format!("that makes {count} conversations. Choose fewer with `count`");
         return Err(reader.mistake("personas", message));
     }
-    let mut ids = UniqueIds::default();
-    let scenario = |number: usize| {
+    let (mut ids, mut scenarios) = (UniqueIds::default(), reader.list_writer()?);
+    let mut has_all_openings = true;
+    for number in 0..count {
         let (topic, lap) = (number % topics, number / topics);
         let mut all = Entry::default();
         // Personas move on with the topics, so that even a few conversations meet many of them.
-        let picked = [(&personas, topic + lap), (&tasks, topic), (&starters, topic)];
-        let [persona, task, starter] = picked.map(|(entries, at)| {
-            let entry = entries.get(at % entries.len().max(1))?;
-            all.columns.extend(entry.columns.clone());
-            Some(entry.text.clone())
+        let picked = [personas.cycled(topic + lap)?, tasks.cycled(topic)?, starters.cycled(topic)?];
+        let [persona, task, starter] = picked.map(|entry| {
+            let entry = entry?;
+            all.columns.extend(entry.columns);
+            Some(entry.text)
         });
         let [persona, task, starter] = [("persona", persona), ("task", task), ("starter", starter)]
             .map(|(name, listed)| all.take(&[name]).or(listed));
@@ -46,7 +47,8 @@ pub(crate) fn read(config: &SimulateConfig, reader: &mut Reader) -> Result<Conve
         let brief = json!({"persona": persona, "task": task});
         let mut fields = columns(brief.clone());
         fields.extend(all.columns);
-        Scenario { id, brief, opening: starter, columns: fields, injection: None }
-    };
-    Ok(Conversations::new(config, USER, (0..count).map(scenario).collect()))
+        has_all_openings &= starter.is_some();
+        scenarios.push(&Scenario::new(id, brief, starter, fields))?;
+    }
+    Ok(Conversations::new(config, USER, scenarios.finish()?, has_all_openings))
 }

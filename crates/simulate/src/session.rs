@@ -1,6 +1,7 @@
 //! A simulation's paid calls. The simulator's replies go to the reply cache, and the application's
 //! to the journal, each under all that was asked, so a resume replays them for free.
 
+use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use evalpipe_config::{PromptSource, SimulateConfig};
@@ -11,6 +12,7 @@ use evalpipe_llm::{CallError, Halt, Meter, Model, Reply};
 use evalpipe_prompt::Prompt;
 use evalpipe_store::{Entry, Simulation};
 use evalpipe_variant::{Checkpoints, Step, StepResult, Variant, VariantOutput};
+use futures::FutureExt;
 use serde_json::Value as Json;
 
 use crate::Discarded;
@@ -134,19 +136,38 @@ impl<'a> Session<'a> {
         self.tally.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Each job's result, in order. A window of them is in flight, so no slow one holds up others.
+    /// Runs the jobs as a stage of the progress shown, and gives their results to `consume` in order.
     pub async fn each<T>(
+        &self,
+        stage: &str,
+        jobs: impl ExactSizeIterator<Item: Future<Output = Result<T>>>,
+        consume: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let (executor, done) = (&self.plan.executor, Cell::new(0));
+        executor.progress.stage(stage, Some(jobs.len()));
+        let counted = jobs.map(async |job| {
+            let result = job.await;
+            done.update(|done| done + 1);
+            executor.progress.advance(done.get());
+            self.kept.map_or(Ok(()), |kept| kept.journal.check())?;
+            result
+        });
+        executor.each(self.plan.window(), counted, consume).await
+    }
+
+    /// As [`Session::each`], for jobs that cannot fail and results that fit in memory.
+    pub async fn all<T>(
         &self,
         stage: &str,
         jobs: impl ExactSizeIterator<Item: Future<Output = T>>,
     ) -> Result<Vec<T>> {
-        let executor = &self.plan.executor;
-        executor.progress.stage(stage, Some(jobs.len()));
-        let on_result = |done| {
-            executor.progress.advance(done);
-            Ok(self.kept.map_or(Ok(()), |kept| kept.journal.check())?)
+        let mut results = Vec::new();
+        let keep = |result| {
+            results.push(result);
+            Ok(())
         };
-        executor.each(self.plan.window(), jobs, on_result).await
+        self.each(stage, jobs.map(|job| job.map(Ok)), keep).await?;
+        Ok(results)
     }
 
     /// What `read` makes of the simulator's reply, or why there is nothing. A dry run gets `stand_in`.

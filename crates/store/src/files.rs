@@ -21,15 +21,23 @@ pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
 }
 
 pub fn write_atomically(path: &Path, content: &[u8]) -> Result<()> {
+    replace_file(path, |file| file.write_all(content))
+}
+
+/// Puts what `write` writes at `path`, all at once.
+pub(crate) fn replace_file<T>(
+    path: &Path,
+    write: impl FnOnce(&mut File) -> io::Result<T>,
+) -> Result<()> {
     let draft = Draft::beside(path);
     let written = File::create(&draft.path).and_then(|mut file| {
         // A private file stays private. Some file systems have no permissions to set.
         if let Ok(replaced) = path.metadata() {
             let _ = file.set_permissions(replaced.permissions());
         }
-        file.write_all(content)
+        write(&mut file)
     });
-    written.and_then(|()| draft.publish()).map_err(Error::writing(path))
+    written.and_then(|_| draft.publish()).map_err(Error::writing(path))
 }
 
 /// A file under a hidden name. It is removed unless it is published.

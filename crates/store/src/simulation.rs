@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::fs::File;
+use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
-use evalpipe_core::digest;
+use evalpipe_core::{StableHash, digest};
 
 use crate::error::if_present;
-use crate::files::write_json;
+use crate::files::{replace_file, write_json};
 use crate::{Error, Journal, Result, Store, new_id};
 
 const UNFINISHED: &str = "simulations";
@@ -58,19 +59,32 @@ impl Store {
         Ok(())
     }
 
-    pub fn note_simulated(&self, dataset: &[u8], application: &Application) -> Result<()> {
-        write_json(&self.folder(WRITTEN)?.join(digest(dataset)), application)
+    /// Copies a simulated dataset to `path`, and notes what gave its replies.
+    pub fn write_simulated(
+        &self,
+        path: &Path,
+        mut dataset: File,
+        application: &Application,
+    ) -> Result<()> {
+        let note = dataset.rewind().and_then(|()| self.note_on(&dataset));
+        self.folder(WRITTEN)?;
+        write_json(&note.map_err(Error::writing(path))?, application)?;
+        replace_file(path, |file| dataset.rewind().and_then(|()| io::copy(&mut dataset, file)))
     }
 
     /// What gave the replies in this file, if a simulation wrote it here.
     pub fn simulated_application(&self, file: &Path) -> Option<Application> {
-        let note = self.root().join(WRITTEN).join(digest(&fs::read(file).ok()?));
+        let note = self.note_on(&File::open(file).ok()?).ok()?;
         serde_json::from_slice(&fs::read(note).ok()?).ok()
     }
 
     /// Whether a file is just as a simulation wrote it, so that replacing it loses nobody's work.
     pub fn is_simulated(&self, file: &Path) -> bool {
-        fs::read(file).is_ok_and(|held| self.root().join(WRITTEN).join(digest(&held)).exists())
+        File::open(file).and_then(|file| self.note_on(&file)).is_ok_and(|note| note.exists())
+    }
+
+    fn note_on(&self, dataset: &File) -> io::Result<PathBuf> {
+        Ok(self.root().join(WRITTEN).join(StableHash::of_reader(dataset)?.hex(16)))
     }
 
     fn simulations(&self, subject: &str) -> Result<Vec<(String, PathBuf)>> {

@@ -308,7 +308,7 @@ impl<'a> Lab<'a> {
             let executor = &plan.executor;
             calls.push(async move { executor.attempt(variant, input, &mut page).await });
         }
-        let outputs = plan.executor.each(plan.window(), calls.into_iter(), |_| Ok(())).await?;
+        let outputs = plan.executor.all(plan.window(), calls.into_iter()).await?;
         let mut answers = Vec::new();
         for (input, output) in inputs.iter().zip(outputs) {
             match output {

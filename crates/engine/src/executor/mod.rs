@@ -3,6 +3,7 @@
 mod cache;
 mod call;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -13,7 +14,7 @@ use evalpipe_llm::{Budget, Clients, Halt, HaltKind};
 use evalpipe_sources::{Sources, find_sources};
 use evalpipe_store::{Shard, Store};
 use evalpipe_worker::Halting;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 
 use self::cache::RunCache;
 
@@ -140,28 +141,45 @@ impl Executor {
         self.halt.get()
     }
 
-    /// Each job's result, in order. Up to `window` are in flight, so no slow one holds up others.
-    /// `on_result` gets the number that have ended, and may end the rest with an error.
+    /// Gives each job's result to `consume`, in order. Up to `window` are in flight, so no slow one
+    /// holds up others. A job that fails ends the rest at once.
     pub async fn each<T>(
         &self,
         window: usize,
-        jobs: impl Iterator<Item: Future<Output = T>>,
-        mut on_result: impl FnMut(usize) -> Result<()>,
-    ) -> Result<Vec<T>> {
+        jobs: impl Iterator<Item: Future<Output = Result<T>>>,
+        mut consume: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
         let progress = &self.progress;
         let jobs = jobs.enumerate().take_while(|_| !progress.stop.is_cancelled());
         let numbered = |(place, job)| async move { (place, job.await) };
         let mut running = stream::iter(jobs).map(numbered).buffer_unordered(window);
-        let mut results = Vec::new();
-        while let Ok(Some(result)) = progress.unless_stopped(running.next()).await {
-            results.push(result);
-            on_result(results.len())?;
+        let (mut early, mut next) = (BTreeMap::new(), 0);
+        while let Ok(Some((place, result))) = progress.unless_stopped(running.next()).await {
+            early.insert(place, result?);
+            while let Some(result) = early.remove(&next) {
+                consume(result)?;
+                next += 1;
+            }
         }
         if progress.stop.is_cancelled() {
             return Err(self.wind_down(running.for_each(async |_| ())).await);
         }
-        results.sort_unstable_by_key(|(place, _)| *place);
-        Ok(results.into_iter().map(|(_, result)| result).collect())
+        Ok(())
+    }
+
+    /// As [`Executor::each`], for jobs that cannot fail and results that fit in memory.
+    pub async fn all<T>(
+        &self,
+        window: usize,
+        jobs: impl Iterator<Item: Future<Output = T>>,
+    ) -> Result<Vec<T>> {
+        let mut results = Vec::new();
+        let keep = |result| {
+            results.push(result);
+            Ok(())
+        };
+        self.each(window, jobs.map(|job| job.map(Ok)), keep).await?;
+        Ok(results)
     }
 
     /// After a signal: sends nothing more, and waits a little for the work `in_flight`.

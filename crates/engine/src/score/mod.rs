@@ -1,8 +1,6 @@
 //! From rows to outcomes, for everything that is free to compute, and from outcomes to files.
 
 mod checks;
-mod collect;
-
 mod labels;
 mod paid;
 mod results;
@@ -10,7 +8,6 @@ mod steps;
 mod subject;
 mod tries;
 mod workload;
-mod write;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -30,7 +27,6 @@ pub(crate) use self::subject::missing_input;
 pub use self::subject::{Subject, combine, within_scale};
 pub(crate) use self::tries::{combine_tries, score_forfeits};
 pub use self::workload::Workload;
-pub use self::write::{Placement, Rows, Scored, Writer};
 
 /// Rows are shared among threads in pieces this small, so that a few long ones hold up no others.
 const ROWS_PER_TASK: usize = 32;

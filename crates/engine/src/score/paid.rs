@@ -69,7 +69,7 @@ impl Plan {
             (at, outcome)
         });
         let mut is_short = vec![false; subjects.len()];
-        for (at, outcome) in executor.each(self.window() * width, calls, |_| Ok(())).await? {
+        for (at, outcome) in executor.all(self.window() * width, calls).await? {
             match outcome {
                 Ok(outcome) => all[at] = outcome,
                 Err(Unfinished::Halt(halt)) if halt.kind != HaltKind::Budget => {

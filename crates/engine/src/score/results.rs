@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use evalpipe_core::{Cell, Name, Outcome, Result, Role, Score, Secrets};
 use evalpipe_ingest::{Batch, BatchBuilder};
+use evalpipe_results::{Placement, Rows, Scored, Scorer, Writer};
 use evalpipe_store::{FailedTries, REPEATS_COLUMN, Run, ScoreTable};
 use evalpipe_variant::{FinishReason, Journalled, Source, VARIANT_SCORES, VariantOutput};
 use serde_json::Value as Json;
 
 use super::tries::{left_out, score_forfeits, stored_try};
 use super::workload::Workload;
-use super::write::{Placement, Rows, Scored, Scorer, Writer};
 use super::{Subject, combine_tries, score_free};
 use crate::data::Data;
 use crate::plan::{Metric, Plan};

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use arrow_array::{Array, StringArray};
 use evalpipe_core::{Cell, Error, Outcome, Result, Score, Value};
-use evalpipe_engine::{Rows, Scored};
 use evalpipe_ingest::{Batch, BatchBuilder, Column, parse_json_rows};
+use evalpipe_results::{Rows, Scored};
 use evalpipe_store::{Categories, RESULTS_JSONL, RowText, ScoreColumn, ScoreTable, State};
 
 use super::shards::Part;

@@ -2,7 +2,8 @@
 
 use evalpipe_config::Pipeline;
 use evalpipe_core::{Error, Result};
-use evalpipe_engine::{Placement, Plan, Whole, Writer};
+use evalpipe_engine::{Plan, Whole};
+use evalpipe_results::{Placement, Writer};
 use evalpipe_store::{Run, SHARD, write_atomically};
 use evalpipe_tracker::Settings;
 use indexmap::IndexMap;

@@ -13,20 +13,20 @@ const MOST_LABELS: usize = 1000;
 const MOST_NAMES: usize = 256;
 
 /// One metric's columns for a batch of rows. The first is its key's.
-pub(super) struct Outputs {
+pub(crate) struct Outputs {
     columns: Vec<(Output, ScoreColumn)>,
     first_error: Option<String>,
 }
 
 /// The same for all the batches so far, whose numbers are in a spool.
-pub(super) struct Collected {
+pub(crate) struct Collected {
     pub columns: Vec<(Output, Spooled)>,
     pub first_error: Option<String>,
 }
 
 /// What a column has been seen to hold.
 #[derive(Default)]
-pub(super) struct Output {
+pub(crate) struct Output {
     pub name: Name,
     pub labels: IndexMap<String, u64>,
     pub has_numbers: bool,
@@ -40,7 +40,7 @@ pub(super) struct Output {
 
 /// For each batch, a column's part of the spool.
 #[derive(Default)]
-pub(super) struct Spooled(Vec<Part>);
+pub(crate) struct Spooled(Vec<Part>);
 
 #[derive(Clone, Copy)]
 enum Part {
@@ -50,7 +50,7 @@ enum Part {
 }
 
 /// The names of a metric's columns in the batch of texts.
-pub(super) fn text_column(metric: usize, name: &Name, kind: &str) -> String {
+pub(crate) fn text_column(metric: usize, name: &Name, kind: &str) -> String {
     format!("{metric} {kind} {name:?}")
 }
 

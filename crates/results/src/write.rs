@@ -14,7 +14,7 @@ use evalpipe_store::{FailedTries, MetricSummary, REPEATS_COLUMN, Run, ScoreTable
 use evalpipe_variant::GIVEN_ROLES;
 use serde::{Deserialize, Serialize};
 
-use super::collect::{Collected, Output, Outputs, Spooled, text_column};
+use crate::collect::{Collected, Output, Outputs, Spooled, text_column};
 
 /// All that the files depend on besides the rows. A shard keeps it, so that a merge writes the same.
 #[derive(Clone, Serialize, Deserialize)]
