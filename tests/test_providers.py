@@ -149,9 +149,11 @@ def test_a_reply_that_is_cut_off_gets_more_room_for_its_row_alone(evalpipe, vend
 
     vendor.script = script
     model = vendor.table("small", SERVICES[service][1], more=f"{SERVICES[service][2]}\nconcurrency = 1")
+    model += "\ninput_price = 1\noutput_price = 2\n"
     pipeline(evalpipe, model + '[variants.v]\ntemplate = "{{query}}"', metrics="length = {}")
-    evalpipe("run", "p.toml", "--out", "out")
+    (run,) = evalpipe.json("run", "p.toml", "--out", "out")["runs"]
     assert "capital of Fr" not in json.dumps(evalpipe.results("out/v"))
+    assert sum(row["cost"] for row in evalpipe.results("out/v")) == pytest.approx(run["usage"]["cost"])
     assert [b"Question 0" in call.raw for call in vendor.calls if b"16384" in call.raw] == [True]
 
 

@@ -33,10 +33,11 @@ impl PromptAction {
         name: &str,
         meter: &Meter,
     ) -> Result<Reply, Failure> {
-        let mut cut_at = checkpoints.recall(name).and_then(|tokens| tokens.as_u64());
-        let reply = self.model.generate_from(request, &mut cut_at, meter).await;
-        if let (Err(CallError::Halt(_)), Some(tokens)) = (&reply, cut_at) {
-            checkpoints.record(name, &tokens.into(), &Meter::default());
+        let mut cut_off =
+            checkpoints.recall(name).and_then(|usage| serde_json::from_value(usage).ok());
+        let reply = self.model.generate_from(request, &mut cut_off, meter).await;
+        if let (Err(CallError::Halt(_)), Some(usage)) = (&reply, cut_off) {
+            checkpoints.record(name, &serde_json::json!(usage), &Meter::default());
         }
         Ok(reply?)
     }

@@ -193,16 +193,17 @@ impl Model {
         self.generate_from(request, &mut None, meter).await
     }
 
-    /// The same, in a way that can be continued after a halt. `cut_at` is set to the tokens of a
+    /// The same, in a way that can be continued after a halt. `cut_off` is set to the usage of a
     /// reply that was cut off. If it is set already, the request is at once sent with more room.
+    /// The second reply's cost then covers both calls.
     pub async fn generate_from(
         &self,
         request: &Request,
-        cut_at: &mut Option<u64>,
+        cut_off: &mut Option<Usage>,
         meter: &Meter,
     ) -> Result<Reply, CallError> {
         let model = &*self.0;
-        if cut_at.is_none() {
+        if cut_off.is_none() {
             let chat = Chat::new(model, request, Asked::SystemUnderTest)?;
             let own_limit = limit(&chat.parameters);
             model.rehearse(None, chat.estimate(), Some((request, own_limit)))?;
@@ -210,9 +211,10 @@ impl Model {
             if reply.finish != Finish::Length || own_limit.is_some() {
                 return Ok(reply);
             }
-            *cut_at = Some(reply.usage.output_tokens);
+            *cut_off = Some(reply.usage);
         }
-        let (mut roomy, used) = (request.clone(), cut_at.unwrap_or_default());
+        let first = cut_off.unwrap_or_default();
+        let (mut roomy, used) = (request.clone(), first.output_tokens);
         let limit = (4 * used).clamp(ROOMY_LIMIT, SAFE_LIMIT).max(2 * used);
         roomy.parameters.insert("max_tokens".into(), limit.into());
         let detail =
@@ -223,7 +225,11 @@ impl Model {
                 Err(CallError::Row(fault)) if fault.kind != FaultKind::Exhausted => {
                     format!("and with more room {fault}")
                 }
-                again => return again,
+                Err(error) => return Err(error),
+                Ok(mut again) => {
+                    again.usage.cost = again.usage.cost.zip(first.cost).map(|(a, b)| a + b);
+                    return Ok(again);
+                }
             };
         let message = format!(
             "the reply of {} was cut off, {detail}. To score such replies, set `max_tokens`",
