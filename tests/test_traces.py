@@ -3,10 +3,12 @@
 import gzip
 import json
 import random
+import resource
 import signal
 import subprocess
 import sys
 import threading
+import time
 import urllib.error
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -331,3 +333,56 @@ def test_monitor_takes_traces_live(evalpipe):
     monitor.send_signal(signal.SIGINT)
     assert json.loads(monitor.communicate(timeout=60)[0])["rows"] == 10
     assert "needs a token" in evalpipe("monitor", "--otlp", "0", "--host", "0.0.0.0", code=2).stderr
+
+
+LIVE = '[metrics]\ntokens = { expr = "input_tokens" }\n[monitor]\nwindow = 60\npoll = "50ms"'
+
+
+def listening(evalpipe, **options):
+    monitor = evalpipe.start("monitor", "--otlp", "0", "--json", **options)
+    return monitor, monitor.stderr.readline().split()[-1]
+
+
+def assert_each_trace_is_scored_once(monitor):
+    figures = json.loads(monitor.stdout.readline())["metrics"]["tokens"]
+    assert (figures["n"], figures["mean"]) == (60, 29.5)
+    time.sleep(2.5)
+    monitor.send_signal(signal.SIGINT)
+    assert json.loads(monitor.communicate(timeout=60)[0])["rows"] == 60
+
+
+def test_a_killed_monitor_loses_no_span_that_it_accepted(evalpipe):
+    evalpipe.write("pipeline.toml", LIVE)
+    spans = sorted(finished_spans(60), key=lambda span: span.end_time)
+    # Each part but the last ends within a trace. After the longer pause, some traces are logged already.
+    for part, pause in [(spans[:40], 0), (spans[40:80], 2.6), (spans[80:121], 0.3)]:
+        monitor, url = listening(evalpipe)
+        assert {post(url, request.SerializeToString()) for request in requests_of(part)} == {200}
+        time.sleep(pause)
+        monitor.kill()
+        monitor.communicate()
+    for path in (evalpipe.folder / ".evalpipe").glob("**/*.traces/*"):
+        with path.open("a") as file:
+            file.write('{"half a line')
+    monitor, url = listening(evalpipe)
+    assert post(url, encode_spans(spans[121:]).SerializeToString()) == 200
+    assert_each_trace_is_scored_once(monitor)
+
+
+@pytest.mark.parametrize("with_room", [0, 59], ids=["as spans come", "as traces are logged"])
+def test_a_monitor_on_a_full_disk_has_senders_try_again(evalpipe, with_room):
+    evalpipe.write("pipeline.toml", LIVE)
+    spans = sorted(finished_spans(60), key=lambda span: span.end_time)
+    bodies = [request.SerializeToString() for request in requests_of(spans, size=3)]
+    monitor, url = listening(evalpipe)
+    replies = [post(url, body) for body in bodies[:with_room]]
+    resource.prlimit(monitor.pid, resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
+    replies += [post(url, body) for body in bodies[with_room:-1]]
+    time.sleep(2.6)
+    replies.append(post(url, bodies[-1]))
+    assert set(replies) == {200, 503}
+    assert "no spans are accepted" in monitor.stderr.readline()
+    resource.prlimit(monitor.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    time.sleep(1)
+    assert {post(url, body) for body, reply in zip(bodies, replies, strict=True) if reply == 503} == {200}
+    assert_each_trace_is_scored_once(monitor)

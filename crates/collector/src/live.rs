@@ -8,11 +8,14 @@ use std::time::{Duration, Instant};
 
 use evalpipe_traces::{Export, RawSpan};
 
+use crate::backlog::Backlog;
 use crate::server::{Server, Sink};
 
 const MOST_OPEN_TRACES: usize = 50_000;
-/// As they were sent.
+/// As the backlog holds them.
 const MOST_OPEN_BYTES: usize = 256 << 20;
+/// The backlog is rewritten once it is this much over twice what is open, so the work stays linear.
+const BACKLOG_SLACK: u64 = 4 << 20;
 /// A trace whose top span has come is over when nothing has followed for this long.
 const QUIET: Duration = Duration::from_secs(2);
 /// The top span of one that began in another service never comes.
@@ -26,14 +29,15 @@ pub struct LiveCollector {
     server: Server,
 }
 
-#[derive(Default)]
-struct Traces(Mutex<State>);
+struct Traces(Mutex<(State, Backlog)>);
 
 #[derive(Default)]
 struct State {
     open: HashMap<String, Open>,
     bytes: usize,
     is_paused: bool,
+    /// Whether the last export could not be saved.
+    is_failing: bool,
     over: HashSet<String>,
     over_in_order: VecDeque<String>,
 }
@@ -46,8 +50,20 @@ struct Open {
 }
 
 impl LiveCollector {
-    pub async fn bind(address: SocketAddr, token: Option<&str>) -> io::Result<LiveCollector> {
-        let traces = Arc::new(Traces::default());
+    /// Goes on with the traces in `backlog`, except for those that are `over`.
+    pub async fn bind(
+        address: SocketAddr,
+        token: Option<&str>,
+        mut backlog: Backlog,
+        over: Vec<String>,
+    ) -> io::Result<LiveCollector> {
+        let mut state = State {
+            over: over.iter().cloned().collect(),
+            over_in_order: over.into(),
+            ..State::default()
+        };
+        backlog.replay(|export, bytes| state.add(export, bytes))?;
+        let traces = Arc::new(Traces(Mutex::new((state, backlog))));
         Ok(LiveCollector { server: Server::bind(address, token, traces.clone()).await?, traces })
     }
 
@@ -57,12 +73,24 @@ impl LiveCollector {
 
     /// While it is paused, senders are told to try again later.
     pub fn set_paused(&self, is_paused: bool) {
-        self.traces.state().is_paused = is_paused;
+        self.traces.lock().0.is_paused = is_paused;
+    }
+
+    /// Whether the backlog mostly holds traces that were taken.
+    pub fn is_backlog_stale(&self) -> bool {
+        let (state, backlog) = &*self.traces.lock();
+        backlog.length() > 2 * state.bytes as u64 + BACKLOG_SLACK
+    }
+
+    /// Drops from the backlog each trace that was taken, which must be safe elsewhere by now.
+    pub fn trim_backlog(&self, note: &str) -> io::Result<()> {
+        let (state, backlog) = &mut *self.traces.lock();
+        backlog.rewrite(note, state.open.values().map(|trace| &trace.export))
     }
 
     /// The spans of each trace that is over, oldest first. When `is_closing`, every trace that has its top is.
     pub fn take(&self, is_closing: bool) -> Vec<Vec<RawSpan>> {
-        let State { open, bytes, over, over_in_order, .. } = &mut *self.traces.state();
+        let (State { open, bytes, over, over_in_order, .. }, _) = &mut *self.traces.lock();
         let is_over = |trace: &Open| match trace.has_top {
             true => is_closing || trace.last_arrival.elapsed() > QUIET,
             false => trace.last_arrival.elapsed() > ABANDONED,
@@ -83,12 +111,27 @@ impl LiveCollector {
 }
 
 impl Traces {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, (State, Backlog)> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl State {
+    fn add(&mut self, export: Export, bytes: usize) {
+        let share = bytes / (export.spans.len() + export.logs.len()).max(1);
+        for span in export.spans {
+            if let Some(trace) = self.trace(&span.trace, share) {
+                trace.has_top |= span.parent.bytes().all(|digit| digit == b'0');
+                trace.export.spans.push(span);
+            }
+        }
+        for record in export.logs {
+            if let Some(trace) = self.trace(&record.trace, share) {
+                trace.export.logs.push(record);
+            }
+        }
+    }
+
     fn trace(&mut self, id: &str, bytes: usize) -> Option<&mut Open> {
         if self.over.contains(id) {
             return None;
@@ -107,24 +150,21 @@ impl State {
 }
 
 impl Sink for Traces {
-    fn accept(&self, _: &str, export: Export, bytes: usize) -> bool {
-        let mut state = self.state();
+    fn accept(&self, _: &str, export: Export, _: usize) -> bool {
+        let (state, backlog) = &mut *self.lock();
         if state.is_paused || state.open.len() >= MOST_OPEN_TRACES || state.bytes >= MOST_OPEN_BYTES
         {
             return false;
         }
-        let share = bytes / (export.spans.len() + export.logs.len()).max(1);
-        for span in export.spans {
-            if let Some(trace) = state.trace(&span.trace, share) {
-                trace.has_top |= span.parent.bytes().all(|digit| digit == b'0');
-                trace.export.spans.push(span);
+        let saved = backlog.add(&export);
+        let was_failing = std::mem::replace(&mut state.is_failing, saved.is_err());
+        match saved {
+            Ok(bytes) => state.add(export, bytes),
+            Err(error) if !was_failing => {
+                tracing::warn!("no spans are accepted until the store can be written: {error}")
             }
+            Err(_) => {}
         }
-        for record in export.logs {
-            if let Some(trace) = state.trace(&record.trace, share) {
-                trace.export.logs.push(record);
-            }
-        }
-        true
+        !state.is_failing
     }
 }

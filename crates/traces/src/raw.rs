@@ -1,13 +1,14 @@
 //! Spans as they were sent, before any convention is read.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 /// A span's or an event's attributes, in the order in which they came.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Attributes(pub Vec<(String, Json)>);
 
 /// One span. Ids are lower-case hexadecimal, and times are nanoseconds since 1970.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RawSpan {
     pub trace: String,
     pub id: String,
@@ -23,7 +24,7 @@ pub struct RawSpan {
     pub(crate) events: Vec<Event>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Event {
     pub name: String,
     pub attributes: Attributes,
@@ -31,7 +32,7 @@ pub(crate) struct Event {
 }
 
 /// A log record of a span. Some instrumentations send a model's messages this way.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogRecord {
     pub trace: String,
     pub span: String,
@@ -39,7 +40,7 @@ pub struct LogRecord {
 }
 
 /// What one request brought.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Export {
     pub spans: Vec<RawSpan>,
     pub logs: Vec<LogRecord>,
