@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::MAX_NESTING;
@@ -38,6 +39,29 @@ impl<'a> Cell<'a> {
             Json::String(text) => Some(Cell::Text(text.clone().into())),
             other => Some(Cell::Json(serde_json::to_string(other).ok()?.into())),
         }
+    }
+
+    /// The items as a JSON list.
+    pub fn of_list(items: impl ExactSizeIterator<Item = impl Serialize>) -> Cell<'static> {
+        Cell::of_items(items, |item, json| serde_json::to_writer(json, &item))
+    }
+
+    /// The same, where `write` appends an item's JSON.
+    pub fn of_items<T>(
+        items: impl ExactSizeIterator<Item = T>,
+        write: impl Fn(T, &mut Vec<u8>) -> serde_json::Result<()>,
+    ) -> Cell<'static> {
+        const USUAL_ITEM_BYTES: usize = 320;
+        let mut json = Vec::with_capacity(2 + USUAL_ITEM_BYTES * items.len());
+        json.push(b'[');
+        for (position, item) in items.enumerate() {
+            if position > 0 {
+                json.push(b',');
+            }
+            write(item, &mut json).expect("the items' keys are texts");
+        }
+        json.push(b']');
+        Cell::Json(String::from_utf8(json).expect("JSON is UTF-8").into())
     }
 
     /// The text, or the JSON spelling of anything else.
@@ -130,7 +154,9 @@ pub fn parse_lenient(text: &str) -> Option<Json> {
 
 /// Refuses a JSON text that nests past [`MAX_NESTING`].
 pub fn within_nesting(json: &str) -> Result<(), String> {
-    if nesting(json) > MAX_NESTING { Err(too_deep()) } else { Ok(()) }
+    // Counting brackets is vectorised, and settles nearly every text.
+    let openings = json.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count();
+    if openings > MAX_NESTING && nesting(json) > MAX_NESTING { Err(too_deep()) } else { Ok(()) }
 }
 
 pub fn too_deep() -> String {

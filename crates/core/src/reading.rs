@@ -46,14 +46,8 @@ impl Answer {
     }
 
     /// What follows the user's last message in a reply that may repeat the chat.
-    pub fn of(mut reply: Transcript) -> Answer {
-        let last = reply.last_of(Speaker::Assistant).unwrap_or(0);
-        let is_query = |message: &Message| message.speaker == Speaker::User;
-        let start =
-            reply.messages.iter().take(last).rposition(is_query).map_or(0, |query| query + 1);
-        let mut steps = reply.messages.split_off(start);
-        steps.retain(|message| matches!(message.speaker, Speaker::Assistant | Speaker::Tool));
-        Answer { is_cut_off: reply.is_cut_off, ..Answer::of_steps(steps) }
+    pub fn of(reply: Transcript) -> Answer {
+        Answer { is_cut_off: reply.is_cut_off, ..Answer::of_steps(reply.into_reply_steps()) }
     }
 
     pub fn of_steps(steps: Vec<Message>) -> Answer {
@@ -164,7 +158,9 @@ impl<'a> Row<'a> {
         };
         let reply = chat.reply();
         let steps = reply.iter().rposition(is_step).map_or(0, |last| last + 1);
-        let calls = Vec::from_iter(reply.iter().flat_map(Message::tool_calls).cloned());
+        let lacks_calls = self.role(Role::ToolCalls).is_none();
+        let calls = reply.iter().filter(|_| lacks_calls).flat_map(Message::tool_calls);
+        let calls = Vec::from_iter(calls.cloned());
         let is_there = reply
             .last()
             .is_some_and(|last| last.speaker == Speaker::Assistant && last.text() == response);
@@ -176,7 +172,7 @@ impl<'a> Row<'a> {
             }
             self.extend_chat(vec![answer]);
         }
-        if self.role(Role::ToolCalls).is_none() && !calls.is_empty() {
+        if !calls.is_empty() {
             self.give_tool_calls(&calls);
         }
         self.take_query_from_chat();
@@ -216,10 +212,7 @@ impl<'a> Row<'a> {
 
     /// Sets the calls in OpenAI's shape, which is what templates and functions get.
     pub fn give_tool_calls(&mut self, calls: &[ToolCall]) {
-        self.give(
-            Role::ToolCalls,
-            Cell::from_json(&calls.iter().map(ToolCall::to_openai).collect()),
-        );
+        self.give(Role::ToolCalls, Some(ToolCall::to_cell(calls)));
     }
 
     fn take_query_from_chat(&mut self) {

@@ -93,6 +93,9 @@ pub fn same_name(a: &str, b: &str) -> bool {
     if initial(a).zip(initial(b)).is_some_and(|(a, b)| !a.eq_ignore_ascii_case(&b)) {
         return false;
     }
+    if a == b {
+        return true;
+    }
     // A leading underscore marks a different column, such as a database's `_id`.
     a.starts_with('_') == b.starts_with('_') && letters(a).eq(letters(b))
 }

@@ -88,11 +88,13 @@ impl Span {
     }
 
     /// What their model calls took. `None` if there were none, or if one does not say.
-    pub fn usage(spans: &[Span]) -> Option<crate::Usage> {
+    pub fn usage<'a>(
+        spans: impl IntoIterator<Item = &'a Span, IntoIter: Clone>,
+    ) -> Option<crate::Usage> {
         let is_call = |span: &&Span| {
             span.input_tokens.is_some() || (span.kind == SpanKind::Model && span.error.is_none())
         };
-        let calls = spans.iter().filter(is_call);
+        let calls = spans.into_iter().filter(is_call);
         let requests = Some(calls.clone().count() as u64).filter(|&calls| calls > 0)?;
         let mut usage = crate::Usage {
             requests,

@@ -3,12 +3,16 @@
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow_array::{Array, StringArray};
+use arrow_buffer::Buffer;
+use evalpipe_core::Secrets;
 
 use crate::batch::too_many_columns;
 use crate::{
-    Batch, Columns, DataError, Error, MAX_COLUMNS, ReadOptions, Source, Spool, formats, map_ordered,
+    Batch, Column, Columns, DataError, Error, MAX_COLUMNS, ReadOptions, Source, Spool, formats,
+    map_ordered,
 };
 
 pub struct Dataset {
@@ -27,11 +31,27 @@ struct Part {
     rows: Range<usize>,
     /// Which of the stored rows are selected, if not all.
     chosen: Option<Vec<u32>>,
+    file: Arc<str>,
+    tabular: bool,
+}
+
+impl Part {
+    /// The part for the batch that follows `earlier`.
+    fn after(earlier: &[Part], batch: &Batch) -> Part {
+        let first = earlier.last().map_or(0, |part| part.rows.end);
+        Part {
+            stored_at: earlier.len(),
+            rows: first..first + batch.len(),
+            chosen: None,
+            file: batch.file.clone(),
+            tabular: batch.tabular,
+        }
+    }
 }
 
 impl Dataset {
     pub fn read(sources: Vec<Source>, options: ReadOptions) -> Result<Dataset, Error> {
-        let mut spool = Spool::new(options.scratch)?;
+        let mut spool = Spool::new(options.scratch);
         let (mut parts, mut columns) = (Vec::<Part>::new(), Columns::default());
         let mut hasher = blake3::Hasher::new();
         let names: Vec<_> = sources.iter().map(|source| source.name.clone()).collect();
@@ -39,34 +59,24 @@ impl Dataset {
             let prepare = |job: formats::Job| {
                 let mut batch = job()?;
                 batch.split(&options.layout.split);
-                Ok((
-                    Spool::encode(&batch)?,
-                    Columns::of(&batch),
-                    hash(&batch),
-                    batch.len(),
-                    batch.file,
-                ))
+                let found = (Spool::encode(&batch)?, Columns::of(&batch), hash(&batch));
+                Ok((found, Batch { columns: Vec::new(), ..batch }))
             };
             map_ordered(
                 formats::open(source, options)?,
                 prepare,
-                |(encoded, found, hash, rows, file)| {
+                |((encoded, found, hash), batch)| {
                     if (options.should_stop)() {
                         return Err(Error::Io(std::io::ErrorKind::Interrupted.into()));
                     }
                     columns.merge(found);
                     if columns.names().len() > MAX_COLUMNS {
-                        return Err(DataError::in_file(&file, too_many_columns()).into());
+                        return Err(DataError::in_file(&batch.file, too_many_columns()).into());
                     }
-                    if rows > 0 {
+                    if !batch.is_empty() {
                         spool.push(&encoded)?;
                         hasher.update(hash.as_bytes());
-                        let first = parts.last().map_or(0, |part| part.rows.end);
-                        parts.push(Part {
-                            stored_at: parts.len(),
-                            rows: first..first + rows,
-                            chosen: None,
-                        });
+                        parts.push(Part::after(&parts, &batch));
                     }
                     Ok(())
                 },
@@ -98,16 +108,12 @@ impl Dataset {
         batches: impl Iterator<Item = Result<Batch, E>>,
     ) -> Result<Dataset, E> {
         let (mut spool, mut parts, mut columns) =
-            (Spool::new(scratch)?, Vec::<Part>::new(), Columns::default());
+            (Spool::new(scratch), Vec::<Part>::new(), Columns::default());
         for batch in batches {
-            let (batch, first) = (batch?, parts.last().map_or(0, |part| part.rows.end));
+            let batch = batch?;
             spool.push(&Spool::encode(&batch)?)?;
             columns.merge(Columns::of(&batch));
-            parts.push(Part {
-                stored_at: parts.len(),
-                rows: first..first + batch.len(),
-                chosen: None,
-            });
+            parts.push(Part::after(&parts, &batch));
         }
         Ok(Dataset {
             spool,
@@ -146,7 +152,8 @@ impl Dataset {
 
     pub fn batch(&self, part: usize) -> Result<Batch, Error> {
         let part = &self.parts[part];
-        let mut batch = self.spool.get(part.stored_at)?;
+        let stored = self.spool.get(part.stored_at)?;
+        let mut batch = Batch { file: part.file.clone(), tabular: part.tabular, ..stored };
         batch.columns.retain(|column| !self.hidden.contains(&column.name));
         for column in &mut batch.columns {
             if let Some((_, name)) = self.renamed.iter().find(|(stored, _)| *stored == column.name)
@@ -162,6 +169,26 @@ impl Dataset {
             }
         }
         Ok(part.chosen.as_ref().map(|chosen| batch.take(chosen)).unwrap_or(batch))
+    }
+
+    /// A batch without `secrets`, as [`Spool::encode`] gives it.
+    pub fn encoded(&self, number: usize, secrets: &Secrets) -> Result<Buffer, Error> {
+        let part = &self.parts[number];
+        let is_as_stored = part.chosen.is_none()
+            && !part.tabular
+            && self.hidden.is_empty()
+            && self.renamed.is_empty();
+        if is_as_stored {
+            let stored = Buffer::from(self.spool.bytes(part.stored_at)?);
+            let has_secret = |column: &Column| secrets.may_occur_in(column.values.value_data());
+            if secrets.is_empty() || !Spool::decode(stored.clone())?.columns.iter().any(has_secret)
+            {
+                return Ok(stored);
+            }
+        }
+        let mut batch = self.batch(number)?;
+        batch.redact(secrets);
+        Ok(Spool::encode(&batch)?.into())
     }
 
     /// Reads a spreadsheet's empty cells in this column as empty text, as suits a response.

@@ -1,7 +1,5 @@
 //! Batches kept in an unnamed file, which disappears with the process however that ends.
 
-use std::collections::HashMap;
-use std::fs::File;
 use std::io;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -16,21 +14,32 @@ use arrow_ipc::reader::StreamDecoder;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::extension::Json;
 use arrow_schema::{ArrowError, DataType, Field, Schema};
+use evalpipe_core::SPANS;
+use tempfile::SpooledTempFile;
 
 use crate::{Batch, Column};
 
+/// Below this size a spool stays in memory, which spares a small run its files.
+const IN_MEMORY: usize = 1 << 20;
+/// A level of zstd.
+const QUICK: i32 = -1;
+/// A damaged batch may claim any length.
+const LARGEST_BATCH: u64 = 1 << 32;
+
 pub struct Spool {
-    file: Mutex<File>,
+    file: Mutex<SpooledTempFile>,
     parts: Vec<Range<u64>>,
 }
 
 impl Spool {
     /// `folder` should be on a real disk; the system's temporary folder is often in memory.
-    pub fn new(folder: &Path) -> io::Result<Self> {
-        Ok(Spool { file: Mutex::new(tempfile::tempfile_in(folder)?), parts: Vec::new() })
+    pub fn new(folder: &Path) -> Self {
+        let file = tempfile::spooled_tempfile_in(IN_MEMORY, folder);
+        Spool { file: Mutex::new(file), parts: Vec::new() }
     }
 
-    /// A batch as an Arrow stream of its own. Separate from `push` so that it can run in parallel.
+    /// A batch as an Arrow stream of its own, without the file that it came from. Separate from
+    /// `push` so that it can run in parallel.
     pub fn encode(batch: &Batch) -> io::Result<Vec<u8>> {
         let mut fields = vec![Field::new("line", DataType::UInt64, false)];
         let mut arrays: Vec<ArrayRef> = vec![Arc::new(UInt64Array::from(batch.lines.clone()))];
@@ -43,17 +52,20 @@ impl Spool {
             });
             arrays.push(Arc::new(column.values.clone()));
         }
-        let origin = [("file", batch.file.to_string()), ("tabular", batch.tabular.to_string())];
-        let origin = HashMap::from(origin.map(|(key, value)| (key.to_owned(), value)));
         let write = || -> Result<_, ArrowError> {
-            let record =
-                RecordBatch::try_new(Arc::new(Schema::new_with_metadata(fields, origin)), arrays)?;
+            let record = RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?;
             let bytes = Vec::with_capacity(record.get_array_memory_size() + 4096);
             let mut writer = StreamWriter::try_new(bytes, record.schema_ref())?;
             writer.write(&record)?;
             writer.into_inner()
         };
-        write().map_err(io::Error::other)
+        let stream = write().map_err(io::Error::other)?;
+        // Spans repeat their chat at every call, so to compress them takes less time than to write them.
+        if batch.column(SPANS).is_some() {
+            zstd::bulk::compress(&stream, QUICK)
+        } else {
+            Ok(stream)
+        }
     }
 
     pub fn push(&mut self, encoded: &[u8]) -> io::Result<()> {
@@ -84,11 +96,14 @@ impl Spool {
     }
 
     /// The reverse of [`Spool::encode`].
-    pub fn decode(bytes: Vec<u8>) -> io::Result<Batch> {
-        let decoded = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes));
+    pub fn decode(bytes: impl Into<Buffer>) -> io::Result<Batch> {
+        let mut bytes = bytes.into();
+        if let Ok(Some(length)) = zstd::zstd_safe::get_frame_content_size(&bytes) {
+            bytes = zstd::bulk::decompress(&bytes, length.min(LARGEST_BATCH) as usize)?.into();
+        }
+        let decoded = StreamDecoder::new().decode(&mut bytes);
         let record = decoded.map_err(io::Error::other)?.ok_or(io::ErrorKind::UnexpectedEof)?;
         let schema = record.schema_ref();
-        let origin = |key: &str| schema.metadata().get(key).map_or("", String::as_str);
         let columns =
             schema.fields().iter().zip(record.columns()).skip(1).map(|(field, array)| Column {
                 name: field.name().clone(),
@@ -96,10 +111,9 @@ impl Spool {
                 values: array.as_string().clone(),
             });
         Ok(Batch {
-            file: origin("file").into(),
             lines: record.column(0).as_primitive::<UInt64Type>().values().to_vec(),
-            tabular: origin("tabular") == "true",
             columns: columns.collect(),
+            ..Batch::default()
         })
     }
 }

@@ -226,7 +226,7 @@ mod tests {
 
     #[test]
     fn a_name_that_comes_late_shares_the_earlier_failures() {
-        let (mut all, mut spool) = (Collected::new(), Spool::new(&std::env::temp_dir()).unwrap());
+        let (mut all, mut spool) = (Collected::new(), Spool::new(&std::env::temp_dir()));
         let batches = [
             vec![Outcome::Failed("down".into()), Outcome::of(1.0)],
             vec![Outcome::Skipped, Score::new(2.0).named(Name::Own("late".into())).into()],

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::path::Path;
 
+use arrow_buffer::Buffer;
 use evalpipe_core::{
     Description, Error, Name, Outcome, Progress, Result, Role, ScoreId, Secrets, Shape,
 };
@@ -103,9 +104,10 @@ impl Scored {
 pub trait Rows: Sync {
     /// The row numbers of each batch.
     fn parts(&self) -> Vec<Range<usize>>;
-    fn input(&self, part: usize) -> Result<Batch>;
+    /// The batch as [`Spool::encode`] gives it, without any secret.
+    fn input(&self, part: usize) -> Result<Buffer>;
     fn score(&self, part: usize, rows: Range<usize>) -> Result<Scored>;
-    /// What to remove from the rows, unless that has been done.
+    /// What to remove from the variant's columns, unless that has been done.
     fn secrets(&self) -> Option<&Secrets> {
         None
     }
@@ -125,10 +127,10 @@ impl Writer {
         let parts = source.parts();
         let total = parts.last().map_or(0, |part| part.end);
         let (mut texts, mut given, mut given_columns) =
-            (Spool::new(scratch)?, Spool::new(scratch)?, Columns::default());
+            (Spool::new(scratch), Spool::new(scratch), Columns::default());
         // The variant's own scores come last, as one more metric.
         let mut outputs: Vec<_> = (0..=self.scorers.len()).map(|_| Collected::new()).collect();
-        let mut numbers = Spool::new(scratch)?;
+        let mut numbers = Spool::new(scratch);
         progress.stage("Scoring", Some(total));
         (run.summary.cut_off_rows, run.summary.refused_rows, run.summary.failed_tries) =
             Default::default();
@@ -194,10 +196,9 @@ impl Writer {
             run.results_writer(scratch, columns, renamed.clone().into_iter().collect(), widths)?;
         let encode = |(part, rows): (usize, Range<usize>)| {
             progress.check()?;
-            let (mut input, mut given, texts) =
+            let (input, mut given, texts) =
                 (source.input(part)?, given.get(part)?, texts.get(part)?);
             if let Some(secrets) = source.secrets() {
-                input.redact(secrets);
                 given.redact(secrets);
             }
             let columns = scores
@@ -205,7 +206,10 @@ impl Writer {
                 .map(|score| score.numbers.read(&score.placed.name, part, rows.len(), &numbers));
             let columns = columns.collect::<Result<Vec<_>, _>>()?;
             let texts = scores.iter().flat_map(|score| score.texts(&texts)).collect();
-            Ok::<_, Error>((encoder.encode(input, given.columns, texts, &columns)?, rows.end))
+            Ok::<_, Error>((
+                encoder.encode(rows.len(), &input, given.columns, texts, &columns)?,
+                rows.end,
+            ))
         };
         map_ordered(parts.iter().cloned().enumerate().map(Ok), encode, |(part, done)| {
             progress.advance(done);

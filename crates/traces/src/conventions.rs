@@ -1,58 +1,51 @@
 //! What one span says, in OpenTelemetry's GenAI conventions, OpenInference or MLflow's.
-//!
-//! Real traces mix them, so each fact has one list of the attributes that may hold it, the best first.
 
 use evalpipe_core::{Span, SpanKind};
 use serde_json::{Value as Json, json};
 
+use crate::facts::{Fact, Facts};
 use crate::flattened::{take_list, take_messages};
-use crate::raw::{Attributes, Event, RawSpan};
+use crate::payload::{Payload, structured};
+use crate::raw::{Event, RawSpan};
 
-const KIND: &[&str] = &[
-    "openinference.span.kind",
-    "mlflow.spanType",
-    "gen_ai.operation.name",
-    "llm.request.type",
-    "traceloop.span.kind",
-];
-const INPUT: &[&str] =
-    &["mlflow.spanInputs", "input.value", "traceloop.entity.input", "gen_ai.retrieval.query.text"];
-const OUTPUT: &[&str] =
-    &["mlflow.spanOutputs", "output.value", "traceloop.entity.output", "gen_ai.output"];
-const ARGUMENTS: &[&str] =
-    &["gen_ai.tool.call.arguments", "gen_ai.tool.args", "gcp.vertex.agent.tool_call_args"];
-const RESULT: &[&str] = &["gen_ai.tool.call.result", "gcp.vertex.agent.tool_response"];
-const TOOL: &[&str] = &["gen_ai.tool.name", "tool.name", "traceloop.entity.name"];
-const CALL_ID: &[&str] = &["gen_ai.tool.call.id", "tool_call.id", "tool.id"];
-const MODEL: &[&str] = &[
-    "gen_ai.response.model",
-    "llm.model_name",
-    "mlflow.llm.model",
-    "gen_ai.request.model",
-    "embedding.model_name",
-];
-const INPUT_TOKENS: &[&str] =
-    &["gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"];
-const OUTPUT_TOKENS: &[&str] =
-    &["gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"];
-const COST: &[&str] = &["llm.cost.total", "gen_ai.usage.cost", "mlflow.llm.cost"];
-const FINISH: &[&str] = &["gen_ai.response.finish_reasons", "llm.finish_reason"];
-const SESSION: &[&str] = &["gen_ai.conversation.id", "session.id"];
 /// Attributes that only repeat what is kept.
 const REPEATS: [&str; 6] =
     ["mlflow.", "input.", "output.", "gcp.vertex.agent.llm_", "embedding.", "llm.token_count."];
 
 /// A span, and what a transcript needs of it.
 pub(crate) struct Reading {
-    /// A model call's input and output are its messages, in any dialect.
+    /// Without its input and output.
     pub span: Span,
+    /// A model call's input and output are its messages, in any dialect.
+    pub input: Payload,
+    pub output: Payload,
     pub tool: String,
     pub call_id: Option<String>,
     /// The tools that a model was offered.
-    pub tools: Json,
+    pub tools: Payload,
     /// Whether the model's reply ended in order to call a tool.
     pub ended_for_tools: bool,
     pub session: Option<String>,
+}
+
+impl Reading {
+    pub fn into_span(self) -> Span {
+        Span { input: self.input.into_value(), output: self.output.into_value(), ..self.span }
+    }
+
+    /// Appends the JSON of [`Reading::into_span`].
+    pub fn write(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
+        serde_json::to_writer(&mut *out, &self.span)?;
+        out.pop();
+        for (key, payload) in [(r#","input":"#, &self.input), (r#","output":"#, &self.output)] {
+            if !payload.is_missing() {
+                out.extend_from_slice(key.as_bytes());
+                payload.write(out)?;
+            }
+        }
+        out.push(b'}');
+        Ok(())
+    }
 }
 
 pub(crate) fn read(raw: RawSpan) -> Reading {
@@ -71,57 +64,68 @@ pub(crate) fn read(raw: RawSpan) -> Reading {
     }
     let error = error.map(|message| error_text(message, &events));
     let seconds = (end.saturating_sub(start) / 1000) as f64 / 1e6;
-    let mut span = Span {
-        parent: Some(parent).filter(|id| id.bytes().any(|digit| digit != b'0')),
-        kind: kind(&mut attributes),
-        start: (start / 1000) as f64 / 1e6,
-        input: structured(attributes.take(INPUT)),
-        output: structured(attributes.take(OUTPUT)),
-        id,
-        name,
-        seconds,
-        error,
-        ..Span::default()
+    let facts = &mut Facts::new(attributes);
+    let mut reading = Reading {
+        span: Span {
+            parent: Some(parent).filter(|id| id.bytes().any(|digit| digit != b'0')),
+            kind: kind(facts),
+            start: (start / 1000) as f64 / 1e6,
+            id,
+            name,
+            seconds,
+            error,
+            ..Span::default()
+        },
+        input: Payload::Missing,
+        output: Payload::Missing,
+        tool: String::new(),
+        call_id: None,
+        tools: Payload::Missing,
+        ended_for_tools: false,
+        session: facts.take(Fact::Session).and_then(text),
     };
-    let (mut tool, mut call_id, mut tools, mut ended_for_tools) = Default::default();
-    match span.kind {
+    reading.input.prefer(facts.take(Fact::Input).map(structured));
+    reading.output.prefer(facts.take(Fact::Output).map(structured));
+    match reading.span.kind {
         SpanKind::Tool => {
-            let of_name = span.name.strip_prefix("execute_tool ").unwrap_or(&span.name);
-            tool = text(attributes.take(TOOL)).unwrap_or_else(|| of_name.to_owned());
-            call_id = text(attributes.take(CALL_ID));
-            prefer(&mut span.input, structured(attributes.take(ARGUMENTS)));
-            prefer(&mut span.output, structured(attributes.take(RESULT)));
+            let name = &reading.span.name;
+            let of_name = || name.strip_prefix("execute_tool ").unwrap_or(name).to_owned();
+            reading.tool = facts.take(Fact::Tool).and_then(text).unwrap_or_else(of_name);
+            reading.call_id = facts.take(Fact::CallId).and_then(text);
+            reading.input.prefer(facts.take(Fact::Arguments).map(structured));
+            reading.output.prefer(facts.take(Fact::ToolResult).map(structured));
         }
         SpanKind::Retrieval => {
-            prefer(&mut span.output, structured(attributes.take(&["gen_ai.retrieval.documents"])));
-            prefer(&mut span.output, take_list(&mut attributes, "retrieval.documents."));
+            reading.output.prefer(facts.take(Fact::Documents).map(structured));
+            reading.output.prefer(take_list(facts, "retrieval.documents."));
         }
         SpanKind::Model => {
-            tools = offered_tools(&mut attributes, &span.input);
-            let finish = attributes.take(FINISH).to_string();
-            ended_for_tools =
-                ["tool_call", "tool_use", "function_call"].iter().any(|word| finish.contains(word));
-            read_usage(&mut attributes, &mut span);
-            read_messages(&mut attributes, &events, &mut span);
+            let finish = facts.take(Fact::FinishReason).map(|finish| finish.to_string());
+            reading.ended_for_tools = finish.is_some_and(|finish| {
+                ["tool_call", "tool_use", "function_call"].iter().any(|word| finish.contains(word))
+            });
+            read_usage(facts, &mut reading);
+            read_offered_tools(facts, &mut reading);
+            read_messages(facts, &events, &mut reading);
         }
         SpanKind::Embedding => {
-            read_usage(&mut attributes, &mut span);
-            span.output = Json::Null;
+            read_usage(facts, &mut reading);
+            reading.output = Payload::Missing;
         }
-        SpanKind::Agent | SpanKind::Other => read_messages(&mut attributes, &events, &mut span),
+        SpanKind::Agent | SpanKind::Other => read_messages(facts, &events, &mut reading),
     }
-    let session = text(attributes.take(SESSION));
-    let others = attributes
-        .0
-        .into_iter()
-        .filter(|(key, _)| !REPEATS.iter().any(|start| key.starts_with(start)));
-    span.attributes = others.collect();
-    Reading { span, tool, call_id, tools, ended_for_tools, session }
+    for (key, value) in facts.rest() {
+        if !REPEATS.iter().any(|start| key.starts_with(start)) {
+            reading.span.attributes.insert(key, value);
+        }
+    }
+    reading
 }
 
-fn kind(attributes: &mut Attributes) -> SpanKind {
-    let named = text(attributes.take(KIND)).unwrap_or_default().to_ascii_lowercase();
-    let has = |names: &[&str]| names.iter().any(|name| attributes.get(name).is_some());
+fn kind(facts: &mut Facts) -> SpanKind {
+    let mut named = facts.take(Fact::Kind).and_then(text).unwrap_or_default();
+    named.make_ascii_lowercase();
+    let has = |names: &[&str]| names.iter().any(|name| facts.has_attribute(name));
     match named.as_str() {
         "llm" | "chat" | "chat_model" | "generate_content" | "text_completion" | "completion"
         | "call_llm" => SpanKind::Model,
@@ -135,49 +139,49 @@ fn kind(attributes: &mut Attributes) -> SpanKind {
     }
 }
 
-fn read_usage(attributes: &mut Attributes, span: &mut Span) {
+fn read_usage(facts: &mut Facts, Reading { span, input, .. }: &mut Reading) {
     let number = |value: &Json| value.as_f64().or_else(|| value.as_str()?.parse().ok());
-    let of_mlflow = attributes.take(&["mlflow.chat.tokenUsage"]);
-    let mut tokens = |names, key| {
-        number(&attributes.take(names)).or(number(&of_mlflow[key])).map(|count| count as u64)
+    let of_mlflow = facts.take(Fact::Usage);
+    let mut tokens = |fact, key| {
+        let count = facts.take(fact).as_ref().and_then(number);
+        count.or_else(|| number(&of_mlflow.as_ref()?[key])).map(|count| count as u64)
     };
-    span.input_tokens = tokens(INPUT_TOKENS, "input_tokens");
-    span.output_tokens = tokens(OUTPUT_TOKENS, "output_tokens");
-    let cost = attributes.take(COST);
-    span.cost = number(&cost).or(number(&cost["total_cost"]));
-    span.model =
-        text(attributes.take(MODEL)).or_else(|| span.input.get("model").cloned().and_then(text));
+    span.input_tokens = tokens(Fact::InputTokens, "input_tokens");
+    span.output_tokens = tokens(Fact::OutputTokens, "output_tokens");
+    span.cost =
+        facts.take(Fact::Cost).and_then(|cost| number(&cost).or(number(&cost["total_cost"])));
+    let of_request = || text(input.value().get("model")?.clone());
+    span.model = facts.take(Fact::Model).and_then(text).or_else(of_request);
 }
 
-fn read_messages(attributes: &mut Attributes, events: &[Event], span: &mut Span) {
+fn read_messages(facts: &mut Facts, events: &[Event], Reading { input, output, .. }: &mut Reading) {
     let (asked, answered) = event_messages(events);
-    prefer(&mut span.input, asked);
-    prefer(&mut span.output, answered);
-    if attributes.0.is_empty() {
-        return;
-    }
-    for prefix in ["gen_ai.prompt.", "llm.input_messages."] {
-        prefer(&mut span.input, take_messages(attributes, prefix, "user"));
-    }
-    for prefix in ["gen_ai.completion.", "llm.output_messages."] {
-        prefer(&mut span.output, take_messages(attributes, prefix, "assistant"));
-    }
-    prefer(&mut span.input, structured(attributes.take(&["gen_ai.input.messages"])));
-    prefer(&mut span.output, structured(attributes.take(&["gen_ai.output.messages"])));
-    let instructions = structured(attributes.take(&["gen_ai.system_instructions"]));
-    match (instructions, span.input.as_array_mut()) {
-        (parts @ Json::Array(_), Some(messages)) => {
-            messages.insert(0, json!({"role": "system", "parts": parts}))
+    input.prefer(asked);
+    output.prefer(answered);
+    if facts.has_others() {
+        for prefix in ["gen_ai.prompt.", "llm.input_messages."] {
+            input.prefer(take_messages(facts, prefix, "user"));
         }
-        (Json::String(text), Some(messages)) => {
-            messages.insert(0, json!({"role": "system", "content": text}))
+        for prefix in ["gen_ai.completion.", "llm.output_messages."] {
+            output.prefer(take_messages(facts, prefix, "assistant"));
         }
-        _ => {}
     }
+    input.prefer(facts.take(Fact::InputMessages).map(Payload::of_messages));
+    output.prefer(facts.take(Fact::OutputMessages).map(Payload::of_messages));
+    let system = match facts.take(Fact::Instructions).map(structured) {
+        Some(parts @ Json::Array(_)) => json!({"role": "system", "parts": parts}),
+        Some(Json::String(text)) => json!({"role": "system", "content": text}),
+        _ => return,
+    };
+    let mut chat = input.take().into_value();
+    if let Some(messages) = chat.as_array_mut() {
+        messages.insert(0, system);
+    }
+    *input = chat.into();
 }
 
 /// The input and output of the older conventions, which have an event for each message.
-fn event_messages(events: &[Event]) -> (Json, Json) {
+fn event_messages(events: &[Event]) -> (Option<Json>, Option<Json>) {
     let (mut asked, mut answered) = (Vec::new(), Vec::new());
     for event in events {
         let body = event
@@ -198,22 +202,18 @@ fn event_messages(events: &[Event]) -> (Json, Json) {
             list.push(json!({"role": role, "content": body["content"], "tool_calls": body["tool_calls"], "tool_call_id": body["id"]}));
         }
     }
-    let listed =
-        |messages: Vec<Json>| if messages.is_empty() { Json::Null } else { messages.into() };
+    let listed = |messages: Vec<Json>| (!messages.is_empty()).then(|| messages.into());
     (listed(asked), listed(answered))
 }
 
-fn offered_tools(attributes: &mut Attributes, request: &Json) -> Json {
-    let mut tools = request.get("tools").cloned().unwrap_or_default();
-    prefer(&mut tools, take_list(attributes, "llm.request.functions."));
-    if let Json::Array(listed) = take_list(attributes, "llm.tools.") {
-        tools = listed.iter().map(|tool| structured(tool["json_schema"].clone())).collect();
+fn read_offered_tools(facts: &mut Facts, Reading { input, tools, .. }: &mut Reading) {
+    tools.prefer(input.value().get("tools").cloned());
+    tools.prefer(take_list(facts, "llm.request.functions."));
+    if let Some(Json::Array(listed)) = take_list(facts, "llm.tools.") {
+        let schemas = listed.iter().map(|tool| structured(tool["json_schema"].clone()));
+        *tools = Json::from_iter(schemas).into();
     }
-    prefer(
-        &mut tools,
-        structured(attributes.take(&["gen_ai.tool.definitions", "mlflow.chat.tools"])),
-    );
-    tools
+    tools.prefer(facts.take(Fact::OfferedTools).map(structured));
 }
 
 fn event_name(event: &Event) -> &str {
@@ -228,18 +228,6 @@ fn error_text(status: String, events: &[Event]) -> String {
     if status.is_empty() { raised().unwrap_or("it failed").to_owned() } else { status }
 }
 
-fn prefer(value: &mut Json, better: Json) {
-    if !better.is_null() {
-        *value = better;
-    }
-}
-
 fn text(value: Json) -> Option<String> {
     if let Json::String(text) = value { Some(text).filter(|text| !text.is_empty()) } else { None }
-}
-
-/// A structured attribute may be JSON text or nested values.
-fn structured(value: Json) -> Json {
-    let text = value.as_str().filter(|text| text.starts_with(['[', '{']));
-    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
 }

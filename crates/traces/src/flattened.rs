@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value as Json, json};
 
-use crate::raw::Attributes;
+use crate::facts::Facts;
 
 /// Steps of OpenInference's keys that only repeat what the list holds.
 const WRAPPERS: [&str; 5] = ["message", "message_content", "tool_call", "document", "tool"];
@@ -17,27 +17,27 @@ struct Node {
     fields: Vec<(String, Node)>,
 }
 
-/// Removes the attributes under `prefix`, and gives the list that they spell. Null if there are none.
-pub(crate) fn take_list(attributes: &mut Attributes, prefix: &str) -> Json {
+/// Takes the attributes under `prefix`, and gives the list that they spell.
+pub(crate) fn take_list(facts: &mut Facts, prefix: &str) -> Option<Json> {
     let is_item = |key: &str| {
         key.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
     };
-    let mut root = Node::default();
-    for (key, value) in attributes.0.extract_if(.., |(key, _)| is_item(key)) {
+    let mut root = None;
+    for (key, value) in facts.take_others(is_item) {
         let steps =
             key[prefix.len()..].splitn(DEEPEST_KEY, '.').filter(|step| !WRAPPERS.contains(step));
-        steps.fold(&mut root, Node::child).value = value;
+        steps.fold(root.get_or_insert_default(), Node::child).value = value;
     }
-    root.into_json()
+    root.map(Node::into_json)
 }
 
 /// The same for a list of messages, which comes out in OpenAI's shape.
-pub(crate) fn take_messages(attributes: &mut Attributes, prefix: &str, usual_role: &str) -> Json {
-    let mut list = take_list(attributes, prefix);
+pub(crate) fn take_messages(facts: &mut Facts, prefix: &str, usual_role: &str) -> Option<Json> {
+    let mut list = take_list(facts, prefix)?;
     for message in list.as_array_mut().into_iter().flatten().filter_map(Json::as_object_mut) {
         *message = as_openai(std::mem::take(message), usual_role);
     }
-    list
+    Some(list)
 }
 
 fn as_openai(mut message: Map<String, Json>, usual_role: &str) -> Map<String, Json> {

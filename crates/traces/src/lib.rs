@@ -4,8 +4,10 @@
 //! instrumentation wrote it. [`Trace`] puts one trace's spans together.
 
 mod conventions;
+mod facts;
 mod flattened;
 mod otlp;
+mod payload;
 mod raw;
 mod said;
 mod trace;

@@ -64,15 +64,4 @@ impl Attributes {
     pub fn get(&self, name: &str) -> Option<&Json> {
         self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
-
-    /// Removes all of these, and gives the first of them that has a value.
-    pub fn take(&mut self, names: &[&str]) -> Json {
-        let found = self.0.extract_if(.., |(key, _)| names.contains(&key.as_str()));
-        let rank = |(key, _): &(String, Json)| names.iter().position(|name| name == key);
-        found
-            .filter(|(_, value)| !value.is_null())
-            .min_by_key(rank)
-            .map(|(_, value)| value)
-            .unwrap_or_default()
-    }
 }

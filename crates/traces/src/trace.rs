@@ -1,6 +1,6 @@
 //! One trace: its spans in order, and the columns that they give a row.
 
-use evalpipe_core::{Cell, Message, Role, SPANS, Span, SpanKind, Speaker, ToolCall, Usage};
+use evalpipe_core::{Cell, Message, Role, SPANS, Span, SpanKind, Speaker, ToolCall};
 use foldhash::HashMap;
 use serde_json::Value as Json;
 
@@ -16,7 +16,7 @@ const DEEPEST: usize = 256;
 /// What an application did for one request.
 pub struct Trace {
     /// In the order in which they started.
-    pub spans: Vec<Span>,
+    readings: Vec<Reading>,
     chat: Builder,
     tools: Json,
     session: Option<String>,
@@ -35,22 +35,24 @@ impl Trace {
         merge_wrappers(&mut readings, &parents);
 
         let (mut chat, mut unreadable) = (Builder::default(), None);
-        for (at, reading) in readings.iter().enumerate() {
+        for at in 0..readings.len() {
             let mut tools_above = ancestors(&parents, at)
                 .map(|above| &readings[above])
                 .filter(|above| above.span.kind == SpanKind::Tool);
-            match reading.span.kind {
+            match readings[at].span.kind {
                 // Two instrumentations may each report one call.
-                SpanKind::Tool if tools_above.clone().all(|above| above.tool != reading.tool) => {
-                    chat.tool_call(reading)
+                SpanKind::Tool
+                    if tools_above.clone().all(|above| above.tool != readings[at].tool) =>
+                {
+                    chat.tool_call(&readings[at])
                 }
                 // What a tool asks a model is no part of the agent's own chat.
                 SpanKind::Model if tools_above.next().is_none() => {
+                    let reading = &mut readings[at];
                     if let Err(fault) = chat.model_call(reading) {
-                        let both = [&reading.span.input, &reading.span.output];
-                        let messages =
-                            both.into_iter().filter_map(Json::as_array).flatten().cloned();
-                        unreadable.get_or_insert((fault, messages.collect()));
+                        let both = [reading.input.value(), reading.output.value()];
+                        let messages = both.iter().filter_map(|value| value.as_array()).flatten();
+                        unreadable.get_or_insert((fault, messages.cloned().collect()));
                     }
                 }
                 _ => {}
@@ -58,11 +60,11 @@ impl Trace {
         }
         let tools = readings
             .iter_mut()
-            .map(|reading| reading.tools.take())
+            .filter(|reading| !reading.tools.is_missing())
+            .map(|reading| reading.tools.take().into_value())
             .find(|tools| tools.get(0).is_some());
         let session = readings.iter_mut().find_map(|reading| reading.session.take());
-        let spans = readings.into_iter().map(|reading| reading.span).collect();
-        Trace { spans, chat, tools: tools.unwrap_or_default(), session, unreadable }
+        Trace { readings, chat, tools: tools.unwrap_or_default(), session, unreadable }
     }
 
     /// Why scores that rest on it would be wrong.
@@ -76,99 +78,92 @@ impl Trace {
 
     /// Whether any span shows the work of an LLM application, which a health check does not.
     pub fn has_content(&self) -> bool {
-        self.spans.iter().any(|span| span.kind != SpanKind::Other || !span.output.is_null())
+        let shows = |reading: &Reading| {
+            reading.span.kind != SpanKind::Other || !reading.output.is_missing()
+        };
+        self.readings.iter().any(shows)
     }
 
-    pub fn usage(&self) -> Option<Usage> {
-        Span::usage(&self.spans)
+    /// In the order in which they started.
+    pub fn into_spans(self) -> Vec<Span> {
+        self.readings.into_iter().map(Reading::into_span).collect()
     }
 
     /// The roles and other columns that say how the application came to its answer.
-    pub fn outputs(&self) -> Vec<(&'static str, Json)> {
+    pub fn outputs(&self) -> impl Iterator<Item = (&'static str, Cell<'static>)> {
         let messages = &self.chat.transcript.messages;
         let mut models = Vec::new();
-        for model in self.spans.iter().filter_map(|span| span.model.as_deref()) {
+        for model in self.spans().filter_map(|span| span.model.as_deref()) {
             if !models.contains(&model) {
                 models.push(model);
             }
         }
         let columns = [
-            (
-                Role::Messages.name(),
-                (!messages.is_empty()).then(|| messages.iter().map(Message::to_stored).collect()),
-            ),
-            (
-                Role::ToolCalls.name(),
-                Some(self.chat.calls.iter().map(ToolCall::to_openai).collect()),
-            ),
-            (
-                Role::ToolDefinitions.name(),
-                Some(self.tools.clone()).filter(|tools| !tools.is_null()),
-            ),
+            (Role::Messages.name(), (!messages.is_empty()).then(|| Message::to_cell(messages))),
+            (Role::ToolCalls.name(), Some(ToolCall::to_cell(&self.chat.calls))),
+            (Role::ToolDefinitions.name(), Cell::from_json(&self.tools)),
             (Role::Context.name(), self.context()),
-            (MODELS, (!models.is_empty()).then(|| models.into())),
+            (MODELS, (!models.is_empty()).then(|| Cell::of_list(models.iter()))),
         ];
-        columns.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+        columns.into_iter().filter_map(|(name, cell)| Some((name, cell?)))
     }
 
     /// The trace as a row of a dataset.
     pub fn into_row(self, id: &str) -> Vec<(&'static str, Cell<'static>)> {
-        let top = self.spans.iter().find(|span| span.parent.is_none());
+        let top = self.spans().find(|span| span.parent.is_none());
         let error = self.fault().or(top.and_then(|span| span.error.as_deref()));
         let response = self.said(Role::Response).filter(|_| error.is_none());
-        let mut columns = vec![(Role::Id.name(), id.into())];
-        columns.extend(self.said(Role::Query).map(|query| (Role::Query.name(), query)));
-        for (name, value) in self.outputs() {
+        let cell = |(name, value): (&'static str, Json)| Some((name, Cell::from_json(&value)?));
+        let mut cells = Vec::with_capacity(16);
+        cells.push((Role::Id.name(), id.to_owned().into()));
+        cells.extend(cell((Role::Query.name(), self.said(Role::Query).into())));
+        for (name, output) in self.outputs() {
             // Without a response, the chat's earlier turns would be scored in its place.
             let is_aside = name == Role::Messages.name() && response.is_none();
-            columns.push((if is_aside { "transcript" } else { name }, value));
+            cells.push((if is_aside { "transcript" } else { name }, output));
         }
         // Reading them again fails the row, with the part that is not understood.
-        columns.extend(
-            self.unreadable.as_ref().map(|(_, messages)| (Role::Messages.name(), messages.clone())),
-        );
-        let usage = self.usage();
-        let end = self.spans.iter().map(Span::end).fold(0.0, f64::max);
-        let latency = self.spans.first().map(|first| ((end - first.start) * 1e6).round() / 1e6);
-        columns.extend([
-            (Role::Response.name(), response.into()),
+        let unreadable = self.unreadable.as_ref().map(|(_, messages)| messages.clone());
+        cells.extend(cell((Role::Messages.name(), unreadable.into())));
+        let response = response.as_ref().and_then(Cell::from_json);
+        cells.push((Role::Response.name(), response.unwrap_or(Cell::Json("null".into()))));
+        let usage = Span::usage(self.spans());
+        let end = self.spans().map(Span::end).fold(0.0, f64::max);
+        let latency = self.spans().next().map(|first| ((end - first.start) * 1e6).round() / 1e6);
+        let figures = [
             ("input_tokens", usage.map(|usage| usage.input_tokens).into()),
             ("output_tokens", usage.map(|usage| usage.output_tokens).into()),
             ("cost", usage.and_then(|usage| usage.cost).into()),
             ("latency", latency.into()),
             ("session_id", self.session.as_deref().into()),
             ("error", error.into()),
-        ]);
-        let cell = |(name, value): (&'static str, Json)| {
-            let null = (name == Role::Response.name()).then(|| Cell::Json("null".into()));
-            Some((name, Cell::from_json(&value).or(null)?))
-        };
-        let mut cells = Vec::from_iter(columns.into_iter().filter_map(cell));
-        cells.push((
-            SPANS,
-            Cell::Json(serde_json::to_string(&self.spans).unwrap_or_default().into()),
-        ));
+        ];
+        cells.extend(figures.into_iter().filter_map(cell));
+        cells.push((SPANS, Cell::of_items(self.readings.iter(), Reading::write)));
         cells
+    }
+
+    fn spans(&self) -> impl DoubleEndedIterator<Item = &Span> + Clone {
+        self.readings.iter().map(|reading| &reading.span)
     }
 
     /// The query or the response: that of the outermost span which has one, or else of the chat.
     fn said(&self, role: Role) -> Option<Json> {
-        let calls = || self.spans.iter().filter(|span| span.kind == SpanKind::Model);
+        let calls = || self.spans().filter(|span| span.kind == SpanKind::Model);
         let (first, last) = (calls().next(), calls().next_back());
         let holds = |outer: &Span, inner: Option<&Span>| {
             inner
                 .is_none_or(|inner| outer.start <= inner.start && outer.end() + 1e-3 >= inner.end())
         };
-        let outer = self.spans.iter().filter(|span| {
+        let outer = self.readings.iter().filter(|Reading { span, .. }| {
             matches!(span.kind, SpanKind::Agent | SpanKind::Other)
                 && holds(span, first)
                 && holds(span, last)
         });
         let of_span = outer
-            .filter_map(|span| {
-                said(if role == Role::Query { &span.input } else { &span.output }, role)
-            })
-            .next();
+            .map(|reading| if role == Role::Query { &reading.input } else { &reading.output })
+            .filter(|payload| !payload.is_missing())
+            .find_map(|payload| said(&payload.value(), role));
         let messages = &self.chat.transcript.messages;
         let of_chat = match role {
             Role::Query => messages.iter().rfind(|message| message.speaker == Speaker::User),
@@ -181,15 +176,15 @@ impl Trace {
     }
 
     /// The passages that it retrieved. `None` without retrieval, or if the spans hold only ids.
-    fn context(&self) -> Option<Json> {
-        let retrievals = self
-            .spans
-            .iter()
-            .filter(|span| span.kind == SpanKind::Retrieval && !span.output.is_null());
+    fn context(&self) -> Option<Cell<'static>> {
+        let is_retrieval = |reading: &&Reading| {
+            reading.span.kind == SpanKind::Retrieval && !reading.output.is_missing()
+        };
+        let retrievals = self.readings.iter().filter(is_retrieval);
+        let outputs = Vec::from_iter(retrievals.map(|reading| reading.output.value()));
         let mut passages = Vec::new();
-        for span in retrievals.clone() {
-            for document in
-                span.output.as_array().map_or(std::slice::from_ref(&span.output), Vec::as_slice)
+        for output in &outputs {
+            for document in output.as_array().map_or(std::slice::from_ref(&**output), Vec::as_slice)
             {
                 let text = ["content", "page_content", "text"]
                     .iter()
@@ -200,7 +195,7 @@ impl Trace {
                 }
             }
         }
-        (retrievals.count() > 0).then(|| passages.into())
+        (!outputs.is_empty()).then(|| Cell::of_list(passages.iter()))
     }
 }
 
@@ -233,16 +228,16 @@ fn merge_wrappers(readings: &mut [Reading], parents: &[Option<usize>]) {
         else {
             continue;
         };
+        let (input, output) = (outer.input.take(), outer.output.take());
+        if inner.input.is_missing() && inner.output.is_missing() {
+            (inner.input, inner.output) = (input, output);
+        }
         let (outer, inner) = (&mut outer.span, &mut inner.span);
         outer.kind = SpanKind::Other;
         inner.model = inner.model.take().or(outer.model.take());
         inner.input_tokens = inner.input_tokens.or(outer.input_tokens.take());
         inner.output_tokens = inner.output_tokens.or(outer.output_tokens.take());
         inner.cost = inner.cost.or(outer.cost.take());
-        let (input, output) = (outer.input.take(), outer.output.take());
-        if inner.input.is_null() && inner.output.is_null() {
-            (inner.input, inner.output) = (input, output);
-        }
     }
 }
 
@@ -342,7 +337,7 @@ mod tests {
         let chat = || json!({"gen_ai.operation.name": "chat"});
         assert_eq!(
             Trace::read(vec![span(1, 2, chat()), span(2, 1, chat()), span(3, 3, chat())])
-                .spans
+                .into_spans()
                 .len(),
             3
         );

@@ -19,23 +19,23 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    pub fn model_call(&mut self, reading: &Reading) -> Result<(), String> {
-        let span = &reading.span;
+    pub fn model_call(&mut self, reading: &mut Reading) -> Result<(), String> {
+        let Reading { span, input, output, .. } = reading;
         let failed = |fault: String| format!("in the span `{}`, {fault}", span.name);
         // Each call repeats the chat so far, which is read again only if something is missing.
         let follows_answer =
             self.transcript.messages.last().is_some_and(|last| last.speaker == Speaker::Assistant);
         if !self.has_opening || follows_answer || !self.unanswered.is_empty() {
-            let asked = Transcript::read_chat(&span.input).transpose().map_err(failed)?;
+            let asked = input.chat().transpose().map_err(failed)?;
             self.take_input(asked.unwrap_or_default().messages);
         }
-        let reply = Transcript::read_reply(&span.output).transpose().map_err(failed)?;
-        let mut messages =
-            reply.map(|reply| evalpipe_core::Answer::of(reply).steps).unwrap_or_default();
-        match &span.output {
-            _ if !messages.is_empty() => {}
-            Json::String(text) => messages.push(Message::of_text(Speaker::Assistant, text)),
-            _ => self.has_unseen_call |= reading.ended_for_tools,
+        let reply = output.reply().transpose().map_err(failed)?;
+        let mut messages = reply.map(Transcript::into_reply_steps).unwrap_or_default();
+        if messages.is_empty() {
+            match &*output.value() {
+                Json::String(text) => messages.push(Message::of_text(Speaker::Assistant, text)),
+                _ => self.has_unseen_call |= reading.ended_for_tools,
+            }
         }
         for message in messages {
             self.unanswered.extend(message.tool_calls().cloned());
@@ -47,38 +47,40 @@ impl Builder {
 
     pub fn tool_call(&mut self, reading: &Reading) {
         let (span, name) = (&reading.span, &reading.tool);
+        let (input, output) = (reading.input.value(), reading.output.value());
         let by_id = |call: &ToolCall| call.id.is_some() && call.id == reading.call_id;
         let by_arguments =
-            |call: &ToolCall| call.name == *name && call.arguments.as_ref() == Some(&span.input);
+            |call: &ToolCall| call.name == *name && call.arguments.as_ref() == Some(&input);
         let by_name = |call: &ToolCall| call.name == *name;
         let tests: [&dyn Fn(&ToolCall) -> bool; 3] = [&by_id, &by_arguments, &by_name];
-        let call = match tests.iter().find_map(|test| self.unanswered.iter().position(test)) {
+        let (id, name) = match tests.iter().find_map(|test| self.unanswered.iter().position(test)) {
             // The next model call will show the result that this span left out.
-            Some(_) if span.output.is_null() && span.error.is_none() => return,
-            Some(at) => self.unanswered.remove(at),
+            Some(_) if output.is_null() && span.error.is_none() => return,
+            Some(at) => {
+                let ToolCall { id, name, .. } = self.unanswered.remove(at);
+                (id, name)
+            }
             None => {
                 let id = reading.call_id.as_deref().unwrap_or(&span.id);
-                let call = ToolCall::new(
-                    Some(id),
-                    name,
-                    Some(&span.input).filter(|input| !input.is_null()),
-                );
+                let call =
+                    ToolCall::new(Some(id), name, Some(&*input).filter(|input| !input.is_null()));
+                let named = (call.id.clone(), call.name.clone());
+                self.calls.push(call.clone());
                 self.transcript
                     .messages
-                    .push(Message::new(Speaker::Assistant, vec![Part::ToolCall(call.clone())]));
-                self.calls.push(call.clone());
+                    .push(Message::new(Speaker::Assistant, vec![Part::ToolCall(call)]));
                 self.has_unseen_call = false;
-                call
+                named
             }
         };
-        let text = match (&span.output, &span.error) {
+        let text = match (&*output, &span.error) {
             (Json::String(text), _) | (Json::Null, Some(text)) => text.clone(),
             (Json::Null, None) => String::new(),
             (value, _) => value.to_string(),
         };
         let result = ToolResult {
-            id: call.id,
-            name: Some(call.name),
+            id,
+            name: Some(name),
             text,
             is_error: span.error.is_some(),
             media: Vec::new(),

@@ -98,16 +98,16 @@ impl Action for Traced {
 }
 
 /// What the application returned itself comes later, and so wins.
-fn add(mut trace: Trace, output: &mut VariantOutput) {
-    trace.spans.iter_mut().for_each(price);
-    output.usage = trace.usage();
-    for (name, value) in trace.outputs() {
+fn add(trace: Trace, output: &mut VariantOutput) {
+    for (name, cell) in trace.outputs() {
         let name = if name == Role::Messages.name() { TRANSCRIPT } else { name };
         if output.columns.get(name).is_none_or(Json::is_null) {
-            output.columns.insert(name.to_owned(), value);
+            output.columns.insert(name.to_owned(), cell.to_json());
         }
     }
-    output.spans = trace.spans;
+    output.spans = trace.into_spans();
+    output.spans.iter_mut().for_each(price);
+    output.usage = Span::usage(&output.spans);
 }
 
 fn price(span: &mut Span) {

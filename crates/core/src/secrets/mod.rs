@@ -136,6 +136,10 @@ impl Secrets {
         map_strings(value, &|text| self.redact_data(text));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.read().entries.is_empty()
+    }
+
     /// Whether [`Secrets::redact_data`] might change these bytes.
     pub fn may_occur_in(&self, bytes: &[u8]) -> bool {
         self.read().searcher().is_some_and(|searcher| searcher.is_match(bytes))

@@ -4,6 +4,7 @@
 //! anything that none of them knows is an error that names it.
 
 mod dialects;
+mod plain;
 mod read;
 mod schema;
 mod steps;
@@ -93,14 +94,13 @@ impl Transcript {
     /// Adds a message in the one form that all dialects share.
     pub fn push(&mut self, message: Message) {
         let Message { speaker, parts, extra } = message;
-        let (results, others): (Vec<_>, Vec<_>) =
-            parts.iter().partition(|part| matches!(part, Part::ToolResult(_)));
-        if results.is_empty() || (others.is_empty() && results.len() == 1) {
-            let speaker = if results.is_empty() { speaker } else { Speaker::Tool };
+        let is_result = |part: &Part| matches!(part, Part::ToolResult(_));
+        let has_result = parts.iter().any(is_result);
+        if !has_result || parts.len() == 1 {
+            let speaker = if has_result { Speaker::Tool } else { speaker };
             return self.push_or_join(Message { speaker, parts, extra });
         }
         // Anthropic, Gemini and Bedrock put tool results among the parts of another speaker.
-        let is_result = |part: &Part| matches!(part, Part::ToolResult(_));
         for group in parts.chunk_by(|a, b| !is_result(a) && !is_result(b)) {
             let speaker = if is_result(&group[0]) { Speaker::Tool } else { speaker };
             self.push_or_join(Message { speaker, parts: group.to_vec(), extra: extra.clone() });
@@ -191,6 +191,17 @@ impl Transcript {
         self.messages.iter().rposition(|message| message.speaker == speaker)
     }
 
+    /// What follows the user's last message in a reply that may repeat the chat.
+    pub fn into_reply_steps(mut self) -> Vec<Message> {
+        let last = self.last_of(Speaker::Assistant).unwrap_or(0);
+        let is_query = |message: &Message| message.speaker == Speaker::User;
+        let start =
+            self.messages.iter().take(last).rposition(is_query).map_or(0, |query| query + 1);
+        self.messages.drain(..start);
+        self.messages.retain(Message::is_step);
+        self.messages
+    }
+
     /// What the user said in each of their messages.
     pub fn user_texts(&self) -> impl DoubleEndedIterator<Item = String> {
         self.messages.iter().filter(|message| message.speaker == Speaker::User).map(Message::text)
@@ -262,15 +273,16 @@ impl Message {
 impl Speaker {
     /// The speaker that a role stands for, in any vendor's spelling.
     pub fn named(role: &str) -> Option<Speaker> {
-        Some(match role.trim().to_ascii_lowercase().as_str() {
-            "system" | "developer" => Speaker::System,
-            "user" | "human" | "prompter" => Speaker::User,
+        let exactly = |role: &str| match role {
+            "system" | "developer" => Some(Speaker::System),
+            "user" | "human" | "prompter" => Some(Speaker::User),
             "assistant" | "ai" | "model" | "bot" | "chatbot" | "gpt" | "chatgpt" => {
-                Speaker::Assistant
+                Some(Speaker::Assistant)
             }
-            "tool" | "function" | "observation" | "ipython" => Speaker::Tool,
-            _ => return None,
-        })
+            "tool" | "function" | "observation" | "ipython" => Some(Speaker::Tool),
+            _ => None,
+        };
+        exactly(role).or_else(|| exactly(&role.trim().to_ascii_lowercase()))
     }
 
     /// OpenAI's name for it.

@@ -60,6 +60,9 @@ impl Transcript {
 
     /// The same for a cell, whose text may spell the chat.
     pub fn read_cell(cell: &Cell) -> Option<Read<Transcript>> {
+        if let Some(chat) = Transcript::read_plain(cell.as_str()) {
+            return Some(Ok(chat));
+        }
         match cell.structure()? {
             Json::Array(items) if items.is_empty() => Some(Ok(Transcript::default())),
             value => Transcript::read_chat(&value),

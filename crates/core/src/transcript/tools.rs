@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::dialects::DIALECTS;
 use super::read::{Fields, Read, field, shown, text};
-use super::{Media, Part, Transcript, read};
+use super::{Media, Part, Transcript, plain, read};
 use crate::{Cell, excerpt};
 
 const NAME_KEYS: [&str; 5] = ["name", "tool_name", "tool", "function_name", "toolName"];
@@ -76,6 +76,9 @@ pub struct ToolDefinition {
 impl ToolCall {
     /// The calls in a cell: a list of calls or names, one call, names between commas, or messages.
     pub fn read_all(cell: &Cell) -> Read<Vec<ToolCall>> {
+        if let Some(calls) = plain::calls(cell.as_str()) {
+            return Ok(calls);
+        }
         let items = items(cell)?;
         if let Some(chat) = Transcript::read_messages(&items) {
             let messages = chat?.messages;
@@ -123,11 +126,15 @@ impl ToolCall {
     }
 
     pub fn new(id: Option<&str>, name: &str, arguments: Option<&Json>) -> ToolCall {
+        ToolCall::of(id, name, arguments.cloned())
+    }
+
+    pub(super) fn of(id: Option<&str>, name: &str, arguments: Option<Json>) -> ToolCall {
         let arguments = arguments.map(|given| match given.as_str().map(str::trim) {
             Some("") => json!({}),
-            Some(text) => serde_json::from_str(text).unwrap_or_else(|_| given.clone()),
+            Some(text) => serde_json::from_str(text).unwrap_or(given),
             None if given.is_null() => json!({}),
-            None => given.clone(),
+            None => given,
         });
         ToolCall { id: id.map(str::to_owned), name: name.trim().to_owned(), arguments }
     }

@@ -1,47 +1,92 @@
 //! A transcript written out: for code, for a judge, and for a person.
 
+use std::borrow::Cow;
+
+use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::{Media, MediaKind, Message, Part, Speaker, ToolCall, ToolDefinition};
+use crate::Cell;
+
+/// A message in the shape of OpenAI's chat API.
+#[derive(Serialize)]
+struct OpenAiMessage<'a> {
+    role: &'static str,
+    content: Json,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<OpenAiCall<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_call_id: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<&'a str>,
+    #[serde(flatten)]
+    extra: &'a Map<String, Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct OpenAiCall<'a> {
+    id: Cow<'a, str>,
+    r#type: &'static str,
+    function: OpenAiFunction<'a>,
+}
+
+#[derive(Serialize)]
+struct OpenAiFunction<'a> {
+    name: &'a str,
+    arguments: String,
+}
 
 impl Message {
     /// In the shape of OpenAI's chat API, which is what templates and functions get.
     pub fn to_openai(&self) -> Json {
-        let mut message = Map::new();
-        message.insert("role".into(), self.speaker.name().into());
-        let calls = Vec::from_iter(self.tool_calls().map(ToolCall::to_openai));
-        let text = self.text();
-        let content = if self.media().next().is_some() {
-            self.parts.iter().flat_map(Part::to_openai).collect()
-        } else if text.is_empty() && !calls.is_empty() {
-            Json::Null
-        } else {
-            text.into()
-        };
-        message.insert("content".into(), content);
-        if !calls.is_empty() {
-            message.insert("tool_calls".into(), calls.into());
-        }
-        if let Some(result) = self.tool_result() {
-            let id = result.id.clone().or(result.name.as_deref().map(made_up_id));
-            message.extend(id.map(|id| ("tool_call_id".into(), id.into())));
-            message.extend(result.name.clone().map(|name| ("name".into(), name.into())));
-        }
-        message.extend(self.extra.clone());
-        message.into()
+        json!(self.as_openai())
     }
 
     /// As [`Message::to_openai`], with all that must be kept to read it back.
     pub fn to_stored(&self) -> Json {
-        let mut message = self.to_openai();
+        json!(self.as_stored())
+    }
+
+    /// A list of what [`Message::to_stored`] gives.
+    pub fn to_cell(messages: &[Message]) -> Cell<'static> {
+        Cell::of_list(messages.iter().map(Message::as_stored))
+    }
+
+    fn as_openai(&self) -> OpenAiMessage<'_> {
+        let tool_calls = Vec::from_iter(self.tool_calls().map(ToolCall::as_openai));
+        let text = self.text();
+        let content = if self.media().next().is_some() {
+            self.parts.iter().flat_map(Part::to_openai).collect()
+        } else if text.is_empty() && !tool_calls.is_empty() {
+            Json::Null
+        } else {
+            text.into()
+        };
+        let name = self.tool_result().and_then(|result| result.name.as_deref());
+        let id = self.tool_result().and_then(|result| result.id.as_deref());
+        OpenAiMessage {
+            role: self.speaker.name(),
+            content,
+            tool_calls,
+            tool_call_id: id.map(Cow::from).or_else(|| name.map(made_up_id)),
+            name,
+            extra: &self.extra,
+            reasoning: None,
+            status: None,
+        }
+    }
+
+    fn as_stored(&self) -> OpenAiMessage<'_> {
         let reasoning = Vec::from_iter(self.reasoning());
-        if !reasoning.is_empty() {
-            message["reasoning"] = reasoning.join("\n\n").into();
+        OpenAiMessage {
+            reasoning: (!reasoning.is_empty()).then(|| reasoning.join("\n\n")),
+            status: self.tool_result().is_some_and(|result| result.is_error).then_some("error"),
+            ..self.as_openai()
         }
-        if self.tool_result().is_some_and(|result| result.is_error) {
-            message["status"] = "error".into();
-        }
-        message
     }
 
     /// As a judge is shown it: the same in every dialect, so without ids or reasoning.
@@ -119,8 +164,20 @@ impl Media {
 
 impl ToolCall {
     pub fn to_openai(&self) -> Json {
-        let id = self.id.clone().unwrap_or_else(|| made_up_id(&self.name));
-        json!({"id": id, "type": "function", "function": {"name": self.name, "arguments": self.arguments_text()}})
+        json!(self.as_openai())
+    }
+
+    /// A list of what [`ToolCall::to_openai`] gives.
+    pub fn to_cell(calls: &[ToolCall]) -> Cell<'static> {
+        Cell::of_list(calls.iter().map(ToolCall::as_openai))
+    }
+
+    fn as_openai(&self) -> OpenAiCall<'_> {
+        OpenAiCall {
+            id: self.id.as_deref().map_or_else(|| made_up_id(&self.name), Cow::from),
+            r#type: "function",
+            function: OpenAiFunction { name: &self.name, arguments: self.arguments_text() },
+        }
     }
 
     /// As a judge is shown it.
@@ -132,7 +189,7 @@ impl ToolCall {
         match &self.arguments {
             None => "{}".to_owned(),
             Some(Json::String(text)) => text.clone(),
-            Some(value) => value.to_string(),
+            Some(value) => serde_json::to_string(value).unwrap_or_default(),
         }
     }
 }
@@ -152,6 +209,6 @@ impl ToolDefinition {
 }
 
 /// OpenAI's shape needs an id, which Gemini's calls lack.
-fn made_up_id(name: &str) -> String {
-    format!("call_{name}")
+fn made_up_id(name: &str) -> Cow<'static, str> {
+    format!("call_{name}").into()
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use arrow_buffer::Buffer;
 use evalpipe_core::{Cell, Name, Outcome, Result, Role, Score, Secrets};
 use evalpipe_ingest::{Batch, BatchBuilder};
 use evalpipe_results::{Placement, Rows, Scored, Scorer, Writer};
@@ -74,12 +75,13 @@ impl Rows for WorkloadRows<'_> {
         self.workload.data.dataset.parts().collect()
     }
 
-    fn input(&self, part: usize) -> Result<Batch> {
-        Ok(self.workload.data.dataset.batch(part)?)
+    fn input(&self, part: usize) -> Result<Buffer> {
+        Ok(self.workload.data.dataset.encoded(part, &self.plan.env().secrets)?)
     }
 
     fn score(&self, part: usize, rows: Range<usize>) -> Result<Scored> {
-        score_batch(self.plan, self.workload, self.unreached, &self.input(part)?, rows)
+        let batch = self.workload.data.dataset.batch(part)?;
+        score_batch(self.plan, self.workload, self.unreached, &batch, rows)
     }
 
     fn secrets(&self) -> Option<&Secrets> {

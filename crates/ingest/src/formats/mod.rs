@@ -17,8 +17,6 @@ use std::io::Seek;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use evalpipe_traces::Encoding;
-
 use crate::bytes::{Bytes, decode, peek};
 use crate::{Batch, DataError, Error, Layout, ReadOptions, Source};
 
@@ -72,21 +70,20 @@ pub(crate) fn open(mut source: Source, options: ReadOptions) -> Result<Jobs, Err
     let extension = lower.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next();
     if otlp::is_protobuf(extension) && magic.first().is_some_and(|&byte| byte <= b'\n') {
         check_layout(&name, options.layout, Format::Parquet)?;
-        return otlp::open(name, bytes, Encoding::Protobuf, options);
+        let file = seekable(bytes, path, options).map_err(unreadable)?;
+        return otlp::open_protobuf(name, file, options);
     }
     let (sample, text) = peek(decode(bytes), SAMPLE_BYTES).map_err(unreadable)?;
     if sample.iter().take(4).any(|&byte| byte == 0) {
         return Err(DataError::not_utf8(&name, 1).into());
     }
-    let lower = name.to_lowercase();
-    let extension = lower.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next();
     if let Some(syntax) = extension.and_then(document::Syntax::of_extension) {
         check_layout(&name, options.layout, Format::Json)?;
         return Ok(document::open(name, text, syntax, options.layout.rows.as_deref())?);
     }
     if options.layout.rows.is_none() && evalpipe_traces::is_json_export(&sample) {
         check_layout(&name, options.layout, Format::Json)?;
-        return otlp::open(name, text, Encoding::Json, options);
+        return otlp::open_json(name, text, options);
     }
     let looks_like_json = matches!(sample.trim_ascii_start().first(), Some(b'{' | b'['));
     let separator = match extension {

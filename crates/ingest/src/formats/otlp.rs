@@ -1,18 +1,19 @@
 //! OpenTelemetry's trace files, one trace a row.
 //!
-//! A trace's spans may lie anywhere in the file. So all are first copied to a scratch file, and
-//! memory holds only where each trace has its own.
+//! A trace's spans may lie anywhere in the file. So a first pass finds them, and memory holds only
+//! where each trace has its own.
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::sync::Arc;
 
 use evalpipe_traces::{Encoding, JsonSplitter, Trace, split_protobuf};
+use foldhash::HashMap;
 
 use super::{BATCH_BYTES, BATCH_ROWS, Job, Jobs, jobs};
 use crate::bytes::{Bytes, buffered};
-use crate::{BatchBuilder, DataError, MAX_ROW_BYTES, ReadOptions};
+use crate::{BatchBuilder, DataError, Error, MAX_ROW_BYTES, ReadOptions};
 
 /// The first byte of a protobuf export: field 1, with a length.
 const RESOURCE_TAG: u8 = 0x0a;
@@ -23,129 +24,133 @@ pub(super) fn is_protobuf(extension: Option<&str>) -> bool {
     matches!(extension, Some("pb" | "binpb" | "protobuf" | "proto" | "otlp" | "bin"))
 }
 
-pub(super) fn open(
-    file: Arc<str>,
-    bytes: Bytes,
-    encoding: Encoding,
+pub(super) fn open_protobuf(
+    name: Arc<str>,
+    file: File,
     options: ReadOptions,
-) -> Result<Jobs, crate::Error> {
-    let mut sorter = Sorter {
-        copy: BufWriter::with_capacity(1 << 20, tempfile::tempfile_in(options.scratch)?),
-        length: 0,
-        places: HashMap::new(),
-        traces: Vec::new(),
-        failure: None,
-    };
-    let (mut input, mut splitter) = (buffered(bytes), JsonSplitter::default());
-    let fault = |message: String| DataError::in_file(&file, message);
-    let unreadable = |error| DataError::unreadable(&file, error);
+) -> Result<Jobs, Error> {
+    let unreadable = |error| DataError::unreadable(&name, error);
+    let (mut input, mut places) = (BufReader::with_capacity(1 << 18, &file), Places::default());
+    let (mut resource, mut end) = (Vec::new(), 0);
+    while !input.fill_buf().map_err(unreadable)?.is_empty() {
+        let start = end + read_resource(&mut input, &mut resource).map_err(unreadable)?;
+        end = start + resource.len() as u64;
+        let add = |trace: &[u8], place: Range<usize>| {
+            places.add(trace, start + place.start as u64..start + place.end as u64)
+        };
+        split_protobuf(&resource, add).map_err(|fault| DataError::in_file(&name, fault))?;
+        check_stop(options)?;
+    }
+    Ok(places.into_jobs(name, file, Encoding::Protobuf))
+}
+
+/// The text may be decoded or expanded on its way, so the spans are copied to a scratch file.
+pub(super) fn open_json(name: Arc<str>, text: Bytes, options: ReadOptions) -> Result<Jobs, Error> {
+    let mut copy = BufWriter::with_capacity(1 << 20, tempfile::tempfile_in(options.scratch)?);
+    let (mut input, mut splitter) = (buffered(text), JsonSplitter::default());
+    let (mut places, mut end) = (Places::default(), 0);
     loop {
-        let piece = input.fill_buf().map_err(unreadable)?;
+        let piece = input.fill_buf().map_err(|error| DataError::unreadable(&name, error))?;
         if piece.is_empty() {
             break;
         }
-        if encoding == Encoding::Json {
-            let taken = piece.len();
-            splitter.push(piece, |trace, span| sorter.add(trace, span));
-            input.consume(taken);
-        } else if let Some(resource) = next_resource(&mut input).map_err(unreadable)? {
-            split_protobuf(resource, |trace, span| sorter.add(trace, span)).map_err(fault)?;
-        }
+        let (taken, mut failure) = (piece.len(), None);
+        splitter.push(piece, |trace, span| {
+            failure = failure.take().or(copy.write_all(span).err());
+            places.add(trace.as_bytes(), end..end + span.len() as u64);
+            end += span.len() as u64;
+        });
+        input.consume(taken);
+        failure.map_or(Ok(()), Err)?;
         if splitter.held() > MAX_ROW_BYTES {
-            return Err(
-                fault(format!("has a span over the limit of {} MiB", MAX_ROW_BYTES >> 20)).into()
-            );
+            let message = format!("has a span over the limit of {} MiB", MAX_ROW_BYTES >> 20);
+            return Err(DataError::in_file(&name, message).into());
         }
-        if (options.should_stop)() {
-            return Err(io::Error::from(io::ErrorKind::Interrupted).into());
-        }
-        sorter.failure.take().map_or(Ok(()), Err)?;
+        check_stop(options)?;
     }
     if !splitter.is_complete() {
-        return Err(fault("ends in the middle of its JSON. Export it again".to_owned()).into());
+        let message = "ends in the middle of its JSON. Export it again";
+        return Err(DataError::in_file(&name, message).into());
     }
-    let mut copy = sorter.copy.into_inner().map_err(io::Error::from)?;
-    let mut traces = sorter.traces.into_iter().zip(1..);
-    Ok(jobs(move || {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        while bytes < BATCH_BYTES
-            && batch.len() < BATCH_ROWS
-            && let Some((runs, number)) = traces.next()
-        {
-            let spans = read_runs(&mut copy, &runs)
-                .map_err(|error| DataError::in_file(&file, format!("trace {number}: {error}")))?;
-            bytes += spans.len();
-            batch.push((number, spans));
-        }
-        let file = file.clone();
-        Ok((!batch.is_empty()).then(|| Box::new(move || rows(file, batch, encoding)) as Job))
-    }))
+    Ok(places.into_jobs(name, copy.into_inner().map_err(io::Error::from)?, Encoding::Json))
 }
 
-/// Copies spans, each after its length, and notes where.
-struct Sorter {
-    copy: BufWriter<File>,
-    length: u64,
-    places: HashMap<Box<str>, usize>,
-    /// For each trace in the order of first appearance, the start and length of each run of its spans.
-    traces: Vec<Vec<(u64, u64)>>,
-    failure: Option<io::Error>,
+fn check_stop(options: ReadOptions) -> io::Result<()> {
+    if (options.should_stop)() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
 }
 
-impl Sorter {
-    fn add(&mut self, trace: &str, span: &[u8]) {
-        let written = self
-            .copy
-            .write_all(&(span.len() as u32).to_le_bytes())
-            .and_then(|()| self.copy.write_all(span));
-        self.failure = self.failure.take().or(written.err());
-        let place = self.places.get(trace).copied().unwrap_or_else(|| {
-            self.places.insert(trace.into(), self.traces.len());
-            self.traces.push(Vec::new());
-            self.traces.len() - 1
-        });
-        let (runs, length) = (&mut self.traces[place], 4 + span.len() as u64);
-        match runs.last_mut() {
-            Some((start, so_far)) if *start + *so_far == self.length => *so_far += length,
-            _ => runs.push((self.length, length)),
+/// Where in a file each trace has its spans.
+#[derive(Default)]
+struct Places {
+    numbers: HashMap<Box<[u8]>, usize>,
+    /// For each trace in the order of first appearance, its runs of adjacent spans.
+    traces: Vec<Vec<Range<u64>>>,
+}
+
+impl Places {
+    fn add(&mut self, trace: &[u8], span: Range<u64>) {
+        let Some(&number) = self.numbers.get(trace) else {
+            self.numbers.insert(trace.into(), self.traces.len());
+            return self.traces.push(vec![span]);
+        };
+        match self.traces[number].last_mut() {
+            Some(run) if run.end == span.start => run.end = span.end,
+            _ => self.traces[number].push(span),
         }
-        self.length += length;
+    }
+
+    fn into_jobs(self, name: Arc<str>, mut file: File, encoding: Encoding) -> Jobs {
+        let mut traces = self.traces.into_iter().zip(1..);
+        jobs(move || {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while bytes < BATCH_BYTES
+                && batch.len() < BATCH_ROWS
+                && let Some((runs, number)) = traces.next()
+            {
+                let spans = read_runs(&mut file, &runs).map_err(|error| {
+                    DataError::in_file(&name, format!("trace {number}: {error}"))
+                })?;
+                bytes += spans.len();
+                batch.push((number, spans));
+            }
+            let name = name.clone();
+            Ok((!batch.is_empty()).then(|| Box::new(move || rows(name, batch, encoding)) as Job))
+        })
     }
 }
 
-/// The next `ResourceSpans`. The collector's file exporter puts four bytes of length before each
-/// request, which are passed over.
-fn next_resource(input: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
+/// Reads the next `ResourceSpans`, and gives the length of what stood before it. The collector's
+/// file exporter puts four bytes of length before each request, which come as an empty one.
+fn read_resource(input: &mut impl Read, resource: &mut Vec<u8>) -> io::Result<u64> {
+    resource.clear();
     let mut byte = || {
         let mut one = [0];
         input.read_exact(&mut one).map(|()| one[0])
     };
-    let invalid = || io::Error::other("it is not an OTLP export of traces in protobuf");
     match byte()? {
         RESOURCE_TAG => {}
-        0..RESOURCE_TAG => return (0..3).try_for_each(|_| byte().map(drop)).map(|()| None),
-        _ => return Err(invalid()),
+        0..RESOURCE_TAG => return (0..3).try_for_each(|_| byte().map(drop)).map(|()| 4),
+        _ => return Err(io::Error::other("it is not an OTLP export of traces in protobuf")),
     }
-    let mut length = 0;
+    let (mut length, mut head) = (0, 1);
     for shift in (0..35).step_by(7) {
         let digit = byte()?;
-        length |= u64::from(digit & 0x7f) << shift;
+        (length, head) = (length | u64::from(digit & 0x7f) << shift, head + 1);
         if digit < 0x80 {
             break;
         }
     }
-    let mut resource = Vec::new();
-    input.take(length.min(LARGEST_RESOURCE)).read_to_end(&mut resource)?;
+    input.take(length.min(LARGEST_RESOURCE)).read_to_end(resource)?;
     if resource.len() as u64 != length {
         return Err(io::Error::other(
             "an export in it is cut short, or is over the limit of 1 GiB",
         ));
     }
-    Ok(Some(resource))
+    Ok(head)
 }
 
-fn read_runs(copy: &mut File, runs: &[(u64, u64)]) -> io::Result<Vec<u8>> {
-    let length = runs.iter().map(|run| run.1).sum::<u64>();
+fn read_runs(file: &mut File, runs: &[Range<u64>]) -> io::Result<Vec<u8>> {
+    let length = runs.iter().map(|run| run.end - run.start).sum::<u64>();
     if length > MAX_ROW_BYTES as u64 {
         return Err(io::Error::other(format!(
             "it is over the limit of {} MiB",
@@ -153,10 +158,11 @@ fn read_runs(copy: &mut File, runs: &[(u64, u64)]) -> io::Result<Vec<u8>> {
         )));
     }
     let (mut spans, mut filled) = (vec![0; length as usize], 0);
-    for &(start, length) in runs {
-        copy.seek(SeekFrom::Start(start))?;
-        copy.read_exact(&mut spans[filled..filled + length as usize])?;
-        filled += length as usize;
+    for run in runs {
+        let end = filled + (run.end - run.start) as usize;
+        file.seek(SeekFrom::Start(run.start))?;
+        file.read_exact(&mut spans[filled..end])?;
+        filled = end;
     }
     Ok(spans)
 }
@@ -168,17 +174,9 @@ fn rows(
 ) -> Result<crate::Batch, DataError> {
     let mut builder = BatchBuilder::default();
     for (number, bytes) in traces {
-        let (mut rest, mut spans) = (bytes.as_slice(), Vec::new());
-        while let Some((length, after)) = rest.split_first_chunk() {
-            let span;
-            (span, rest) = after.split_at(u32::from_le_bytes(*length) as usize);
-            spans.push(
-                encoding.span(span).map_err(|fault| {
-                    DataError::in_file(&file, format!("trace {number}: {fault}"))
-                })?,
-            );
-        }
-        let id = spans[0].trace.clone();
+        let fault = |fault: &str| DataError::in_file(&file, format!("trace {number}: {fault}"));
+        let spans = encoding.run(&bytes).map_err(|message| fault(&message))?;
+        let id = spans.first().ok_or_else(|| fault("it changed while it was read"))?.trace.clone();
         builder.start_row(number);
         for (name, cell) in Trace::read(spans).into_row(&id) {
             let column = builder.column(name);

@@ -6,8 +6,9 @@ use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use arrow_array::{Array, StringArray};
+use arrow_buffer::Buffer;
 use evalpipe_core::{Cell, Error, Outcome, Result, Score, Value};
-use evalpipe_ingest::{Batch, BatchBuilder, Column, parse_json_rows};
+use evalpipe_ingest::{Batch, BatchBuilder, Column, Spool, parse_json_rows};
 use evalpipe_results::{Rows, Scored};
 use evalpipe_store::{Categories, RESULTS_JSONL, RowText, ScoreColumn, ScoreTable, State};
 
@@ -160,7 +161,7 @@ impl Rows for Interleaved<'_> {
         self.parts.clone()
     }
 
-    fn input(&self, part: usize) -> Result<Batch> {
+    fn input(&self, part: usize) -> Result<Buffer> {
         let pieces = self.pieces(self.parts[part].clone())?;
         let mut columns = Vec::new();
         for (piece, Part { manifest, .. }) in pieces.iter().zip(self.shards) {
@@ -177,7 +178,7 @@ impl Rows for Interleaved<'_> {
             batch.start_row(0);
             copy_cells(&columns[shard], row - pieces[shard].first, &mut batch);
         }
-        Ok(batch.finish("".into(), false))
+        Ok(Spool::encode(&batch.finish("".into(), false))?.into())
     }
 
     fn score(&self, _: usize, rows: Range<usize>) -> Result<Scored> {

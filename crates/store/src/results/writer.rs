@@ -55,7 +55,7 @@ impl ResultsWriter {
             _lock: objects.lock_for_writing()?,
             folder: folder.to_owned(),
             manifest: Manifest { columns, renamed, ..Default::default() },
-            frames: Spool::new(scratch).map_err(Error::writing(scratch))?,
+            frames: Spool::new(scratch),
             objects,
             widths,
         };
@@ -102,33 +102,31 @@ impl ResultsWriter {
 }
 
 impl PartEncoder {
-    /// `input` is the data's own. `given` are the variant's columns, and `texts` the metrics'.
+    /// `input` is the data's own batch, encoded. `given` are the variant's columns, and `texts` the metrics'.
     pub fn encode(
         &self,
-        input: Batch,
+        rows: usize,
+        input: &[u8],
         given: Vec<Column>,
         texts: Vec<Column>,
         scores: &[ScoreColumn],
     ) -> Result<EncodedPart> {
         let failed = Error::writing(self.objects.folder());
         let mut part = Part {
-            end: input.len(),
+            end: rows,
             input: String::new(),
             added: None,
             leans_on_input: !given.is_empty(),
         };
         if self.keeps_text {
             let added = Batch {
-                lines: vec![0; input.len()],
+                lines: vec![0; rows],
                 columns: [given, texts].concat(),
                 ..Default::default()
             };
-            // The same rows are the same object, whichever file they came from.
-            let input = Spool::encode(&Batch { file: Default::default(), tabular: false, ..input })
-                .map_err(&failed)?;
-            part.input = self.objects.put(&input)?;
+            part.input = self.objects.put(input)?;
             if !added.columns.is_empty() {
-                let known: &[u8] = if part.leans_on_input { &input } else { &[] };
+                let known: &[u8] = if part.leans_on_input { input } else { &[] };
                 let compressed = Spool::encode(&added).and_then(|bytes| compress(&bytes, known));
                 part.added = Some(self.objects.put(&compressed.map_err(&failed)?)?);
             }

@@ -92,8 +92,9 @@ pub(super) fn spans(body: &[u8]) -> Result<Vec<RawSpan>, String> {
     records(parse(body)?).into_iter().map(raw).collect()
 }
 
-pub(super) fn span(bytes: &[u8]) -> Result<RawSpan, String> {
-    raw(parse(bytes)?)
+pub(super) fn run(bytes: &[u8]) -> Result<Vec<RawSpan>, String> {
+    let records = serde_json::Deserializer::from_slice(bytes).into_iter();
+    records.map(|record| raw(record.map_err(invalid)?)).collect()
 }
 
 pub(super) fn logs(body: &[u8]) -> Result<Vec<LogRecord>, String> {
@@ -113,7 +114,11 @@ pub(super) fn id(text: &str) -> String {
 }
 
 fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, String> {
-    serde_json::from_slice(bytes).map_err(|error| format!("invalid OTLP: {error}"))
+    serde_json::from_slice(bytes).map_err(invalid)
+}
+
+fn invalid(error: serde_json::Error) -> String {
+    format!("invalid OTLP: {error}")
 }
 
 fn records(level: Level) -> Vec<Record> {

@@ -34,20 +34,23 @@ impl Encoding {
         Ok(Export { spans: Vec::new(), logs })
     }
 
-    /// One span, as [`JsonSplitter`] and [`split_protobuf`] give it.
-    pub fn span(self, bytes: &[u8]) -> Result<RawSpan, String> {
+    /// Spans one after another, as [`JsonSplitter`] and [`split_protobuf`] find them.
+    pub fn run(self, bytes: &[u8]) -> Result<Vec<RawSpan>, String> {
         match self {
-            Encoding::Json => json::span(bytes),
-            Encoding::Protobuf => protobuf::span(bytes),
+            Encoding::Json => json::run(bytes),
+            Encoding::Protobuf => protobuf::run(bytes),
         }
     }
 }
 
 fn hex(bytes: &[u8]) -> String {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    let mut text = String::with_capacity(2 * bytes.len());
-    text.extend(digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])));
-    text
+    let mut digits = vec![0; 2 * bytes.len()];
+    for (pair, byte) in digits.chunks_exact_mut(2).zip(bytes) {
+        pair.copy_from_slice(
+            &[byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]),
+        );
+    }
+    String::from_utf8(digits).unwrap_or_default()
 }
 
 fn with_ids(span: RawSpan) -> Result<RawSpan, String> {

@@ -1,5 +1,7 @@
 //! OTLP in protobuf.
 
+use std::ops::Range;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
@@ -7,39 +9,54 @@ use opentelemetry_proto::tonic::logs::v1::LogsData;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{Span, TracesData};
-use prost::Message;
-use prost::bytes::Bytes;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use prost::{DecodeError, Message};
 use serde_json::Value as Json;
 
 use super::{hex, with_ids};
 use crate::raw::{Attributes, Event, LogRecord, RawSpan};
 
-/// `ResourceSpans`, with its spans left as bytes.
-#[derive(Message)]
-struct Resource {
-    #[prost(message, repeated, tag = "2")]
-    scopes: Vec<Scope>,
-}
+/// The numbers of `ResourceSpans.scope_spans`, `ScopeSpans.spans` and `Span.trace_id`.
+const SCOPES: u32 = 2;
+const SPANS: u32 = 2;
+const TRACE_ID: u32 = 1;
 
-#[derive(Message)]
-struct Scope {
-    #[prost(bytes = "bytes", repeated, tag = "2")]
-    spans: Vec<Bytes>,
-}
-
-#[derive(Message)]
-struct SpanHead {
-    #[prost(bytes = "bytes", tag = "1")]
-    trace: Bytes,
-}
-
-/// Calls `each` with the trace id and the bytes of each span of one `ResourceSpans`.
-pub fn split_protobuf(resource: Vec<u8>, mut each: impl FnMut(&str, &[u8])) -> Result<(), String> {
-    let resource = Resource::decode(Bytes::from(resource)).map_err(invalid)?;
-    for span in resource.scopes.iter().flat_map(|scope| &scope.spans) {
-        each(&hex(&SpanHead::decode(span.clone()).map_err(invalid)?.trace), span);
+/// Calls `each` with the trace id and the place of each span in one `ResourceSpans`.
+/// The bytes at any such places, put together, are what [`Encoding::run`] reads.
+///
+/// [`Encoding::run`]: super::Encoding::run
+pub fn split_protobuf(
+    resource: &[u8],
+    mut each: impl FnMut(&[u8], Range<usize>),
+) -> Result<(), String> {
+    let mut scopes = resource;
+    while let Some((_, mut spans)) = next_field(&mut scopes, SCOPES).map_err(invalid)? {
+        let scope_end = resource.len() - scopes.len();
+        while let Some((length, mut span)) = next_field(&mut spans, SPANS).map_err(invalid)? {
+            let trace = next_field(&mut span, TRACE_ID).map_err(invalid)?.unwrap_or_default().1;
+            let end = scope_end - spans.len();
+            each(trace, end - length..end);
+        }
     }
     Ok(())
+}
+
+/// Moves past the next field with this number. Gives its whole length, and its content.
+fn next_field<'a>(
+    message: &mut &'a [u8],
+    wanted: u32,
+) -> Result<Option<(usize, &'a [u8])>, DecodeError> {
+    while !message.is_empty() {
+        let before = message.len();
+        let (number, wire_type) = decode_key(message)?;
+        let mut content = *message;
+        skip_field(wire_type, number, message, DecodeContext::default())?;
+        if number == wanted && wire_type == WireType::LengthDelimited {
+            let length = decode_varint(&mut content)? as usize;
+            return Ok(Some((before - message.len(), &content[..length])));
+        }
+    }
+    Ok(None)
 }
 
 pub(super) fn spans(body: &[u8]) -> Result<Vec<RawSpan>, String> {
@@ -51,8 +68,12 @@ pub(super) fn spans(body: &[u8]) -> Result<Vec<RawSpan>, String> {
         .collect()
 }
 
-pub(super) fn span(bytes: &[u8]) -> Result<RawSpan, String> {
-    raw(Span::decode(bytes).map_err(invalid)?)
+pub(super) fn run(mut bytes: &[u8]) -> Result<Vec<RawSpan>, String> {
+    let mut spans = Vec::with_capacity(32);
+    while let Some((_, span)) = next_field(&mut bytes, SPANS).map_err(invalid)? {
+        spans.push(raw(Span::decode(span).map_err(invalid)?)?);
+    }
+    Ok(spans)
 }
 
 pub(super) fn logs(body: &[u8]) -> Result<Vec<LogRecord>, String> {
@@ -70,7 +91,7 @@ pub(super) fn logs(body: &[u8]) -> Result<Vec<LogRecord>, String> {
     })))
 }
 
-fn invalid(error: prost::DecodeError) -> String {
+fn invalid(error: DecodeError) -> String {
     format!("invalid OTLP: {error}")
 }
 
