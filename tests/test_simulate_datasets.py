@@ -88,6 +88,18 @@ def test_paraphrases_and_typos_keep_the_reference_and_drop_the_old_response(eval
         assert "1234" in row["Question"] and "Answer" not in row
 
 
+def test_a_simulation_that_falls_short_spares_the_earlier_dataset(evalpipe, scripted_model):
+    model = scripted_model()
+    table = '[simulate]\nparaphrases = 1\ntypos = 0\nqueries = ["Where is it?", "Why so late?"]\n'
+    evalpipe.write("p.toml", model.table + "concurrency = 1\n" + table)
+    evalpipe("simulate", "p.toml", "--set", "max_requests=1", code=3)
+    usage = evalpipe.json("simulate", "p.toml", "--resume")["usage"]
+    assert (usage["requests"], usage["cached"]) == (2, 0)
+    model.script = lambda request: "Sorry."
+    evalpipe("simulate", "p.toml", "--no-cache", code=3)
+    assert [len(evalpipe.rows(f"simulated{part}.jsonl")) for part in ("", ".partial")] == [4, 2]
+
+
 def test_a_query_that_cannot_take_a_typo_is_named_and_no_failure(evalpipe):
     evalpipe.write("p.toml", '[simulate]\nparaphrases = 0\nqueries = ["2 + 2", "Where is the shop?"]\n')
     made = evalpipe.json("simulate", "p.toml")

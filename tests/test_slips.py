@@ -110,3 +110,48 @@ def test_a_wrapped_response_is_not_scored_as_prose(evalpipe):
     evalpipe("run", "d.jsonl", "-m", "json_valid")
     evalpipe.write("d.jsonl", [{"response": {"city": "Paris"}, "ground_truth": ["Paris"]}])
     evalpipe("run", "d.jsonl", "-m", "json_equal")
+
+
+@pytest.mark.parametrize(
+    ("front", "words"),
+    [
+        ("model:\n  option:\n    temperature: 0", "Did you mean `options`?"),
+        ("model:\n  temperature: 0", "under `parameters`"),
+        ("parameters:\n  temperature: 0", "under `model`"),
+        ("Model: gpt-4o", "Did you mean `model`?"),
+    ],
+)
+def test_a_prompt_s_setting_that_would_be_ignored_is_refused(evalpipe, front, words):
+    evalpipe.write("a.prompty", f"---\n{front}\n---\nuser:\nHi")
+    assert words in evalpipe("prompt", "a.prompty", "--render", code=2).stderr
+
+
+def gated(evalpipe, folder, rows):
+    evalpipe.write(f"{folder}/d.jsonl", [{"query": q, "response": r, "reference": "y"} for q, r in rows])
+    tables = 'data.path = "d.jsonl"\nmetrics.exact_match = {}\ngates.exact_match.max_drop = 0.02\n'
+    return evalpipe.write(f"{folder}/pipeline.toml", tables).relative_to(evalpipe.folder)
+
+
+def test_a_gate_does_not_pass_on_the_few_queries_that_were_not_reworded(evalpipe):
+    evalpipe("run", gated(evalpipe, "a", [(f"q{n}", "y") for n in range(30)]))
+    reworded = gated(evalpipe, "a", [("q0", "y"), *((f"q{n}?", "n") for n in range(1, 30))])
+    assert "only 1 of these 30 rows" in evalpipe("run", reworded, code=3).stdout
+    evalpipe("run", gated(evalpipe, "a", [(f"q{n}", "y") for n in range(100)]))
+
+
+def test_two_pipelines_of_one_file_name_share_no_baseline(evalpipe):
+    first = gated(evalpipe, "a", [(f"q{n}", "y") for n in range(30)])
+    evalpipe("run", first)
+    second = gated(evalpipe, "b", [(f"q{n}", "n") for n in range(30)])
+    assert "a/pipeline.toml, which has the same name" in evalpipe("run", second, code=3).stdout
+    evalpipe("run", first)
+    evalpipe("run", cwd=evalpipe.folder / "a")
+
+
+def test_rows_that_are_left_out_are_counted(evalpipe):
+    evalpipe.write("d.jsonl", [{"response": "y", "reference": "y", "n": 2}, {"response": "n", "n": 2}, *ROWS])
+    tables = 'data = { path = "d.jsonl", filter = "n > 1" }\nmetrics.exact_match = {}\n'
+    evalpipe.write("p.toml", tables + "gates.exact_match.must_pass = true")
+    done = evalpipe("run", "p.toml")
+    assert "the filter leaves out 2 of 4 rows" in done.stderr
+    assert "the metric skipped 1 row" in done.stdout

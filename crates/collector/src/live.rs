@@ -1,12 +1,12 @@
 //! Putting together the traces that an application in production sends.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use evalpipe_traces::{Export, RawSpan};
+use evalpipe_traces::{Export, Trace};
 
 use crate::backlog::Backlog;
 use crate::server::{Server, Sink};
@@ -16,9 +16,9 @@ const MOST_OPEN_TRACES: usize = 50_000;
 const MOST_OPEN_BYTES: usize = 256 << 20;
 /// The backlog is rewritten once it is this much over twice what is open, so the work stays linear.
 const BACKLOG_SLACK: u64 = 4 << 20;
-/// A trace whose top span has come is over when nothing has followed for this long.
+/// A trace that has its top span and an outcome is over when nothing has followed for this long.
 const QUIET: Duration = Duration::from_secs(2);
-/// The top span of one that began in another service never comes.
+/// The top span of one that began in another service never comes, and an agent may outlast its request.
 const ABANDONED: Duration = Duration::from_secs(120);
 /// So many traces that are over are remembered, so that a late or repeated span starts no second one.
 const REMEMBERED: usize = 200_000;
@@ -38,7 +38,8 @@ struct State {
     is_paused: bool,
     /// Whether the last export could not be saved.
     is_failing: bool,
-    over: HashSet<String>,
+    /// The traces that were over, each with whether it was handed out. Work may still follow the others.
+    over: HashMap<String, bool>,
     over_in_order: VecDeque<String>,
 }
 
@@ -46,6 +47,8 @@ struct Open {
     export: Export,
     bytes: usize,
     has_top: bool,
+    /// Whether its spans so far were read, and showed work that is still going on.
+    is_under_way: bool,
     last_arrival: Instant,
 }
 
@@ -58,7 +61,7 @@ impl LiveCollector {
         over: Vec<String>,
     ) -> io::Result<LiveCollector> {
         let mut state = State {
-            over: over.iter().cloned().collect(),
+            over: over.iter().map(|id| (id.clone(), true)).collect(),
             over_in_order: over.into(),
             ..State::default()
         };
@@ -88,25 +91,35 @@ impl LiveCollector {
         backlog.rewrite(note, state.open.values().map(|trace| &trace.export))
     }
 
-    /// The spans of each trace that is over, oldest first. When `is_closing`, every trace that has its top is.
-    pub fn take(&self, is_closing: bool) -> Vec<Vec<RawSpan>> {
+    /// Each trace that is over and has content, with its id, oldest first. When `is_closing`, none needs to be quiet.
+    pub fn take(&self, is_closing: bool) -> Vec<(String, Trace)> {
         let (State { open, bytes, over, over_in_order, .. }, _) = &mut *self.traces.lock();
-        let is_over = |trace: &Open| match trace.has_top {
-            true => is_closing || trace.last_arrival.elapsed() > QUIET,
-            false => trace.last_arrival.elapsed() > ABANDONED,
-        };
         let mut taken = Vec::new();
-        for (id, trace) in open.extract_if(|_, trace| is_over(trace)) {
-            *bytes -= trace.bytes;
-            over.insert(id.clone());
-            over_in_order.push_back(id);
-            taken.extend(Some(trace.export.into_spans()).filter(|spans| !spans.is_empty()));
-        }
+        open.retain(|id, waiting| {
+            let is_abandoned = waiting.last_arrival.elapsed() > ABANDONED;
+            let is_quiet = is_closing || waiting.last_arrival.elapsed() > QUIET;
+            let may_be_over = is_quiet && waiting.has_top && !waiting.is_under_way;
+            if !is_abandoned && !may_be_over {
+                return true;
+            }
+            let spans = waiting.export.clone().into_spans();
+            let start = spans.iter().map(|span| span.start).min();
+            let trace = Trace::read(spans);
+            waiting.is_under_way = trace.has_content() && !trace.has_outcome() && !is_abandoned;
+            if waiting.is_under_way {
+                return true;
+            }
+            *bytes -= waiting.bytes;
+            over.insert(id.clone(), trace.has_content());
+            over_in_order.push_back(id.clone());
+            taken.extend(trace.has_content().then(|| (start, id.clone(), trace)));
+            false
+        });
         for id in over_in_order.drain(..over_in_order.len().saturating_sub(REMEMBERED)) {
             over.remove(&id);
         }
-        taken.sort_by_cached_key(|spans| spans.iter().map(|span| span.start).min());
-        taken
+        taken.sort_by_key(|(start, ..)| *start);
+        taken.into_iter().map(|(_, id, trace)| (id, trace)).collect()
     }
 }
 
@@ -133,17 +146,20 @@ impl State {
     }
 
     fn trace(&mut self, id: &str, bytes: usize) -> Option<&mut Open> {
-        if self.over.contains(id) {
+        let was_handed_out = self.over.get(id).copied();
+        if was_handed_out == Some(true) {
             return None;
         }
         let blank = || Open {
             export: Export::default(),
             bytes: 0,
-            has_top: false,
+            has_top: was_handed_out.is_some(),
+            is_under_way: false,
             last_arrival: Instant::now(),
         };
         let trace = self.open.entry(id.to_owned()).or_insert_with(blank);
         (trace.bytes, trace.last_arrival) = (trace.bytes + bytes, Instant::now());
+        trace.is_under_way = false;
         self.bytes += bytes;
         Some(trace)
     }

@@ -41,8 +41,8 @@ pub use row::{Row, follow};
 pub use row_file::RowFile;
 pub use score_id::ScoreId;
 pub use secrets::{Secrets, is_secret_name, map_strings, mask_secrets, secrets_in};
-pub use span::{SPANS, Span, SpanKind};
-pub use text::{excerpt, nearest};
+pub use span::{SPANS, Span, SpanKind, UNREADABLE};
+pub use text::{excerpt, is_one_slip_from, nearest};
 pub use transcript::{
     AgentStep, AgentStepKind, FILTERED, Media, MediaKind, Message, Part, REFUSED, STEPS, Speaker,
     ToolCall, ToolDefinition, ToolResult, Transcript, Turn,

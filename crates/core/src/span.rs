@@ -11,6 +11,9 @@ use crate::{Cell, Row};
 /// The column that lists a try's spans.
 pub const SPANS: &str = "spans";
 
+/// The column that says why a trace's messages could not be read.
+pub const UNREADABLE: &str = "unreadable";
+
 /// One timed step of an application's work, whether evalpipe ran it or the application reported it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

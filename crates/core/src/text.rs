@@ -1,5 +1,10 @@
 //! Small helpers for messages and identities.
 
+/// Whether the two differ only in letter case and one edit.
+pub fn is_one_slip_from(typed: &str, name: &str) -> bool {
+    strsim::damerau_levenshtein(&typed.to_lowercase(), &name.to_lowercase()) <= 1
+}
+
 /// The candidate that a mistyped name most likely meant.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();

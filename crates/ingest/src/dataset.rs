@@ -55,33 +55,29 @@ impl Dataset {
         let (mut parts, mut columns) = (Vec::<Part>::new(), Columns::default());
         let mut hasher = blake3::Hasher::new();
         let names: Vec<_> = sources.iter().map(|source| source.name.clone()).collect();
-        for source in sources {
-            let prepare = |job: formats::Job| {
-                let mut batch = job()?;
-                batch.split(&options.layout.split);
-                let found = (Spool::encode(&batch)?, Columns::of(&batch), hash(&batch));
-                Ok((found, Batch { columns: Vec::new(), ..batch }))
-            };
-            map_ordered(
-                formats::open(source, options)?,
-                prepare,
-                |((encoded, found, hash), batch)| {
-                    if (options.should_stop)() {
-                        return Err(Error::Io(std::io::ErrorKind::Interrupted.into()));
-                    }
-                    columns.merge(found);
-                    if columns.names().len() > MAX_COLUMNS {
-                        return Err(DataError::in_file(&batch.file, too_many_columns()).into());
-                    }
-                    if !batch.is_empty() {
-                        spool.push(&encoded)?;
-                        hasher.update(hash.as_bytes());
-                        parts.push(Part::after(&parts, &batch));
-                    }
-                    Ok(())
-                },
-            )?;
-        }
+        let prepare = |job: formats::Job| {
+            let mut batch = job()?;
+            batch.split(&options.layout.split);
+            let found = (Spool::encode(&batch)?, Columns::of(&batch), hash(&batch));
+            Ok((found, Batch { columns: Vec::new(), ..batch }))
+        };
+        formats::read_all(sources, options, |jobs| {
+            map_ordered(jobs, prepare, |((encoded, found, hash), batch)| {
+                if (options.should_stop)() {
+                    return Err(Error::Io(std::io::ErrorKind::Interrupted.into()));
+                }
+                columns.merge(found);
+                if columns.names().len() > MAX_COLUMNS {
+                    return Err(DataError::in_file(&batch.file, too_many_columns()).into());
+                }
+                if !batch.is_empty() {
+                    spool.push(&encoded)?;
+                    hasher.update(hash.as_bytes());
+                    parts.push(Part::after(&parts, &batch));
+                }
+                Ok(())
+            })
+        })?;
         if parts.is_empty() {
             return Err(DataError::in_file(&names.join(", "), "has no rows of data").into());
         }

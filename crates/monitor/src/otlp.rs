@@ -89,7 +89,7 @@ impl Log {
         let mut writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
         let Writing { unsaved, day } = &mut *writing;
         let was_failing = !unsaved.is_empty();
-        let lines: String = self.collector.take(is_closing).into_iter().filter_map(line).collect();
+        let lines: String = self.collector.take(is_closing).into_iter().map(line).collect();
         unsaved.extend(self.env.secrets.seal(&lines).bytes());
         let written = append(&self.folder, unsaved);
         self.collector.set_paused(written.is_err());
@@ -189,12 +189,11 @@ fn recover(folder: &Path, env: &Env) -> io::Result<(Backlog, Mark, Vec<String>)>
     Ok((backlog, mark, ids))
 }
 
-fn line(spans: Vec<evalpipe_traces::RawSpan>) -> Option<String> {
-    let id = spans[0].trace.clone();
-    let cells = Some(Trace::read(spans)).filter(Trace::has_content)?.into_row(&id);
+fn line((id, trace): (String, Trace)) -> String {
+    let cells = trace.into_row(&id);
     let members = cells.iter().map(|(name, cell)| match cell {
         Cell::Text(text) => format!("\"{name}\":{}", Json::from(text.as_ref())),
         Cell::Json(raw) => format!("\"{name}\":{raw}"),
     });
-    Some(format!("{{{}}}\n", Vec::from_iter(members).join(",")))
+    format!("{{{}}}\n", Vec::from_iter(members).join(","))
 }

@@ -1,8 +1,6 @@
 //! The commands that make and keep runs: the order in which the engine, analysis, store and tracker are chained.
 
 mod baseline;
-
-mod improve;
 mod merge;
 mod notifier;
 pub mod playground;
@@ -10,10 +8,8 @@ mod project;
 mod prompt;
 mod run;
 pub mod schedule;
-
 mod why;
 
-pub use improve::improve;
 pub use merge::{MergeOptions, merge};
 pub use project::{Project, Pruned, SentLabels, Synced};
 pub use prompt::PromptCall;

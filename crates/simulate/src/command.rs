@@ -8,7 +8,7 @@ use futures::future::LocalBoxFuture;
 
 use crate::entries::Reader;
 use crate::options::SimulateOptions;
-use crate::output::{Draft, File, Outputs};
+use crate::output::{Draft, File, Outputs, is_short};
 use crate::report::{Simulated, SimulatedDataset, SkippedDocument};
 use crate::session::{Session, Simulator};
 use crate::{adversarial, conversation, perturbations, questions, scenarios, session};
@@ -162,8 +162,8 @@ pub async fn simulate(
         total(|dataset| dataset.made),
         total(|dataset| dataset.failed),
     );
-    let is_short = made == 0
-        || (asked - made + failed) as f64 > plan.pipeline().rules.max_error_rate * asked as f64;
+    let is_short =
+        datasets.iter().any(|dataset| is_short(&plan, dataset.asked, dataset.made, dataset.failed));
     let problem = halt.as_ref().map(|halt| halt.message.clone());
     let problem = problem.or_else(|| is_short.then(|| shortfall(asked, made, failed)));
     let is_resumable = halt.is_some() || tally.may_recover;

@@ -125,7 +125,8 @@ impl Outputs {
         Ok(Outputs { files })
     }
 
-    /// A simulation that was cut short writes beside the dataset, which may be a whole one.
+    /// A simulation that was cut short writes beside the dataset. So does one that fell short, if that
+    /// spares an earlier dataset.
     pub fn write(
         &self,
         plan: &Plan,
@@ -145,8 +146,10 @@ impl Outputs {
                 // A leftover is harmless.
                 let _ = fs::remove_file(&partial);
             }
-            let path = if is_cut_short { partial } else { file.path.clone() };
             let (made, failed) = (draft.rows, draft.failed);
+            let is_aside =
+                is_cut_short || (file.path.exists() && is_short(plan, asked, made, failed));
+            let path = if is_aside { partial } else { file.path.clone() };
             if made > 0 {
                 draft.publish(store, &path, &application)?;
             }
@@ -161,6 +164,12 @@ impl Outputs {
         };
         self.files.iter().zip(drafts).map(write).collect()
     }
+}
+
+/// Whether more rows are missing or failed than `max_error_rate` allows.
+pub(crate) fn is_short(plan: &Plan, asked: usize, made: usize, failed: usize) -> bool {
+    let allowed = plan.pipeline().rules.max_error_rate * asked as f64;
+    made == 0 || (asked - made + failed) as f64 > allowed
 }
 
 fn is_address(path: &str) -> bool {

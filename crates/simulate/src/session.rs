@@ -54,6 +54,7 @@ pub(crate) struct Session<'a> {
     prompt: Option<Prompt>,
     /// Absent in a dry run.
     kept: Option<&'a Simulation>,
+    is_resumed: bool,
     tally: Mutex<Tally>,
 }
 
@@ -106,6 +107,7 @@ impl<'a> Session<'a> {
             config,
             model,
             prompt: custom.or(builtin),
+            is_resumed: !kept.map_or(Ok(true), |kept| kept.journal.is_empty())?,
             kept,
             tally: Mutex::default(),
         })
@@ -201,7 +203,9 @@ impl<'a> Session<'a> {
             let is_kept = |reply: &Reply| attempt + 1 < ATTEMPTS || read(reply).is_some();
             let meter = Meter::default();
             let reply = model.judge(&request, sample, &is_kept, &meter).await;
-            if meter.usage() != Default::default() {
+            // A resume replays the earlier replies from the cache, and they are counted already.
+            let is_replay = self.is_resumed && meter.usage().requests == 0;
+            if meter.usage() != Default::default() && !is_replay {
                 drop(self.record(0, "simulator".to_owned(), String::new(), &meter));
             }
             let reply = match reply {

@@ -6,11 +6,13 @@ use serde_json::{Value as Json, json};
 use crate::facts::{Fact, Facts};
 use crate::flattened::{take_list, take_messages};
 use crate::payload::{Payload, structured};
-use crate::raw::{Event, RawSpan};
+use crate::raw::{Attributes, Event, RawSpan};
 
 /// Attributes that only repeat what is kept.
 const REPEATS: [&str; 6] =
     ["mlflow.", "input.", "output.", "gcp.vertex.agent.llm_", "embedding.", "llm.token_count."];
+
+const JSON_TYPE: &str = "application/json";
 
 /// A span, and what a transcript needs of it.
 pub(crate) struct Reading {
@@ -25,6 +27,8 @@ pub(crate) struct Reading {
     pub tools: Payload,
     /// Whether the model's reply ended in order to call a tool.
     pub ended_for_tools: bool,
+    /// Whether the model was asked for several replies, of which the first counts.
+    pub has_choices: bool,
     pub session: Option<String>,
 }
 
@@ -50,21 +54,18 @@ impl Reading {
 
 pub(crate) fn read(raw: RawSpan) -> Reading {
     let RawSpan { id, parent, name, start, end, error, mut attributes, mut events, .. } = raw;
-    for (_, value) in attributes.0.iter_mut().filter(|(key, _)| key.starts_with("mlflow.")) {
-        // MLflow writes every value as JSON text.
-        if let Some(parsed) = value.as_str().and_then(|text| serde_json::from_str(text).ok()) {
-            *value = parsed;
-        }
-    }
+    parse_mlflow_values(&mut attributes);
     for event in events
         .iter_mut()
         .filter(|event| event_name(event) == "gen_ai.client.inference.operation.details")
     {
         attributes.0.append(&mut event.attributes.0);
     }
-    let error = error.map(|message| error_text(message, &events));
     let seconds = (end.saturating_sub(start) / 1000) as f64 / 1e6;
     let facts = &mut Facts::new(attributes);
+    let error = error
+        .map(|message| error_text(message, &events))
+        .or_else(|| text(facts.take(Fact::ErrorType)?));
     let mut reading = Reading {
         span: Span {
             parent: Some(parent).filter(|id| id.bytes().any(|digit| digit != b'0')),
@@ -82,10 +83,11 @@ pub(crate) fn read(raw: RawSpan) -> Reading {
         call_id: None,
         tools: Payload::Missing,
         ended_for_tools: false,
+        has_choices: false,
         session: facts.take(Fact::Session).and_then(text),
     };
-    reading.input.prefer(facts.take(Fact::Input).map(structured));
-    reading.output.prefer(facts.take(Fact::Output).map(structured));
+    reading.input.prefer(take_payload(facts, Fact::Input, Fact::InputType));
+    reading.output.prefer(take_payload(facts, Fact::Output, Fact::OutputType));
     match reading.span.kind {
         SpanKind::Tool => {
             let name = &reading.span.name;
@@ -104,6 +106,8 @@ pub(crate) fn read(raw: RawSpan) -> Reading {
             reading.ended_for_tools = finish.is_some_and(|finish| {
                 ["tool_call", "tool_use", "function_call"].iter().any(|word| finish.contains(word))
             });
+            reading.has_choices =
+                facts.take(Fact::Choices).is_some_and(|count| count.as_u64() > Some(1));
             read_usage(facts, &mut reading);
             read_offered_tools(facts, &mut reading);
             read_messages(facts, &events, &mut reading);
@@ -120,6 +124,26 @@ pub(crate) fn read(raw: RawSpan) -> Reading {
         }
     }
     reading
+}
+
+/// MLflow writes every value as JSON text. An input or output that does not parse is marked as JSON.
+fn parse_mlflow_values(attributes: &mut Attributes) {
+    let mut marks = Vec::new();
+    for (key, value) in attributes.0.iter_mut().filter(|(key, _)| key.starts_with("mlflow.")) {
+        match (value.as_str().map(serde_json::from_str), key.as_str()) {
+            (Some(Ok(parsed)), _) => *value = parsed,
+            (Some(Err(_)), "mlflow.spanInputs") => marks.push("input.mime_type"),
+            (Some(Err(_)), "mlflow.spanOutputs") => marks.push("output.mime_type"),
+            _ => {}
+        }
+    }
+    attributes.0.extend(marks.into_iter().map(|key| (key.to_owned(), JSON_TYPE.into())));
+}
+
+fn take_payload(facts: &mut Facts, value: Fact, media_type: Fact) -> Option<Payload> {
+    let value = facts.take(value)?;
+    let is_json = facts.take(media_type).is_some_and(|named| named == JSON_TYPE);
+    Some(if is_json { Payload::of_json(value) } else { structured(value).into() })
 }
 
 fn kind(facts: &mut Facts) -> SpanKind {
@@ -173,11 +197,12 @@ fn read_messages(facts: &mut Facts, events: &[Event], Reading { input, output, .
         Some(Json::String(text)) => json!({"role": "system", "content": text}),
         _ => return,
     };
-    let mut chat = input.take().into_value();
-    if let Some(messages) = chat.as_array_mut() {
+    input.parse();
+    if let Payload::Value(chat) = input
+        && let Some(messages) = chat.as_array_mut()
+    {
         messages.insert(0, system);
     }
-    *input = chat.into();
 }
 
 /// The input and output of the older conventions, which have an event for each message.

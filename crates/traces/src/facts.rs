@@ -12,6 +12,8 @@ pub(crate) enum Fact {
     Kind,
     Input,
     Output,
+    InputType,
+    OutputType,
     InputMessages,
     OutputMessages,
     Instructions,
@@ -27,6 +29,8 @@ pub(crate) enum Fact {
     Usage,
     Cost,
     FinishReason,
+    Choices,
+    ErrorType,
     Session,
 }
 
@@ -55,6 +59,8 @@ const HOLDERS: &[(Fact, &[&str])] = &[
         Fact::Output,
         &["mlflow.spanOutputs", "output.value", "traceloop.entity.output", "gen_ai.output"],
     ),
+    (Fact::InputType, &["input.mime_type"]),
+    (Fact::OutputType, &["output.mime_type"]),
     (Fact::InputMessages, &["gen_ai.input.messages"]),
     (Fact::OutputMessages, &["gen_ai.output.messages"]),
     (Fact::Instructions, &["gen_ai.system_instructions"]),
@@ -92,6 +98,8 @@ const HOLDERS: &[(Fact, &[&str])] = &[
     (Fact::Usage, &["mlflow.chat.tokenUsage"]),
     (Fact::Cost, &["llm.cost.total", "gen_ai.usage.cost", "mlflow.llm.cost"]),
     (Fact::FinishReason, &["gen_ai.response.finish_reasons", "llm.finish_reason"]),
+    (Fact::Choices, &["gen_ai.request.choice.count"]),
+    (Fact::ErrorType, &["error.type"]),
     (Fact::Session, &["gen_ai.conversation.id", "session.id"]),
 ];
 

@@ -1,8 +1,10 @@
 //! What a span took or gave.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
-use evalpipe_core::{Speaker, Transcript, within_nesting};
+use evalpipe_core::{Speaker, Transcript, parse_lenient, within_nesting};
+use memchr::memmem::Finder;
 use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 
@@ -14,8 +16,12 @@ pub(crate) enum Payload {
         text: String,
         is_plain: bool,
     },
+    /// Text that should be JSON and is not, as when a limit on the length of attributes has cut it.
+    Broken(String),
     Missing,
 }
+
+const BROKEN: &str = "its messages are not valid JSON. If they were cut short, raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT for the application";
 
 impl Payload {
     /// From an attribute that holds messages.
@@ -24,7 +30,30 @@ impl Payload {
             Json::String(text) if text.starts_with('[') => {
                 Payload::Messages { text, is_plain: false }
             }
-            value => structured(value).into(),
+            value => Payload::of_json(value),
+        }
+    }
+
+    /// From an attribute that is known to hold JSON.
+    pub fn of_json(value: Json) -> Payload {
+        match structured(value) {
+            Json::String(text) if text.starts_with(['[', '{']) => {
+                parse_lenient(&text).map_or(Payload::Broken(text), Payload::from)
+            }
+            value => value.into(),
+        }
+    }
+
+    pub fn is_broken(&self) -> bool {
+        matches!(self, Payload::Broken(_))
+    }
+
+    /// Whether its messages may say that a tool failed. It errs towards yes.
+    pub fn may_report_error(&self) -> bool {
+        static ERROR: LazyLock<Finder> = LazyLock::new(|| Finder::new("rror"));
+        match self {
+            Payload::Messages { text, .. } => ERROR.find(text.as_bytes()).is_some(),
+            other => matches!(other, Payload::Value(_)),
         }
     }
 
@@ -47,7 +76,9 @@ impl Payload {
     pub fn value(&self) -> Cow<'_, Json> {
         match self {
             Payload::Value(value) => Cow::Borrowed(value),
-            Payload::Messages { text, .. } => Cow::Owned(structured(text.as_str().into())),
+            Payload::Messages { text, .. } | Payload::Broken(text) => {
+                Cow::Owned(structured(text.as_str().into()))
+            }
             Payload::Missing => Cow::Borrowed(&Json::Null),
         }
     }
@@ -61,20 +92,35 @@ impl Payload {
 
     /// As [`Transcript::read_chat`].
     pub fn chat(&mut self) -> Option<Result<Transcript, String>> {
-        self.plain_chat().map(Ok).or_else(|| Transcript::read_chat(&self.value()))
+        self.plain_chat().map(Ok).or_else(|| self.read(Transcript::read_chat))
     }
 
     /// As [`Transcript::read_reply`].
     pub fn reply(&mut self) -> Option<Result<Transcript, String>> {
         match self.plain_chat() {
             Some(chat) => chat.last_of(Speaker::Assistant).map(|_| Ok(chat)),
-            None => Transcript::read_reply(&self.value()),
+            None => self.read(Transcript::read_reply),
         }
     }
 
     fn plain_chat(&mut self) -> Option<Transcript> {
         let Payload::Messages { text, is_plain } = self else { return None };
         Transcript::read_plain(text).inspect(|_| *is_plain = true)
+    }
+
+    fn read(
+        &mut self,
+        read: fn(&Json) -> Option<Result<Transcript, String>>,
+    ) -> Option<Result<Transcript, String>> {
+        self.parse();
+        if self.is_broken() { Some(Err(BROKEN.to_owned())) } else { read(&self.value()) }
+    }
+
+    /// Leaves no messages as text, so that it is known whether they are broken.
+    pub fn parse(&mut self) {
+        if let Payload::Messages { text, .. } = self {
+            *self = Payload::of_json(std::mem::take(text).into());
+        }
     }
 
     /// Appends it as JSON, on one line.
@@ -132,11 +178,9 @@ mod tests {
                 let mut written = Vec::new();
                 payload.write(&mut written).unwrap();
                 assert!(!written.contains(&b'\n'));
-                assert_eq!(
-                    serde_json::from_slice::<Json>(&written).unwrap(),
-                    structured(text.into())
-                );
-                assert_eq!(payload.chat(), Transcript::read_chat(&structured(text.into())));
+                assert_eq!(serde_json::from_slice::<Json>(&written).unwrap(), *payload.value());
+                let chat = Transcript::read_chat(&structured(text.into()));
+                assert_eq!(payload.chat().unwrap().ok(), chat.map(Result::unwrap));
             }
         }
     }

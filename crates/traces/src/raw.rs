@@ -40,7 +40,7 @@ pub struct LogRecord {
 }
 
 /// What one request brought.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Export {
     pub spans: Vec<RawSpan>,
     pub logs: Vec<LogRecord>,

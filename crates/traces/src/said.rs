@@ -31,6 +31,12 @@ pub fn said(value: &Json, role: Role) -> Option<Json> {
         })
 }
 
+/// Whether a span's inputs say which of them is the query, so that [`said`] need not guess.
+pub(crate) fn names_query(inputs: &Json) -> bool {
+    let Some(fields) = inputs.as_object().filter(|fields| fields.len() == 1) else { return true };
+    !fields.values().all(Json::is_string) || Row::from_object(fields).role(Role::Query).is_some()
+}
+
 /// Google's client also takes a user's message as bare text, or as a list of texts and files.
 fn contents(inputs: &Json) -> Option<Json> {
     let given = inputs.get("contents")?;

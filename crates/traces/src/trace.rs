@@ -1,10 +1,12 @@
 //! One trace: its spans in order, and the columns that they give a row.
 
-use evalpipe_core::{Cell, Message, Role, SPANS, Span, SpanKind, Speaker, ToolCall};
+use evalpipe_core::{Cell, Message, Role, SPANS, Span, SpanKind, Speaker, ToolCall, UNREADABLE};
 use foldhash::HashMap;
 use serde_json::Value as Json;
 
 use crate::conventions::{self, Reading};
+use crate::payload::Payload;
+use crate::said::names_query;
 use crate::transcript::Builder;
 use crate::{RawSpan, said};
 
@@ -20,8 +22,8 @@ pub struct Trace {
     chat: Builder,
     tools: Json,
     session: Option<String>,
-    /// Why its messages could not be read, with those messages.
-    unreadable: Option<(String, Json)>,
+    /// Why its messages could not be read.
+    unreadable: Option<String>,
 }
 
 impl Trace {
@@ -48,12 +50,7 @@ impl Trace {
                 }
                 // What a tool asks a model is no part of the agent's own chat.
                 SpanKind::Model if tools_above.next().is_none() => {
-                    let reading = &mut readings[at];
-                    if let Err(fault) = chat.model_call(reading) {
-                        let both = [reading.input.value(), reading.output.value()];
-                        let messages = both.iter().filter_map(|value| value.as_array()).flatten();
-                        unreadable.get_or_insert((fault, messages.cloned().collect()));
-                    }
+                    unreadable = unreadable.or(chat.model_call(&mut readings[at]).err());
                 }
                 _ => {}
             }
@@ -70,10 +67,7 @@ impl Trace {
     /// Why scores that rest on it would be wrong.
     pub fn fault(&self) -> Option<&str> {
         let unseen = "a model called a tool, and no span says which. Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only for the application";
-        self.unreadable
-            .as_ref()
-            .map(|(fault, _)| fault.as_str())
-            .or(self.chat.has_unseen_call.then_some(unseen))
+        self.unreadable.as_deref().or(self.chat.has_unseen_call.then_some(unseen))
     }
 
     /// Whether any span shows the work of an LLM application, which a health check does not.
@@ -82,6 +76,16 @@ impl Trace {
             reading.span.kind != SpanKind::Other || !reading.output.is_missing()
         };
         self.readings.iter().any(shows)
+    }
+
+    /// Whether a model has answered, or the application has failed, so that no work is left.
+    pub fn has_outcome(&self) -> bool {
+        let is_tool_step =
+            |last: &Message| last.speaker == Speaker::Tool || last.tool_calls().next().is_some();
+        let is_in_loop = self.chat.transcript.messages.last().is_some_and(is_tool_step);
+        let top = self.readings.iter().find(|reading| reading.span.parent.is_none());
+        self.last_call().is_some_and(|call| call.error.is_some() || !is_in_loop)
+            || top.is_some_and(|top| top.span.error.is_some() || !top.output.is_missing())
     }
 
     /// In the order in which they started.
@@ -111,8 +115,10 @@ impl Trace {
     /// The trace as a row of a dataset.
     pub fn into_row(self, id: &str) -> Vec<(&'static str, Cell<'static>)> {
         let top = self.spans().find(|span| span.parent.is_none());
-        let error = self.fault().or(top.and_then(|span| span.error.as_deref()));
-        let response = self.said(Role::Response).filter(|_| error.is_none());
+        let response = self.said(Role::Response);
+        let error = (top.and_then(|span| span.error.as_deref()))
+            .or_else(|| self.last_call().filter(|_| response.is_none())?.error.as_deref());
+        let response = response.filter(|_| error.is_none() && self.fault().is_none());
         let cell = |(name, value): (&'static str, Json)| Some((name, Cell::from_json(&value)?));
         let mut cells = Vec::with_capacity(16);
         cells.push((Role::Id.name(), id.to_owned().into()));
@@ -122,9 +128,6 @@ impl Trace {
             let is_aside = name == Role::Messages.name() && response.is_none();
             cells.push((if is_aside { "transcript" } else { name }, output));
         }
-        // Reading them again fails the row, with the part that is not understood.
-        let unreadable = self.unreadable.as_ref().map(|(_, messages)| messages.clone());
-        cells.extend(cell((Role::Messages.name(), unreadable.into())));
         let response = response.as_ref().and_then(Cell::from_json);
         cells.push((Role::Response.name(), response.unwrap_or(Cell::Json("null".into()))));
         let usage = Span::usage(self.spans());
@@ -137,6 +140,7 @@ impl Trace {
             ("latency", latency.into()),
             ("session_id", self.session.as_deref().into()),
             ("error", error.into()),
+            (UNREADABLE, self.fault().into()),
         ];
         cells.extend(figures.into_iter().filter_map(cell));
         cells.push((SPANS, Cell::of_items(self.readings.iter(), Reading::write)));
@@ -147,10 +151,14 @@ impl Trace {
         self.readings.iter().map(|reading| &reading.span)
     }
 
+    fn last_call(&self) -> Option<&Span> {
+        self.spans().rfind(|span| span.kind == SpanKind::Model)
+    }
+
     /// The query or the response: that of the outermost span which has one, or else of the chat.
     fn said(&self, role: Role) -> Option<Json> {
-        let calls = || self.spans().filter(|span| span.kind == SpanKind::Model);
-        let (first, last) = (calls().next(), calls().next_back());
+        let first = self.spans().find(|span| span.kind == SpanKind::Model);
+        let last = self.last_call();
         let holds = |outer: &Span, inner: Option<&Span>| {
             inner
                 .is_none_or(|inner| outer.start <= inner.start && outer.end() + 1e-3 >= inner.end())
@@ -160,18 +168,37 @@ impl Trace {
                 && holds(span, first)
                 && holds(span, last)
         });
-        let of_span = outer
-            .map(|reading| if role == Role::Query { &reading.input } else { &reading.output })
-            .filter(|payload| !payload.is_missing())
-            .find_map(|payload| said(&payload.value(), role));
-        let messages = &self.chat.transcript.messages;
-        let of_chat = match role {
-            Role::Query => messages.iter().rfind(|message| message.speaker == Speaker::User),
-            _ => messages.last().filter(|last| last.speaker == Speaker::Assistant),
+        let payloads =
+            outer.map(|reading| if role == Role::Query { &reading.input } else { &reading.output });
+        let of_span = payloads
+            .filter(|payload| !payload.is_missing() && !payload.is_broken())
+            .find_map(|payload| {
+                let value = payload.value();
+                // Messages that are still text do not parse.
+                let is_broken = matches!(payload, Payload::Messages { .. }) && value.is_string();
+                Some((said(&value, role).filter(|_| !is_broken)?, names_query(&value)))
+            });
+        let of_chat = || match role {
+            Role::Query => self.chat.query.clone(),
+            _ => self
+                .chat
+                .transcript
+                .messages
+                .last()
+                .and_then(|last| (last.speaker == Speaker::Assistant).then(|| last.text())),
+        };
+        let is_in_chat = |text: &str| {
+            let prompts = self.chat.transcript.messages.iter().map(Message::text);
+            prompts.chain(of_chat()).any(|prompt| prompt.contains(text))
         };
         match of_span {
-            Some(text @ Json::String(_)) => Some(text),
-            other => of_chat.map(|message| message.text().into()).or(other),
+            // A function's only argument may be the query, or something like a user's id.
+            Some((Json::String(text), is_named))
+                if role == Role::Response || is_named || is_in_chat(&text) =>
+            {
+                Some(text.into())
+            }
+            other => of_chat().map(Json::from).or(other.map(|(value, _)| value)),
         }
     }
 

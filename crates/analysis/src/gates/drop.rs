@@ -153,6 +153,8 @@ pub(super) fn check(
         };
         untested.push(if before.iter().all(|attempt| attempt.side.metric(column).is_none()) {
             undecided("the baseline has no such score, or the metric has changed since. To start afresh from this run, `evalpipe accept` it")
+        } else if let Some(reason) = too_few_in_common(&before, side) {
+            undecided(&reason)
         } else {
             let added = with_gate(&before, &after, column, gate, |gate| together.add(gate))?;
             added.map_or_else(|| undecided("the metric has no such figure"), |()| None)
@@ -173,6 +175,21 @@ pub(super) fn check(
         })
     };
     Ok(gates.iter().zip(untested).filter_map(decide).collect())
+}
+
+/// Rows may come and go. But where most of both sides lack a partner, the dataset has been replaced
+/// or its queries reworded, and the few that are left do not speak for it.
+fn too_few_in_common(before: &[Try], side: &ScoredRun) -> Option<String> {
+    let (ours, theirs) = (side.table.rows(), before.first()?.side.table.rows());
+    let is_known = |&row: &usize| before.iter().any(|attempt| attempt.row(row).is_some());
+    let common = (0..ours).filter(is_known).count();
+    (common > 0 && 2 * common < ours.min(theirs)).then(|| {
+        format!(
+            "the baseline has only {common} of these {}. Rows pair by their `id`, or without one by their query. \
+             To start afresh from this run, `evalpipe accept` it",
+            count(ours, "row")
+        )
+    })
 }
 
 /// How a run, with the `rising` ones before it, differs from a gate's pool.

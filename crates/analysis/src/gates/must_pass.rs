@@ -40,7 +40,11 @@ pub(super) fn check(
     let all = count(passed.len() + undecided.len() + failed.len(), "case");
     let (outcome, reason) = match (failed.len(), undecided.len()) {
         (0, 0) if !passed.is_empty() => {
-            (GateOutcome::Passed, format!("{} of {all} passed", passed.len()))
+            let skipped = match summary.metrics[column].figures.skipped {
+                0 => String::new(),
+                rows => format!(", and the metric skipped {}", count(rows, "row")),
+            };
+            (GateOutcome::Passed, format!("{} of {all} passed{skipped}", passed.len()))
         }
         (0, 0) if !summary.data.is_whole => {
             (GateOutcome::Passed, "it covers none of the rows that were chosen".to_owned())

@@ -4,7 +4,7 @@ use clap::Args;
 use evalpipe_analysis::ScoredRun;
 use evalpipe_analysis::calibrate::{People, calibrate};
 use evalpipe_core::{Progress, Result};
-use evalpipe_pipeline::improve;
+use evalpipe_improve::improve;
 use serde_json::json;
 
 use super::Server;

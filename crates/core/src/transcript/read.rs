@@ -72,6 +72,12 @@ impl Transcript {
     /// The error for a cell that should hold a chat.
     pub fn no_chat(cell: &Cell) -> String {
         let found = excerpt(cell.as_str(), 60);
+        if cell.as_str().starts_with("[{")
+            && cell.structure().is_none()
+            && let Err(fault) = serde_json::from_str::<Json>(cell.as_str())
+        {
+            return format!("the chat is not valid JSON: {fault}; found `{found}`");
+        }
         format!(
             "a chat must be a list of messages, each with a `role` and a `content`; found `{found}`"
         )

@@ -74,6 +74,13 @@ pub struct ToolDefinition {
 }
 
 impl ToolCall {
+    /// The arguments of a call whose span does not have them.
+    pub const UNRECORDED: &str = "(not recorded)";
+
+    pub fn has_unrecorded_arguments(&self) -> bool {
+        self.arguments.as_ref().is_some_and(|arguments| arguments == ToolCall::UNRECORDED)
+    }
+
     /// The calls in a cell: a list of calls or names, one call, names between commas, or messages.
     pub fn read_all(cell: &Cell) -> Read<Vec<ToolCall>> {
         if let Some(calls) = plain::calls(cell.as_str()) {

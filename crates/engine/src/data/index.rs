@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use arrow_array::StringArray;
 use arrow_array::builder::StringBuilder;
-use evalpipe_core::{Error, Result, Role, Row, StableHash, Transcript, excerpt, interface};
+use evalpipe_core::{Error, Result, Role, Row, StableHash, Transcript, count, excerpt, interface};
 use evalpipe_ingest::{Batch, DataError, Dataset, Roles, map_ordered};
 use evalpipe_store::{Categories, Shard};
 use evalpipe_variant::GIVEN_ROLES;
@@ -140,6 +140,10 @@ pub(super) fn build(
 
     if !keep.contains(&true) {
         return Err(Error::Input(format!("no row of {} passes the filter", about.path)));
+    }
+    let left_out = keep.iter().filter(|is_kept| !**is_kept).count();
+    if left_out > 0 {
+        tracing::info!("the filter leaves out {left_out} of {}", count(keep.len(), "row"));
     }
     super::checks::build_all(plan, &dataset, &roles, &keep, known_ids.is_some())?;
     let (sample, seed) =

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use evalpipe_core::{
     Cell, Description, Input, Name, Outcome, Role, Row, SPANS, STEPS, Score, Secrets, Turn, Turns,
-    Value, excerpt,
+    UNREADABLE, Value, excerpt,
 };
 use evalpipe_ingest::Roles;
 use evalpipe_variant::{Answers, FinishReason, GIVEN_ROLES, VariantOutput};
@@ -62,6 +62,9 @@ impl<'a> Subject<'a> {
                 }
                 turns => turns,
             },
+            (None, _) if let Some(fault) = row.get(UNREADABLE) => {
+                return Subject::failed(fault.as_str().to_owned());
+            }
             (None, _) if has_responses => {
                 let cause = row
                     .get("error")

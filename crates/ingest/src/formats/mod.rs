@@ -17,6 +17,7 @@ use std::io::Seek;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use self::otlp::TraceFiles;
 use crate::bytes::{Bytes, decode, peek};
 use crate::{Batch, DataError, Error, Layout, ReadOptions, Source};
 
@@ -34,8 +35,26 @@ const SAMPLE_BYTES: u64 = 1 << 18;
 pub(crate) type Job = Box<dyn FnOnce() -> Result<Batch, DataError> + Send>;
 pub(crate) type Jobs = Box<dyn Iterator<Item = Result<Job, Error>>>;
 
+/// The jobs of each source in turn. Traces come last, since one may lie in several files.
+pub(crate) fn read_all(
+    sources: Vec<Source>,
+    options: ReadOptions,
+    mut run: impl FnMut(Jobs) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (mut traces, is_alone) = (TraceFiles::default(), sources.len() == 1);
+    for source in sources {
+        run(open(source, is_alone, &mut traces, options)?)?;
+    }
+    run(traces.into_jobs()?)
+}
+
 /// The content decides the format. The extension only settles what text could be either.
-pub(crate) fn open(mut source: Source, options: ReadOptions) -> Result<Jobs, Error> {
+fn open(
+    mut source: Source,
+    is_alone: bool,
+    traces: &mut TraceFiles,
+    options: ReadOptions,
+) -> Result<Jobs, Error> {
     let name: Arc<str> = source.name.as_str().into();
     if let Some(rows) = source.rows.take() {
         check_layout(&name, options.layout, Format::Json)?;
@@ -70,8 +89,9 @@ pub(crate) fn open(mut source: Source, options: ReadOptions) -> Result<Jobs, Err
     let extension = lower.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next();
     if otlp::is_protobuf(extension) && magic.first().is_some_and(|&byte| byte <= b'\n') {
         check_layout(&name, options.layout, Format::Parquet)?;
-        let file = seekable(bytes, path, options).map_err(unreadable)?;
-        return otlp::open_protobuf(name, file, options);
+        let own = path.filter(|_| is_alone).map(File::open).transpose().map_err(unreadable)?;
+        traces.add_protobuf(name, bytes, own, options)?;
+        return Ok(jobs(|| Ok(None)));
     }
     let (sample, text) = peek(decode(bytes), SAMPLE_BYTES).map_err(unreadable)?;
     if sample.iter().take(4).any(|&byte| byte == 0) {
@@ -83,7 +103,8 @@ pub(crate) fn open(mut source: Source, options: ReadOptions) -> Result<Jobs, Err
     }
     if options.layout.rows.is_none() && evalpipe_traces::is_json_export(&sample) {
         check_layout(&name, options.layout, Format::Json)?;
-        return otlp::open_json(name, text, options);
+        traces.add_json(name, text, options)?;
+        return Ok(jobs(|| Ok(None)));
     }
     let looks_like_json = matches!(sample.trim_ascii_start().first(), Some(b'{' | b'['));
     let separator = match extension {

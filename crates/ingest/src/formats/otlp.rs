@@ -1,7 +1,7 @@
 //! OpenTelemetry's trace files, one trace a row.
 //!
-//! A trace's spans may lie anywhere in the file. So a first pass finds them, and memory holds only
-//! where each trace has its own.
+//! A trace's spans may lie anywhere in any of the files. So a first pass finds them, and memory holds
+//! only where each trace has its own.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
@@ -24,70 +24,130 @@ pub(super) fn is_protobuf(extension: Option<&str>) -> bool {
     matches!(extension, Some("pb" | "binpb" | "protobuf" | "proto" | "otlp" | "bin"))
 }
 
-pub(super) fn open_protobuf(
-    name: Arc<str>,
-    file: File,
-    options: ReadOptions,
-) -> Result<Jobs, Error> {
-    let unreadable = |error| DataError::unreadable(&name, error);
-    let (mut input, mut places) = (BufReader::with_capacity(1 << 18, &file), Places::default());
-    let (mut resource, mut end) = (Vec::new(), 0);
-    while !input.fill_buf().map_err(unreadable)?.is_empty() {
-        let start = end + read_resource(&mut input, &mut resource).map_err(unreadable)?;
-        end = start + resource.len() as u64;
-        let add = |trace: &[u8], place: Range<usize>| {
-            places.add(trace, start + place.start as u64..start + place.end as u64)
-        };
-        split_protobuf(&resource, add).map_err(|fault| DataError::in_file(&name, fault))?;
-        check_stop(options)?;
-    }
-    Ok(places.into_jobs(name, file, Encoding::Protobuf))
+/// The traces of all of a dataset's files.
+#[derive(Default)]
+pub(crate) struct TraceFiles {
+    protobuf: Option<Spans>,
+    json: Option<Spans>,
 }
 
-/// The text may be decoded or expanded on its way, so the spans are copied to a scratch file.
-pub(super) fn open_json(name: Arc<str>, text: Bytes, options: ReadOptions) -> Result<Jobs, Error> {
-    let mut copy = BufWriter::with_capacity(1 << 20, tempfile::tempfile_in(options.scratch)?);
-    let (mut input, mut splitter) = (buffered(text), JsonSplitter::default());
-    let (mut places, mut end) = (Places::default(), 0);
-    loop {
-        let piece = input.fill_buf().map_err(|error| DataError::unreadable(&name, error))?;
-        if piece.is_empty() {
-            break;
+impl TraceFiles {
+    /// `own` is the file itself, where `bytes` are just as it has them and it is the only one.
+    pub(super) fn add_protobuf(
+        &mut self,
+        name: Arc<str>,
+        bytes: Bytes,
+        own: Option<File>,
+        options: ReadOptions,
+    ) -> Result<(), Error> {
+        let is_in_place = own.is_some();
+        let spans = Spans::add_file(&mut self.protobuf, &name, own, options)?;
+        let unreadable = |error| DataError::unreadable(&name, error);
+        let (mut input, mut resource) = (BufReader::with_capacity(1 << 18, bytes), Vec::new());
+        while !input.fill_buf().map_err(unreadable)?.is_empty() {
+            let head = read_resource(&mut input, &mut resource).map_err(unreadable)?;
+            if is_in_place {
+                spans.end += head;
+            } else {
+                spans.file.write_all(&resource)?;
+            }
+            let start = spans.end;
+            spans.end += resource.len() as u64;
+            let add = |trace: &[u8], place: Range<usize>| {
+                spans.add(trace, start + place.start as u64..start + place.end as u64)
+            };
+            split_protobuf(&resource, add).map_err(|fault| DataError::in_file(&name, fault))?;
+            check_stop(options)?;
         }
-        let (taken, mut failure) = (piece.len(), None);
-        splitter.push(piece, |trace, span| {
-            failure = failure.take().or(copy.write_all(span).err());
-            places.add(trace.as_bytes(), end..end + span.len() as u64);
-            end += span.len() as u64;
-        });
-        input.consume(taken);
-        failure.map_or(Ok(()), Err)?;
-        if splitter.held() > MAX_ROW_BYTES {
-            let message = format!("has a span over the limit of {} MiB", MAX_ROW_BYTES >> 20);
+        Ok(())
+    }
+
+    pub(super) fn add_json(
+        &mut self,
+        name: Arc<str>,
+        text: Bytes,
+        options: ReadOptions,
+    ) -> Result<(), Error> {
+        let spans = Spans::add_file(&mut self.json, &name, None, options)?;
+        let (mut input, mut splitter) = (buffered(text), JsonSplitter::default());
+        loop {
+            let piece = input.fill_buf().map_err(|error| DataError::unreadable(&name, error))?;
+            if piece.is_empty() {
+                break;
+            }
+            let (taken, mut failure) = (piece.len(), None);
+            splitter.push(piece, |trace, span| {
+                failure = failure.take().or(spans.file.write_all(span).err());
+                let start = spans.end;
+                spans.end += span.len() as u64;
+                spans.add(trace.as_bytes(), start..spans.end);
+            });
+            input.consume(taken);
+            failure.map_or(Ok(()), Err)?;
+            if splitter.held() > MAX_ROW_BYTES {
+                let message = format!("has a span over the limit of {} MiB", MAX_ROW_BYTES >> 20);
+                return Err(DataError::in_file(&name, message).into());
+            }
+            check_stop(options)?;
+        }
+        if !splitter.is_complete() {
+            let message = "ends in the middle of its JSON. Export it again";
             return Err(DataError::in_file(&name, message).into());
         }
-        check_stop(options)?;
+        Ok(())
     }
-    if !splitter.is_complete() {
-        let message = "ends in the middle of its JSON. Export it again";
-        return Err(DataError::in_file(&name, message).into());
+
+    /// A row for each trace, in the order of their first spans.
+    pub(crate) fn into_jobs(self) -> Result<Jobs, Error> {
+        let mut all = Vec::new();
+        for (spans, encoding) in [(self.protobuf, Encoding::Protobuf), (self.json, Encoding::Json)]
+        {
+            all.extend(spans.map(|spans| spans.into_jobs(encoding)).transpose()?);
+        }
+        Ok(Box::new(all.into_iter().flatten()))
     }
-    Ok(places.into_jobs(name, copy.into_inner().map_err(io::Error::from)?, Encoding::Json))
 }
 
 fn check_stop(options: ReadOptions) -> io::Result<()> {
     if (options.should_stop)() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
 }
 
-/// Where in a file each trace has its spans.
-#[derive(Default)]
-struct Places {
+/// A file of spans in one encoding, and where in it each trace has its own.
+struct Spans {
+    /// A scratch file, or the only input, which is never written to.
+    file: BufWriter<File>,
+    end: u64,
     numbers: HashMap<Box<[u8]>, usize>,
-    /// For each trace in the order of first appearance, its runs of adjacent spans.
+    /// For each trace, its runs of adjacent spans.
     traces: Vec<Vec<Range<u64>>>,
+    /// Each input's name, and the number of the first trace that begins in it.
+    inputs: Vec<(Arc<str>, usize)>,
 }
 
-impl Places {
+impl Spans {
+    fn add_file<'s>(
+        spans: &'s mut Option<Spans>,
+        name: &Arc<str>,
+        own: Option<File>,
+        options: ReadOptions,
+    ) -> io::Result<&'s mut Spans> {
+        let spans = match spans {
+            Some(spans) => spans,
+            None => {
+                let file = own.map_or_else(|| tempfile::tempfile_in(options.scratch), Ok)?;
+                spans.insert(Spans {
+                    file: BufWriter::with_capacity(1 << 20, file),
+                    end: 0,
+                    numbers: HashMap::default(),
+                    traces: Vec::new(),
+                    inputs: Vec::new(),
+                })
+            }
+        };
+        spans.inputs.push((name.clone(), spans.traces.len()));
+        Ok(spans)
+    }
+
     fn add(&mut self, trace: &[u8], span: Range<u64>) {
         let Some(&number) = self.numbers.get(trace) else {
             self.numbers.insert(trace.into(), self.traces.len());
@@ -99,23 +159,29 @@ impl Places {
         }
     }
 
-    fn into_jobs(self, name: Arc<str>, mut file: File, encoding: Encoding) -> Jobs {
-        let mut traces = self.traces.into_iter().zip(1..);
-        jobs(move || {
+    fn into_jobs(self, encoding: Encoding) -> io::Result<Jobs> {
+        let Spans { file, traces, inputs, .. } = self;
+        let (mut file, mut traces) =
+            (file.into_inner()?, traces.into_iter().enumerate().peekable());
+        Ok(jobs(move || {
+            let Some(&(first, _)) = traces.peek() else { return Ok(None) };
+            let next_input = inputs.partition_point(|(_, start)| *start <= first);
+            let (name, start) = inputs[next_input - 1].clone();
+            let end = inputs.get(next_input).map_or(usize::MAX, |(_, start)| *start);
             let (mut batch, mut bytes) = (Vec::new(), 0);
             while bytes < BATCH_BYTES
                 && batch.len() < BATCH_ROWS
-                && let Some((runs, number)) = traces.next()
+                && let Some((place, runs)) = traces.next_if(|(place, _)| *place < end)
             {
+                let number = (place - start + 1) as u64;
                 let spans = read_runs(&mut file, &runs).map_err(|error| {
                     DataError::in_file(&name, format!("trace {number}: {error}"))
                 })?;
                 bytes += spans.len();
                 batch.push((number, spans));
             }
-            let name = name.clone();
-            Ok((!batch.is_empty()).then(|| Box::new(move || rows(name, batch, encoding)) as Job))
-        })
+            Ok(Some(Box::new(move || rows(name, batch, encoding)) as Job))
+        }))
     }
 }
 

@@ -80,6 +80,22 @@ fn calls_made(row: &Row) -> Result<Vec<ToolCall>, String> {
     within_limit(row.tool_calls()?)
 }
 
+/// For a metric that reads their arguments.
+fn calls_with_arguments(row: &Row) -> Result<Vec<ToolCall>, String> {
+    let calls = calls_made(row)?;
+    match calls.iter().find(|call| call.has_unrecorded_arguments()) {
+        Some(call) => Err(unrecorded(call)),
+        None => Ok(calls),
+    }
+}
+
+fn unrecorded(call: &ToolCall) -> String {
+    format!(
+        "no span has the arguments of {}. Have the application capture the content of its calls",
+        shown(call)
+    )
+}
+
 fn within_limit(calls: Vec<ToolCall>) -> Result<Vec<ToolCall>, String> {
     if calls.len() > MAX_CALLS {
         return Err(format!("the row has {} tool calls; the limit is {MAX_CALLS}", calls.len()));

@@ -4,7 +4,7 @@ use evalpipe_core::{Role, parse_options, schema_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{GROUP, calls_made, describe_calls, has_calls, shown};
+use super::{GROUP, calls_made, describe_calls, has_calls, shown, unrecorded};
 use crate::metric::{Entry, premised, verdict};
 
 pub const REPEATED_CALLS: Entry = Entry {
@@ -19,17 +19,19 @@ pub const REPEATED_CALLS: Entry = Entry {
     build: |options, _| {
         let settings: Settings = parse_options(options)?;
         premised(describe_calls("repeated_calls", &settings), has_calls(), move |row, _| {
-            let mut seen = HashMap::new();
-            for mut call in
-                calls_made(row)?.into_iter().filter(|call| !settings.ignore.contains(&call.name))
-            {
-                call.arguments.iter_mut().for_each(serde_json::Value::sort_all_objects);
-                let times = seen.entry((call.name.clone(), call.arguments_text())).or_insert(0);
+            let (calls, mut seen) = (calls_made(row)?, HashMap::new());
+            for call in calls.iter().filter(|call| !settings.ignore.contains(&call.name)) {
+                // Objects are equal, and hash alike, whatever the order of their keys.
+                let arguments = call.arguments.as_ref().filter(|given| !is_empty(given));
+                let times = seen.entry((&call.name, arguments)).or_insert(0);
                 *times += 1;
+                if *times > settings.max && call.has_unrecorded_arguments() {
+                    return Err(unrecorded(call).into());
+                }
                 if *times > settings.max {
                     return verdict(Some(format!(
                         "{} was called {times} times with the same arguments",
-                        shown(&call)
+                        shown(call)
                     )));
                 }
             }
@@ -37,6 +39,10 @@ pub const REPEATED_CALLS: Entry = Entry {
         })
     },
 };
+
+fn is_empty(arguments: &serde_json::Value) -> bool {
+    arguments.as_object().is_some_and(serde_json::Map::is_empty)
+}
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -2,7 +2,7 @@ use evalpipe_core::{Role, ToolCall, parse_options, schema_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{GROUP, arguments, calls_made, describe, shown};
+use super::{GROUP, arguments, calls_with_arguments, describe, shown};
 use crate::json::difference;
 use crate::metric::{Entry, column_or, premised, verdict};
 use crate::unscored::Unscored;
@@ -31,7 +31,7 @@ pub const TOOL_ARGUMENTS: Entry = Entry {
                 if expected.is_empty() {
                     return Err(Unscored::Skipped);
                 }
-                let made = calls_made(row)?;
+                let made = calls_with_arguments(row)?;
                 let mut unused: Vec<_> =
                     made.iter().map(|call| (&call.name, settings.compared(call))).collect();
                 let mut unmet = Vec::new();

@@ -2,7 +2,7 @@ use evalpipe_core::{Input, Role, ToolDefinition, parse_options, schema_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{GROUP, arguments, calls_made, describe, shown};
+use super::{GROUP, arguments, calls_with_arguments, describe, shown};
 use crate::metric::{Entry, premised, read, verdict};
 use crate::unscored::Unscored;
 
@@ -26,8 +26,10 @@ pub const TOOL_SCHEMA: Entry = Entry {
             describe("tool_schema", &settings, DEFINITIONS),
             super::has_calls(),
             |row, workspace| {
-                let (calls, tools) =
-                    (calls_made(row)?, ToolDefinition::read_all(&read(row, &DEFINITIONS)?)?);
+                let (calls, tools) = (
+                    calls_with_arguments(row)?,
+                    ToolDefinition::read_all(&read(row, &DEFINITIONS)?)?,
+                );
                 if calls.is_empty() {
                     return Err(Unscored::Skipped);
                 }

@@ -127,6 +127,25 @@ impl Candidate<'_> {
         member.partners.iter().any(Option::is_some) || self.summary.data.shard.is_some()
     }
 
+    /// Pipelines without a `name` go by their file's, which one in another folder may have too.
+    fn belongs_to_another(&self, baseline: &Baseline) -> Option<String> {
+        let theirs = &baseline.stored()?.members[0].side.run.summary;
+        let [ours, theirs] = [self.summary, theirs].map(|run| run.origin.pipeline.as_ref());
+        let (ours, theirs) = (Path::new(ours?), Path::new(theirs?));
+        let is_unnamed = |file: &Path| file.file_stem() == Some(self.summary.experiment.as_ref());
+        // An absolute path may lead to another checkout of the same file.
+        let is_other = theirs.is_relative()
+            && theirs.canonicalize().ok()? != ours.canonicalize().ok()?
+            && is_unnamed(ours)
+            && is_unnamed(theirs);
+        is_other.then(|| {
+            format!(
+                "the baseline is that of {}, which has the same name. Give this pipeline a `name` of its own",
+                theirs.display()
+            )
+        })
+    }
+
     fn why_no_rows(&self, member: &Member) -> String {
         nothing_in_common(&member.side, &self.ids, &self.summary.data)
     }
@@ -184,6 +203,9 @@ impl Request<'_> {
                         "the baseline could not be looked up: {error}"
                     )))
                 });
+                if let Some(cause) = candidate.belongs_to_another(&choice.baseline) {
+                    choice = Choice::fixed(Baseline::Unavailable(cause));
+                }
                 if matches!(choice.baseline, Baseline::FirstRun) {
                     if position > 0 {
                         choice.baseline = Baseline::FirstVariant;

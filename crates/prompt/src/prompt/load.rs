@@ -38,6 +38,7 @@ pub(super) fn compile(
     // A registered prompt has no file name to tell what it is.
     if kind == "prompty" || (name.starts_with("prompts:/") && document.text.starts_with("---\n")) {
         document = loader.inherit(document.with_front_matter()?)?;
+        model::refuse_slips(&document)?;
         dialect = Dialect::of(&document);
     }
     if document.body().trim().is_empty() {

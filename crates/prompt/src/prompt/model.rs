@@ -1,6 +1,6 @@
 //! The `model` section of the front matter, and the dialect that it reveals.
 
-use evalpipe_core::Env;
+use evalpipe_core::{Env, is_one_slip_from};
 use evalpipe_llm::{ModelSettings, Provider};
 use serde_json::{Map, Value as Json};
 
@@ -20,6 +20,11 @@ const WIRE_NAMES: [(&str, &str); 9] = [
     ("reasoningEffort", "reasoning_effort"),
     ("allowMultipleToolCalls", "parallel_tool_calls"),
 ];
+
+const MODEL_KEYS: [&str; 8] =
+    ["id", "provider", "api", "apiType", "configuration", "connection", "parameters", "options"];
+/// Parameters that people write one level too high.
+const PARAMETERS: [&str; 5] = ["temperature", "max_tokens", "top_p", "seed", "response_format"];
 
 /// Whose conventions a file follows. They differ in whitespace and in what `outputs` means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +67,33 @@ impl Dialect {
             Dialect::Prompty0
         }
     }
+}
+
+/// Other programs add keys of their own, so only one that was surely meant for the request is refused.
+pub(super) fn refuse_slips(document: &Document) -> Result<(), PromptError> {
+    let front = &document.front;
+    let is_parameter = |key: &str| {
+        PARAMETERS.contains(&key) || WIRE_NAMES.iter().any(|(spelling, _)| *spelling == key)
+    };
+    for (section, known) in [(front, &["model"][..]), (&front["model"], &MODEL_KEYS[..])] {
+        let keys = section.as_object().into_iter().flat_map(Map::keys);
+        for key in keys.filter(|key| !known.contains(&key.as_str())) {
+            let is_meant = |name: &&&str| {
+                section[**name].is_null() && name.len() > 4 && is_one_slip_from(key, name)
+            };
+            let remedy = match known.iter().find(is_meant) {
+                Some(meant) => format!("Did you mean `{meant}`?"),
+                None if is_parameter(key) => "Put it under `parameters` in `model`".to_owned(),
+                None if matches!(key.as_str(), "parameters" | "options") => {
+                    "Put it under `model`".to_owned()
+                }
+                None => continue,
+            };
+            let message = format!("`{key}` would have no effect here. {remedy}");
+            return Err(document.error_near(&format!("{key}:"), message));
+        }
+    }
+    Ok(())
 }
 
 /// The request's parameters under OpenAI's names, with the tools and the response format.
