@@ -135,7 +135,7 @@ def gated(evalpipe, folder, rows):
 def test_a_gate_does_not_pass_on_the_few_queries_that_were_not_reworded(evalpipe):
     evalpipe("run", gated(evalpipe, "a", [(f"q{n}", "y") for n in range(30)]))
     reworded = gated(evalpipe, "a", [("q0", "y"), *((f"q{n}?", "n") for n in range(1, 30))])
-    assert "only 1 of these 30 rows" in evalpipe("run", reworded, code=3).stdout
+    assert "only 1 of these 30 rows" in evalpipe("run", reworded, code=3).stderr
     evalpipe("run", gated(evalpipe, "a", [(f"q{n}", "y") for n in range(100)]))
 
 
@@ -143,7 +143,7 @@ def test_two_pipelines_of_one_file_name_share_no_baseline(evalpipe):
     first = gated(evalpipe, "a", [(f"q{n}", "y") for n in range(30)])
     evalpipe("run", first)
     second = gated(evalpipe, "b", [(f"q{n}", "n") for n in range(30)])
-    assert "a/pipeline.toml, which has the same name" in evalpipe("run", second, code=3).stdout
+    assert "a/pipeline.toml, which has the same name" in evalpipe("run", second, code=3).stderr
     evalpipe("run", first)
     evalpipe("run", cwd=evalpipe.folder / "a")
 
@@ -154,4 +154,4 @@ def test_rows_that_are_left_out_are_counted(evalpipe):
     evalpipe.write("p.toml", tables + "gates.exact_match.must_pass = true")
     done = evalpipe("run", "p.toml")
     assert "the filter leaves out 2 of 4 rows" in done.stderr
-    assert "the metric skipped 1 row" in done.stdout
+    assert "the metric skipped 1 row" in " ".join(done.stdout.split())
