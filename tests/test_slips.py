@@ -126,6 +126,10 @@ def test_a_prompt_s_setting_that_would_be_ignored_is_refused(evalpipe, front, wo
     assert words in evalpipe("prompt", "a.prompty", "--render", code=2).stderr
 
 
+def unwrapped(done):
+    return " ".join(done.stdout.split())
+
+
 def gated(evalpipe, folder, rows):
     evalpipe.write(f"{folder}/d.jsonl", [{"query": q, "response": r, "reference": "y"} for q, r in rows])
     tables = 'data.path = "d.jsonl"\nmetrics.exact_match = {}\ngates.exact_match.max_drop = 0.02\n'
@@ -135,7 +139,7 @@ def gated(evalpipe, folder, rows):
 def test_a_gate_does_not_pass_on_the_few_queries_that_were_not_reworded(evalpipe):
     evalpipe("run", gated(evalpipe, "a", [(f"q{n}", "y") for n in range(30)]))
     reworded = gated(evalpipe, "a", [("q0", "y"), *((f"q{n}?", "n") for n in range(1, 30))])
-    assert "only 1 of these 30 rows" in evalpipe("run", reworded, code=3).stderr
+    assert "only 1 of these 30 rows" in unwrapped(evalpipe("run", reworded, code=3))
     evalpipe("run", gated(evalpipe, "a", [(f"q{n}", "y") for n in range(100)]))
 
 
@@ -143,7 +147,7 @@ def test_two_pipelines_of_one_file_name_share_no_baseline(evalpipe):
     first = gated(evalpipe, "a", [(f"q{n}", "y") for n in range(30)])
     evalpipe("run", first)
     second = gated(evalpipe, "b", [(f"q{n}", "n") for n in range(30)])
-    assert "a/pipeline.toml, which has the same name" in evalpipe("run", second, code=3).stderr
+    assert "a/pipeline.toml, which has the same name" in unwrapped(evalpipe("run", second, code=3))
     evalpipe("run", first)
     evalpipe("run", cwd=evalpipe.folder / "a")
 
@@ -154,4 +158,4 @@ def test_rows_that_are_left_out_are_counted(evalpipe):
     evalpipe.write("p.toml", tables + "gates.exact_match.must_pass = true")
     done = evalpipe("run", "p.toml")
     assert "the filter leaves out 2 of 4 rows" in done.stderr
-    assert "the metric skipped 1 row" in " ".join(done.stdout.split())
+    assert "the metric skipped 1 row" in unwrapped(done)
