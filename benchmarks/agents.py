@@ -103,6 +103,7 @@ def read_traces(binary: Path, count: int) -> None:
             file.writelines(trace.replace(PLACEHOLDER, (n + 1).to_bytes(16, "big")) for n in range(count))
         commands: dict[str, list[str | Path]] = {
             "evalpipe": [binary, "run", "traces.pb", "-m", "repeated_calls"],
+            "evalpipe, reading alone": [binary, "run", "traces.pb", "-m", "repeated_calls", "--dry-run"],
             "Python": [sys.executable, HERE, "traces.pb"],
         }
         for tool, command in commands.items():

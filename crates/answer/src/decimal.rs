@@ -13,20 +13,19 @@ impl Decimal {
         let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
         let unsigned = mantissa.trim_start_matches('-');
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-        let all = [whole, fraction].concat();
-        if all.is_empty() || !all.bytes().all(|byte| byte.is_ascii_digit()) {
+        let mut digits = String::with_capacity(unsigned.len());
+        digits.extend([whole, fraction]);
+        if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
             return None;
         }
-        let significant = all.trim_end_matches('0');
-        if significant.is_empty() {
+        digits.truncate(digits.trim_end_matches('0').len());
+        if digits.is_empty() {
             return Some(Decimal::default());
         }
         let exponent = i64::from(exponent.parse::<i32>().ok()?);
-        Some(Decimal {
-            negative: mantissa.starts_with('-'),
-            digits: significant.trim_start_matches('0').to_owned(),
-            exponent: exponent + whole.len() as i64 - significant.len() as i64,
-        })
+        let exponent = exponent + whole.len() as i64 - digits.len() as i64;
+        digits.drain(..digits.len() - digits.trim_start_matches('0').len());
+        Some(Decimal { negative: mantissa.starts_with('-'), digits, exponent })
     }
 }
 

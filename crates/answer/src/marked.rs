@@ -13,6 +13,9 @@ static ANSWER_PHRASE: LazyLock<Regex> = LazyLock::new(|| {
 
 /// An answer between delimiters: the last `\boxed{…}` or `<answer>…</answer>`, or GSM8K's `#### …`.
 pub fn delimited(text: &str) -> Option<&str> {
+    if !text.bytes().any(|byte| matches!(byte, b'\\' | b'<' | b'#')) {
+        return None;
+    }
     let boxed =
         ["\\boxed", "\\fbox"].iter().filter_map(|mark| Some(text.rfind(mark)? + mark.len())).max();
     let tagged = || Some(text.rsplit_once("<answer>")?.1.split_once("</answer>")?.0);
@@ -26,7 +29,9 @@ pub fn delimited(text: &str) -> Option<&str> {
 
 /// The rest of the sentence after each "the answer is" or "Answer:", the last first.
 pub fn announced(text: &str) -> impl Iterator<Item = &str> {
-    let starts = Vec::from_iter(ANSWER_PHRASE.find_iter(text).map(|phrase| phrase.end()));
+    let has_word = text.as_bytes().windows(6).any(|word| word.eq_ignore_ascii_case(b"answer"));
+    let phrases = has_word.then(|| ANSWER_PHRASE.find_iter(text)).into_iter().flatten();
+    let starts = Vec::from_iter(phrases.map(|phrase| phrase.end()));
     // "Answer:" may also head the steps of the working.
     let heads_list =
         |start: &usize| text[*start..].starts_with("1. ") && text[*start..].contains("\n2. ");

@@ -1,5 +1,7 @@
 //! Finding the numbers in a text, each read whole: `-1,234.5`, `2e-3`, `\frac{3}{4}`, `1.5 million`.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -70,8 +72,8 @@ impl Reader {
 
     /// The numbers of a text that [`plain`] has been over.
     pub fn numbers<'t>(&'t self, text: &'t str) -> impl Iterator<Item = Number> + 't {
-        self.pattern.find_iter(text).filter_map(|found| {
-            let (before, after) = (&text[..found.start()], &text[found.end()..]);
+        self.places(text).filter_map(|found| {
+            let (before, after) = (&text[..found.start], &text[found.end..]);
             // The power of a unit, as in `cm^2`, and an index, as in `x_1`.
             if before.trim_end_matches(['{', '-']).ends_with(['^', '_'])
                 && !before.ends_with(" _")
@@ -84,7 +86,7 @@ impl Reader {
             let joins = |c: char| c.is_ascii_alphanumeric() || c == '-';
             let is_negative = unsigned.strip_suffix('-').is_some_and(|rest| !rest.ends_with(joins));
             // The last dot of `so...5` is no decimal point.
-            let digits = found.as_str().trim_start_matches(|c| c == '.' && before.ends_with('.'));
+            let digits = text[found].trim_start_matches(|c| c == '.' && before.ends_with('.'));
             let spelled = match self.spell(digits) {
                 spelled if !is_negative => spelled,
                 spelled => format!("-{spelled}"),
@@ -109,7 +111,33 @@ impl Reader {
         })
     }
 
+    /// Where the pattern matches. Most numbers are too simple to need it.
+    fn places<'t>(&'t self, text: &'t str) -> impl Iterator<Item = Range<usize>> + 't {
+        let (bytes, mut from) = (text.as_bytes(), 0);
+        let digits_end =
+            |at: usize| at + bytes[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        std::iter::from_fn(move || {
+            let start = from + bytes[from..].iter().position(u8::is_ascii_digit)?;
+            let mut end = digits_end(start);
+            if text[end..].starts_with(self.point) && digits_end(end + 1) > end + 1 {
+                end = digits_end(end + 1);
+            }
+            let is_simple = !text[..start].ends_with(self.point)
+                && matches!(
+                    bytes[end..],
+                    [] | [b'.' | b'\n' | b'%' | b')'] | [b' ', b'a'..=b'w', ..]
+                );
+            let found =
+                if is_simple { start..end } else { self.pattern.find_at(text, from)?.range() };
+            from = found.end;
+            Some(found)
+        })
+    }
+
     fn spell(&self, found: &str) -> String {
+        if found.bytes().all(|byte| byte.is_ascii_digit() || (byte == b'.' && self.point == '.')) {
+            return found.to_owned();
+        }
         let decimal = |text: &str| {
             let kept = text.chars().filter_map(|c| match c {
                 _ if c == self.point => Some('.'),
@@ -142,7 +170,10 @@ impl Reader {
 }
 
 /// The text with ASCII digits and signs, and with LaTeX's ways to write a number undone.
-pub fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() && !text.bytes().any(|byte| matches!(byte, b'\\' | b'{')) {
+        return text.into();
+    }
     let mut plain = String::with_capacity(text.len());
     let mut in_power = false;
     for c in text.chars() {
@@ -164,7 +195,7 @@ pub fn plain(text: &str) -> String {
         }
     }
     if !plain.contains(['\\', '{']) {
-        return plain;
+        return plain.into();
     }
     let spellings = [
         ("{,}", ","),
@@ -191,7 +222,7 @@ pub fn plain(text: &str) -> String {
             found.get(1).map(|digit| format!("{} ", digit.as_str().trim_end())).unwrap_or_default();
         format!("{whole}{}/{}", term(2), term(4))
     };
-    LATEX_FRACTION.replace_all(&plain, fraction).into_owned()
+    LATEX_FRACTION.replace_all(&plain, fraction).into_owned().into()
 }
 
 /// Turns minus signs, and the digits of other scripts, into ASCII.
@@ -205,5 +236,23 @@ fn ascii(c: char) -> char {
             .iter()
             .find_map(|zero| char::from_digit(u32::from(c).checked_sub(*zero)?, 10))
             .unwrap_or(c),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn simple_numbers_are_found_where_the_pattern_finds_them(
+            text in "([0-9]{1,4}|[-.,:/ ^ex%)a×]| 10|\n){0,8}",
+        ) {
+            static READERS: LazyLock<[Reader; 2]> = LazyLock::new(|| [false, true].map(Reader::new));
+            for reader in &*READERS {
+                let expected = reader.pattern.find_iter(&text).map(|found| found.range());
+                assert_eq!(Vec::from_iter(reader.places(&text)), Vec::from_iter(expected));
+            }
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The JSON Schema that editors use to complete and check pipeline files.
 
+use std::sync::LazyLock;
+
 use evalpipe_core::schema_of;
 use serde_json::{Map, Value as Json, json};
 
@@ -54,9 +56,9 @@ pub fn json_schema() -> Json {
 
 /// A metric's table: the keys of each part, and those that every metric takes.
 fn metric(parts: &[Json]) -> Json {
-    let common = schema_of::<CommonOptions>();
+    static COMMON: LazyLock<Json> = LazyLock::new(schema_of::<CommonOptions>);
     let keys =
-        parts.iter().chain([&common]).filter_map(|part| part["properties"].as_object()).flatten();
+        parts.iter().chain([&*COMMON]).filter_map(|part| part["properties"].as_object()).flatten();
     let properties: Map<_, _> = keys.map(|(key, schema)| (key.clone(), schema.clone())).collect();
     json!({"type": "object", "additionalProperties": false, "properties": properties})
 }

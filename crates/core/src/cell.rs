@@ -86,9 +86,12 @@ impl<'a> Cell<'a> {
 
     /// The list or object that the cell is, or that its text spells.
     pub fn structure(&self) -> Option<Json> {
-        let text = self.as_str().trim();
-        let may_be = text.starts_with(['[', '{', '(']) || text.starts_with("array(");
-        may_be.then(|| parse_lenient(text)).flatten()
+        self.may_be_structure().then(|| parse_lenient(self.as_str().trim())).flatten()
+    }
+
+    pub(crate) fn may_be_structure(&self) -> bool {
+        let text = self.as_str().trim_start();
+        text.starts_with(['[', '{', '(']) || text.starts_with("array(")
     }
 
     /// The items of a list, or the cell's text alone: acceptable answers, or chunks of context.

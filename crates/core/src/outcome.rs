@@ -139,6 +139,9 @@ impl Outcome {
 
     /// Removes secrets from its error, reasons and labels, which may quote the row.
     pub fn redact(&mut self, secrets: &Secrets) {
+        if secrets.is_empty() {
+            return;
+        }
         let redact = |text: &mut String| {
             if let Cow::Owned(redacted) = secrets.redact_data(text) {
                 *text = redacted;

@@ -27,7 +27,8 @@ pub struct Answer {
 impl Answer {
     /// `None` for a value that is no reply: plain text without reasoning, or an object of the user's own.
     pub fn read(cell: &Cell) -> Option<Result<Answer, String>> {
-        let value = cell.structure().or_else(|| crate::literal::parse_object(cell.as_str()));
+        let parse = || cell.structure().or_else(|| crate::literal::parse_object(cell.as_str()));
+        let value = if Transcript::is_own_object(cell) { None } else { parse() };
         match value.and_then(|value| Transcript::read_reply(&value)) {
             Some(reply) => Some(reply.map(Answer::of)),
             None => Answer::of_text(cell.as_str()).map(Ok),
@@ -101,7 +102,13 @@ impl<'a> Row<'a> {
 
     /// A reference may be a message, or SQuAD's object of texts and their places.
     fn read_reference(&mut self) -> Result<(), String> {
-        let cell = self.role(Role::GroundTruth).filter(|cell| cell.as_str().contains('{'));
+        let may_hold_more = |cell: &&Cell| {
+            let text = cell.as_str();
+            cell.may_be_structure()
+                && text.contains('{')
+                && (text.contains("answer_start") || !Transcript::is_own_object(cell))
+        };
+        let cell = self.role(Role::GroundTruth).filter(may_hold_more);
         let Some(value) = cell.and_then(Cell::structure) else { return Ok(()) };
         if value["text"].is_array() && value["answer_start"].is_array() {
             self.give(Role::GroundTruth, Cell::from_json(&value["text"]));

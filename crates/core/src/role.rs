@@ -82,22 +82,32 @@ impl fmt::Display for Role {
 
 /// Whether two column names differ only in case and word separators, as `Ground Truth`,
 /// `groundTruth` and `ground_truth` do.
+#[inline]
 pub fn same_name(a: &str, b: &str) -> bool {
+    // Rows look up many names, and most differ in their first letter.
+    let initial = |name: &str| name.bytes().next().filter(u8::is_ascii_alphanumeric);
+    let differs = initial(a).zip(initial(b)).is_some_and(|(a, b)| !a.eq_ignore_ascii_case(&b));
+    !differs && (a == b || same_letters(a, b))
+}
+
+fn same_letters(a: &str, b: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = char> {
         name.chars()
             .filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-'))
             .flat_map(char::to_lowercase)
     }
-    // Rows look up many names, and most differ in their first letter.
-    let initial = |name: &str| name.bytes().next().filter(u8::is_ascii_alphanumeric);
-    if initial(a).zip(initial(b)).is_some_and(|(a, b)| !a.eq_ignore_ascii_case(&b)) {
-        return false;
-    }
-    if a == b {
-        return true;
+    fn ascii_letters(name: &str) -> impl Iterator<Item = u8> {
+        let is_separator =
+            |byte: u8| char::from(byte).is_whitespace() || matches!(byte, b'_' | b'-');
+        name.bytes().filter(move |&byte| !is_separator(byte)).map(|byte| byte.to_ascii_lowercase())
     }
     // A leading underscore marks a different column, such as a database's `_id`.
-    a.starts_with('_') == b.starts_with('_') && letters(a).eq(letters(b))
+    a.starts_with('_') == b.starts_with('_')
+        && if a.is_ascii() && b.is_ascii() {
+            ascii_letters(a).eq(ascii_letters(b))
+        } else {
+            letters(a).eq(letters(b))
+        }
 }
 
 #[cfg(test)]

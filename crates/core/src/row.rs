@@ -19,6 +19,7 @@ pub struct Row<'a> {
 
 impl<'a> Row<'a> {
     /// A row with no roles yet. A column that the dataset has and this row lacks is `None`.
+    #[inline]
     pub fn new(columns: Vec<(Cow<'a, str>, Option<Cell<'a>>)>) -> Self {
         Row { columns, ..Default::default() }
     }
@@ -35,8 +36,15 @@ impl<'a> Row<'a> {
         row
     }
 
+    #[inline]
     pub fn set_role(&mut self, role: Role, cell: Option<Cell<'a>>) {
         self.roles[role as usize] = cell;
+    }
+
+    /// Gives a role the cell of the first of these columns that has one.
+    #[inline]
+    pub fn set_role_from(&mut self, role: Role, columns: &[usize]) {
+        self.roles[role as usize] = columns.iter().find_map(|&at| self.columns[at].1.clone());
     }
 
     /// Sets a role under all of its names, so that nothing can read a stale column for it.
@@ -70,6 +78,7 @@ impl<'a> Row<'a> {
         self.chat().filter(|_| Role::named(name) == Some(Role::Messages))
     }
 
+    #[inline]
     pub fn text(&self, role: Role) -> Option<&str> {
         self.role(role).map(Cell::as_str)
     }

@@ -30,8 +30,15 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
 
 /// At most `limit` characters of a text, on one line and free of terminal control codes.
 pub fn excerpt(text: &str, limit: usize) -> String {
-    let mut characters = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
-    let mut shown: String = characters.by_ref().take(limit).collect();
+    let text = text.trim();
+    let printable =
+        |text: &str| text.bytes().fold(true, |all, byte| all & (b' '..=b'~').contains(&byte));
+    if text.len() <= limit && printable(text) {
+        return text.to_owned();
+    }
+    let mut characters = text.chars().map(|c| if c.is_control() { ' ' } else { c });
+    let mut shown = String::with_capacity(text.len().min(limit.saturating_add(2)));
+    shown.extend(characters.by_ref().take(limit));
     if characters.next().is_some() {
         shown.pop();
         shown.push('…');

@@ -35,6 +35,7 @@ pub struct Column {
 }
 
 impl Column {
+    #[inline]
     pub fn cell(&self, row: usize) -> Option<Cell<'_>> {
         let value = self.values.is_valid(row).then(|| self.values.value(row))?;
         if self.is_json { Cell::from_raw(value) } else { Some(Cell::Text(Cow::Borrowed(value))) }

@@ -217,32 +217,34 @@ impl Roles {
     /// A function from a row's number within the batch to the row.
     pub fn rows<'a>(&'a self, batch: &'a Batch) -> impl Fn(usize) -> Row<'a> + Sync + 'a {
         let position = |name: &String| batch.columns.iter().position(|column| column.name == *name);
-        let plan: Vec<_> = (self.places.iter())
-            .map(|(&role, places)| {
-                (role, places.iter().filter_map(position).collect::<Vec<_>>(), &places[0])
-            })
-            .collect();
+        let (mut in_columns, mut at_paths) = (Vec::new(), Vec::new());
+        for (&role, places) in &self.places {
+            match Vec::from_iter(places.iter().filter_map(position)) {
+                positions if !positions.is_empty() => in_columns.push((role, positions)),
+                _ if self.mapped.contains(&role) || places[0].contains('+') => {
+                    at_paths.push((role, &places[0]))
+                }
+                _ => {}
+            }
+        }
+        let hides_column =
+            |role: &Role| self.mapped.contains(role) && batch.column(role.name()).is_some();
+        let hiding = Vec::from_iter(Role::ALL.into_iter().filter(hides_column));
         move |index| {
             let cells =
                 batch.columns.iter().map(|c| (Cow::Borrowed(c.name.as_str()), c.cell(index)));
             let mut row = Row::new(cells.collect());
-            let find = |(role, positions, path): &(Role, Vec<usize>, &String)| match positions
-                .as_slice()
-            {
-                [] if self.mapped.contains(role) || path.contains('+') => {
-                    row.path(path).map(Cell::into_owned)
-                }
-                positions => {
-                    positions.iter().find_map(|&position| batch.columns[position].cell(index))
-                }
-            };
-            let mut cells: [Option<Cell>; Role::ALL.len()] = Default::default();
-            plan.iter().for_each(|step| cells[step.0 as usize] = find(step));
-            for (role, cell) in Role::ALL.into_iter().zip(cells) {
-                if self.mapped.contains(&role) && batch.column(role.name()).is_some() {
-                    row.set_column(role.name().into(), cell.clone());
-                }
+            // Paths are followed first, while no name stands for a role.
+            let follow =
+                |(role, path): &(Role, &String)| (*role, row.path(path).map(Cell::into_owned));
+            for (role, cell) in Vec::from_iter(at_paths.iter().map(follow)) {
                 row.set_role(role, cell);
+            }
+            for (role, positions) in &in_columns {
+                row.set_role_from(*role, positions);
+            }
+            for &role in &hiding {
+                row.set_column(role.name().into(), row.role(role).cloned());
             }
             row
         }

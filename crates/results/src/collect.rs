@@ -16,6 +16,8 @@ const MOST_NAMES: usize = 256;
 pub(crate) struct Outputs {
     columns: Vec<(Output, ScoreColumn)>,
     first_error: Option<String>,
+    /// The place of each of its columns in the batch of texts.
+    text_columns: Vec<(Name, &'static str, usize)>,
 }
 
 /// The same for all the batches so far, whose numbers are in a spool.
@@ -56,13 +58,21 @@ pub(crate) fn text_column(metric: usize, name: &Name, kind: &str) -> String {
 
 impl Outputs {
     pub fn new() -> Self {
-        Outputs { columns: vec![Default::default()], first_error: None }
+        Outputs { columns: vec![Default::default()], first_error: None, text_columns: Vec::new() }
     }
 
     /// Takes the outcome of the row that `texts` is on.
     pub fn push(&mut self, metric: usize, key: &str, outcome: Outcome, texts: &mut BatchBuilder) {
         let mut write = |name: &Name, kind, text: &str| {
-            let column = texts.column(&text_column(metric, name, kind));
+            let mut known = self.text_columns.iter();
+            let column = match known.find(|known| known.1 == kind && known.0 == *name) {
+                Some(&(.., column)) => column,
+                None => {
+                    let column = texts.column(&text_column(metric, name, kind));
+                    self.text_columns.push((name.clone(), kind, column));
+                    column
+                }
+            };
             texts.set(column, &Cell::from(text));
         };
         let row = self.columns[0].1.states.len();

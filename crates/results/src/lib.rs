@@ -3,4 +3,4 @@
 mod collect;
 mod write;
 
-pub use write::{Placement, Rows, Scored, Scorer, Writer};
+pub use write::{Placed, Placement, Rows, Scored, Scorer, Writer};

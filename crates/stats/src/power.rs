@@ -38,7 +38,7 @@ impl Noise {
         let mut by_unit = vec![(0.0, 0.0); if is_grouped { units.count } else { 0 }];
         for (position, (before, after)) in pairs.enumerate() {
             rows += 1;
-            are_whole &= after.fract() == 0.0;
+            are_whole &= after as i64 as f64 == after;
             let centered = after - *first.get_or_insert(after);
             sum += centered;
             squares += centered * centered;

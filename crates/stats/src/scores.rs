@@ -28,6 +28,13 @@ impl Scores<'_> {
 
     /// Calls `each` with the position of each of the paired `rows`, and its numbers in both runs.
     pub(crate) fn for_each(self, rows: &[usize], mut each: impl FnMut(usize, &[f64], &[f64])) {
+        if self.formula.is_none() {
+            for (position, &row) in rows.iter().enumerate() {
+                let score = |run: &dyn Values| [run.score(row).unwrap_or(0.0)];
+                each(position, &score(self.baseline), &score(self.candidate));
+            }
+            return;
+        }
         let (mut before, mut after) = (vec![0.0; self.width()], vec![0.0; self.width()]);
         for (position, &row) in rows.iter().enumerate() {
             each(

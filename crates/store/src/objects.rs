@@ -1,13 +1,15 @@
 //! Files that are named by their content, so that runs which hold the same bytes share them.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use evalpipe_core::StableHash;
-use zstd::zstd_safe::CParameter;
+use zstd::bulk::Compressor;
+use zstd::zstd_safe::{CParameter, DCtx, get_error_name, get_frame_content_size};
 
 use crate::error::if_present;
 use crate::files::write_atomically;
@@ -15,6 +17,15 @@ use crate::{Error, Result};
 
 pub(crate) const FOLDER: &str = "objects";
 const LOCK: &str = "lock";
+const LEVEL: i32 = 1;
+/// A damaged frame may claim any length.
+const LARGEST: u64 = 1 << 32;
+
+// Most frames are so small that to make a context would take longer than to use it.
+thread_local! {
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
+    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::default();
+}
 
 /// Thirty-two hexadecimal digits.
 pub(crate) type ObjectId = String;
@@ -104,7 +115,7 @@ impl Objects {
 
 /// Compresses what is written to it. Text that `known` also has costs almost nothing.
 pub(crate) fn compressor<W: Write>(to: W, known: &[u8]) -> io::Result<zstd::Encoder<'_, W>> {
-    let mut encoder = zstd::Encoder::with_ref_prefix(to, 1, known)?;
+    let mut encoder = zstd::Encoder::with_ref_prefix(to, LEVEL, known)?;
     encoder.include_checksum(true)?;
     if !known.is_empty() {
         encoder.long_distance_matching(true)?;
@@ -116,14 +127,26 @@ pub(crate) fn compressor<W: Write>(to: W, known: &[u8]) -> io::Result<zstd::Enco
 }
 
 pub(crate) fn compress(bytes: &[u8], known: &[u8]) -> io::Result<Vec<u8>> {
+    if known.is_empty() {
+        return COMPRESSOR.with_borrow_mut(|compressor| {
+            compressor.set_parameter(CParameter::CompressionLevel(LEVEL))?;
+            compressor.set_parameter(CParameter::ChecksumFlag(true))?;
+            compressor.compress(bytes)
+        });
+    }
     let mut encoder = compressor(Vec::new(), known)?;
     encoder.set_pledged_src_size(Some(bytes.len() as u64))?;
     encoder.write_all(bytes)?;
     encoder.finish()
 }
 
+/// The reverse of [`compress`].
 pub(crate) fn decompress(bytes: &[u8], known: &[u8]) -> io::Result<Vec<u8>> {
-    let mut plain = Vec::with_capacity(4 * bytes.len());
-    zstd::Decoder::with_ref_prefix(bytes, known)?.read_to_end(&mut plain)?;
-    Ok(plain)
+    let damaged = || io::Error::other("it is damaged");
+    let length = get_frame_content_size(bytes).ok().flatten().ok_or_else(damaged)?;
+    let mut plain = Vec::new();
+    plain.try_reserve_exact(length.min(LARGEST) as usize)?;
+    let done = DECOMPRESSOR
+        .with_borrow_mut(|context| context.decompress_using_dict(&mut plain, bytes, known));
+    done.map(|_| plain).map_err(|code| io::Error::other(get_error_name(code)))
 }

@@ -120,7 +120,7 @@ pub(crate) fn read(raw: RawSpan) -> Reading {
     }
     for (key, value) in facts.rest() {
         if !REPEATS.iter().any(|start| key.starts_with(start)) {
-            reading.span.attributes.insert(key, value);
+            reading.span.attributes.insert(key.into_owned(), value);
         }
     }
     reading
@@ -130,14 +130,14 @@ pub(crate) fn read(raw: RawSpan) -> Reading {
 fn parse_mlflow_values(attributes: &mut Attributes) {
     let mut marks = Vec::new();
     for (key, value) in attributes.0.iter_mut().filter(|(key, _)| key.starts_with("mlflow.")) {
-        match (value.as_str().map(serde_json::from_str), key.as_str()) {
+        match (value.as_str().map(serde_json::from_str), &**key) {
             (Some(Ok(parsed)), _) => *value = parsed,
             (Some(Err(_)), "mlflow.spanInputs") => marks.push("input.mime_type"),
             (Some(Err(_)), "mlflow.spanOutputs") => marks.push("output.mime_type"),
             _ => {}
         }
     }
-    attributes.0.extend(marks.into_iter().map(|key| (key.to_owned(), JSON_TYPE.into())));
+    attributes.0.extend(marks.into_iter().map(|key| (key.into(), JSON_TYPE.into())));
 }
 
 fn take_payload(facts: &mut Facts, value: Fact, media_type: Fact) -> Option<Payload> {

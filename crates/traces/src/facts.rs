@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 use serde_json::Value as Json;
 
-use crate::raw::Attributes;
+use crate::raw::{Attributes, Key};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Fact {
@@ -103,9 +103,12 @@ const HOLDERS: &[(Fact, &[&str])] = &[
     (Fact::Session, &["gen_ai.conversation.id", "session.id"]),
 ];
 
-static MARKS: LazyLock<HashMap<&str, Mark>> = LazyLock::new(|| {
+static MARKS: LazyLock<HashMap<&[u8], (&str, Mark)>> = LazyLock::new(|| {
     let of_fact = |&(fact, names): &(Fact, &'static [&'static str])| {
-        names.iter().zip(0..).map(move |(name, rank)| (*name, Mark::Holds { fact, rank }))
+        names
+            .iter()
+            .zip(0..)
+            .map(move |(name, rank)| (name.as_bytes(), (*name, Mark::Holds { fact, rank })))
     };
     HOLDERS.iter().flat_map(of_fact).collect()
 });
@@ -117,17 +120,24 @@ enum Mark {
     Taken,
 }
 
+/// `None` if the name is not UTF-8.
+pub(crate) fn key_of(name: &[u8]) -> Option<Key> {
+    let known = MARKS.get(name).map(|(name, _)| Key::from(*name));
+    known.or_else(|| Some(str::from_utf8(name).ok()?.to_owned().into()))
+}
+
 /// A span's attributes, from which facts are taken.
 pub(crate) struct Facts {
-    attributes: Vec<(String, Json)>,
+    attributes: Vec<(Key, Json)>,
     /// One for each attribute.
     marks: Vec<Mark>,
 }
 
 impl Facts {
     pub fn new(Attributes(attributes): Attributes) -> Facts {
-        let mark =
-            |(key, _): &(String, Json)| MARKS.get(key.as_str()).map_or(Mark::Other, |mark| *mark);
+        let mark = |(key, _): &(Key, Json)| {
+            MARKS.get(key.as_bytes()).map_or(Mark::Other, |(_, mark)| *mark)
+        };
         Facts { marks: attributes.iter().map(mark).collect(), attributes }
     }
 
@@ -164,13 +174,13 @@ impl Facts {
         self.marks.iter_mut().zip(&mut self.attributes).filter_map(move |(mark, (key, value))| {
             (*mark == Mark::Other && is_wanted(key)).then(|| {
                 *mark = Mark::Taken;
-                (key.as_str(), value.take())
+                (&**key, value.take())
             })
         })
     }
 
     /// The attributes that were not taken.
-    pub fn rest(&mut self) -> impl Iterator<Item = (String, Json)> {
+    pub fn rest(&mut self) -> impl Iterator<Item = (Key, Json)> {
         let kept =
             self.attributes.iter_mut().zip(&self.marks).filter(|(_, mark)| **mark != Mark::Taken);
         kept.map(|(attribute, _)| std::mem::take(attribute))

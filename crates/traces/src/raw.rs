@@ -1,11 +1,16 @@
 //! Spans as they were sent, before any convention is read.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 /// A span's or an event's attributes, in the order in which they came.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Attributes(pub Vec<(String, Json)>);
+pub(crate) struct Attributes(pub Vec<(Key, Json)>);
+
+/// An attribute's name. The well-known ones are not copied.
+pub(crate) type Key = Cow<'static, str>;
 
 /// One span. Ids are lower-case hexadecimal, and times are nanoseconds since 1970.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -281,7 +281,14 @@ mod tests {
             parent: format!("{parent:016x}"),
             start: id * 1000,
             end: if parent == 0 { 1_000_000 } else { id * 1000 + 500 },
-            attributes: Attributes(attributes.as_object().unwrap().clone().into_iter().collect()),
+            attributes: Attributes(
+                attributes
+                    .as_object()
+                    .unwrap()
+                    .iter()
+                    .map(|(key, value)| (key.clone().into(), value.clone()))
+                    .collect(),
+            ),
             ..RawSpan::default()
         }
     }

@@ -17,7 +17,7 @@ mod traced;
 use std::collections::{BTreeMap, BTreeSet};
 
 use evalpipe_config::OnError;
-use evalpipe_core::{Cell, Role, Row, Transcript};
+use evalpipe_core::{Answer, Cell, Role, Row, Transcript};
 use evalpipe_store::{REPEATS_COLUMN, RESPONSES_SETTING, StepRecord, StoredTry, Summary};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -168,11 +168,14 @@ impl Variant {
                 // A spreadsheet holds a provider's reply as text.
                 let reply =
                     cell.structure().filter(|value| Transcript::read_reply(value).is_some());
+                let is_plain = reply.is_none() && Answer::of_text(cell.as_str()).is_none();
                 let mut given = with(Map::from_iter([(
                     Role::Response.to_string(),
                     reply.unwrap_or_else(|| cell.to_json()),
                 )]));
-                given.read_response(&posed(row)?)?;
+                if !is_plain {
+                    given.read_response(&posed(row)?)?;
+                }
                 Ok(vec![given])
             }
             Source::Recorded => broke_off(row).map_or(Ok(Vec::new()), Err),

@@ -1,5 +1,7 @@
 //! What a variant gives for a row. It replaces every output that the row had.
 
+use std::borrow::Cow;
+
 use evalpipe_core::{
     Answer, Cell, Message, REASONING, Role, Row, SPANS, Span, Speaker, ToolCall, Transcript, Usage,
 };
@@ -66,13 +68,13 @@ impl VariantOutput {
     }
 
     /// Its columns as the results keep them.
-    pub fn stored_columns(&self) -> Map<String, Json> {
-        let mut columns = self.columns.clone();
+    pub fn stored_columns(&self) -> Cow<'_, Map<String, Json>> {
+        let mut columns = Cow::Borrowed(&self.columns);
         if self.failure.is_some() {
-            columns.insert(Role::Response.to_string(), Json::Null);
+            columns.to_mut().insert(Role::Response.to_string(), Json::Null);
         }
         if !self.spans.is_empty() {
-            columns.insert(SPANS.to_owned(), serde_json::json!(self.spans));
+            columns.to_mut().insert(SPANS.to_owned(), serde_json::json!(self.spans));
         }
         columns
     }
@@ -88,6 +90,9 @@ impl VariantOutput {
         let returned = self.columns.get(Role::Messages.name()).and_then(Transcript::read_chat);
         let returned =
             returned.transpose().map_err(|fault| format!("in the returned `messages`, {fault}"))?;
+        if parsed.is_none() && returned.is_none() {
+            return Ok(());
+        }
         let mut chat = match row.chat() {
             Some(chat) => chat.messages().to_vec(),
             None => Vec::from_iter(

@@ -62,9 +62,11 @@ impl ScoredRun {
 
 /// The `most` items with the lowest keys, the earlier of equals first, without holding all of them.
 pub(super) fn lowest<T>(items: impl Iterator<Item = (T, f64)>, most: usize) -> Vec<(T, f64)> {
-    let (mut items, mut kept) = (items.peekable(), Vec::new());
+    let (mut items, mut kept) = (items.peekable(), Vec::<(T, f64)>::new());
     while items.peek().is_some() {
-        kept.extend(items.by_ref().take(most.max(64)));
+        let bar = most.checked_sub(1).and_then(|last| kept.get(last)).map(|(_, key)| *key);
+        let may_be_kept = |(_, key): &(T, f64)| bar.is_none_or(|bar| key.total_cmp(&bar).is_lt());
+        kept.extend(items.by_ref().filter(may_be_kept).take(most.max(64)));
         kept.sort_by(|a, b| a.1.total_cmp(&b.1));
         kept.truncate(most);
     }

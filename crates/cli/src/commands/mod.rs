@@ -135,7 +135,7 @@ impl Command {
             Command::Pin(command) => progress.unless_stopped(command.run()).await?,
             Command::Register(command) => progress.unless_stopped(command.run()).await?.map(done),
             Command::Store(command) => command.run().map(done),
-            Command::Schema => print_json(&evalpipe_config::json_schema()).map(done),
+            Command::Schema => print(&format!("{:#}\n", evalpipe_config::json_schema())).map(done),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "evalpipe", &mut script);

@@ -133,7 +133,9 @@ impl Transcript {
             self.messages.pop_if(|last| last.speaker == Speaker::Assistant && belongs(last))
         {
             last.parts.append(&mut message.parts);
-            last.extra.append(&mut message.extra);
+            if !message.extra.is_empty() {
+                last.extra.append(&mut message.extra);
+            }
             *message = last;
         }
     }

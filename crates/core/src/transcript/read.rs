@@ -2,6 +2,9 @@
 //!
 //! `None` means that a value is something else, and `Some(Err(_))` that it is one but cannot be read.
 
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, Match, MatchKind};
 use serde_json::Value as Json;
 
 use super::dialects::DIALECTS;
@@ -14,6 +17,7 @@ pub(super) type Read<T> = Result<T, String>;
 /// The keys under which a request or a wrapper has its list of messages.
 const LIST_KEYS: [&str; 6] =
     ["messages", "contents", "conversations", "conversation", "turns", "input"];
+const REQUEST_KEYS: [&str; 3] = ["body", "params", "request"];
 const SYSTEM_KEYS: [&str; 4] =
     ["system", "systemInstruction", "system_instruction", "instructions"];
 /// The ways in which vendors say that a reply failed, or is not finished yet.
@@ -38,12 +42,12 @@ impl Transcript {
         }
         let wrapper = value.as_object()?;
         let listed = |key: &&'static str| {
-            Some((*key, Transcript::read_messages(wrapper.get(*key)?.as_array()?)?))
+            Some((*key, Transcript::read_messages(value.at(key).as_array()?)?))
         };
         let Some((key, chat)) = LIST_KEYS.iter().find_map(listed) else {
             // A line of a batch has its request one level down.
-            return ["body", "params", "request"].iter().find_map(|key| {
-                Transcript::read_chat(wrapper.get(*key).filter(|inner| inner.is_object())?)
+            return REQUEST_KEYS.iter().find_map(|key| {
+                Transcript::read_chat(Some(value.at(key)).filter(|inner| inner.is_object())?)
             });
         };
         let with_wrapper = |mut chat: Transcript| {
@@ -101,6 +105,26 @@ impl Transcript {
         Some(read).filter(|read| {
             read.as_ref().map_or(true, |chat| chat.last_of(Speaker::Assistant).is_some())
         })
+    }
+
+    /// Whether the cell is an object of the user's own, which need not be parsed to know that it is no reply.
+    pub fn is_own_object(cell: &Cell) -> bool {
+        static KEYS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+            let keys = DIALECTS.iter().flat_map(|dialect| dialect.keys);
+            let mut builder = AhoCorasick::builder();
+            builder.match_kind(MatchKind::LeftmostLongest);
+            builder.build(keys.chain(&LIST_KEYS).chain(&REQUEST_KEYS)).expect("fixed words")
+        });
+        let text = cell.as_str();
+        let is_key = |word: Match| text[word.end()..].trim_start().starts_with(['"', '\'', ':']);
+        // An escape could hide a key.
+        let is_own =
+            text.starts_with("{\"") && !text.contains("\\u00") && !KEYS.find_iter(text).any(is_key);
+        debug_assert!(
+            !is_own || cell.structure().and_then(|value| Transcript::read_reply(&value)).is_none(),
+            "a dialect's `keys` lack one of {text}"
+        );
+        is_own
     }
 
     /// It is a list of messages if any item is one. Then all must be.

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use arrow_buffer::Buffer;
-use evalpipe_core::{Cell, Name, Outcome, Result, Role, Score, Secrets};
-use evalpipe_ingest::{Batch, BatchBuilder};
+use evalpipe_core::{Cell, Name, Outcome, Result, Role, Row, Score, Secrets};
+use evalpipe_ingest::BatchBuilder;
 use evalpipe_results::{Placement, Rows, Scored, Scorer, Writer};
 use evalpipe_store::{FailedTries, REPEATS_COLUMN, Run, ScoreTable};
 use evalpipe_variant::{FinishReason, Journalled, Source, VARIANT_SCORES, VariantOutput};
@@ -12,9 +12,9 @@ use serde_json::Value as Json;
 
 use super::tries::{left_out, score_forfeits, stored_try};
 use super::workload::Workload;
-use super::{Subject, combine_tries, score_free};
+use super::{ROWS_PER_TASK, Subject, combine_tries, score_free};
 use crate::data::Data;
-use crate::plan::{Metric, Plan};
+use crate::plan::{Metric, MetricKind, Plan};
 
 /// What the paid pass left undone.
 #[derive(Clone, Default)]
@@ -81,7 +81,14 @@ impl Rows for WorkloadRows<'_> {
 
     fn score(&self, part: usize, rows: Range<usize>) -> Result<Scored> {
         let batch = self.workload.data.dataset.batch(part)?;
-        score_batch(self.plan, self.workload, self.unreached, &batch, rows)
+        let row_at = self.workload.data.roles.rows(&batch);
+        let mut scored = Scored::new(self.plan.metrics.len(), &self.plan.env().secrets);
+        let at_once = self.rows_at_once();
+        for start in rows.clone().step_by(at_once) {
+            let some = start..rows.end.min(start.saturating_add(at_once));
+            self.score_rows(some, |row| row_at(row - rows.start), &mut scored)?;
+        }
+        Ok(scored)
     }
 
     fn secrets(&self) -> Option<&Secrets> {
@@ -98,83 +105,113 @@ impl Rows for WorkloadRows<'_> {
     }
 }
 
-fn score_batch(
-    plan: &Plan,
-    workload: &Workload,
-    unreached: &Unreached,
-    batch: &Batch,
-    rows: Range<usize>,
-) -> Result<Scored> {
-    let (row_at, width) = (workload.data.roles.rows(batch), plan.metrics.len());
-    let stored = Journalled::read(workload.journal.as_deref(), rows.clone())?;
-    let (has_responses, owed) = (workload.data.roles.has(Role::Response), workload.owed(plan));
-    let (mut subjects, mut outcomes, mut answers) =
-        (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len() * width), Vec::new());
-    for (place, stored) in stored.iter().enumerate() {
-        let (row, first) = (row_at(place), subjects.len());
-        let given = workload.variant.as_ref().map_or(Ok(Vec::new()), |variant| {
-            variant.answers(&row, |repeat| stored.output(variant, repeat, &unreached.cause))
-        });
-        Subject::push_tries(&mut subjects, row, &given, has_responses, &workload.data.roles, &owed);
-        let tries = subjects.len() - first;
-        outcomes.resize(subjects.len() * width, Outcome::Skipped);
-        for (position, metric) in
-            plan.metrics.iter().enumerate().filter(|(_, metric)| metric.paid().is_some())
-        {
-            let known = stored
-                .outcomes(&metric.key, tries)
-                .unwrap_or_else(|| vec![Outcome::Failed(unreached.cause.clone()); tries]);
-            for (at, outcome) in (first..).zip(known) {
-                outcomes[at * width + position] = subjects[at]
-                    .failure()
-                    .map_or(outcome, |cause| Outcome::Failed(cause.to_owned()));
+impl WorkloadRows<'_> {
+    /// A few rows stay in the processor's cache, and other batches keep the other cores busy. But a local
+    /// model is quicker on many, and a failed try gets the names of its scores from the rows around it.
+    fn rows_at_once(&self) -> usize {
+        let Workload { data, journal, variant, .. } = self.workload;
+        let is_encoder = |metric: &Metric| matches!(metric.kind, MetricKind::Encoder(_));
+        let has_tries = journal.is_some()
+            || variant.as_ref().is_some_and(|variant| matches!(variant.source, Source::Stored(_)));
+        let has_many_batches = data.dataset.parts().len() >= 2 * rayon::current_num_threads();
+        if has_many_batches && !has_tries && !self.plan.metrics.iter().any(is_encoder) {
+            ROWS_PER_TASK
+        } else {
+            usize::MAX
+        }
+    }
+
+    fn score_rows<'r>(
+        &self,
+        rows: Range<usize>,
+        row_at: impl Fn(usize) -> Row<'r>,
+        scored: &mut Scored,
+    ) -> Result<()> {
+        let WorkloadRows { plan, workload, unreached } = *self;
+        let width = plan.metrics.len();
+        let stored = Journalled::read(workload.journal.as_deref(), rows.clone())?;
+        let (has_responses, owed) = (workload.data.roles.has(Role::Response), workload.owed(plan));
+        let (mut subjects, mut outcomes, mut answers) = (
+            Vec::with_capacity(rows.len()),
+            Vec::with_capacity(rows.len() * width),
+            Vec::with_capacity(rows.len()),
+        );
+        for (number, stored) in rows.clone().zip(&stored) {
+            let (row, first) = (row_at(number), subjects.len());
+            let given = workload.variant.as_ref().map_or(Ok(Vec::new()), |variant| {
+                variant.answers(&row, |repeat| stored.output(variant, repeat, &unreached.cause))
+            });
+            Subject::push_tries(
+                &mut subjects,
+                row,
+                &given,
+                has_responses,
+                &workload.data.roles,
+                &owed,
+            );
+            let tries = subjects.len() - first;
+            outcomes.resize(subjects.len() * width, Outcome::Skipped);
+            for (position, metric) in
+                plan.metrics.iter().enumerate().filter(|(_, metric)| metric.paid().is_some())
+            {
+                let known = stored
+                    .outcomes(&metric.key, tries)
+                    .unwrap_or_else(|| vec![Outcome::Failed(unreached.cause.clone()); tries]);
+                for (at, outcome) in (first..).zip(known) {
+                    outcomes[at * width + position] = subjects[at]
+                        .failure()
+                        .map_or(outcome, |cause| Outcome::Failed(cause.to_owned()));
+                }
+            }
+            answers.push((given, first..subjects.len()));
+        }
+        score_free(plan, &workload.active, &subjects, &mut outcomes);
+        score_forfeits(plan, workload, &subjects, &mut outcomes);
+
+        let gives = workload
+            .variant
+            .as_ref()
+            .is_some_and(|variant| !matches!(variant.source, Source::Stored(_) | Source::Recorded));
+        for (row, (answers, tries)) in rows.zip(&answers) {
+            let is_reached = unreached.reached.as_ref().is_none_or(|reached| reached[row]);
+            scored.start_row();
+            let has = |ending| {
+                subjects[tries.clone()].iter().any(|subject| subject.ending == Some(ending))
+            };
+            scored.cut_off_rows += usize::from(has(FinishReason::CutOff));
+            scored.refused_rows += usize::from(has(FinishReason::Refused));
+            let (subjects, outcomes) =
+                (&subjects[tries.clone()], &mut outcomes[tries.start * width..tries.end * width]);
+            let answers = answers.as_deref().unwrap_or_default();
+            if is_reached {
+                scored.failed_tries += failed_tries(subjects);
+            }
+            if gives {
+                write_given(answers, &mut scored.given);
+            }
+            let has_forfeit = subjects.iter().any(|subject| subject.forfeit().is_some());
+            if is_reached && answers.len() == subjects.len() && (answers.len() > 1 || has_forfeit) {
+                let tries = answers.iter().zip(outcomes.chunks(width.max(1)));
+                let tries = tries.map(|(given, outcomes)| {
+                    stored_try(plan, &workload.active, given, outcomes).into_json()
+                });
+                write(REPEATS_COLUMN, &tries.collect(), &mut scored.given);
+            }
+            let combined = combine_tries(plan, subjects, outcomes);
+            for ((position, metric), outcome) in plan.metrics.iter().enumerate().zip(combined) {
+                let outcome = if is_reached && workload.active[position] {
+                    outcome
+                } else {
+                    Outcome::Skipped
+                };
+                scored.push(position, &metric.key, outcome);
+            }
+            if gives {
+                scored.push(width, "", variant_scores(answers));
             }
         }
-        answers.push((given, first..subjects.len()));
+        Ok(())
     }
-    score_free(plan, &workload.active, &subjects, &mut outcomes);
-    score_forfeits(plan, workload, &subjects, &mut outcomes);
-
-    let mut scored = Scored::new(width, &plan.env().secrets);
-    let gives = workload
-        .variant
-        .as_ref()
-        .is_some_and(|variant| !matches!(variant.source, Source::Stored(_) | Source::Recorded));
-    for (row, (answers, tries)) in rows.zip(&answers) {
-        let is_reached = unreached.reached.as_ref().is_none_or(|reached| reached[row]);
-        scored.start_row();
-        let has =
-            |ending| subjects[tries.clone()].iter().any(|subject| subject.ending == Some(ending));
-        scored.cut_off_rows += usize::from(has(FinishReason::CutOff));
-        scored.refused_rows += usize::from(has(FinishReason::Refused));
-        let (subjects, outcomes) =
-            (&subjects[tries.clone()], &mut outcomes[tries.start * width..tries.end * width]);
-        let answers = answers.as_deref().unwrap_or_default();
-        if is_reached {
-            scored.failed_tries += failed_tries(subjects);
-        }
-        if gives {
-            write_given(answers, &mut scored.given);
-        }
-        let has_forfeit = subjects.iter().any(|subject| subject.forfeit().is_some());
-        if is_reached && answers.len() == subjects.len() && (answers.len() > 1 || has_forfeit) {
-            let tries = answers.iter().zip(outcomes.chunks(width.max(1)));
-            let tries = tries.map(|(given, outcomes)| {
-                stored_try(plan, &workload.active, given, outcomes).into_json()
-            });
-            write(REPEATS_COLUMN, &tries.collect(), &mut scored.given);
-        }
-        let combined = combine_tries(plan, subjects, outcomes);
-        for ((position, metric), outcome) in plan.metrics.iter().enumerate().zip(combined) {
-            let outcome =
-                if is_reached && workload.active[position] { outcome } else { Outcome::Skipped };
-            scored.push(position, &metric.key, outcome);
-        }
-        if gives {
-            scored.push(width, "", variant_scores(answers));
-        }
-    }
-    Ok(scored)
 }
 
 fn failed_tries(subjects: &[Subject]) -> FailedTries {
@@ -231,5 +268,6 @@ fn write_given(answers: &[VariantOutput], builder: &mut BatchBuilder) {
 
 fn write(name: &str, value: &Json, builder: &mut BatchBuilder) {
     let column = builder.column(name);
-    builder.set(column, &Cell::from_json(value).unwrap_or(Cell::Json("null".into())));
+    let cell = value.as_str().map(Cell::from).or_else(|| Cell::from_json(value));
+    builder.set(column, &cell.unwrap_or(Cell::Json("null".into())));
 }

@@ -130,7 +130,7 @@ pub(super) fn stored_try(
     outcomes: &[Outcome],
 ) -> StoredTry {
     let mut stored = StoredTry {
-        columns: given.stored_columns(),
+        columns: given.stored_columns().into_owned(),
         error: given.failure.as_ref().map(|failure| failure.cause.clone()),
         scored_worst: given.failure.as_ref().is_some_and(|failure| failure.scores_worst),
         ..Default::default()

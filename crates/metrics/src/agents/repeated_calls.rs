@@ -1,6 +1,5 @@
-use std::collections::HashMap;
-
 use evalpipe_core::{Role, parse_options, schema_of};
+use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +18,7 @@ pub const REPEATED_CALLS: Entry = Entry {
     build: |options, _| {
         let settings: Settings = parse_options(options)?;
         premised(describe_calls("repeated_calls", &settings), has_calls(), move |row, _| {
-            let (calls, mut seen) = (calls_made(row)?, HashMap::new());
+            let (calls, mut seen) = (calls_made(row)?, HashMap::default());
             for call in calls.iter().filter(|call| !settings.ignore.contains(&call.name)) {
                 // Objects are equal, and hash alike, whatever the order of their keys.
                 let arguments = call.arguments.as_ref().filter(|given| !is_empty(given));

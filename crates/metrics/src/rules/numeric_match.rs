@@ -95,6 +95,9 @@ enum Pick {
 
 impl Settings {
     fn accepts(&self, said: &Number, wanted: &Number) -> bool {
+        if said.scale == 0 && wanted.scale == 0 {
+            return self.is_close(said, wanted);
+        }
         let scaled = |number: &Number| match number.scale {
             0 => number.clone(),
             scale => Number { spelled: format!("{}e{scale}", number.value()), ..number.clone() },
@@ -146,15 +149,18 @@ fn answer(text: &str, pick: Pick, reader: &Reader) -> Result<Number, String> {
                 |sentence: &&str| reader.numbers(sentence).any(|number| is_meant(&number));
             let sentence =
                 marked::announced(&text).map(result).find(has_number).unwrap_or_default();
-            if HEDGE.is_match(sentence) {
+            if !sentence.is_empty() && HEDGE.is_match(sentence) {
                 return Err(format!("the answer is not one number: `{}`", excerpt(sentence, 60)));
             }
             let mut numbers = reader.numbers(sentence).filter(is_meant);
             // A sentence that leads up to its number ends with it, as the whole text would.
-            let announced =
-                if LEADS_UP.is_match(sentence) { numbers.last() } else { numbers.next() };
-            let is_denied = ["not ", "n't "].iter().any(|word| text.contains(word));
-            let aside = || reader.numbers(&text).last().filter(|_| !is_denied);
+            let announced = if !sentence.is_empty() && LEADS_UP.is_match(sentence) {
+                numbers.last()
+            } else {
+                numbers.next()
+            };
+            let is_denied = || ["not ", "n't "].iter().any(|word| text.contains(word));
+            let aside = || reader.numbers(&text).last().filter(|_| !is_denied());
             announced.or_else(|| reader.numbers(&text).filter(is_meant).last()).or_else(aside)
         }
         (Pick::First, _) => reader.numbers(&text).next(),
@@ -183,6 +189,9 @@ fn is_formula(answer: &str) -> bool {
 
 /// The right side of an equation such as `3 + 4 = 7`. A remark in parentheses is no part of it.
 fn result(text: &str) -> &str {
+    if !text.contains(['(', '=']) {
+        return text;
+    }
     let remark = text.find(" (").filter(|&start| {
         text[..start].contains(|c: char| c.is_ascii_digit())
             && text[..start].ends_with(|c: char| !"+-*/×=".contains(c))

@@ -9,7 +9,7 @@ use arrow_array::{Array, StringArray};
 use arrow_buffer::Buffer;
 use evalpipe_core::{Cell, Error, Outcome, Result, Score, Value};
 use evalpipe_ingest::{Batch, BatchBuilder, Column, Spool, parse_json_rows};
-use evalpipe_results::{Rows, Scored};
+use evalpipe_results::{Placed, Rows, Scored};
 use evalpipe_store::{Categories, RESULTS_JSONL, RowText, ScoreColumn, ScoreTable, State};
 
 use super::shards::Part;
@@ -27,7 +27,8 @@ pub(super) struct Interleaved<'a> {
 
 /// The consecutive lines of one shard that fall into a batch.
 struct Piece {
-    first: usize,
+    rows: Range<usize>,
+    /// Empty where their text is not needed.
     lines: Batch,
 }
 
@@ -69,13 +70,17 @@ impl<'a> Interleaved<'a> {
     }
 
     /// One for each shard.
-    fn pieces(&self, rows: Range<usize>) -> Result<Vec<Piece>> {
+    fn pieces(&self, rows: Range<usize>, needs_text: fn(&Part) -> bool) -> Result<Vec<Piece>> {
         let mut wanted = vec![0..0; self.shards.len()];
         for (shard, row) in self.rows(rows) {
             let range = &mut wanted[shard];
             *range = if range.end == 0 { row } else { range.start }..row + 1;
         }
-        self.shards.iter().zip(wanted).map(|(shard, rows)| Piece::read(shard, rows)).collect()
+        let piece = |(shard, rows)| match needs_text(shard) {
+            true => Piece::read(shard, rows),
+            false => Ok(Piece { rows, lines: Batch::default() }),
+        };
+        self.shards.iter().zip(wanted).map(piece).collect()
     }
 }
 
@@ -96,7 +101,7 @@ impl Piece {
         if lines.len() != rows.len() {
             return Err(damaged("it was changed after the run wrote it".to_owned()));
         }
-        Ok(Piece { first: rows.start, lines })
+        Ok(Piece { rows, lines })
     }
 
     /// Each of the columns that these lines have, with the name that it is to get.
@@ -108,6 +113,15 @@ impl Piece {
             self.lines.columns.iter().map(|column| (column.name.as_str(), column)).collect();
         names.filter_map(|(name, stored_as)| Some((name, *by_name.get(stored_as)?))).collect()
     }
+}
+
+/// Whether the shard's variant or metrics gave anything but numbers.
+fn has_added_text(Part { manifest, run, .. }: &Part) -> bool {
+    let has_text =
+        |score: &Placed| score.has_reasons || score.has_errors || score.name.is_excerpt();
+    !manifest.placement.given.is_empty()
+        || manifest.placement.scores.iter().any(has_text)
+        || run.summary.metrics.values().any(|metric| !metric.labels.is_empty())
 }
 
 fn copy_cells(columns: &[(&str, &Column)], line: usize, to: &mut BatchBuilder) {
@@ -162,7 +176,7 @@ impl Rows for Interleaved<'_> {
     }
 
     fn input(&self, part: usize) -> Result<Buffer> {
-        let pieces = self.pieces(self.parts[part].clone())?;
+        let pieces = self.pieces(self.parts[part].clone(), |_| true)?;
         let mut columns = Vec::new();
         for (piece, Part { manifest, .. }) in pieces.iter().zip(self.shards) {
             let renamed = &manifest.placement.renamed;
@@ -176,14 +190,14 @@ impl Rows for Interleaved<'_> {
         let mut batch = BatchBuilder::default();
         for (shard, row) in self.rows(self.parts[part].clone()) {
             batch.start_row(0);
-            copy_cells(&columns[shard], row - pieces[shard].first, &mut batch);
+            copy_cells(&columns[shard], row - pieces[shard].rows.start, &mut batch);
         }
         Ok(Spool::encode(&batch.finish("".into(), false))?.into())
     }
 
     fn score(&self, _: usize, rows: Range<usize>) -> Result<Scored> {
         let (pieces, scorers) =
-            (self.pieces(rows.clone())?, &self.shards[0].manifest.writer.scorers);
+            (self.pieces(rows.clone(), has_added_text)?, &self.shards[0].manifest.writer.scorers);
         let (mut given, mut written) = (Vec::new(), Vec::new());
         for (piece, Part { manifest, table, .. }) in pieces.iter().zip(self.shards) {
             let placement = &manifest.placement;
@@ -191,7 +205,7 @@ impl Rows for Interleaved<'_> {
                 piece.columns(placement.given.iter().map(|name| (name.as_str(), name.as_str()))),
             );
             let mut indices = Vec::new();
-            let columns = table.columns.iter().filter(|_| !piece.lines.is_empty());
+            let columns = table.columns.iter().filter(|_| !piece.rows.is_empty());
             for (place, stored) in placement.scores.iter().zip(columns) {
                 let beside = |suffix, is_written: bool| {
                     piece.lines.column(&format!("{}{suffix}", stored.name)).filter(|_| is_written)
@@ -199,7 +213,7 @@ impl Rows for Interleaved<'_> {
                 indices.push(Written {
                     scorer: place.metric,
                     name: &place.name,
-                    scores: stored.part(piece.first..piece.first + piece.lines.len())?,
+                    scores: stored.part(piece.rows.clone())?,
                     labels: beside("", true),
                     reasons: beside("_reason", place.has_reasons),
                     errors: beside("_error", place.has_errors),
@@ -210,7 +224,7 @@ impl Rows for Interleaved<'_> {
         let mut scored = Scored::new(scorers.len(), &Default::default());
         for (shard, row) in self.rows(rows) {
             let (line, mut outcomes) =
-                (row - pieces[shard].first, vec![Outcome::Skipped; scorers.len() + 1]);
+                (row - pieces[shard].rows.start, vec![Outcome::Skipped; scorers.len() + 1]);
             written[shard]
                 .iter()
                 .for_each(|column| column.add_to(&mut outcomes[column.scorer], line));

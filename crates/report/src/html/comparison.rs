@@ -37,7 +37,9 @@ pub fn comparison(found: &Comparison, candidate: &ScoredRun, runs: &[&Summary]) 
         diff::marked_lines(before, after)
     }));
 
-    let place = |id: &str| candidate.table.ids.iter().position(|other| other == Some(id));
+    let place_of =
+        candidate.table.places_of(found.regressed.iter().map(|example| example.id.as_str()));
+    let place = |id: &str| place_of.get(id).copied();
     let places = found
         .regressed
         .iter()

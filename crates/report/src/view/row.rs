@@ -30,15 +30,16 @@ pub fn row(side: &ScoredRun, at: usize, row: &Row, longest: usize) -> Json {
     let (query, response) = row.exchange();
     let slices =
         side.table.slices.iter().map(|slice| format!("{}={}", slice.column, slice.value(at)));
-    json!({
+    let mut shown = json!({
         "at": at,
         "id": cut(side.table.ids.value(at)),
         "query": query.as_deref().map(cut),
         "response": response.as_deref().map(cut),
-        "scores": Vec::from_iter(scores),
-        "others": Vec::from_iter(others),
         "slices": Vec::from_iter(slices),
-    })
+    });
+    // `json!` would copy them.
+    (shown["scores"], shown["others"]) = (scores.collect(), others.collect());
+    shown
 }
 
 /// The row with each of its tries as a conversation, and without the columns that those show.
@@ -80,7 +81,7 @@ pub fn score(name: &str, metric: &MetricSummary, row: &Row, longest: usize) -> J
 }
 
 pub fn shortened(text: &str, longest: usize) -> String {
-    match text.char_indices().nth(longest) {
+    match (text.len() > longest).then(|| text.char_indices().nth(longest)).flatten() {
         Some((end, _)) => format!("{}… [cut]", &text[..end]),
         None => text.to_owned(),
     }

@@ -64,6 +64,13 @@ impl ScoreTable {
         self.positions.len()
     }
 
+    /// The rows that have these ids.
+    pub fn places_of<'a>(&self, ids: impl Iterator<Item = &'a str>) -> HashMap<&str, usize> {
+        let wanted = foldhash::HashSet::from_iter(ids);
+        let all = self.ids.iter().flatten().zip(0..);
+        all.filter(|(id, _)| wanted.contains(id)).take(wanted.len()).collect()
+    }
+
     pub fn column(&self, name: &str) -> Option<&StoredColumn> {
         self.columns.iter().find(|column| column.name == name)
     }

@@ -37,7 +37,9 @@ impl ScoreColumn {
             self.width = counts.len();
             self.counts.pad_to(self.states.len() * self.width);
         }
-        self.counts.extend(counts.iter().take(self.width).map(|&count| count as f32));
+        if self.width > 0 {
+            self.counts.extend(counts.iter().take(self.width).map(|&count| count as f32));
+        }
         self.push(State::Number, number);
     }
 
@@ -45,6 +47,7 @@ impl ScoreColumn {
         self.push(state, 0.0);
     }
 
+    #[inline]
     pub fn get(&self, row: usize) -> Option<f64> {
         (self.states[row] == State::Number).then(|| self.numbers[row])
     }
@@ -113,6 +116,7 @@ impl ScoreColumn {
 }
 
 /// Whether a score is written without a decimal point.
+#[inline]
 pub fn is_whole(number: f64) -> bool {
-    number.fract() == 0.0 && number.abs() < 9e15
+    number.abs() < 9e15 && number as i64 as f64 == number
 }

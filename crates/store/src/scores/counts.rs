@@ -61,7 +61,9 @@ impl Counts {
 
     /// Appends zeros up to `length`.
     pub fn pad_to(&mut self, length: usize) {
-        self.extend((self.len()..length).map(|_| 0.0));
+        if self.len() < length {
+            self.extend((self.len()..length).map(|_| 0.0));
+        }
     }
 }
 

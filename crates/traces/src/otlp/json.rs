@@ -152,7 +152,7 @@ fn event(record: Record) -> Event {
 }
 
 fn attributes(pairs: Vec<KeyValue>) -> Attributes {
-    Attributes(pairs.into_iter().map(|pair| (pair.key, json(pair.value))).collect())
+    Attributes(pairs.into_iter().map(|pair| (pair.key.into(), json(pair.value))).collect())
 }
 
 fn json(value: AnyValue) -> Json {

@@ -14,12 +14,15 @@ use prost::{DecodeError, Message};
 use serde_json::Value as Json;
 
 use super::{hex, with_ids};
-use crate::raw::{Attributes, Event, LogRecord, RawSpan};
+use crate::facts::key_of;
+use crate::raw::{Attributes, Event, Key, LogRecord, RawSpan};
 
 /// The numbers of `ResourceSpans.scope_spans`, `ScopeSpans.spans` and `Span.trace_id`.
 const SCOPES: u32 = 2;
 const SPANS: u32 = 2;
 const TRACE_ID: u32 = 1;
+/// That of `Span.attributes`.
+const ATTRIBUTES: u8 = 9;
 
 /// Calls `each` with the trace id and the place of each span in one `ResourceSpans`.
 /// The bytes at any such places, put together, are what [`Encoding::run`] reads.
@@ -71,9 +74,44 @@ pub(super) fn spans(body: &[u8]) -> Result<Vec<RawSpan>, String> {
 pub(super) fn run(mut bytes: &[u8]) -> Result<Vec<RawSpan>, String> {
     let mut spans = Vec::with_capacity(32);
     while let Some((_, span)) = next_field(&mut bytes, SPANS).map_err(invalid)? {
-        spans.push(raw(Span::decode(span).map_err(invalid)?)?);
+        let (span, attributes) = decode_span(span).map_err(invalid)?;
+        spans.push(RawSpan { attributes, ..raw(span)? });
     }
     Ok(spans)
+}
+
+/// A span, with its attributes beside it. They are most of its bytes, and are decoded without a stop on the way.
+fn decode_span(mut bytes: &[u8]) -> Result<(Span, Attributes), DecodeError> {
+    let (mut span, mut attributes) = (Span::default(), Vec::with_capacity(8));
+    while !bytes.is_empty() {
+        let mut rest = bytes;
+        match delimited(&mut rest, ATTRIBUTES).and_then(text_attribute) {
+            Some(attribute) => {
+                attributes.push(attribute);
+                bytes = rest;
+            }
+            None => {
+                let (number, wire_type) = decode_key(&mut bytes)?;
+                span.merge_field(number, wire_type, &mut bytes, DecodeContext::default())?;
+                attributes.extend(span.attributes.pop().map(attribute));
+            }
+        }
+    }
+    Ok((span, Attributes(attributes)))
+}
+
+/// A `KeyValue` that has just a key and a text.
+fn text_attribute(mut pair: &[u8]) -> Option<(Key, Json)> {
+    let (key, mut value) = (delimited(&mut pair, 1)?, delimited(&mut pair, 2)?);
+    let text = delimited(&mut value, 1).filter(|_| pair.is_empty() && value.is_empty())?;
+    Some((key_of(key)?, str::from_utf8(text).ok()?.into()))
+}
+
+/// Moves past the first field, if it has this number and a length. Gives its content.
+fn delimited<'a>(message: &mut &'a [u8], number: u8) -> Option<&'a [u8]> {
+    *message = message.strip_prefix(&[number << 3 | WireType::LengthDelimited as u8])?;
+    let length = decode_varint(message).ok()?;
+    message.split_off(..usize::try_from(length).ok()?)
 }
 
 pub(super) fn logs(body: &[u8]) -> Result<Vec<LogRecord>, String> {
@@ -119,7 +157,11 @@ fn raw(span: Span) -> Result<RawSpan, String> {
 }
 
 fn attributes(pairs: Vec<KeyValue>) -> Attributes {
-    Attributes(pairs.into_iter().map(|pair| (pair.key, json(pair.value))).collect())
+    Attributes(pairs.into_iter().map(attribute).collect())
+}
+
+fn attribute(pair: KeyValue) -> (Key, Json) {
+    (pair.key.into(), json(pair.value))
 }
 
 fn json(value: Option<AnyValue>) -> Json {
@@ -132,5 +174,45 @@ fn json(value: Option<AnyValue>) -> Json {
         Some(Value::ArrayValue(list)) => list.values.into_iter().map(Some).map(json).collect(),
         Some(Value::KvlistValue(table)) => attributes(table.values).0.into_iter().collect(),
         _ => Json::Null,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn encoded_span() -> Vec<u8> {
+        let pair = |key: &str, value| KeyValue {
+            key: key.to_owned(),
+            value: Some(AnyValue { value }),
+            ..KeyValue::default()
+        };
+        let attributes = vec![
+            pair("gen_ai.tool.name", Some(Value::StringValue("find".into()))),
+            pair("count", Some(Value::IntValue(3))),
+            pair("größe", Some(Value::StringValue("é".repeat(70)))),
+            pair("", Some(Value::StringValue(String::new()))),
+            pair("nothing", None),
+        ];
+        Span { trace_id: vec![1; 16], name: "step".into(), attributes, ..Span::default() }
+            .encode_to_vec()
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn a_span_reads_as_the_generated_types_read_it(
+            damage in proptest::collection::vec((0..240_usize, 0..=255_u8), 0..3),
+        ) {
+            let mut bytes = encoded_span();
+            for (at, byte) in damage {
+                let at = at % bytes.len();
+                bytes[at] = byte;
+            }
+            let expected = Span::decode(&*bytes).ok().map(|mut span| {
+                let pairs = std::mem::take(&mut span.attributes);
+                (span, attributes(pairs))
+            });
+            assert_eq!(decode_span(&bytes).ok(), expected);
+        }
     }
 }

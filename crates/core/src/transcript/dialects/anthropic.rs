@@ -6,7 +6,8 @@ use super::Dialect;
 use crate::transcript::read::{Fields, Read, list, one, text};
 use crate::transcript::{Media, MediaKind, Part, REFUSED, ToolCall, ToolResult, Transcript, read};
 
-pub(super) const DIALECT: Dialect = Dialect { part, reply, ..Dialect::BLANK };
+pub(super) const DIALECT: Dialect =
+    Dialect { keys: &["type", "custom_id", "stop_reason"], part, reply, ..Dialect::BLANK };
 
 fn part(value: &Json) -> Option<Read<Vec<Part>>> {
     match value.at("type").as_str()? {
@@ -57,7 +58,7 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
 
 fn reply(value: &Json) -> Option<Read<Transcript>> {
     // A line of a batch's results, or the `result` within it.
-    let result = value.get("result").filter(|_| value.at("custom_id").is_string()).unwrap_or(value);
+    let result = value.at("custom_id").as_str().and_then(|_| value.get("result")).unwrap_or(value);
     match result.at("type").as_str() {
         Some("succeeded") => return reply(result.get("message")?),
         Some("errored" | "error") => return Some(Err(read::failed_request(result.get("error")?))),

@@ -6,7 +6,8 @@ use super::Dialect;
 use crate::transcript::read::{Fields, Read, field, list, one, text};
 use crate::transcript::{Media, Part, ToolCall, ToolDefinition, ToolResult, Transcript, read};
 
-pub(super) const DIALECT: Dialect = Dialect { part, reply, definitions, ..Dialect::BLANK };
+pub(super) const DIALECT: Dialect =
+    Dialect { keys: &["output", "modelOutput"], part, reply, definitions, ..Dialect::BLANK };
 
 fn part(value: &Json) -> Option<Read<Vec<Part>>> {
     let (key, block) = value.as_object().filter(|object| object.len() == 1)?.iter().next()?;

@@ -8,7 +8,13 @@ use crate::transcript::{
     Media, Message, Part, Speaker, ToolCall, ToolDefinition, ToolResult, Transcript, read,
 };
 
-pub(super) const DIALECT: Dialect = Dialect { message, part, reply, definitions };
+pub(super) const DIALECT: Dialect = Dialect {
+    keys: &["parts", "candidates", "promptFeedback", "prompt_feedback"],
+    message,
+    part,
+    reply,
+    definitions,
+};
 
 const BLOCKED: [&str; 8] = [
     "SAFETY",

@@ -6,7 +6,13 @@ use super::Dialect;
 use crate::transcript::read::{Fields, Read, field, list, one, text};
 use crate::transcript::{Media, Message, Part, Speaker, ToolCall, Transcript, read};
 
-pub(super) const DIALECT: Dialect = Dialect { message, part, reply, ..Dialect::BLANK };
+pub(super) const DIALECT: Dialect = Dialect {
+    keys: &["type", "generations", "response_metadata"],
+    message,
+    part,
+    reply,
+    ..Dialect::BLANK
+};
 
 fn message(value: &Json) -> Option<Read<Message>> {
     // A template's `("human", "Hello")`.

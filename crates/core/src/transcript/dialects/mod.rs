@@ -30,6 +30,8 @@ pub(super) static DIALECTS: [Dialect; 9] = [
 
 /// Readers that give `None` for a value which is not in their vendor's shape.
 pub(super) struct Dialect {
+    /// An object that is a message or a reply has at least one of these.
+    pub keys: &'static [&'static str],
     pub message: fn(&Json) -> Option<Read<Message>>,
     pub part: fn(&Json) -> Option<Read<Vec<Part>>>,
     /// The whole body that the vendor's API answers with, or a line of its batch results.
@@ -40,6 +42,11 @@ pub(super) struct Dialect {
 
 impl Dialect {
     /// Recognises nothing. A dialect fills in the rest from it.
-    const BLANK: Dialect =
-        Dialect { message: |_| None, part: |_| None, reply: |_| None, definitions: |_| None };
+    const BLANK: Dialect = Dialect {
+        keys: &[],
+        message: |_| None,
+        part: |_| None,
+        reply: |_| None,
+        definitions: |_| None,
+    };
 }

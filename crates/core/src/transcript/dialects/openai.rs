@@ -8,7 +8,13 @@ use crate::transcript::{
     Media, MediaKind, Message, Part, Speaker, ToolCall, ToolDefinition, Transcript, read,
 };
 
-pub(super) const DIALECT: Dialect = Dialect { message, part, reply, definitions };
+pub(super) const DIALECT: Dialect = Dialect {
+    keys: &["role", "choices", "finish_reason", "done", "custom_id", "status_code", "error"],
+    message,
+    part,
+    reply,
+    definitions,
+};
 
 /// Where a message may have what it says. `tools_called` is deepeval's.
 const CONTENT_KEYS: [&str; 7] =

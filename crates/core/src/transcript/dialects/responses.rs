@@ -8,7 +8,8 @@ use crate::transcript::{
     Media, MediaKind, Message, Part, Speaker, ToolCall, ToolResult, Transcript, read,
 };
 
-pub(super) const DIALECT: Dialect = Dialect { message, part, reply, ..Dialect::BLANK };
+pub(super) const DIALECT: Dialect =
+    Dialect { keys: &["type", "output"], message, part, reply, ..Dialect::BLANK };
 
 /// The tools that OpenAI runs itself. An item of type `NAME_call` is one call.
 const HOSTED_TOOLS: [&str; 8] = [

@@ -7,7 +7,7 @@ use crate::parse_lenient;
 use crate::transcript::read::{self, Fields, Read};
 use crate::transcript::{Message, Part, Speaker, ToolCall};
 
-pub(super) const DIALECT: Dialect = Dialect { message, ..Dialect::BLANK };
+pub(super) const DIALECT: Dialect = Dialect { keys: &["from"], message, ..Dialect::BLANK };
 
 fn message(value: &Json) -> Option<Read<Message>> {
     let (from, said) = (value.at("from").as_str()?, value.get("value")?);
