@@ -226,6 +226,7 @@ def replies(answer):
         custom_id="1", result={"type": "succeeded", "message": said}
     )
     candidate = gemini.Candidate(content=gemini.ModelContent(parts=[answer]), finish_reason="STOP")
+    [generated] = dumped([gemini.GenerateContentResponse(candidates=[candidate])])
     return dumped(
         [
             completion,
@@ -233,7 +234,9 @@ def replies(answer):
             response,
             said,
             batched,
-            gemini.GenerateContentResponse(candidates=[candidate]),
+            generated,
+            {"key": "1", "response": generated},
+            {"status": "", "request": {"contents": []}, "response": generated},
             {"output": {"message": bedrock_converse(exchange)["messages"][1]}, "stopReason": "end_turn"},
             langchain.AIMessage(answer, response_metadata={"finish_reason": "stop"}),
             {"model": "m", "message": message, "done": True},

@@ -111,3 +111,25 @@ def test_what_is_not_understood_is_a_row_error_that_names_it(evalpipe, row, name
     fine, broken = evalpipe.results()
     assert (fine["length"], broken["length"]) == (4, None)
     assert named in broken["length_error"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        {"key": "1", "error": {"code": 400, "message": "bad request"}},
+        {"status": "bad request", "request": {"contents": []}, "response": {}},
+        {"recordId": "1", "modelInput": {}, "error": {"errorCode": 400, "errorMessage": "bad request"}},
+    ],
+)
+def test_a_failed_line_of_a_batch_is_no_answer(evalpipe, line):
+    evalpipe.write("rows.jsonl", [{"response": json.dumps(line)}])
+    evalpipe("run", "rows.jsonl", "-m", "length", "--out", "out", code=3)
+    assert "bad request" in evalpipe.results()[0]["length_error"]
+
+
+def test_an_object_that_only_resembles_a_block_is_compared_whole(evalpipe):
+    field = {"type": "text", "text": "42", "required": True}
+    rows = [{"response": {**field, "required": required}, "reference": field} for required in (True, False)]
+    evalpipe.write("rows.jsonl", rows)
+    evalpipe("run", "rows.jsonl", "-m", "json_equal", "--out", "out")
+    assert [row["json_equal"] for row in evalpipe.results()] == [1, 0]

@@ -159,3 +159,19 @@ def test_rows_that_are_left_out_are_counted(evalpipe):
     done = evalpipe("run", "p.toml")
     assert "the filter leaves out 2 of 4 rows" in done.stderr
     assert "the metric skipped 1 row" in unwrapped(done)
+
+
+@pytest.mark.parametrize("is_mended", [False, True])
+@pytest.mark.parametrize("additions", [1, 7])
+def test_new_rows_get_a_baseline_while_an_old_row_stays_down(evalpipe, additions, is_mended):
+    def run(rows, wrong, code=0):
+        answers = [(f"q{n}", "n" if n in wrong else "y") for n in range(rows)]
+        evalpipe("run", gated(evalpipe, "a", answers), code=code)
+
+    run(100, [])
+    for step in [*range(1, additions + 1), additions, additions]:
+        run(100 + 20 * step, [0])
+    rows = 100 + 20 * additions
+    for first in (100, rows - 20):
+        run(rows, [*range(first, first + 20), *([] if is_mended else [0])], code=1)
+    run(rows, [0])

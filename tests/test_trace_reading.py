@@ -93,11 +93,21 @@ RAN = tool(**{"gen_ai.tool.call.id": "c1", "gen_ai.tool.call.result": "found"})
         chat(json.dumps([QUERY])[:-9], ANSWER, **{"gen_ai.system_instructions": "Be brief."}),
         {"mlflow.spanType": '"CHAT_MODEL"', "mlflow.spanOutputs": '{"choices": [{"message": {"ro'},
         {"openinference.span.kind": "LLM", "output.value": '{"cho', "output.mime_type": "application/json"},
+        tool(**{"input.value": '{"city": "Os', "input.mime_type": "application/json"}),
     ],
 )
 def test_messages_that_are_cut_short_fail_their_row_whatever_the_filter(evalpipe, step):
     row = scored(evalpipe, spans_of(step), code=3, data='filter = "error is undefined"')
     assert "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT" in row["length_error"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [{}, {"output.value": "__REDACTED__"}, {"llm.output_messages.0.message.content": "__REDACTED__"}],
+)
+def test_a_response_that_is_hidden_is_not_scored(evalpipe, content):
+    row = scored(evalpipe, spans_of({"openinference.span.kind": "LLM", **content}), code=3)
+    assert "capture the content" in row["length_error"]
 
 
 def test_json_that_only_looks_broken_is_read(evalpipe):
@@ -157,9 +167,12 @@ def test_one_call_fails_if_its_span_or_its_message_says_so(evalpipe, ran, result
     assert (row["tool_errors"], len(row["tool_calls"])) == (passes, 1)
 
 
-def test_arguments_that_were_not_captured_are_not_taken_for_equal(evalpipe):
+@pytest.mark.parametrize(
+    "ran", [tool(), tool(**dict.fromkeys(["input.value", "output.value"], "__REDACTED__"))]
+)
+def test_arguments_that_were_not_captured_are_not_taken_for_equal(evalpipe, ran):
     top = {"input.value": "Q", "output.value": "A"}
-    row = scored(evalpipe, spans_of(tool(), tool(), chat([QUERY], ANSWER), top=top), code=3)
+    row = scored(evalpipe, spans_of(ran, ran, chat([QUERY], ANSWER), top=top), code=3)
     assert "no span has the arguments of `find`" in row["repeated_calls_error"]
     takes_none = tool(**{"gen_ai.tool.call.result": "noon"})
     row = scored(evalpipe, spans_of(takes_none, takes_none, chat([QUERY], ANSWER), top=top))
@@ -180,12 +193,13 @@ def test_a_trace_may_lie_in_several_files(evalpipe, ending):
     assert found == [("ab", "A", 0), ("cd", "A", 0)]
 
 
-@pytest.mark.parametrize("early", [1, 2], ids=["no work yet", "a tool is running"])
-def test_a_live_trace_may_outlast_its_top_span(evalpipe, early):
+@pytest.mark.parametrize(("early", "top"), [(1, {}), (2, {}), (2, {"output.value": "On it."})])
+def test_a_live_trace_may_outlast_its_top_span(evalpipe, early, top):
     evalpipe.write("pipeline.toml", '[metrics]\ntool_errors = {}\n[monitor]\nwindow = 10\npoll = "50ms"')
     monitor, url = listening(evalpipe)
     ids = [f"{number + 1:032x}" for number in range(10)]
-    for part, pause in [(AGENT[:early], 3), (AGENT[early:], 0)]:
+    spans = spans_of(top=top) + AGENT[1:]
+    for part, pause in [(spans[:early], 3), (spans[early:], 0)]:
         assert post(url, protobuf([{**span, "traceId": own} for own in ids for span in part])) == 200
         time.sleep(pause)
     figures = json.loads(monitor.stdout.readline())["metrics"]["tool_errors"]

@@ -52,7 +52,8 @@ impl StoredBaseline {
     /// The run that comparisons show: the first whose scores are all up to date.
     pub fn shown(&self) -> &Member {
         let is_former = |member: &Member| {
-            self.record.iter().any(|record| record.former.iter().any(|id| id == member.id()))
+            let records = self.record.iter().filter(|record| record.anchor != member.id());
+            records.flat_map(|record| &record.former).any(|id| id == member.id())
         };
         self.members
             .iter()

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
-use evalpipe_traces::{Export, Trace};
+use evalpipe_traces::{Export, RawSpan, Trace};
 
 use crate::backlog::Backlog;
 use crate::server::{Server, Sink};
@@ -171,6 +171,16 @@ impl Sink for Traces {
         if state.is_paused || state.open.len() >= MOST_OPEN_TRACES || state.bytes >= MOST_OPEN_BYTES
         {
             return false;
+        }
+        let is_late = |span: &&RawSpan| state.over.get(&span.trace) == Some(&true);
+        if let Some(RawSpan { trace, .. }) = export.spans.iter().find(is_late) {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| {
+                tracing::warn!(
+                    "spans of the trace {} came after it was scored. Such spans are ignored",
+                    trace.escape_debug()
+                )
+            });
         }
         let saved = backlog.add(&export);
         let was_failing = std::mem::replace(&mut state.is_failing, saved.is_err());

@@ -32,7 +32,8 @@ pub struct BaselineRecord {
     pub anchor: String,
     /// By gate, so that a run says nothing about the gates that it was not held to.
     pub pools: BTreeMap<String, Pool<String>>,
-    /// Former baselines, newest first. Each still serves for the rows that no later one has.
+    /// Former baselines, newest first, and runs that brought rows without joining a pool. Each serves
+    /// for the rows that neither the pool nor a run before it has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former: Vec<String>,
 }

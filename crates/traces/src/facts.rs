@@ -7,6 +7,9 @@ use serde_json::Value as Json;
 
 use crate::raw::{Attributes, Key};
 
+/// What OpenInference puts in place of a value that it was told to hide.
+pub(crate) const HIDDEN: &str = "__REDACTED__";
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Fact {
     Kind,
@@ -153,7 +156,10 @@ impl Facts {
                 && fact == wanted
             {
                 *mark = Mark::Taken;
-                if !value.is_null() && best.as_ref().is_none_or(|(other, _)| rank < *other) {
+                if !value.is_null()
+                    && value != HIDDEN
+                    && best.as_ref().is_none_or(|(other, _)| rank < *other)
+                {
                     best = Some((rank, value));
                 }
             }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use evalpipe_core::ToolCall;
 use serde_json::{Map, Value as Json, json};
 
-use crate::facts::Facts;
+use crate::facts::{Facts, HIDDEN};
 
 /// Steps of OpenInference's keys that only repeat what the list holds.
 const WRAPPERS: [&str; 5] = ["message", "message_content", "tool_call", "document", "tool"];
@@ -24,6 +25,11 @@ pub(crate) fn take_list(facts: &mut Facts, prefix: &str) -> Option<Json> {
     };
     let mut root = None;
     for (key, value) in facts.take_others(is_item) {
+        let value = if value == HIDDEN && key.ends_with("arguments") {
+            ToolCall::UNRECORDED.into()
+        } else {
+            value
+        };
         let steps =
             key[prefix.len()..].splitn(DEEPEST_KEY, '.').filter(|step| !WRAPPERS.contains(step));
         steps.fold(root.get_or_insert_default(), Node::child).value = value;

@@ -21,7 +21,7 @@ pub(crate) enum Payload {
     Missing,
 }
 
-const BROKEN: &str = "its messages are not valid JSON. If they were cut short, raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT for the application";
+pub(crate) const BROKEN: &str = "the content is not valid JSON. If it was cut short, raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT for the application";
 
 impl Payload {
     /// From an attribute that holds messages.
@@ -180,7 +180,7 @@ mod tests {
                 assert!(!written.contains(&b'\n'));
                 assert_eq!(serde_json::from_slice::<Json>(&written).unwrap(), *payload.value());
                 let chat = Transcript::read_chat(&structured(text.into()));
-                assert_eq!(payload.chat().unwrap().ok(), chat.map(Result::unwrap));
+                assert_eq!(payload.chat().and_then(Result::ok), chat.map(Result::unwrap));
             }
         }
     }

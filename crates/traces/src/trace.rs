@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use serde_json::Value as Json;
 
 use crate::conventions::{self, Reading};
+use crate::facts::HIDDEN;
 use crate::payload::Payload;
 use crate::said::names_query;
 use crate::transcript::Builder;
@@ -14,6 +15,8 @@ use crate::{RawSpan, said};
 pub const MODELS: &str = "models";
 /// Spans that name each other as parents must not be followed for ever.
 const DEEPEST: usize = 256;
+const UNCAPTURED: &str =
+    "no span has the response. Have the application capture the content of its messages";
 
 /// What an application did for one request.
 pub struct Trace {
@@ -46,7 +49,7 @@ impl Trace {
                 SpanKind::Tool
                     if tools_above.clone().all(|above| above.tool != readings[at].tool) =>
                 {
-                    chat.tool_call(&readings[at])
+                    unreadable = unreadable.or(chat.tool_call(&readings[at]).err());
                 }
                 // What a tool asks a model is no part of the agent's own chat.
                 SpanKind::Model if tools_above.next().is_none() => {
@@ -80,12 +83,14 @@ impl Trace {
 
     /// Whether a model has answered, or the application has failed, so that no work is left.
     pub fn has_outcome(&self) -> bool {
-        let is_tool_step =
-            |last: &Message| last.speaker == Speaker::Tool || last.tool_calls().next().is_some();
-        let is_in_loop = self.chat.transcript.messages.last().is_some_and(is_tool_step);
+        let last = self.chat.transcript.messages.last();
+        let awaits_tool = last.is_some_and(|last| last.tool_calls().next().is_some());
+        let is_in_loop = awaits_tool || last.is_some_and(|last| last.speaker == Speaker::Tool);
         let top = self.readings.iter().find(|reading| reading.span.parent.is_none());
         self.last_call().is_some_and(|call| call.error.is_some() || !is_in_loop)
-            || top.is_some_and(|top| top.span.error.is_some() || !top.output.is_missing())
+            || top.is_some_and(|top| {
+                top.span.error.is_some() || !(top.output.is_missing() || awaits_tool)
+            })
     }
 
     /// In the order in which they started.
@@ -118,7 +123,12 @@ impl Trace {
         let response = self.said(Role::Response);
         let error = (top.and_then(|span| span.error.as_deref()))
             .or_else(|| self.last_call().filter(|_| response.is_none())?.error.as_deref());
-        let response = response.filter(|_| error.is_none() && self.fault().is_none());
+        let is_hidden = response.as_ref().map_or(
+            self.last_call().is_some() && self.chat.query.is_none() && error.is_none(),
+            |response| response == HIDDEN,
+        );
+        let fault = self.fault().or(is_hidden.then_some(UNCAPTURED));
+        let response = response.filter(|_| error.is_none() && fault.is_none());
         let cell = |(name, value): (&'static str, Json)| Some((name, Cell::from_json(&value)?));
         let mut cells = Vec::with_capacity(16);
         cells.push((Role::Id.name(), id.to_owned().into()));
@@ -140,7 +150,7 @@ impl Trace {
             ("latency", latency.into()),
             ("session_id", self.session.as_deref().into()),
             ("error", error.into()),
-            (UNREADABLE, self.fault().into()),
+            (UNREADABLE, fault.into()),
         ];
         cells.extend(figures.into_iter().filter_map(cell));
         cells.push((SPANS, Cell::of_items(self.readings.iter(), Reading::write)));

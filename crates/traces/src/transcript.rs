@@ -4,6 +4,7 @@ use evalpipe_core::{Message, Part, Speaker, ToolCall, ToolResult, Transcript};
 use serde_json::Value as Json;
 
 use crate::conventions::Reading;
+use crate::payload::BROKEN;
 
 /// Takes the calls in the order in which they started.
 #[derive(Default)]
@@ -54,8 +55,11 @@ impl Builder {
         Ok(())
     }
 
-    pub fn tool_call(&mut self, reading: &Reading) {
+    pub fn tool_call(&mut self, reading: &Reading) -> Result<(), String> {
         let (span, name) = (&reading.span, &reading.tool);
+        if reading.input.is_broken() {
+            return Err(format!("in the span `{}`, {BROKEN}", span.name));
+        }
         let (input, output) = (reading.input.value(), reading.output.value());
         let by_id = |call: &ToolCall| call.id.is_some() && call.id == reading.call_id;
         let by_arguments =
@@ -69,7 +73,7 @@ impl Builder {
         let tests: [&dyn Fn(&ToolCall) -> bool; 4] = [&by_id, &by_arguments, &by_name, &is_passed];
         let (id, name) = match tests.iter().find_map(|test| self.unanswered.iter().position(test)) {
             // The next model call will show the result that this span left out.
-            Some(_) if output.is_null() && span.error.is_none() => return,
+            Some(_) if output.is_null() && span.error.is_none() => return Ok(()),
             Some(at) => {
                 let ToolCall { id, name, .. } = self.unanswered.remove(at);
                 (id, name)
@@ -109,6 +113,7 @@ impl Builder {
             media: Vec::new(),
         };
         self.transcript.messages.push(Message::new(Speaker::Tool, vec![Part::ToolResult(result)]));
+        Ok(())
     }
 
     /// Whether the application ran the last call again after it failed, unseen by the model.

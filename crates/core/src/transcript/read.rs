@@ -18,6 +18,19 @@ pub(super) type Read<T> = Result<T, String>;
 const LIST_KEYS: [&str; 6] =
     ["messages", "contents", "conversations", "conversation", "turns", "input"];
 const REQUEST_KEYS: [&str; 3] = ["body", "params", "request"];
+const TEXT_BLOCK_KEYS: [&str; 11] = [
+    "type",
+    "text",
+    "content",
+    "value",
+    "citations",
+    "annotations",
+    "cache_control",
+    "id",
+    "index",
+    "extras",
+    "parsed_output",
+];
 const SYSTEM_KEYS: [&str; 4] =
     ["system", "systemInstruction", "system_instruction", "instructions"];
 /// The ways in which vendors say that a reply failed, or is not finished yet.
@@ -167,7 +180,14 @@ fn read_message_of(speaker: Speaker, value: &Json) -> Option<Read<Transcript>> {
             }
             parts(items).map(|parts| Message::new(speaker, parts))
         }
-        _ if value.at("type") == "text" => {
+        // With other keys it is the user's own object, such as a form's field.
+        Json::Object(block) if value.at("type") == "text" => {
+            if block
+                .iter()
+                .any(|(key, field)| !TEXT_BLOCK_KEYS.contains(&key.as_str()) && !field.is_null())
+            {
+                return None;
+            }
             known_part(value)?.map(|parts| Message::new(speaker, parts))
         }
         _ => known_message(value)?,

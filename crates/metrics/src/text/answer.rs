@@ -137,7 +137,10 @@ fn role(text: &[char], at: usize, hyphen: Hyphen) -> Role {
         // After a number, a quote is feet, inches or a derivative's prime.
         _ if QUOTES.contains(c) && (in_number || is_prime()) => Role::Symbol,
         _ if QUOTES.contains(c) => Role::Space,
-        ',' if in_number && after.iter().take(4).take_while(|c| c.is_numeric()).count() == 3 => {
+        ',' if in_number
+            && !is_list(text)
+            && after.iter().take(4).take_while(|c| c.is_numeric()).count() == 3 =>
+        {
             Role::Dropped
         }
         ',' | ';' => Role::Pause,
@@ -149,6 +152,11 @@ fn role(text: &[char], at: usize, hyphen: Hyphen) -> Role {
         }
         _ => Role::Symbol,
     }
+}
+
+/// Within brackets, a comma parts items and not thousands.
+fn is_list(text: &[char]) -> bool {
+    matches!(text, ['[', .., ']'] | ['(', .., ')'] | ['{', .., '}'])
 }
 
 /// Without Markdown's emphasis around the whole, or the parentheses around a choice such as `(b)`.
@@ -177,6 +185,7 @@ mod tests {
             ("well-known", "well known"),
             ("e-mail", "email"),
             ("1,000", "1000"),
+            ("[1,209]", "[1, 209]"),
             ("42.0", "42"),
             ("\"42\"", "42"),
             ("−8", "-8"),
@@ -198,6 +207,7 @@ mod tests {
             ("-8", "8"),
             ("1.5", "15"),
             ("1,5", "15"),
+            ("[1,209]", "[1209]"),
             (".5", "5"),
             ("C++", "C#"),
             ("C++", "C"),

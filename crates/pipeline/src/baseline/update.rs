@@ -69,6 +69,7 @@ fn after_pass(
 ) -> Result<BaselineRecord> {
     let summary = &side.run.summary;
     let (mut has_moved, mut former) = (false, IndexSet::new());
+    let (mut serving, mut has_unpooled_rows) = (IndexSet::new(), false);
     for (column, gate) in rules.drop_gates() {
         let pool = record.pools.entry(gate.subject(column)).or_default();
         let moved = advance(pool, stored, column, gate, side)?;
@@ -76,15 +77,26 @@ fn after_pass(
         let has_left = |member: &&Member| pool.runs.iter().all(|id| id != member.id());
         let left = stored.pool(column, gate).into_iter().filter(has_left);
         former.extend(left.filter(|member| member.has_other_rows()).take(1).map(Member::id));
+        if !pool.runs.contains(&summary.id) {
+            let mut tries = stored.tries(column, gate);
+            tries.retain(|member| member.partners.iter().any(Option::is_some));
+            has_unpooled_rows |= gates::has_new_rows(&Vec::from_iter(&tries), side, column)?;
+            serving.extend(tries.iter().map(|member| member.id().to_owned()));
+        }
     }
     // A gain on some of the rows must not leave the others without a baseline.
     former.extend(
         stored
             .named(&record.former)
             .into_iter()
-            .filter(|member| member.has_other_rows())
+            .filter(|member| member.has_other_rows() || serving.contains(member.id()))
             .map(Member::id),
     );
+    // New rows need a baseline even if the old ones keep this run out of the pool.
+    if has_unpooled_rows {
+        former.truncate(MOST_FORMER - 1);
+        former.insert(&summary.id);
+    }
     record.former = former.into_iter().take(MOST_FORMER).map(str::to_owned).collect();
     // The anchor is where a gate that is added later starts, so a trade-off must not move it.
     let differences = summary.comparison.iter().flat_map(|comparison| &comparison.metrics);

@@ -6,8 +6,13 @@ use super::Dialect;
 use crate::transcript::read::{Fields, Read, field, list, one, text};
 use crate::transcript::{Media, Part, ToolCall, ToolDefinition, ToolResult, Transcript, read};
 
-pub(super) const DIALECT: Dialect =
-    Dialect { keys: &["output", "modelOutput"], part, reply, definitions, ..Dialect::BLANK };
+pub(super) const DIALECT: Dialect = Dialect {
+    keys: &["output", "modelOutput", "modelInput"],
+    part,
+    reply,
+    definitions,
+    ..Dialect::BLANK
+};
 
 fn part(value: &Json) -> Option<Read<Vec<Part>>> {
     let (key, block) = value.as_object().filter(|object| object.len() == 1)?.iter().next()?;
@@ -50,6 +55,9 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
 fn reply(value: &Json) -> Option<Read<Transcript>> {
     if let Some(output) = field(value, &["modelOutput"]) {
         return Transcript::read_reply(output);
+    }
+    if let Some(error) = field(value, &["modelInput"]).and(field(value, &["error"])) {
+        return Some(Err(read::failed_request(error)));
     }
     let blocks = value.at("output").at("message").at("content").as_array()?;
     if let Some(error) = read::failed_ending(value.at("stopReason")) {

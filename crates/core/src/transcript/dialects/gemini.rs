@@ -9,7 +9,7 @@ use crate::transcript::{
 };
 
 pub(super) const DIALECT: Dialect = Dialect {
-    keys: &["parts", "candidates", "promptFeedback", "prompt_feedback"],
+    keys: &["parts", "candidates", "promptFeedback", "prompt_feedback", "error", "request"],
     message,
     part,
     reply,
@@ -86,6 +86,24 @@ fn part(value: &Json) -> Option<Read<Vec<Part>>> {
 }
 
 fn reply(value: &Json) -> Option<Read<Transcript>> {
+    batch_line(value).or_else(|| generated(value))
+}
+
+/// Gemini's has a `key`, and Vertex's its request and a `status` that is empty unless it failed.
+fn batch_line(value: &Json) -> Option<Read<Transcript>> {
+    let is_vertex = value.at("request").at("contents").is_array();
+    let failure = match value.at("status") {
+        status if is_vertex && status.as_str().is_some_and(|text| !text.is_empty()) => Some(status),
+        _ => Some(value.at("error")).filter(|error| {
+            value.at("key").is_string()
+                && error.at("code").is_number()
+                && error.at("message").is_string()
+        }),
+    };
+    generated(value.at("response")).or_else(|| Some(Err(read::failed_request(failure?))))
+}
+
+fn generated(value: &Json) -> Option<Read<Transcript>> {
     let feedback = field(value, &["promptFeedback", "prompt_feedback"]);
     if feedback.and_then(|feedback| field(feedback, &["blockReason", "block_reason"])).is_some() {
         return Some(Ok(Transcript::filtered()));
