@@ -38,7 +38,8 @@ impl Payload {
     pub fn of_json(value: Json) -> Payload {
         match structured(value) {
             Json::String(text) if text.starts_with(['[', '{']) => {
-                parse_lenient(&text).map_or(Payload::Broken(text), Payload::from)
+                let mended = within_nesting(&text).ok().and_then(|()| parse_lenient(&text));
+                mended.map_or(Payload::Broken(text), Payload::from)
             }
             value => value.into(),
         }
